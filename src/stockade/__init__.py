@@ -1,0 +1,53 @@
+"""Run untrusted commands behind a kernel-enforced wall. The names in `__all__` are public; all else is private."""
+
+from typing import TYPE_CHECKING
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from stockade.core.errors import EnforcementError, PolicyError, StockadeError
+    from stockade.core.result import Denial, Result
+    from stockade.policy.policy import Policy
+    from stockade.sandbox.aio import AsyncSandbox
+    from stockade.sandbox.doctor import capabilities
+    from stockade.sandbox.process import Process
+    from stockade.sandbox.sandbox import Sandbox, run
+
+__all__ = [
+    "AsyncSandbox",
+    "Denial",
+    "EnforcementError",
+    "Policy",
+    "PolicyError",
+    "Process",
+    "Result",
+    "Sandbox",
+    "StockadeError",
+    "capabilities",
+    "run",
+]
+
+_MODULES = {
+    "core.errors": ("EnforcementError", "PolicyError", "StockadeError"),
+    "core.result": ("Denial", "Result"),
+    "policy.policy": ("Policy",),
+    "sandbox.aio": ("AsyncSandbox",),
+    "sandbox.doctor": ("capabilities",),
+    "sandbox.process": ("Process",),
+    "sandbox.sandbox": ("Sandbox", "run"),
+}
+
+if not TYPE_CHECKING:  # a type checker should still flag a misspelt name
+
+    def __getattr__(name: str) -> object:
+        # Lazy, so that the command line does not pay for subprocess and asyncio.
+        from importlib import import_module
+
+        for module, names in _MODULES.items():
+            if name in names:
+                globals()[name] = getattr(import_module(f"stockade.{module}"), name)
+                return globals()[name]
+        raise AttributeError(f"module 'stockade' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -1,0 +1,58 @@
+"""A Plan in words."""
+
+from stockade.core import folders
+from stockade.core.paths import inside, parent
+from stockade.core.plan import ACTIONS, ALL, APPEND, CHANGE, EXECUTE, LIST, READ, VIEW, WRITE, Plan
+from stockade.core.text import printable
+from stockade.policy.model import Settings
+
+_SHOWN = 6
+_NETWORK = {
+    "private": "off, with a private loopback",
+    "none": "off",
+    "shared": 'open: token = "restricted" shares the machine\'s network, and reads the system folders',
+}
+
+
+def rights_name(rights: int) -> str:
+    if rights & ALL == ALL:
+        return "all" if rights == ALL else "all+connect"
+    # Each of the policy's words covers several of the actions.
+    implied = LIST | (EXECUTE if rights & LIST else READ) | (APPEND if rights & WRITE else 0)
+    return "+".join(name for name, bit in ACTIONS.items() if rights & bit & ~implied) or "denied"
+
+
+def _rows(plan: Plan, settings: Settings) -> dict[str, list[str]]:
+    home = folders.home()
+    rows: dict[str, list[str]] = {"all": [], "read": []}
+    for path, zone in plan.zones.items():
+        above = plan.rights(parent(path)) if path != "/" else 0
+        if not zone.implicit and zone.rights != above:
+            label = "readonly" if zone.rights == VIEW and above & CHANGE else rights_name(zone.rights)
+            shown = "~" + path[len(home) :] if inside(path, home) and home != "/" else path
+            rows.setdefault(label, []).append(printable(shown))
+    for paths in rows.values():
+        if len(paths) > _SHOWN:
+            paths[_SHOWN:] = [f"and {len(paths) - _SHOWN} more"]
+    rows["all"].append("a private HOME and temp folder" if plan.home else "a private temp folder")
+    origins = {zone.origin for zone in plan.zones.values() if zone.rights}
+    rows["read"] += [
+        text for key, text in (("system_dirs", "system folders"), ("toolchains", "toolchains")) if key in origins
+    ]
+    rows["network"] = [_NETWORK[plan.network]]
+    limits = (settings.timeout, "{:g} s"), (settings.memory, "{} MB"), (settings.processes, "{} processes")
+    rows["limits"] = [text.format(value) for value, text in limits if value]
+    rows["note"] = ["; ".join(plan.notes)] if plan.notes else []
+    return rows
+
+
+def banner(plan: Plan, settings: Settings) -> str:
+    rows = (f"  {label:<8} {', '.join(items)}" for label, items in _rows(plan, settings).items() if items)
+    return "\n".join([f"{plan.tier} tier ({plan.layers})", *rows])
+
+
+def cautions(plan: Plan) -> list[str]:
+    """What is said even with --quiet."""
+    return [printable(f"NOT ENFORCED: {gap}") for gap in plan.gaps] + [
+        printable(f"warning: {w}") for w in plan.warnings
+    ]

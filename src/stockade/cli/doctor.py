@@ -1,0 +1,37 @@
+"""`stockade doctor`."""
+
+import json
+
+from stockade.cli.options import Parser
+from stockade.sandbox.doctor import capabilities
+
+_NAMES = {
+    "files": "rights on files and folders",
+    "restrictions_in_writable_trees": "deny, hide and readonly inside a writable tree",
+    "modes_and_times": "no chmod or utime without a write grant",
+    "network_off": "the network off",
+    "private_loopback": "a private loopback",
+    "unix_sockets_by_path": "unix sockets, each by its own grant",
+    "signals": "no signals to processes outside",
+    "memory": "the memory limit",
+    "processes": "the process limit",
+}
+
+
+def main(argv: list[str]) -> int:
+    parser = Parser("doctor", "[--json]", "Say what this machine can enforce. Exits 1 if runs are refused.", "--json")
+    parser.add_argument("--json", action="store_true", help="print it as JSON")
+    as_json = parser.parse_args(argv).json
+    found = capabilities()
+    if as_json:
+        print(json.dumps(found, indent=2))
+    else:
+        if "kernel" in found:
+            print(f"Linux {found['kernel']} on {found['machine']}, Landlock ABI {found['landlock_abi'] or 'none'}")
+        for name, tier in found["tiers"].items():
+            print(f"{name} tier:", "works" if tier["available"] else f"does not work ({tier['reason']})")
+        print(f"\nRuns use the {found['tier']} tier, which enforces:" if found["tier"] else "\nRuns are refused.")
+        for name, holds in found["enforces"].items():
+            print(f"  {'yes' if holds else 'no ':<4}{_NAMES.get(name, name)}")
+        print("", *found["remedies"] or ["`stockade verify` tests the wall with real probes."], sep="\n")
+    return 0 if found["tier"] else 1

@@ -1,0 +1,175 @@
+"""Stands in for the command while it runs: passes on signals, job control, the terminal and logged output."""
+
+import os
+import select
+import signal
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from stockade.linux import wire
+from stockade.linux.launch import Command
+from stockade.sandbox.session import Session
+
+if TYPE_CHECKING:
+    from stockade.linux.terminal import Terminal
+
+Record = Callable[[str, bytes], None]
+# A terminal sends these to a whole job, and so do we. The others go to the command alone, as `kill` would.
+_TO_GROUP = (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGTSTP, signal.SIGCONT, signal.SIGWINCH)
+_TO_COMMAND = (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
+
+
+def find_terminal() -> tuple[int, int] | None:
+    """The user's terminal, if there is one: where to read keys, and where to show output."""
+    ttys = [fd for fd in (1, 2) if os.isatty(fd)]
+    if ttys and os.isatty(0):
+        return 0, ttys[0]
+    with suppress(OSError):
+        ttys.append(os.open("/dev/tty", os.O_RDWR))
+    if os.isatty(0):
+        return 0, (ttys or [0])[0]
+    return (ttys[-1], ttys[0]) if ttys else None
+
+
+def _noted(number: int, frame: object) -> None:
+    """The wake-up descriptor has its number."""
+
+
+class Foreground:
+    def __init__(self, session: Session, outer: tuple[int, int] | None, record: Record | None) -> None:
+        self._session, self._record = session, record
+        self._pipes: dict[int, int] = {}  # logged output: from which descriptor to which
+        self._terminal: Terminal | None = None
+        self._has_terminal = False  # the command is the foreground job of its terminal
+        self._told_to_stop = False
+        self._fds = [0 if session.settings.stdin else os.open(os.devnull, os.O_RDONLY), 1, 2]
+        if outer:
+            from stockade.linux import terminal
+
+            master, inner = session.running.terminal
+            self._fds = [inner if os.isatty(fd) else fd for fd in self._fds]
+            keyboard = outer[0] if session.settings.stdin else None
+            self._terminal = terminal.Terminal(
+                keyboard, outer[1], master, inner, lambda data: record and record("tty", data)
+            )
+        if record:
+            merged = os.path.sameopenfile(1, 2)  # one pipe then keeps their order
+            for fd in (fd for fd in (1, 2) if self._fds[fd] == fd):
+                if fd == 2 and merged:
+                    self._fds[2] = self._fds[1]
+                else:
+                    source, self._fds[fd] = os.pipe()
+                    self._pipes[source] = fd
+        self._signals, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        for number in _TO_GROUP + _TO_COMMAND:
+            if signal.getsignal(number) != signal.SIG_IGN:  # nohup
+                signal.signal(number, _noted)
+
+    def run(self, argv: list[str]) -> Command:
+        """Run the command to its end, and close the session."""
+        terminal = self._terminal
+        try:
+            self._has_terminal = bool(terminal and terminal.take())
+            request = self._session.request(argv, [0, 1, 2])._replace(last=True, foreground=self._has_terminal)
+            try:
+                self._command = self._session.spawn(request, self._fds)
+            finally:
+                for fd in set(self._fds) - {0, 1, 2}:
+                    os.close(fd)
+            while self._command.returncode is None:
+                self._wait()
+        finally:
+            try:
+                self._session.close()
+            finally:
+                while self._pipes:
+                    self._copy(next(iter(self._pipes)))
+                while terminal and terminal.show():
+                    pass
+                if terminal:
+                    terminal.release()
+        return self._command
+
+    def _wait(self) -> None:
+        terminal = self._terminal
+        reading = [self._signals, self._command.fileno(), *self._pipes]
+        writing, patience = [], None
+        if terminal:
+            reading.append(terminal.master)
+            if terminal.has_input:
+                writing.append(terminal.master)
+            elif terminal.taken and terminal.keyboard is not None:
+                reading.append(terminal.keyboard)
+            elif terminal.waiting and not self._take():
+                patience = 0.2  # a shell brings a running job to the foreground without a signal
+            elif terminal.taken:
+                return
+        readable, writable, _ = select.select(reading, writing, [], patience)
+        if terminal and writable:
+            terminal.send_keys()
+        for fd in readable:
+            if fd == self._signals:
+                for number in os.read(fd, 64):
+                    self._pass_on(number)
+            elif fd in self._pipes:
+                self._copy(fd)
+            elif fd == self._command.fileno():
+                if number := self._command.update() or 0:
+                    return self._stopped(number)
+            elif terminal and fd == terminal.master:
+                terminal.show()
+            elif terminal and not terminal.read_keys():
+                self._command.signal(signal.SIGHUP, group=True)
+
+    def _copy(self, source: int) -> None:
+        from stockade.linux.terminal import write_all
+
+        data = os.read(source, 1 << 16)
+        if self._record:
+            self._record("stdout" if self._pipes[source] == 1 else "stderr", data)
+        try:
+            write_all(self._pipes[source], data)
+        except OSError:  # our reader has gone, so the command's should
+            data = b""
+        if not data:
+            del self._pipes[source]
+            os.close(source)
+
+    def _take(self, asked: bool = False) -> bool:
+        if not (self._terminal and self._terminal.take(asked)):
+            return False
+        self._terminal.resize()
+        if not self._has_terminal:
+            self._command.signal(wire.FOREGROUND)
+            self._has_terminal = True
+        return True
+
+    def _pass_on(self, number: int) -> None:
+        self._told_to_stop |= number == signal.SIGTSTP
+        if self._terminal and number == signal.SIGWINCH:
+            self._terminal.resize()
+            if self._has_terminal:  # its own terminal tells it
+                return
+        self._command.signal(number, group=number in _TO_GROUP)
+
+    def _stopped(self, number: int) -> None:
+        """Stop as the command did, so that the shell sees it, and carry both on afterwards."""
+        terminal = self._terminal
+        wants_terminal = number in (signal.SIGTTIN, signal.SIGTTOU)
+        if not (terminal or self._told_to_stop):
+            return
+        if not (wants_terminal and self._take(asked=True)):
+            whole_job = terminal and terminal.taken  # Ctrl-Z came to us as a key, so the rest of our job missed it
+            if terminal:
+                terminal.show()
+                terminal.release()
+            number = number if wants_terminal else signal.SIGTSTP
+            handler = signal.signal(number, signal.SIG_DFL)
+            os.kill(0 if whole_job else os.getpid(), number)
+            signal.signal(number, handler)
+            self._told_to_stop = False
+            if not self._take() and wants_terminal:
+                select.select([], [], [], 0.1)  # the kernel does not stop an orphaned job, which would spin
+        self._command.signal(signal.SIGCONT, group=True)

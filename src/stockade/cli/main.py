@@ -1,0 +1,69 @@
+"""Picks the command, and turns every failure into a message and an exit status."""
+
+import os
+import sys
+from typing import NoReturn
+
+from stockade import __version__
+from stockade.cli.console import REFUSED, say
+from stockade.core.errors import StockadeError, reason
+
+COMMANDS = {
+    "run": "run a command behind the wall",
+    "policy": "write, show or check a policy",
+    "doctor": "say what this machine can enforce, and how to get the rest",
+    "verify": "run real probes behind the wall and report each",
+    "clean": "remove what crashed runs left",
+}
+_HELP = """\
+usage: stockade COMMAND [OPTION...]
+       stockade (-c FILE | -s TOML) [-l LOG] [-q] (-x | --) CMD [ARG...]
+
+Run coding agents and untrusted commands behind a kernel-enforced wall.
+
+{commands}
+
+  -v, --version   print the version
+  -h, --help      print this; each command has its own
+
+example: stockade run -- make test"""
+
+
+def _dispatch(argv: list[str]) -> int:
+    first = argv[0] if argv else ""
+    if first in ("-v", "--version"):
+        print(f"stockade {__version__}")
+        return 0
+    if first in ("-h", "--help", "help", ""):
+        commands = "\n".join(f"  {name:<8}{summary}" for name, summary in COMMANDS.items())
+        print(_HELP.format(commands=commands), file=sys.stdout if first else sys.stderr)
+        return 0 if first else REFUSED
+    if first.startswith("-"):
+        from stockade.cli.run import main as run
+
+        return run(argv, short_form=True)
+    if first not in COMMANDS:
+        raise StockadeError(f"{first!r} is not one of {', '.join(COMMANDS)}. To run a program: stockade run -- PROGRAM")
+    status: int = __import__(f"stockade.cli.{first}", fromlist=["main"]).main(argv[1:])
+    return status
+
+
+def main() -> NoReturn:
+    for fd in range(3):  # if one is closed, the next file that we open would take its place
+        if (null := os.open(os.devnull, os.O_RDWR)) > fd:
+            os.close(null)
+    try:
+        status = _dispatch(sys.argv[1:])
+        if sys.stdout:
+            sys.stdout.flush()
+    except StockadeError as error:
+        say(str(error))
+        status = REFUSED
+    except BrokenPipeError:
+        status = 128 + 13
+    except OSError as error:
+        say(reason(error))
+        status = REFUSED
+    except KeyboardInterrupt:
+        status = 128 + 2
+    os._exit(status)  # all is flushed, and taking the interpreter apart would add a tenth to a short run

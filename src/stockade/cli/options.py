@@ -1,0 +1,71 @@
+"""The argument parser, and the POLICY options that several commands share."""
+
+import argparse
+from typing import Any, NoReturn
+
+from stockade.core.errors import StockadeError
+from stockade.policy import flags
+from stockade.policy.model import Settings
+from stockade.policy.policy import build
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, command: str, usage: str, description: str, example: str) -> None:
+        super().__init__(
+            prog=f"stockade {command}",
+            usage=f"stockade {command} {usage}",
+            description=description,
+            epilog=f"example: stockade {command} {example}",
+            allow_abbrev=False,
+            # With a width, argparse does not import shutil for it.
+            formatter_class=lambda prog: argparse.HelpFormatter(prog, max_help_position=30, width=100),
+        )
+
+    def error(self, message: str) -> NoReturn:
+        if "expected one argument" in message:
+            message += ' (join a value that starts with "-" to its flag with "=")'
+        raise StockadeError(f"{message}. See `{self.prog} --help`")
+
+
+class _Once(argparse.Action):
+    """A second policy file would silently replace the first, restrictions and all."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
+        if getattr(namespace, self.dest) is not None:
+            parser.error(f"{option_string} may be given once; a policy builds on another with `extends`")
+        setattr(namespace, self.dest, values)
+
+
+def number(text: str) -> float:
+    return int(text) if text.isdigit() else float(text)
+
+
+def add_policy(parser: Parser) -> None:
+    group = parser.add_argument_group(
+        "POLICY (a profile, then a file or text, then flags; default: the project profile)"
+    )
+    group.add_argument("-p", "--profile", metavar="NAME", action=_Once, help="start from this profile")
+    source = group.add_mutually_exclusive_group()
+    source.add_argument("-c", "--config", metavar="FILE", action=_Once, help="a policy file")
+    source.add_argument("-s", "--string", metavar="TOML", action=_Once, help="a policy as text")
+    for keyword, (_, metavar, summary) in flags.FLAGS.items():
+        flag = "--" + keyword.replace("_", "-")
+        if metavar:
+            kind = number if metavar in ("N", "S", "MB") else str
+            action = "append" if flags.repeats(keyword) else "store"
+            group.add_argument(flag, metavar=metavar, type=kind, action=action, help=summary)
+        else:
+            group.add_argument(flag, action="store_const", const=True, help=summary)
+
+
+def names_policy(options: argparse.Namespace) -> bool:
+    return any(value is not None for value in (options.profile, options.config, options.string))
+
+
+def keywords(options: argparse.Namespace) -> dict[str, Any]:
+    return {name: value for name in flags.FLAGS if (value := getattr(options, name)) is not None}
+
+
+def settings(options: argparse.Namespace) -> Settings:
+    profile = options.profile if names_policy(options) else "project"
+    return build(profile=profile, file=options.config, text=options.string, keywords=keywords(options))

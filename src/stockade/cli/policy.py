@@ -1,0 +1,61 @@
+"""`stockade policy`."""
+
+import os
+
+from stockade import policy as package
+from stockade.cli import options
+from stockade.cli.console import say
+from stockade.core.errors import StockadeError, reason
+from stockade.core.text import word
+from stockade.policy.policy import PLATFORM, build, working_folder
+from stockade.policy.show import to_toml
+
+
+def _init(argv: list[str]) -> None:
+    parser = options.Parser("policy init", "[FILE]", "Write a commented policy to start from.", "agent.toml")
+    parser.add_argument("file", nargs="?", default="stockade.toml", help="default: stockade.toml; - prints it")
+    path = parser.parse_args(argv).file
+    with open(os.path.join(os.path.dirname(package.__file__), "starter.toml"), encoding="utf-8") as starter:
+        text = starter.read()
+    if path == "-":
+        return print(text, end="")
+    try:
+        with open(path, "x", encoding="utf-8") as file:
+            file.write(text)
+    except OSError as error:
+        raise StockadeError(f"{reason(error)}. Name another file: stockade policy init FILE") from None
+    say(f"wrote {path}. It applies only when named: stockade run -c {word(path)} -- COMMAND")
+
+
+def _show(argv: list[str]) -> None:
+    parser = options.Parser("policy show", "[POLICY]", "Print the policy with all its layers merged.", "-c agent.toml")
+    options.add_policy(parser)
+    print(to_toml(options.settings(parser.parse_args(argv))), end="")
+
+
+def _check(argv: list[str]) -> None:
+    parser = options.Parser(
+        "policy check",
+        "FILE [--platform linux|windows]",
+        "Check a policy file. For this machine's platform, also check that its paths exist and may be granted.",
+        "agent.toml",
+    )
+    parser.add_argument("file")
+    parser.add_argument("--platform", choices=("linux", "windows"), default=PLATFORM)
+    parsed = parser.parse_args(argv)
+    settings = build(file=parsed.file, platform=parsed.platform)
+    if parsed.platform == PLATFORM == "linux":
+        from stockade.linux.survey import survey
+
+        survey(settings, working_folder())
+    say(f"{parsed.file} is a valid policy for {parsed.platform}")
+
+
+def main(argv: list[str]) -> int:
+    actions = {"init": _init, "show": _show, "check": _check}
+    parser = options.Parser(
+        "policy", "(init | show | check) ...", "Write, show or check a policy.", "show --read ~/data"
+    )
+    parser.add_argument("action", choices=actions, help="each has its own --help")
+    actions[parser.parse_args(argv[:1]).action](argv[1:])
+    return 0

@@ -1,0 +1,39 @@
+"""`stockade verify`."""
+
+import json
+from collections import Counter
+
+from stockade.cli import options
+from stockade.core.text import printable
+from stockade.sandbox.verify import verify
+
+
+def main(argv: list[str]) -> int:
+    parser = options.Parser(
+        "verify",
+        "[POLICY] [--json]",
+        "Run real probes behind the wall, each beside an unconfined control. With a POLICY, also probe the paths that "
+        "it names, changing none of them. Exits 1 if a probe fails.",
+        "-c agent.toml",
+    )
+    parser.add_argument("--json", action="store_true", help="print the results as JSON")
+    options.add_policy(parser)
+    parsed = parser.parse_args(argv)
+    own = options.names_policy(parsed) or options.keywords(parsed).keys() - {"tier"}
+    settings = options.settings(parsed) if own else None
+    outcomes = []
+    for each in verify(settings.tier if settings else parsed.tier or "auto", settings):
+        outcomes.append(each)
+        if not parsed.json:
+            mark = "FAIL" if each.status == "fail" else each.status
+            seen = "; ".join(filter(None, (each.confined, each.reason)))
+            print(printable(f"{mark}  {each.group}: {each.name}: {seen}"), flush=True)
+    count = Counter(each.status for each in outcomes)
+    totals = {"passed": count["pass"], "failed": count["fail"], "skipped": count["skip"]}
+    if parsed.json:
+        print(
+            json.dumps({"ok": not count["fail"], **totals, "probes": [each._asdict() for each in outcomes]}, indent=2)
+        )
+    else:
+        print("\n" + ", ".join(f"{number} {name}" for name, number in totals.items()))
+    return 1 if count["fail"] else 0

@@ -1,0 +1,28 @@
+"""Where Stockade keeps things. XDG is read by hand: importing platformdirs would add a third to start-up."""
+
+import os
+
+
+def home() -> str:
+    return os.path.realpath(os.path.expanduser("~"))
+
+
+def _xdg(variable: str, default: str) -> str:
+    base = os.environ.get(variable, "")
+    return os.path.realpath(os.path.join(base if os.path.isabs(base) else os.path.join(home(), default), "stockade"))
+
+
+def config() -> str:
+    return _xdg("XDG_CONFIG_HOME", ".config")
+
+
+def state() -> str:
+    return _xdg("XDG_STATE_HOME", ".local/state")
+
+
+def for_project(project: str) -> str:
+    """A folder's name that stands for this project alone."""
+    from _blake2 import blake2b  # hashlib would load OpenSSL
+
+    name = "".join(c for c in os.path.basename(project) if c.isascii() and c.isalnum())[:20]
+    return f"{name}-{blake2b(os.fsencode(project), digest_size=10).hexdigest()}"

@@ -1,0 +1,77 @@
+"""The Plan: what a backend will enforce, as data. The banner, the refusal and the launch all read this one value."""
+
+import os
+from typing import NamedTuple
+
+from stockade.core.paths import nearest, parent
+
+READ, LIST, EXECUTE, WRITE, APPEND, DELETE, CONNECT = (1 << bit for bit in range(7))
+VIEW = READ | LIST | EXECUTE
+CHANGE = WRITE | APPEND | DELETE
+ALL = VIEW | CHANGE
+ACTIONS = {
+    "read": READ,
+    "list": LIST,
+    "execute": EXECUTE,
+    "write": WRITE,
+    "append": APPEND,
+    "delete": DELETE,
+    "connect": CONNECT,
+}
+
+
+class Zone(NamedTuple):
+    """The rights on a path of the host, and beneath it as far as the next zone."""
+
+    rights: int
+    kind: str  # as in `Resolved`
+    origin: str  # the file, profile or flag that asked for it
+    implicit: bool  # Stockade worked this path out; the policy does not name it
+
+
+class Gap(NamedTuple):
+    """A rule that cannot hold here."""
+
+    rule: str
+    cause: str
+    remedy: str = ""  # besides best effort
+    by_tier: bool = False  # a stronger tier would hold it
+
+    def __str__(self) -> str:
+        return f"{self.rule}: {self.cause}"
+
+
+class Denial(NamedTuple):
+    """Something that the sandbox refused, and the flag that would allow it."""
+
+    action: str
+    target: str
+    flag: str
+
+
+class Plan(NamedTuple):
+    tier: str
+    layers: str  # what does the enforcing, in words
+    zones: dict[str, Zone]
+    unlisted: frozenset[str]  # readable folders that cannot be listed, since a denied folder lies beneath
+    fixed: frozenset[str]  # paths that cannot be deleted or renamed, since a restriction hangs on them
+    network: str  # "private" (a loopback of its own), "none" or "shared"
+    home: str | None  # the folder of the host that serves as the private HOME
+    environment: dict[str, str]  # holds secrets: show its names only
+    forced: dict[str, str]  # the part of `environment` that does not come from the caller
+    gaps: tuple[Gap, ...]  # any of these stops the run, but for best effort
+    warnings: tuple[str, ...]  # shown even with --quiet
+    notes: tuple[str, ...]  # shown in the banner
+
+    def rights(self, path: str) -> int:
+        zone = nearest(path, self.zones)
+        return self.zones[zone].rights if zone else 0
+
+    def allows(self, action: str, path: str) -> bool:
+        """Whether the command may do `action` to the host's `path`, which holds no link."""
+        path = os.path.normpath(path)
+        if action == "delete":  # an entry belongs to its folder
+            return bool(self.rights(parent(path)) & DELETE) and path not in self.fixed
+        if action == "list" and path in self.unlisted:
+            return False
+        return bool(self.rights(path) & ACTIONS[action])

@@ -1,0 +1,1 @@
+"""The Linux backend. `survey` gathers facts, `plan` decides, `launch` acts; see docs/architecture.md."""

@@ -1,0 +1,76 @@
+"""The last steps before untrusted code: rules, no capabilities, no new privileges, Landlock, seccomp."""
+
+import errno
+import os
+import stat
+import struct
+from contextlib import suppress
+
+from stockade.core.plan import READ, VIEW, WRITE
+from stockade.linux import mounts, seccomp
+from stockade.linux.landlock import Ruleset
+from stockade.linux.libc import call, open_exact
+from stockade.linux.memory import HEADROOM
+from stockade.linux.wall import Wall
+
+_PR_SET_DUMPABLE, _PR_CAPBSET_DROP, _PR_SET_NO_NEW_PRIVS = 4, 24, 38
+_RLIMIT_DATA = 2
+
+
+def _allow(ruleset: Ruleset, path: str, rights: int) -> None:
+    fd = open_exact(path)
+    try:
+        ruleset.allow(fd, rights)
+    finally:
+        os.close(fd)
+
+
+def ruleset(wall: Wall, streams: tuple[int, ...]) -> Ruleset:
+    """`streams` are standard descriptors that the command will get. It may open them again, as /dev/stdout."""
+    rules = Ruleset(wall.abi)
+    for path, rights in wall.rules.items() if wall.abi else ():
+        _allow(rules, path, rights)
+    for path, rights in wall.siblings.items() if wall.abi else ():
+        try:
+            _allow(rules, path, rights)
+        except OSError as error:  # gone, or a link, whose target has rights of its own
+            if error.errno not in (errno.ENOENT, errno.ELOOP, errno.EACCES, errno.ENOTDIR):
+                raise
+    for fd in streams:
+        if stat.S_ISREG(os.fstat(fd).st_mode):
+            with suppress(OSError):  # a memfd, which Landlock leaves alone
+                rules.allow(fd, WRITE if fd else READ)
+    return rules
+
+
+def _drop_capabilities() -> None:
+    # Only a process with capabilities may shrink the bounding set. No new privileges does the same job for the rest.
+    with suppress(PermissionError):
+        try:
+            for capability in range(64):
+                call("prctl", _PR_CAPBSET_DROP, capability)
+        except OSError as error:
+            if error.errno != errno.EINVAL:  # past the kernel's last
+                raise
+    call("capset", struct.pack("Ii", 0x20080522, 0), bytes(24))
+
+
+def _limit_data(most: int) -> None:
+    old = bytearray(16)
+    call("prlimit64", 0, _RLIMIT_DATA, 0, old)
+    call("prlimit64", 0, _RLIMIT_DATA, struct.pack("QQ", *(min(most, limit) for limit in struct.unpack("QQ", old))))
+
+
+def confine(wall: Wall, rules: Ruleset) -> int | None:
+    """Confine this process and all that it starts. Returns the filter's listener, if it has one."""
+    if wall.namespaces:
+        mounts.mount_proc()
+    if wall.abi:
+        _allow(rules, "/proc", VIEW)
+    if wall.memory:
+        _limit_data(wall.memory + HEADROOM)
+    _drop_capabilities()
+    call("prctl", _PR_SET_DUMPABLE, 0)  # this process remembers the caller's environment
+    call("prctl", _PR_SET_NO_NEW_PRIVS, 1)
+    rules.enforce()
+    return seccomp.install(wall)

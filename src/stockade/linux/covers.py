@@ -1,0 +1,133 @@
+"""Mounts that take rights away inside a grant, kept in place while the sandbox runs.
+
+A mount drops off when the host replaces the file under it, as editors do. So every folder on the way is watched.
+"""
+
+import errno
+import os
+import stat
+import struct
+from collections.abc import Iterator
+from contextlib import ExitStack
+
+from stockade.core.paths import ancestors, parent, resolve
+from stockade.linux import mounts
+from stockade.linux.libc import call, open_exact
+from stockade.linux.wall import Hide, Wall
+
+_IN_MOVED_TO, _IN_CREATE, _IN_DONT_FOLLOW = 0x80, 0x100, 0x2000000
+_EVENT = struct.Struct("iIII")
+
+
+def _writable(fd: int) -> bool:
+    return not os.fstatvfs(fd).f_flag & os.ST_RDONLY
+
+
+class Covers:
+    def __init__(self, wall: Wall) -> None:
+        self.fd = call("inotify_init1", os.O_CLOEXEC | os.O_NONBLOCK)
+        self._wall = wall
+        self._blank_device = os.stat(mounts.VAULT).st_dev
+        self._names: dict[int, set[str]] = {}  # by watch: the entries of that folder that matter
+        self._hides: dict[int, Hide] = {}
+        self._pinned: set[int] = set()  # a watch's number stands for an inode, and is not used again
+        self._mount_points = {mount.path for mount in wall.mounts if mount.kind not in ("link", "folder")}
+        self._refresh()
+
+    def on_events(self) -> None:
+        if any(map(self._matters, list(self._events()))):
+            self._refresh()
+
+    def _events(self) -> Iterator[tuple[int, str]]:
+        data, at = os.read(self.fd, 1 << 16), 0
+        while at < len(data):
+            watch, _, _, size = _EVENT.unpack_from(data, at)
+            at += _EVENT.size + size
+            yield watch, os.fsdecode(data[at - size : at].rstrip(b"\0"))
+
+    def _matters(self, event: tuple[int, str]) -> bool:
+        watch, name = event
+        hide = self._hides.get(watch)
+        # Watch -1 says that events were lost.
+        return watch == -1 or name in self._names.get(watch, ()) or bool(hide and hide.matches([name]))
+
+    def _refresh(self) -> None:
+        self._walked: dict[str, int] = {}
+        for action, path in self._wall.covers:
+            self._keep(action, path)
+        for hide in self._wall.hides:
+            self._keep("pin", hide.folder, hide)
+
+    def _keep(self, action: str, path: str, hide: Hide | None = None) -> None:
+        try:
+            for _ in range(2):  # a link that appeared before its folder was watched shows in the second look
+                try:
+                    real, kind, links = resolve(path)
+                except PermissionError:  # where the keeper cannot go, the command cannot
+                    return
+                for each in (*(link for link, _ in links), real):
+                    self._walk(each, pin=each != real or action == "pin")
+            if hide and kind == "folder":
+                self._hides[self._walked[real]] = hide
+                for name in hide.matches(os.listdir(real)):
+                    self._keep("mask", os.path.join(real, name))
+            elif kind != "absent" and action != "pin":
+                self._cover(action, real)
+        except OSError as error:
+            # The entry went away meanwhile; whatever replaces it sends an event. All else ends the sandbox.
+            if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+                raise
+
+    def _walk(self, path: str, pin: bool) -> None:
+        """Watch and pin each folder on the way to `path`, from the top, as far as they exist."""
+        for each in [*list(ancestors(path))[::-1], path]:
+            if each != "/":
+                self._names.setdefault(self._walked[parent(each)], set()).add(os.path.basename(each))
+            if each not in self._walked and (pin or each != path):
+                if not os.path.lexists(each):
+                    return
+                if not os.path.islink(each) and not os.access(each, os.R_OK, effective_ids=True):
+                    self._walked[each] = 0  # someone else's, such as a /home that is not listed
+                    continue
+                watch = call("inotify_add_watch", self.fd, each, _IN_MOVED_TO | _IN_CREATE | _IN_DONT_FOLLOW)
+                self._walked[each] = watch
+                if watch not in self._pinned and each not in self._mount_points:
+                    self._pin(each)
+                    self._pinned.add(watch)
+
+    def _blank(self, target: int) -> None:
+        """Unreadable, not empty: git would take an empty file for an edit."""
+        source = open_exact(f"{mounts.VAULT}/{'folder' if stat.S_ISDIR(os.fstat(target).st_mode) else 'file'}")
+        tree = mounts.clone(source)
+        try:
+            mounts.attach(tree, target)
+        finally:
+            os.close(tree)
+            os.close(source)
+
+    def _cover(self, action: str, path: str) -> None:
+        with ExitStack() as stack:
+            stack.callback(os.close, target := open_exact(path))
+            if action == "mask":
+                status = os.fstat(target)
+                if status.st_dev != self._blank_device:
+                    self._blank(target)
+            elif _writable(target):
+                stack.callback(os.close, tree := mounts.clone(target, mounts.READ_ONLY))
+                mounts.attach(tree, target)
+
+    def _pin(self, path: str) -> None:
+        """Stop `path` being renamed, which would free what is covered beneath it.
+
+        The kernel refuses to rename what is a mount point anywhere in the namespace. So the mount goes on a second
+        view of the folder, in the vault: the command's view stays one mount, and renames within it still work.
+        """
+        with ExitStack() as stack:
+            stack.callback(os.close, folder := open_exact(parent(path)))
+            if _writable(folder):
+                stack.callback(os.close, view := mounts.clone(folder))
+                stack.callback(os.close, entry := open_exact(os.path.basename(path), os.O_PATH | os.O_NOFOLLOW, view))
+                stack.callback(os.close, shelf := open_exact(f"{mounts.VAULT}/pins"))
+                mounts.attach(view, shelf)
+                self._blank(entry)
+                self._blank(view)

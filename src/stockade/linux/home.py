@@ -1,0 +1,168 @@
+"""The private HOME on the host: seeding it, and clearing what Stockade put there.
+
+A sandbox wrote this folder, and may be writing it now. So every step goes by descriptor and follows no link.
+"""
+
+import fcntl
+import os
+import stat
+from collections.abc import Callable, Container, Iterator
+from contextlib import contextmanager, suppress
+
+from stockade.core import folders
+from stockade.core.errors import PolicyError
+from stockade.core.paths import resolve
+from stockade.linux.libc import open_exact
+from stockade.linux.survey import refuse_planted
+from stockade.linux.wall import Mount
+from stockade.policy.model import Rule, Settings
+
+_MAX_LOGIN = 1 << 20
+_MAX_DEPTH = 32
+
+
+def _kind(folder: int, name: str) -> int:
+    try:
+        return stat.S_IFMT(os.lstat(name, dir_fd=folder).st_mode)
+    except FileNotFoundError:
+        return 0
+
+
+def _clear(folder: int, name: str) -> None:
+    """Make room for an entry of another kind. What holds data is renamed, not lost."""
+    if _kind(folder, name) == stat.S_IFLNK:
+        os.unlink(name, dir_fd=folder)
+    elif _kind(folder, name):
+        os.rename(name, f"{name[:50]}.displaced-{os.urandom(3).hex()}", src_dir_fd=folder, dst_dir_fd=folder)
+
+
+@contextmanager
+def _parent(top: str, path: str, made: list[str] | None) -> Iterator[tuple[int, str]]:
+    """The folder that holds `path`, and its last name. With `made`, folders on the way are made and noted there."""
+    *names, last = path.split("/")
+    folder = open_exact(top)
+    try:
+        for depth, name in enumerate(names, 1):
+            if made is not None and _kind(folder, name) != stat.S_IFDIR:
+                _clear(folder, name)
+                with suppress(FileExistsError):
+                    os.mkdir(name, 0o700, dir_fd=folder)
+                made.append("/".join(names[:depth]))
+            folder, above = open_exact(name, os.O_PATH | os.O_DIRECTORY, folder), folder
+            os.close(above)
+        yield folder, last
+    finally:
+        os.close(folder)
+
+
+def _store(top: str, path: str, data: bytes, status: os.stat_result) -> None:
+    with _parent(top, path, []) as (folder, name):
+        draft = f".stockade-{os.urandom(6).hex()}"
+        with open(
+            os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, status.st_mode & 0o700, dir_fd=folder), "wb"
+        ) as file:
+            file.write(data)
+            file.flush()
+            os.utime(file.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))
+        if _kind(folder, name) == stat.S_IFDIR:
+            _clear(folder, name)
+        os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
+
+
+def _load(path: str, most: int = -1) -> tuple[bytes, os.stat_result] | None:
+    with open(open_exact(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+        status = os.fstat(file.fileno())
+        return (file.read(most), status) if stat.S_ISREG(status.st_mode) else None
+
+
+class Home:
+    def __init__(self, path: str, settings: Settings) -> None:
+        self.path = path
+        self._settings = settings
+        self._logins = f"{folders.state()}/logins-v1/{settings.profile or '.none'}"
+        for folder in (folders.state() if settings.home == "project" else path, path):
+            os.makedirs(folder, 0o700, exist_ok=True)
+        # Beside the home, out of the sandbox's reach: the placeholders that runs have made, each ending in NUL.
+        # Every run holds a shared lock on it.
+        self._ledger = os.open(f"{path}.placeholders", os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW, 0o600)
+
+    def prepare(self, placeholders: tuple[Mount, ...], hostile: Container[str], denied: Callable[[str], bool]) -> None:
+        self._tidy()
+        fcntl.flock(self._ledger, fcntl.LOCK_SH)
+        os.chmod(self.path, 0o700)
+        for rule in self._settings.copy:
+            self._copy(rule, rule.path, hostile, denied)
+        self._share_logins()
+        for mount in placeholders:
+            self._place(mount)
+
+    def close(self) -> None:
+        try:
+            self._share_logins()
+            self._tidy()
+        finally:
+            os.close(self._ledger)
+
+    def _copy(self, rule: Rule, source: str, hostile: Container[str], denied: Callable[[str], bool]) -> None:
+        found = resolve(source)
+        refuse_planted(f"{rule.origin}: copy", found, hostile, "copy it yourself from")
+        if denied(found.real) or source.count("/") > rule.path.count("/") + _MAX_DEPTH:
+            return
+        if found.kind == "folder":
+            for name in os.listdir(found.real):
+                self._copy(rule, f"{source}/{name}", hostile, denied)
+        elif found.kind == "file" and (content := _load(found.real)):
+            _store(self.path, os.path.relpath(source, folders.home()), *content)
+        elif source == rule.path and not rule.optional:
+            raise PolicyError(f'{rule.origin}: copy: {source} does not exist. Create it, or put "-" before the path')
+
+    def _share_logins(self) -> None:
+        """Of a login file here and the profile's shared one, the newer replaces the other."""
+        for path in self._settings.login:
+            copies = {}
+            for top in self.path, self._logins:
+                with suppress(OSError):  # absent, or not a plain file
+                    if (content := _load(f"{top}/{path}", _MAX_LOGIN + 1)) and len(content[0]) <= _MAX_LOGIN:
+                        copies[top] = content
+            if copies:
+                # The sandbox sets its file's date as it likes; the time of the last change of state it cannot.
+                data, status = max(copies.values(), key=lambda c: min(c[1].st_mtime_ns, c[1].st_ctime_ns))
+                os.makedirs(self._logins, 0o700, exist_ok=True)
+                for top in self.path, self._logins:
+                    if top not in copies or copies[top][0] != data:
+                        _store(top, path, data, status)
+
+    def _place(self, mount: Mount) -> None:
+        made: list[str] = []
+        with _parent(self.path, mount.path, made) as (folder, name):
+            is_file = mount.kind in ("bind", "append") and not os.path.isdir(mount.source)
+            wanted = stat.S_IFLNK if mount.kind == "link" else stat.S_IFREG if is_file else stat.S_IFDIR
+            there = _kind(folder, name)
+            if there != wanted or (there == stat.S_IFLNK and os.readlink(name, dir_fd=folder) != mount.source):
+                made.append(mount.path)
+                os.write(self._ledger, b"".join(os.fsencode(path) + b"\0" for path in made))
+                _clear(folder, name)
+                with suppress(FileExistsError):  # a run that started at the same moment
+                    if wanted == stat.S_IFLNK:
+                        os.symlink(mount.source, name, dir_fd=folder)
+                    elif is_file:
+                        os.mknod(name, stat.S_IFREG | 0o600, dir_fd=folder)
+                    else:
+                        os.mkdir(name, 0o700, dir_fd=folder)
+
+    def _tidy(self) -> None:
+        """If no other run is using this home, remove the placeholders that are still empty."""
+        try:
+            fcntl.flock(self._ledger, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return
+        entries = os.fsdecode(os.pread(self._ledger, os.fstat(self._ledger).st_size, 0)).split("\0")[:-1]
+        for path in sorted(set(entries), reverse=True):
+            with suppress(OSError), _parent(self.path, path, None) as (folder, name):
+                status = os.lstat(name, dir_fd=folder)
+                if stat.S_ISDIR(status.st_mode):
+                    os.rmdir(name, dir_fd=folder)
+                elif stat.S_ISLNK(status.st_mode) or not status.st_size:
+                    os.unlink(name, dir_fd=folder)
+        if entries:
+            os.ftruncate(self._ledger, 0)

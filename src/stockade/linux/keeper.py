@@ -1,0 +1,218 @@
+"""The keeper builds the wall, starts init behind it, and stays outside to do what a confined process cannot.
+
+It keeps masks in place, drains append pipes and holds the limits. Whatever goes wrong in it ends the sandbox, and so
+does the end of the caller.
+"""
+
+import fcntl
+import fnmatch  # noqa: F401 (hide needs it, and nothing can be imported once the root has changed)
+import gc
+import os
+import select
+import signal
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple, NoReturn
+
+from stockade.core.errors import reason
+from stockade.core.plan import READ, WRITE
+from stockade.linux import confine, mounts, ptys, wire
+from stockade.linux.covers import Covers
+from stockade.linux.forks import Gate, is_group_stop
+from stockade.linux.init import Init
+from stockade.linux.landlock import Ruleset
+from stockade.linux.libc import call, child_signals, close_all_but
+from stockade.linux.memory import Watchdog
+from stockade.linux.tree import ALL_CHILDREN, KILL, Tree
+from stockade.linux.wall import Wall
+from stockade.linux.wire import Socket
+
+_TIOCSCTTY = 0x540E
+
+
+class Order(NamedTuple):
+    wall: Wall
+    caller: int
+    terminal: bool = False  # make one
+    controlling: bool = False  # and let /dev/tty open it
+    streams: tuple[int, ...] = ()  # see `confine.ruleset`
+
+
+def _fail(sock: Socket, error: BaseException) -> None:
+    with suppress(OSError):
+        wire.send(sock, wire.FAILED + os.fsencode(reason(error))[:4000])
+
+
+def _be_init(order: Order, rules: Ruleset, control: Socket, keeper: Socket, pty: tuple[int, ...]) -> NoReturn:
+    wall, tree = order.wall, None
+    try:
+        close_all_but(control.fileno(), keeper.fileno(), rules.fd, *pty)
+        os.setsid()
+        if wall.namespaces:
+            call("prctl", 1, KILL)  # PR_SET_PDEATHSIG; the kernel then ends the whole namespace
+        else:
+            tree = Tree()
+        if order.controlling:
+            fcntl.ioctl(pty[1], _TIOCSCTTY, 0)
+        if wall.processes and not wire.receive(keeper)[0]:  # it must be tracing us first
+            raise EOFError
+        listener = confine.confine(wall, rules)
+        if listener is not None:
+            wire.send(keeper, wire.READY, [listener])
+            os.close(listener)
+        appends = any(mount.kind == "append" for mount in wall.mounts)
+        init = Init(control, keeper, pty[1] if order.controlling else None, appends)
+        wire.send(control, wire.READY, pty)
+        if pty:
+            os.close(pty[0])
+        init.serve()
+    except BaseException as error:
+        _fail(control, error)
+        if tree:  # in case it is the keeper that has gone
+            tree.end()
+    finally:
+        os._exit(0)
+
+
+class _Keeper:
+    def __init__(self, order: Order, status: Socket) -> None:
+        self._order, self._wall, self._status = order, order.wall, status
+        self._poll = select.poll()
+        self._handlers: dict[int, Callable[[], object]] = {}
+        self._appends: dict[int, int] = {}
+        self._gate: Gate | None = None
+        self.tree = Tree()
+        self._on(status.fileno(), self._stop)
+        # The socket alone would stay open in a process that the caller has forked.
+        with suppress(OSError):
+            self._on(call("pidfd_open", order.caller), self._stop)
+
+    def _on(self, fd: int, handler: Callable[[], object]) -> None:
+        self._handlers[fd] = handler
+        self._poll.register(fd, select.POLLIN)
+
+    def _stop(self) -> None:
+        raise EOFError
+
+    def start(self, control: Socket) -> None:
+        wall = self._wall
+        if wall.namespaces:
+            mounts.enter(wall)
+            self._appends = mounts.build(wall)
+        for pipe in self._appends:
+            self._on(pipe, partial(self._drain, pipe))
+        rules = confine.ruleset(wall, self._order.streams)
+        if wall.covers or wall.hides:
+            covers = Covers(wall)
+            self._on(covers.fd, covers.on_events)
+        pty = ptys.open_pair() if self._order.terminal else ()
+        if pty:
+            rules.allow(pty[1], READ | WRITE)
+        self._link, theirs = wire.pair()
+        self._children = child_signals()
+        self._init = os.fork()
+        if not self._init:
+            _be_init(self._order, rules, control, theirs, pty)
+        theirs.close()
+        for fd in (*pty, *self._order.streams):
+            os.close(fd)
+        self._on(self._link.fileno(), self._hear_init)
+        self._on(self._children, self._reap)
+        if wall.processes:
+            self._gate = Gate(self.tree, self._init, wall.processes)
+            wire.send(self._link, wire.READY)
+
+    def watch(self) -> None:
+        """Raises EOFError when the sandbox should end."""
+        folders = [mount.path for mount in self._wall.mounts if mount.kind == "private"]
+        watchdog = Watchdog(self.tree, self._init, self._wall.memory, folders) if self._wall.memory else None
+        due = time.monotonic() + 0.01
+        while True:
+            for fd, _ in self._poll.poll(max(due - time.monotonic(), 0) * 1000 if watchdog else None):
+                self._handlers[fd]()
+            if watchdog and time.monotonic() >= due:
+                pause = watchdog.check()
+                if pause is None:
+                    wire.send(self._link, wire.OVER_MEMORY)
+                    self.tree.kill_beneath(self._init)
+                due = time.monotonic() + (pause or 0.02)
+
+    def _drain(self, pipe: int) -> None:
+        with suppress(BlockingIOError):
+            data = os.read(pipe, 1 << 20)  # as much as a pipe can hold
+            while data:
+                data = data[os.write(self._appends[pipe], data) :]
+
+    def drain_all(self) -> None:
+        for pipe in self._appends:
+            self._drain(pipe)
+
+    def _hear_init(self) -> None:
+        message, fds = wire.receive(self._link, 1)
+        if not message:
+            raise EOFError
+        if fds:
+            self._on(fds[0], partial(self._answer, fds[0]))
+        else:
+            self.drain_all()
+            wire.send(self._link, wire.SYNC)
+
+    def _answer(self, listener: int) -> None:
+        probe = select.poll()
+        probe.register(listener, select.POLLIN)
+        if any(events & select.POLLIN for _, events in probe.poll(0)):  # else all have ended, and asking would hang
+            ptys.answer(listener, self.tree)
+
+    def _reap(self) -> None:
+        os.read(self._children, 4096)
+        for _ in range(256):  # bounded, so that a flood of forks cannot starve the other duties
+            pid, status = os.waitpid(-1, os.WNOHANG | os.WUNTRACED | ALL_CHILDREN)
+            if not pid:
+                return
+            if pid == self._init and (not self._gate or not os.WIFSTOPPED(status) or is_group_stop(status)):
+                raise EOFError
+            if self._gate:
+                before = self._gate.refused
+                self._gate.on_status(pid, status)
+                if self._gate.refused != before:
+                    with suppress(BlockingIOError):
+                        wire.send(self._status, wire.FORK_REFUSED)
+        os.kill(os.getpid(), signal.SIGCHLD)
+
+
+def main(order: Order, control: Socket, status: Socket) -> NoReturn:
+    """`control` goes to init. On `status` the keeper reports, and its closing is the order to end."""
+    keeper = None
+    try:
+        gc.freeze()  # an object of the caller's must not close a descriptor whose number we have reused
+        signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals())
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        os.setsid()
+        close_all_but(control.fileno(), status.fileno(), *order.streams)
+        for sock in control, status:
+            os.set_inheritable(sock.fileno(), False)
+        status.setblocking(False)
+        keeper = _Keeper(order, status)
+        keeper.start(control)
+        control.close()
+        keeper.watch()
+    except EOFError:
+        pass
+    except BaseException as error:
+        _fail(status, error)
+    finally:
+        try:
+            if keeper:
+                keeper.tree.end()
+                keeper.drain_all()
+        finally:
+            os._exit(0)
+
+
+def from_descriptors(order: int, control: int, status: int) -> NoReturn:
+    """The entry point of a keeper that was spawned, not forked."""
+    import pickle
+
+    main(pickle.loads(wire.contents(order)), Socket(fileno=control), Socket(fileno=status))

@@ -1,0 +1,169 @@
+"""The caller's side of a running sandbox: starting the keeper, asking init for commands, and ending both."""
+
+import _socket
+import _thread
+import fcntl
+import os
+import select
+import sys
+from contextlib import ExitStack, suppress
+
+from stockade.core.errors import EnforcementError, StockadeError
+from stockade.linux import keeper, wire
+from stockade.linux.keeper import Order
+from stockade.linux.wire import PAIR, Request, Socket
+
+# Without site, so that no .pth file runs; and with our folder last, so that nothing in it shadows the standard library.
+_BOOT = "import sys; sys.path.append(sys.argv[1]); import stockade.linux.keeper as k; k.from_descriptors(3, 4, 5)"
+_PACKAGES = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+
+
+class SetupError(EnforcementError):
+    """A step of building the wall failed. Another tier may do without it."""
+
+
+def _spawn_keeper(order: Order, control: Socket, status: Socket) -> int:
+    import pickle
+
+    with ExitStack() as stack:
+        stack.callback(os.close, pickled := wire.in_memory(pickle.dumps(order)))
+        actions = []
+        for number, fd in enumerate((pickled, control.fileno(), status.fileno()), 3):
+            stack.callback(os.close, high := fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 6))
+            actions.append((os.POSIX_SPAWN_DUP2, high, number))
+        argv = [sys.executable, "-I", "-S", "-X", f"utf8={sys.flags.utf8_mode}", "-c", _BOOT, _PACKAGES]
+        return os.posix_spawn(sys.executable, argv, os.environ, file_actions=actions)
+
+
+class Command:
+    """One command inside. Its descriptor is readable when there is news of it."""
+
+    def __init__(self, channel: Socket, pid: int) -> None:
+        self._channel = channel
+        self._lock = _thread.allocate_lock()
+        self.pid = pid  # as seen inside, unless the request said `hold`
+        self.returncode: int | None = None
+        self.limit: str | None = None
+        self.lost = False  # the sandbox ended under it
+
+    def fileno(self) -> int:
+        return self._channel.fileno()
+
+    def signal(self, number: int, group: bool = False) -> None:
+        if self.returncode is None:
+            wire.send(self._channel, PAIR.pack(number, group))
+
+    def update(self) -> int | None:
+        """Take a piece of news, if there is one. Returns the signal if that stopped the command."""
+        with self._lock:  # else a second thread could read the end of the channel before the first has the status
+            try:
+                return self._take(wire.receive(self._channel, wait=False)[0]) if self.returncode is None else None
+            except BlockingIOError:
+                return None
+
+    def _take(self, message: bytes) -> int | None:
+        if len(message) != PAIR.size:
+            self.returncode, self.lost = -9, True
+            return None
+        kind, value = PAIR.unpack(message)
+        if kind == wire.EXITED:
+            self.returncode = value
+            self.limit = self.limit if value == -9 else None  # else it had ended just before
+        elif kind in (wire.TIMEOUT, wire.MEMORY):
+            self.limit = self.limit or ("timeout" if kind == wire.TIMEOUT else "memory")
+        return int(value) if kind == wire.STOPPED else None
+
+    def close(self) -> None:
+        self._channel.close()
+
+
+class Running:
+    def __init__(self, order: Order, fork: bool) -> None:
+        """`fork` saves an interpreter's start, and is for the command line only: it has no threads or state to copy."""
+        self._control, control = wire.pair()
+        self._status, status = wire.pair()
+        self._keeper = 0
+        self.failure = ""
+        self.forks_refused = 0
+        try:
+            try:
+                self._keeper = os.fork() if fork else _spawn_keeper(order, control, status)
+                if not self._keeper:
+                    keeper.main(order, control, status)
+            finally:
+                control.close()
+                status.close()
+            message, self.terminal = wire.receive(self._control, 2)  # its master and its other end
+            if message != wire.READY:
+                self.close()
+                raise SetupError(self.failure or os.fsdecode(message[1:]) or "Stockade's helper process did not start")
+        except BaseException:
+            self.close()
+            raise
+
+    def spawn(self, request: Request, fds: list[int]) -> Command:
+        """Raises OSError, as `subprocess` does, if the folder or the program is not there for the sandbox."""
+        channel, theirs = wire.pair()
+        try:
+            packed = wire.pack(request)
+            try:
+                wire.send(self._control, b"!", [theirs.fileno(), packed, *fds])
+            finally:
+                os.close(packed)
+                theirs.close()
+            reply, _ = wire.receive(channel)
+            if len(reply) != PAIR.size:
+                raise self.ended()
+            kind, value = PAIR.unpack(reply)
+            if kind != wire.STARTED:
+                raise OSError(value, os.strerror(value), request.cwd if kind == wire.NO_FOLDER else request.program)
+            if request.hold:
+                value = self._pid_outside(value)
+                wire.send(channel, PAIR.pack(0, False))
+        except BaseException:
+            wire.send(channel, PAIR.pack(9, True))  # after an interrupt, it may have started all the same
+            channel.close()
+            raise
+        return Command(channel, value)
+
+    def _pid_outside(self, inside: int) -> int:
+        def read(pid: int, name: str) -> bytes:
+            with open(f"/proc/{pid}/task/{pid}/{name}", "rb") as file:
+                return file.read()
+
+        for init in map(int, read(self._keeper, "children").split()):
+            for pid in map(int, read(init, "children").split()):
+                if int(read(pid, "status").partition(b"\nNSpid:")[2].partition(b"\n")[0].split()[-1]) == inside:
+                    return pid
+        raise self.ended()
+
+    def listen(self) -> None:
+        """Take in what the keeper has reported so far."""
+        with suppress(OSError):
+            while message := wire.receive(self._status, wait=False)[0]:
+                if message == wire.FORK_REFUSED:
+                    self.forks_refused += 1
+                else:
+                    self.failure = os.fsdecode(message[1:])
+
+    def ended(self) -> StockadeError:
+        self.listen()
+        return StockadeError(f"the sandbox ended early: {self.failure or 'it was closed, or its helper was killed'}")
+
+    def close(self) -> None:
+        """When this returns, every process of the sandbox is gone."""
+        if self._keeper:
+            self._status.shutdown(_socket.SHUT_WR)
+            gone = select.poll()
+            gone.register(self._status, select.POLLHUP)
+            gone.poll()
+            with suppress(ChildProcessError):  # the caller may ignore SIGCHLD, or reap for itself
+                os.waitpid(self._keeper, 0)
+            self._keeper = 0
+            self.listen()
+            # If the keeper was killed, init is still clearing up. It holds this socket until it has.
+            gone = select.poll()
+            gone.register(self._control, select.POLLHUP)
+            gone.poll(5000)
+        self._control.close()
+        self._status.close()

@@ -1,0 +1,80 @@
+"""System calls that the standard library lacks, and the numbers of those that the filter names."""
+
+import ctypes
+import os
+import struct
+
+MACHINE = os.uname().machine
+MACHINES = ("x86_64", "aarch64")
+
+# Name: number on x86-64, number on arm64 (None: no such call there). A test checks these against the kernel's headers.
+# fmt: off
+NUMBERS: dict[str, tuple[int, int | None]] = {
+    "add_key": (248, 217), "bpf": (321, 280), "capset": (126, 91), "clone": (56, 220), "clone3": (435, 435),
+    "fanotify_init": (300, 262), "fork": (57, None), "fsconfig": (431, 431), "fsmount": (432, 432),
+    "fsopen": (430, 430), "fspick": (433, 433), "inotify_add_watch": (254, 27), "inotify_init1": (294, 26),
+    "io_uring_enter": (426, 426), "io_uring_register": (427, 427), "io_uring_setup": (425, 425), "ioctl": (16, 29),
+    "kcmp": (312, 272), "keyctl": (250, 219), "kill": (62, 129), "landlock_add_rule": (445, 445),
+    "landlock_create_ruleset": (444, 444), "landlock_restrict_self": (446, 446), "mount": (165, 40),
+    "mount_setattr": (442, 442), "move_mount": (429, 429), "mq_open": (240, 180), "mq_unlink": (241, 181),
+    "msgctl": (71, 187), "msgget": (68, 186), "msgrcv": (70, 188), "msgsnd": (69, 189), "open": (2, None),
+    "open_by_handle_at": (304, 265), "open_tree": (428, 428), "openat": (257, 56), "openat2": (437, 437),
+    "perf_event_open": (298, 241), "pidfd_open": (434, 434), "pivot_root": (155, 41), "prctl": (157, 167),
+    "prlimit64": (302, 261), "ptrace": (101, 117), "request_key": (249, 218), "rt_sigqueueinfo": (129, 138),
+    "rt_tgsigqueueinfo": (297, 240), "seccomp": (317, 277), "semctl": (66, 191), "semget": (64, 190),
+    "semop": (65, 193), "semtimedop": (220, 192), "setns": (308, 268), "shmat": (30, 196), "shmctl": (31, 195),
+    "shmget": (29, 194), "signalfd4": (289, 74), "socket": (41, 198), "socketpair": (53, 199), "syslog": (103, 116),
+    "tgkill": (234, 131), "tkill": (200, 130), "truncate": (76, 45), "umount2": (166, 39), "unshare": (272, 97),
+    "userfaultfd": (323, 282), "vfork": (58, None),
+}
+# fmt: on
+
+AT_FDCWD = -100
+CLONE_THREAD, CLONE_UNTRACED, CLONE_NEWUSER, CLONE_NEWNET = 0x10000, 0x800000, 0x10000000, 0x40000000
+_RESOLVE_NO_SYMLINKS = 4
+
+_syscall = ctypes.CDLL(None, use_errno=True).syscall
+_syscall.restype = ctypes.c_long
+
+
+def number(name: str, machine: str = MACHINE) -> int | None:
+    return NUMBERS[name][MACHINES.index(machine)]
+
+
+def call(name: str, *args: int | str | bytes | bytearray) -> int:
+    """Make a system call. The kernel may write into a bytearray; missing arguments are zero."""
+    words: list[object] = []
+    for arg in (*args, 0, 0, 0, 0, 0, 0)[:6]:
+        if isinstance(arg, bytearray):
+            words.append((ctypes.c_char * len(arg)).from_buffer(arg))
+        else:
+            words.append(ctypes.c_long(arg) if isinstance(arg, int) else os.fsencode(arg))
+    result: int = _syscall(number(name), *words)
+    if result == -1:
+        code = ctypes.get_errno()
+        raise OSError(code, os.strerror(code), " ".join([name, *(a for a in args if a and isinstance(a, str))]))
+    return result
+
+
+def address(buffer: bytearray) -> int:
+    """Where the buffer lies, for a structure that points to it."""
+    return ctypes.addressof(ctypes.c_char.from_buffer(buffer))
+
+
+def open_exact(path: str, flags: int = os.O_PATH, folder: int = AT_FDCWD) -> int:
+    """Open a path that was resolved earlier. A link that has appeared in it since is an error."""
+    return call("openat2", folder, path, struct.pack("QQQ", flags | os.O_CLOEXEC, 0, _RESOLVE_NO_SYMLINKS), 24)
+
+
+def child_signals() -> int:
+    """A descriptor that is readable when a child has changed state. SIGCHLD (17) must be blocked."""
+    return call("signalfd4", -1, struct.pack("Q", 1 << 16), 8, os.O_CLOEXEC | os.O_NONBLOCK)
+
+
+def close_all_but(*keep: int) -> None:
+    """Close every other descriptor, and point the standard three at the null device."""
+    null = os.open(os.devnull, os.O_RDWR)
+    for fd in {0, 1, 2} - set(keep):
+        os.dup2(null, fd)
+    for fd in set(map(int, os.listdir("/proc/self/fd"))) - {0, 1, 2, *keep}:
+        os.closerange(fd, fd + 1)  # no error for the one that the listing used

@@ -1,0 +1,155 @@
+"""Enters the namespaces and builds the file tree that `layout` planned."""
+
+import _socket
+import fcntl
+import os
+import stat
+import struct
+from contextlib import suppress
+
+from stockade.linux.libc import CLONE_NEWNET, CLONE_NEWUSER, call, open_exact
+from stockade.linux.wall import OURS, Mount, Wall
+
+READ_ONLY, _NOSUID, _NODEV, _NOEXEC = 1, 2, 4, 8
+_AT_EMPTY_PATH, _AT_RECURSIVE = 0x1000, 0x8000
+_NEW_MOUNT_UTS_IPC_PID = 0x20000 | 0x4000000 | 0x8000000 | 0x20000000
+_RECURSIVELY_PRIVATE = 0x4000 | 0x40000
+_SIOCSIFFLAGS, _IFF_UP, _MNT_DETACH = 0x8914, 1, 2
+
+# Mode 0 on a read-only mount: only the keeper, which has capabilities, can look inside.
+VAULT = f"{OURS}/vault"
+
+
+def enter(wall: Wall) -> None:
+    """The ids stay as they are. Only a child of this process is in the new pid namespace."""
+    maps = {
+        "setgroups": "deny",
+        "uid_map": "{0} {0} 1".format(os.geteuid()),
+        "gid_map": "{0} {0} 1".format(os.getegid()),
+    }
+    call("unshare", CLONE_NEWUSER | _NEW_MOUNT_UTS_IPC_PID | (CLONE_NEWNET if wall.network == "private" else 0))
+    for name, text in maps.items():
+        with open(f"/proc/self/{name}", "wb", 0) as file:
+            file.write(text.encode())
+    call("mount", 0, "/", 0, _RECURSIVELY_PRIVATE)
+    if wall.network == "private":
+        handle = _socket.socket(_socket.AF_INET, _socket.SOCK_DGRAM)
+        fcntl.ioctl(handle, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
+        handle.close()
+
+
+def fresh(system: str, attributes: int, **options: str) -> int:
+    """A new file system, not yet attached."""
+    context = call("fsopen", system, 1)
+    for key, value in options.items():
+        call("fsconfig", context, 1, key, value)
+    call("fsconfig", context, 6)
+    tree = call("fsmount", context, 1, attributes)
+    os.close(context)
+    return tree
+
+
+def _set(tree: int, attributes: int, flags: int = 0) -> None:
+    call("mount_setattr", tree, "", _AT_EMPTY_PATH | flags, struct.pack("4Q", attributes, 0, 0, 0), 32)
+
+
+def clone(source: int, attributes: int = 0) -> int:
+    """A copy of the mounts at `source`, not yet attached."""
+    tree = call("open_tree", source, "", 1 | os.O_CLOEXEC | _AT_EMPTY_PATH | _AT_RECURSIVE)
+    if attributes:
+        _set(tree, attributes, _AT_RECURSIVE)
+    return tree
+
+
+def attach(tree: int, target: int) -> None:
+    call("move_mount", tree, "", target, "", 0x4 | 0x40)  # both are named by descriptor
+
+
+def _make(root: int, path: str, mode: int, link: str = "") -> int:
+    """Open `path` beneath the new root, making what is missing. In our own folders only: the host's already exist."""
+    with suppress(FileNotFoundError):
+        return open_exact(f".{path}", os.O_PATH | (os.O_NOFOLLOW if link else 0), root)
+    above, _, name = path.rpartition("/")
+    folder = _make(root, above, stat.S_IFDIR | 0o111)
+    try:
+        if os.fstat(folder).st_dev not in _ours:
+            raise FileNotFoundError(2, "It was removed while the sandbox started", path)
+        if link:
+            os.symlink(link, name, dir_fd=folder)
+        elif stat.S_ISDIR(mode):
+            os.mkdir(name, stat.S_IMODE(mode), dir_fd=folder)
+        else:
+            os.mknod(name, mode, dir_fd=folder)
+        return open_exact(name, os.O_PATH | os.O_NOFOLLOW, folder)
+    finally:
+        os.close(folder)
+
+
+_ours: set[int] = set()  # the devices of the file systems made here; a keeper builds one tree
+
+
+def _memory(**options: str) -> int:
+    tree = fresh("tmpfs", _NOSUID | _NODEV, **options)
+    _ours.add(os.fstat(tree).st_dev)
+    return tree
+
+
+def _source(mount: Mount, wall: Wall) -> int:
+    if mount.kind == "empty":
+        return _memory(mode="111")
+    if mount.kind == "private":
+        return _memory(mode="1777", **({"size": str(wall.memory)} if wall.memory else {}))
+    if mount.kind == "terminals":
+        return fresh("devpts", _NOSUID | _NOEXEC, ptmxmode="666", mode="620")
+    source = open_exact(mount.source)
+    devices = mount.source.startswith("/dev/")
+    tree = clone(source, _NOSUID | (0 if devices else _NODEV) | (0 if mount.writable else READ_ONLY))
+    os.close(source)
+    return tree
+
+
+def build(wall: Wall) -> dict[int, int]:
+    """Build the tree and make it the root. Returns, for each append pipe, the host's file that it ends in."""
+    # The new root goes on top of the old one, where paths from `/` do not see it.
+    root = _source(wall.mounts[0], wall)
+    attach(root, open_exact("/"))
+    to_seal = [root] if wall.mounts[0].kind == "empty" else []
+    appends: dict[int, int] = {}
+    for mount in wall.mounts[1:]:
+        if mount.kind in ("link", "folder"):
+            os.close(_make(root, mount.path, stat.S_IFDIR | 0o111, mount.source))
+            continue
+        if mount.kind == "append":
+            name = f"{OURS}/append-{len(appends)}"
+            pipe = _make(root, name, stat.S_IFIFO | 0o200)
+            file = open_exact(mount.source, os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK)
+            appends[open_exact(f".{name}", os.O_RDWR | os.O_NONBLOCK, root)] = file
+            tree = clone(pipe, READ_ONLY)
+            os.close(pipe)
+        else:
+            tree = _source(mount, wall)
+        target = _make(root, mount.path, stat.S_IFDIR | 0o111 if stat.S_ISDIR(os.fstat(tree).st_mode) else stat.S_IFREG)
+        attach(tree, target)
+        os.close(target)
+        if mount.kind == "empty":
+            to_seal.append(tree)
+        else:
+            os.close(tree)
+    for name, mode in ("", stat.S_IFDIR), ("/folder", stat.S_IFDIR), ("/file", stat.S_IFREG), ("/pins", stat.S_IFDIR):
+        os.close(_make(root, VAULT + name, mode))
+    for tree in to_seal:
+        _set(tree, READ_ONLY)
+    os.fchdir(root)
+    call("pivot_root", ".", ".")
+    call("umount2", ".", _MNT_DETACH)
+    os.chdir("/")
+    return appends
+
+
+def mount_proc() -> None:
+    """For the first process of the pid namespace. Read-only, since root owns /proc/sys even without capabilities."""
+    tree = fresh("proc", READ_ONLY | _NOSUID | _NODEV | _NOEXEC)
+    # The kernel gave a new /proc only because the host's was in sight. Where it is locked in place, ours covers it.
+    with suppress(OSError):
+        call("umount2", "/proc", _MNT_DETACH)
+    attach(tree, open_exact("/proc"))

@@ -1,0 +1,90 @@
+"""Temp folders on the host's disk. Each is locked while in use, so a later run can tell what a killed one left."""
+
+import fcntl
+import os
+import stat
+from contextlib import suppress
+
+from stockade.core.errors import StockadeError
+
+
+def root() -> str:
+    base = os.environ.get("TMPDIR", "")
+    return os.path.join(os.path.realpath(base if os.path.isabs(base) else "/tmp"), f"stockade-{os.geteuid()}")
+
+
+def name() -> str:
+    return f"{root()}/{os.urandom(5).hex()}"  # short, since a socket's path in it is limited to 108 bytes
+
+
+def _open(path: str, folder: int | None = None) -> int:
+    return os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
+
+
+def _is_ours(path: str) -> bool:
+    status = os.lstat(path)
+    return stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid() and not status.st_mode & 0o077
+
+
+def make(path: str) -> int:
+    """Make the folder, with `tmp` in it. It counts as in use until the returned descriptor is closed."""
+    above = os.path.dirname(path)
+    while True:  # another run may sweep up either folder before we hold the lock
+        with suppress(FileExistsError):
+            os.mkdir(above, 0o700)
+        with suppress(FileNotFoundError):
+            if not _is_ours(above):
+                raise StockadeError(f"{above} is not a private folder of yours. Remove it, or set TMPDIR to another")
+            os.mkdir(path, 0o700)
+            lock = _open(path)
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if os.fstat(lock).st_nlink:
+                os.mkdir("tmp", 0o700, dir_fd=lock)
+                return lock
+            os.close(lock)
+
+
+def remove_tree(path: str) -> None:
+    """Remove what a sandbox wrote: of any depth (shutil.rmtree recurses), with any modes, following no link."""
+    os.chmod(path, 0o700)
+    folder = _open(path)
+    trail: list[tuple[str, list[str]]] = []
+    try:
+        names = os.listdir(folder)
+        while names or trail:
+            if not names:
+                done, names = trail.pop()
+                folder, left = _open("..", folder), folder
+                os.close(left)
+                os.rmdir(done, dir_fd=folder)
+            elif stat.S_ISDIR(os.lstat(entry := names.pop(), dir_fd=folder).st_mode):
+                os.chmod(entry, 0o700, dir_fd=folder)
+                trail.append((entry, names))
+                folder, left = _open(entry, folder), folder
+                os.close(left)
+                names = os.listdir(folder)
+            else:
+                os.unlink(entry, dir_fd=folder)
+    finally:
+        os.close(folder)
+    os.rmdir(path)
+
+
+def sweep(above: str) -> list[str]:
+    """Remove every folder in `above` that no run holds, and `above` once it is empty."""
+    removed = []
+    with suppress(OSError):  # nothing there, or others are still using it
+        for entry in os.listdir(above) if _is_ours(above) else ():
+            with suppress(OSError):
+                path = f"{above}/{entry}"
+                if stat.S_ISDIR(os.lstat(path).st_mode):
+                    os.chmod(path, 0o700)  # the landlock tier does not stop chmod
+                lock = _open(path)
+                try:
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    remove_tree(path)
+                    removed.append(path)
+                finally:
+                    os.close(lock)
+        os.rmdir(above)
+    return removed

@@ -1,0 +1,118 @@
+"""The system calls that are refused, and why. Pure but for `install`."""
+
+import errno
+import os
+import struct
+
+from stockade.linux import bpf, landlock
+from stockade.linux.bpf import ALLOW, ERRNO, Arg, Rule
+from stockade.linux.libc import CLONE_NEWUSER, CLONE_THREAD, CLONE_UNTRACED, MACHINE, address, call
+from stockade.linux.wall import Wall
+
+TIOCGPTPEER = 0x5441
+_TIOCSTI, _TIOCLINUX, _TIOCSETD = 0x5412, 0x541C, 0x5423
+_AF_UNIX, _AF_INET, _AF_INET6, _AF_NETLINK = 1, 2, 10, 16
+_SOCK_STREAM, _SOCK_SEQPACKET = 1, 5
+_NEW_LISTENER = 8
+_DENY, _NO_ACCESS, _ABSENT = ERRNO | errno.EPERM, ERRNO | errno.EACCES, ERRNO | errno.ENOSYS
+
+
+def _each(calls: str, action: int, *tests: Arg) -> list[Rule]:
+    return [Rule(name, action, tests) for name in calls.split()]
+
+
+def _has(position: int, flag: int) -> Arg:
+    return Arg(position, flag, flag)
+
+
+def _always(init: int) -> list[Rule]:
+    return [
+        # Parts of the kernel that no namespace divides, or that are common ways into it.
+        *_each("add_key keyctl request_key bpf perf_event_open userfaultfd syslog fanotify_init", _DENY),
+        *_each("mount umount2 pivot_root open_tree move_mount fsopen fspick mount_setattr", _DENY),
+        *_each("setns open_by_handle_at", _DENY),
+        *_each("clone unshare", _DENY, _has(0, CLONE_NEWUSER)),
+        # A filter cannot see what these do. Told that they are absent, libraries fall back.
+        *_each("io_uring_setup io_uring_enter io_uring_register clone3", _ABSENT),
+        # Typing into a terminal, and loading line disciplines.
+        *(Rule("ioctl", _DENY, (Arg(1, request),)) for request in (_TIOCSTI, _TIOCLINUX, _TIOCSETD)),
+        # Init shares the command's Landlock domain, so Landlock does not shield it.
+        *_each("kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo pidfd_open prlimit64", _DENY, Arg(0, init)),
+        *(Rule("kill", _DENY, (Arg(0, group),)) for group in {-1, -init}),
+    ]
+
+
+def _sockets(wall: Wall) -> list[Rule]:
+    """Only known families: vsock, for one, crosses network namespaces."""
+    rules = [Rule("socket", ALLOW, (Arg(0, _AF_NETLINK), Arg(2, 0)))]  # NETLINK_ROUTE lists the interfaces
+    if wall.network != "none":
+        rules += [Rule("socket", ALLOW, (Arg(0, family),)) for family in (_AF_INET, _AF_INET6)]
+    if wall.unix_sockets:
+        rules += _each("socket socketpair", ALLOW, Arg(0, _AF_UNIX))
+    else:  # a datagram pair could still send to any address
+        rules += [
+            Rule("socketpair", ALLOW, (Arg(0, _AF_UNIX), Arg(1, t, 0xF))) for t in (_SOCK_STREAM, _SOCK_SEQPACKET)
+        ]
+    return rules + _each("socket socketpair", _NO_ACCESS)
+
+
+def _without_namespaces() -> list[Rule]:
+    other = Arg(0, 0, equal=False)
+    return [
+        *_each("shmget shmat shmctl msgget msgsnd msgrcv msgctl semget semop semtimedop semctl", _ABSENT),
+        *_each("mq_open mq_unlink", _ABSENT),
+        # Lowering another process's limits can kill it, and that process could be the keeper.
+        *(Rule("prlimit64", _DENY, (other, Arg(2, 0, equal=False, high=high))) for high in (False, True)),
+        Rule("ioctl", bpf.NOTIFY, (Arg(1, TIOCGPTPEER),)),  # see ptys.py
+    ]
+
+
+def _without_truncate_right() -> list[Rule]:
+    read_and_truncate = os.O_TRUNC, os.O_TRUNC | os.O_ACCMODE
+    # The access mode 3 asks Landlock for neither reading nor writing.
+    neither = os.O_ACCMODE, os.O_ACCMODE
+    return [
+        Rule("truncate", _NO_ACCESS),
+        Rule("openat2", _ABSENT),
+        *(
+            Rule(name, _NO_ACCESS, (Arg(position, *flags),))
+            for name, position in (("open", 1), ("openat", 2))
+            for flags in (read_and_truncate, neither)
+        ),
+    ]
+
+
+def _counting_forks() -> list[Rule]:
+    return [
+        # Either would let a fork go by without the keeper: see forks.py.
+        Rule("clone", _DENY, (_has(0, CLONE_UNTRACED),)),
+        Rule("seccomp", _DENY, (_has(1, _NEW_LISTENER),)),
+        Rule("clone", bpf.TRACE, (Arg(0, 0, CLONE_THREAD),)),
+        *_each("fork vfork", bpf.TRACE),
+    ]
+
+
+def rules(wall: Wall, init: int) -> list[Rule]:
+    """`init` is the process id of the sandbox's first process, as seen inside."""
+    return [
+        *_always(init),
+        *_sockets(wall),
+        *([] if wall.namespaces else _without_namespaces()),
+        *(_without_truncate_right() if 0 < wall.abi < landlock.ABI_TRUNCATE else []),
+        *(_counting_forks() if wall.processes else []),
+    ]
+
+
+def install(wall: Wall) -> int | None:
+    """Confine this process. Returns the descriptor on which the keeper answers, if the filter has one."""
+    program = bytearray(bpf.assemble(rules(wall, os.getpid()), MACHINE))
+    header = struct.pack("HP", len(program) // 8, address(program))
+    if not wall.namespaces:
+        try:
+            return call("seccomp", 1, _NEW_LISTENER, header)
+        except OSError as error:
+            # A process may have one listener, and a container may hold it. The calls that need ours then fail.
+            if error.errno != errno.EBUSY:
+                raise
+    call("seccomp", 1, 0, header)
+    return None

@@ -1,0 +1,193 @@
+"""Every look at the machine that a plan needs. Paths are resolved here, once."""
+
+import os
+import sys
+from collections.abc import Container, Iterator
+from typing import NamedTuple
+
+from stockade.core import folders
+from stockade.core.errors import PolicyError, reason
+from stockade.core.paths import Resolved, ancestors, escape, inside, nearest, parent, resolve
+from stockade.core.text import word
+from stockade.linux import landlock, scratch, system, toolchains
+from stockade.linux.wall import Hide
+from stockade.policy.model import GRANTS, PROJECT_PROFILE, Rule, Settings
+
+WRITING = ("write", "delete", "all")
+
+
+class Found(NamedTuple):
+    """A rule with its path resolved. Besides the policy's keys there are two of our own.
+
+    fence: grants on the folders above do not reach in here. guard: as readonly, but only a warning if it cannot hold.
+    """
+
+    key: str
+    real: str
+    kind: str
+    origin: str
+    implicit: bool = True
+    links: tuple[tuple[str, str], ...] = ()
+    place: str = ""  # the entry that the rule names, which may be a link to `real`
+
+
+class Survey(NamedTuple):
+    abi: int
+    found: tuple[Found, ...]  # hide is there once for each match
+    hides: tuple[Hide, ...]
+    listings: dict[str, list[str]]  # of each granted folder above a restriction
+    sockets: tuple[str, ...]  # those of the host, where Landlock is too old to stop a connection
+    environ: dict[str, str]
+    cwd: str
+    home: Resolved
+    state: str
+    scratch: str  # a free name
+    installation: tuple[str, ...]  # Stockade's own code and environment
+
+
+def _resolve(rule: Rule, path: str) -> Resolved:
+    try:
+        return resolve(path)
+    except OSError as error:
+        # A restriction holds where nobody can look. But a sandbox can lock the user's own folder, and unlock it later.
+        locked = isinstance(error, PermissionError) and os.stat(parent(error.filename)).st_uid != os.geteuid()
+        if (rule.optional and rule.key in GRANTS) or (locked and rule.key in ("deny", "hide")):
+            return Resolved(os.path.normpath(path), "absent", ())
+        raise PolicyError(f"{rule.origin}: {rule.key}: {reason(error)}. Mend that path, or remove the rule") from None
+
+
+def _found(rule: Rule, path: str) -> Found:
+    real, kind, links = _resolve(rule, path)
+    place = os.path.join(_resolve(rule, parent(path)).real, os.path.basename(path)) if links else real
+    return Found(rule.key, real, kind, rule.origin, False, links, place)
+
+
+def _named(rules: tuple[Rule, ...]) -> Iterator[Found]:
+    for rule in rules:
+        if rule.key != "hide":
+            found = _found(rule, rule.path)
+            if found.kind != "absent" or rule.key == "deny":
+                yield found
+            elif not rule.optional:
+                raise PolicyError(
+                    f"{rule.origin}: {rule.key}: {rule.path} does not exist. "
+                    'Create it, or put "-" before the path to skip it when absent'
+                )
+
+
+def refuse_planted(what: str, found: Resolved, hostile: Container[str], remedy: str) -> None:
+    if way := escape(found, hostile):
+        raise PolicyError(
+            f"{what}: the link {way[0]} leads out of {way[1]}, where a sandbox may have planted it. "
+            f"If you mean its target, {remedy} {word(found.real)}"
+        )
+
+
+def hostile_trees(settings: Settings, named: list[Found] | tuple[Found, ...]) -> set[str]:
+    """Where a sandbox may have written."""
+    trees = {found.real for found in named if found.key in WRITING and found.kind == "folder"}
+    return trees | {folders.state(), *filter(None, [settings.project])}
+
+
+def _hidden(rules: tuple[Rule, ...]) -> Iterator[tuple[Hide, list[Found]]]:
+    by_folder: dict[Resolved, list[Rule]] = {}
+    for rule in rules:
+        if rule.key == "hide":
+            by_folder.setdefault(_resolve(rule, parent(rule.path)), []).append(rule)
+    for folder, group in by_folder.items():
+        hide = Hide(folder.real, tuple((os.path.basename(rule.path), not rule.exception) for rule in group))
+        try:
+            names = os.listdir(folder.real) if folder.kind == "folder" else []
+        except OSError as error:
+            raise PolicyError(f"{group[0].origin}: hide: cannot list {reason(error)}. Make it readable") from None
+        matches = [_found(group[at], os.path.join(folder.real, name)) for name, at in hide.matches(names).items()]
+        yield hide, matches
+
+
+def _implicit(settings: Settings, named: list[Found], hostile: set[str], home: str) -> list[Found]:
+    def grants(key: str, origin: str, paths: Iterator[Resolved] | list[Resolved]) -> list[Found]:
+        return [Found(key, real, kind, origin, True, links) for real, kind, links in paths if kind != "absent"]
+
+    def fence(path: str, origin: str) -> Found:
+        return Found("fence", *resolve(path)[:2], origin)
+
+    devices = [resolve(path) for path in system.DEVICES]
+    found = grants("read", "devices", [*devices, resolve("/proc")]) + grants("write", "devices", devices)
+    if settings.system_dirs or settings.token == "restricted":
+        found += grants("read", "system_dirs", (resolve(path) for path in system.FOLDERS if os.path.exists(path)))
+        private = [home] * (home != "/") + (system.root_only() if os.geteuid() == 0 else [])
+        wide = {each.real for each in found} - {home}
+        asked = {each.real for each in named if each.key in GRANTS}
+        # An account such as `bin` has a system folder for its home.
+        private = [path for path in private if nearest(path, wide) and parent(path) not in ("/", "/usr")]
+        found += [fence(path, "system_dirs") for path in private if os.path.exists(path) and not nearest(path, asked)]
+    if settings.toolchains:
+        readable = {each.real for each in found if each.key == "read" and not inside(home, each.real)}
+        found += grants("read", "toolchains", toolchains.find(dict(os.environ), home, readable, hostile))
+    found += [fence("/dev", "devices"), fence(folders.state(), "Stockade's state")]
+    found += [fence(scratch.root(), "the temp folders of other sandboxes")]
+    return found + grants("guard", "Stockade's policy", (resolve(path) for path in (folders.config(), *settings.files)))
+
+
+def _listings(found: list[Found]) -> dict[str, list[str]]:
+    granted = {each.real for each in found if each.key in GRANTS}
+    writable = {each.real for each in found if each.key in WRITING}
+    if any(each.key == "readonly" for each in found):
+        writable = set()  # one of them may have lost its writing altogether
+    above = {folder for each in found if each.key in ("deny", "hide", "fence") for folder in ancestors(each.real)}
+    return {
+        folder: os.listdir(folder)
+        for folder in above
+        if nearest(folder, granted) and not nearest(folder, writable) and os.access(f"{folder}/", os.R_OK)
+    }
+
+
+def survey(settings: Settings, cwd: str) -> Survey:
+    named = list(_named(settings.access))
+    hostile = hostile_trees(settings, named)
+    for each in named:
+        if each.key in GRANTS:
+            path = Resolved(each.real, each.kind, each.links)
+            refuse_planted(f"{each.origin}: {each.key}", path, hostile, "grant")
+    home = resolve(os.path.abspath(os.path.expanduser("~")))
+    hidden = list(_hidden(settings.access))
+    found = [*named, *_implicit(settings, named, hostile, home.real), *(m for _, matches in hidden for m in matches)]
+    abi = landlock.abi()
+    sockets = (
+        [resolve(path) for path in system.bound_sockets() if os.path.exists(path)] if abi < landlock.ABI_UNIX else []
+    )
+    code = os.path.realpath(parent(parent(__file__)))
+    facts = Survey(
+        abi,
+        tuple(found),
+        tuple(hide for hide, _ in hidden),
+        _listings(found),
+        tuple(each.real for each in sockets if each.kind == "socket"),
+        dict(os.environ),
+        cwd,
+        home,
+        folders.state(),
+        scratch.name(),
+        (code, os.path.realpath(sys.prefix)),
+    )
+    return spare(
+        facts, [each for each in by_profile(facts) if os.path.isfile(f"{each.real}/pyvenv.cfg") and not each.links]
+    )
+
+
+def by_profile(facts: Survey) -> list[Found]:
+    """The matches of the project profile's patterns, which guess at secrets and so have exemptions."""
+    return [each for each in facts.found if each.key == "hide" and each.origin == PROJECT_PROFILE]
+
+
+def spare(facts: Survey, matches: list[Found]) -> Survey:
+    """The same survey, with these matches no longer hidden."""
+    if not matches:
+        return facts
+    hides = tuple(
+        hide._replace(
+            spared=hide.spared | {os.path.basename(m.place) for m in matches if parent(m.place) == hide.folder}
+        )
+        for hide in facts.hides
+    )
+    return facts._replace(found=tuple(each for each in facts.found if each not in matches), hides=hides)

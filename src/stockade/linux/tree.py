@@ -1,0 +1,68 @@
+"""The processes of a sandbox, found through /proc. Their first ancestor is a subreaper, so none can slip away."""
+
+import os
+from contextlib import suppress
+
+from stockade.linux.libc import call
+
+KILL = 9
+ALL_CHILDREN = 0x40000000  # __WALL
+
+
+class Tree:
+    def __init__(self) -> None:
+        """Call this in the ancestor. The descriptor keeps working after the root has changed."""
+        call("prctl", 36, 1)  # PR_SET_CHILD_SUBREAPER
+        self.proc = os.open("/proc", os.O_RDONLY | os.O_DIRECTORY)
+        os.stat(f"self/task/{os.getpid()}/children", dir_fd=self.proc)  # CONFIG_PROC_CHILDREN, and our own /proc
+
+    def read(self, path: str) -> bytes:
+        """A file of /proc, or nothing if the process has gone or keeps it to itself."""
+        try:
+            with open(os.open(path, os.O_RDONLY, dir_fd=self.proc), "rb", 0) as file:
+                return file.readall()
+        except (FileNotFoundError, ProcessLookupError, PermissionError):
+            return b""
+
+    def names(self, path: str) -> list[str]:
+        try:
+            folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY, dir_fd=self.proc)
+            try:
+                return os.listdir(folder)
+            finally:
+                os.close(folder)
+        except (FileNotFoundError, ProcessLookupError, PermissionError):
+            return []
+
+    def descendants(self, top: int) -> dict[int, int]:
+        """Each process beneath `top`, with its parent."""
+        found: dict[int, int] = {}
+        todo = [top]
+        while todo:
+            pid = todo.pop()
+            for thread in self.names(f"{pid}/task"):
+                for child in map(int, self.read(f"{pid}/task/{thread}/children").split()):
+                    if child not in found:
+                        found[child] = pid
+                        todo.append(child)
+        return found
+
+    def kill_beneath(self, top: int) -> bool:
+        """One sweep. Says whether it found anyone."""
+        found = self.descendants(top)
+        spared = os.getpgid(top), os.getpgrp()
+        for pid in found:
+            with suppress(ProcessLookupError, PermissionError):
+                if (group := os.getpgid(pid)) not in spared:  # a group's signal also reaches a child being born
+                    os.kill(-group, KILL)
+            with suppress(ProcessLookupError):
+                os.kill(pid, KILL)
+        return bool(found)
+
+    def end(self) -> None:
+        """Kill and reap everything beneath this process."""
+        with suppress(ChildProcessError):
+            while True:
+                os.waitpid(-1, ALL_CHILDREN | (0 if self.kill_beneath(os.getpid()) else os.WNOHANG))
+                while os.waitpid(-1, ALL_CHILDREN | os.WNOHANG)[0]:
+                    pass

@@ -1,0 +1,54 @@
+"""The Linux half of a plan: the operations that the keeper carries out, as data."""
+
+from typing import NamedTuple
+
+OURS = "/dev/.stockade"  # inside the namespaces tier: the one place that is always ours to fill
+
+
+class Mount(NamedTuple):
+    """An entry of the sandbox's file tree.
+
+    bind: the host's `source`. empty: a read-only folder that only leads to other entries. private: a fresh, writable
+    folder in memory. terminals: a fresh /dev/pts. append: a pipe that ends in the host's `source`.
+    link: a link to `source`. folder: a plain folder.
+    """
+
+    kind: str
+    path: str
+    source: str = ""
+    writable: bool = False
+
+    def __str__(self) -> str:
+        source = f" <- {self.source}" if self.source not in ("", self.path) else ""
+        return f"{self.kind} {self.path}{source}{' (writable)' * self.writable}"
+
+
+class Hide(NamedTuple):
+    """The hide patterns of one folder, in order."""
+
+    folder: str
+    patterns: tuple[tuple[str, bool], ...]  # a glob, and whether it hides (else it is an exception)
+    spared: frozenset[str] = frozenset()
+
+    def matches(self, names: list[str]) -> dict[str, int]:
+        """The names that are hidden, each with the position of the last pattern that matched it."""
+        from fnmatch import filter
+
+        last = {name: at for at, (glob, _) in enumerate(self.patterns) for name in filter(names, glob)}
+        return {name: at for name, at in last.items() if self.patterns[at][1] and name not in self.spared}
+
+
+class Wall(NamedTuple):
+    namespaces: bool
+    abi: int
+    network: str
+    unix_sockets: bool
+    rules: dict[str, int]  # Landlock: rights by path, as seen inside
+    siblings: dict[str, int]  # the same, for entries beside a denied one; these may be gone by now
+    mounts: tuple[Mount, ...]  # parents first
+    covers: tuple[tuple[str, str], ...]  # "mask", "readonly" or "pin", and a path; kept up while the sandbox runs
+    hides: tuple[Hide, ...]
+    placeholders: tuple[Mount, ...]  # what the private HOME needs so that grants show in it; paths relative to it
+    scratch: str | None  # a folder of the host to make first and remove afterwards
+    memory: int  # bytes
+    processes: int

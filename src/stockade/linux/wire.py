@@ -1,0 +1,82 @@
+"""Messages between the caller, the keeper and init. `_socket` spares start-up the enums of its wrapper.
+
+Requests go inward and are trusted. Replies about a command come from inside, so they are two integers and no more.
+"""
+
+import _socket
+import marshal
+import os
+import struct
+from typing import NamedTuple
+
+Socket = _socket.socket
+MAX_FDS = 253
+
+# On a command's own socket. Outward: one of these, and a number. Inward: a signal, and whether its group gets it.
+STARTED, NO_FOLDER, NO_PROGRAM, STOPPED, TIMEOUT, MEMORY, EXITED = range(7)
+PAIR = struct.Struct("ii")
+FOREGROUND = -1  # in place of a signal: give the command the terminal
+
+READY, FAILED, FORK_REFUSED, OVER_MEMORY, SYNC = b"R", b"F", b"P", b"M", b"S"
+
+
+class Request(NamedTuple):
+    program: str
+    argv: list[str]
+    env: dict[str, str]
+    search: str  # the PATH to find the program on
+    cwd: str
+    fds: list[int]  # the number that each descriptor gets
+    timeout: float = 0
+    umask: int = -1
+    last: bool = False  # the sandbox ends with this command
+    foreground: bool = False  # it gets the terminal
+    hold: bool = False  # init waits for a message before it reaps, so that the caller can look the process up
+
+
+def pair() -> tuple[Socket, Socket]:
+    return _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
+
+
+def send(sock: Socket, data: bytes, fds: list[int] | tuple[int, ...] = ()) -> bool:
+    """Says whether the other end was still there."""
+    rights = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack(f"{len(fds)}i", *fds))] if fds else []
+    try:
+        sock.sendmsg([data], rights, _socket.MSG_NOSIGNAL)
+    except ConnectionError:
+        return False
+    return True
+
+
+def receive(sock: Socket, most_fds: int = 0, wait: bool = True) -> tuple[bytes, list[int]]:
+    """No data means that the other end has gone. Without `wait`, raises BlockingIOError if nothing is there."""
+    flags = _socket.MSG_CMSG_CLOEXEC | (0 if wait else _socket.MSG_DONTWAIT)
+    while True:
+        try:
+            data, extra, _, _ = sock.recvmsg(8192, _socket.CMSG_SPACE(4 * most_fds) if most_fds else 0, flags)
+        except ConnectionResetError:  # it left one of our messages unread; its own are still queued
+            continue
+        return data, [fd for _, _, raw in extra for fd in memoryview(raw).cast("i")]
+
+
+def in_memory(data: bytes) -> int:
+    """A file that holds `data`, which may be too long for a message."""
+    fd = os.memfd_create("stockade")
+    with open(fd, "wb", closefd=False) as file:
+        file.write(data)
+    return fd
+
+
+def contents(fd: int) -> bytes:
+    try:
+        return os.pread(fd, os.fstat(fd).st_size, 0)
+    finally:
+        os.close(fd)
+
+
+def pack(request: Request) -> int:
+    return in_memory(marshal.dumps(tuple(request)))
+
+
+def unpack(fd: int) -> Request:
+    return Request(*marshal.loads(contents(fd)))

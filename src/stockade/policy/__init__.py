@@ -1,0 +1,1 @@
+"""The policy: its model, its TOML form and the profiles."""

@@ -1,0 +1,88 @@
+"""From a path as written to an absolute one."""
+
+import ntpath
+import os
+import re
+from typing import NamedTuple
+
+from stockade.core import folders
+from stockade.core.errors import PolicyError
+from stockade.core.paths import inside
+from stockade.policy.model import Rule
+
+
+class Context(NamedTuple):
+    """What paths are read against."""
+
+    cwd: str
+    project: str | None
+    platform: str  # linux or windows
+
+
+def find_project(start: str) -> str | None:
+    """The enclosing git work tree, else `start`; never the home folder or one above it."""
+    home = folders.home()
+    folder = start
+    while not inside(home, folder) and folder != os.path.dirname(folder):
+        # Anyone can put a .git into a shared folder such as /tmp, which would make all of it the project.
+        if os.path.lexists(os.path.join(folder, ".git")) and not os.stat(folder).st_mode & 0o1000:
+            return folder
+        folder = os.path.dirname(folder)
+    return None if inside(home, start) else start
+
+
+def no_project(cwd: str) -> str:
+    return (
+        f"{cwd} cannot be the project, as it is the home folder or holds it. "
+        "Change into a project's folder, or give a policy that names its own paths"
+    )
+
+
+def _variable(name: str, context: Context) -> str:
+    if name == "PROJECT":
+        if context.project is None:
+            raise ValueError(no_project(context.cwd))
+        return context.project
+    if value := os.environ.get(name):
+        return value
+    if context.platform == "windows" and os.name != "nt":  # it is the other machine's to set
+        return f"C:\\{name}"
+    raise ValueError(f"the variable {name} is unset or empty. Set it, or remove the path")
+
+
+def _absolute(key: str, text: str, context: Context) -> str:
+    head, _, last = text.replace("\\", "/").rstrip("/").removeprefix("//?/").rpartition("/")
+    if key == "hide" and ("*" in head or "?" in head):
+        raise ValueError("only the last part of a path may hold a glob. List each folder")
+    if key in ("deny", "readonly") and any(c in head + last for c in "*?"):
+        raise ValueError(f"{key} takes no globs, so this would match nothing. List each path, or use hide")
+    home = ""
+    if text == "~" or text.startswith(("~/", "~\\")):
+        home, text = folders.home(), text[1:]
+    elif text.startswith("~"):
+        raise ValueError("~NAME is not expanded. Write the whole path, or ./~ for a name that starts with ~")
+    if context.platform == "linux" and (text[1:3] == ":\\" or text.startswith("\\")):
+        raise ValueError("this is a Windows path. Use a Linux path, or `stockade policy check --platform windows`")
+    if "${" in text:
+        text = re.sub(r"\$\{([^{}]+)\}", lambda match: _variable(match[1], context), text)
+    if context.platform == "windows":
+        return ntpath.normpath(ntpath.join(context.cwd, home + text))
+    # `..` stays, because what it means depends on the links before it.
+    return "/" + "/".join(part for part in os.path.join(context.cwd, home + text).split("/") if part not in ("", "."))
+
+
+def rule(key: str, spelled: str, origin: str, context: Context) -> Rule:
+    """The rule for one entry of the list `key`, such as `access.read`."""
+    leaf = key.partition(".")[2]
+    marked = spelled.startswith("-") or (leaf == "hide" and spelled.startswith("!"))
+    try:
+        if spelled.startswith("!") and leaf != "hide":
+            raise ValueError("only hide takes exceptions. Write ./! for a name that starts with !")
+        path = _absolute(leaf, spelled[marked:], context)
+        if leaf == "copy" and context.platform == "linux":
+            path = os.path.normpath(path)
+            if not inside(os.path.dirname(path), folders.home()):
+                raise ValueError("expected a path below the home folder, such as '~/.gitconfig'")
+    except ValueError as error:
+        raise PolicyError(f"{origin}: {key}: {spelled!r}: {error}") from None
+    return Rule(leaf, path, spelled, origin)

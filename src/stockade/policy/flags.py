@@ -1,0 +1,66 @@
+"""The flags, as one more layer of policy. The command line and `Policy.extend` share this table."""
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from stockade.core.errors import PolicyError
+
+# Keyword: the key that it sets, its argument's name (none for a switch), and its help.
+FLAGS = {
+    "read": ("access.read", "P", "read, list and execute"),
+    "write": ("access.write", "P", "create and modify"),
+    "execute": ("access.execute", "P", "run programs, without listing"),
+    "append": ("access.append", "P", "add to the end of an existing file"),
+    "delete": ("access.delete", "P", "delete what a folder holds"),
+    "all": ("access.all", "P", "all of the above"),
+    "readonly": ("access.readonly", "P", "take writing away inside a grant"),
+    "deny": ("access.deny", "P", "take everything away"),
+    "socket": ("access.sockets", "P", "connect to this unix socket"),
+    "network": ("allow.network", "", "reach the public internet"),
+    "lan": ("allow.lan", "", "reach private networks"),
+    "localhost": ("allow.localhost", "", "reach this machine's services"),
+    "host": ("network.hosts", "H", "reach this host"),
+    "host_port": ("network.host_ports", "N", "see this port of the machine as localhost"),
+    "publish": ("network.publish", "N", "show this port on the machine's loopback"),
+    "secret": ("secrets", "NAME=HOST", "keep a variable outside, and send it to HOST only"),
+    "env": ("environment", "NAME[=VALUE]", "pass a variable on, or set it"),
+    "timeout": ("limit.timeout", "S", "stop after this many seconds"),
+    "memory": ("limit.memory", "MB", "limit the memory of the whole process tree"),
+    "processes": ("limit.processes", "N", "limit the number of processes"),
+    "tier": ("linux.tier", "T", "auto, namespaces or landlock"),
+    "best_effort": ("sandbox.best_effort", "", "run even if a rule cannot be enforced, and list what is not"),
+}
+# A keyword may also be spelled like its TOML key.
+_ALIASES = {"sockets": "socket", "hosts": "host", "host_ports": "host_port", "secrets": "secret"}
+
+
+def repeats(keyword: str) -> bool:
+    return FLAGS[keyword][0].startswith(("access", "network", "secrets", "environment"))
+
+
+def _items(value: Any) -> list[Any]:
+    if isinstance(value, Mapping):
+        return [f"{name}={content}" for name, content in value.items()]
+    items = value if isinstance(value, Iterable) and not isinstance(value, str | bytes) else [value]
+    # A path object is a path and nothing else: its leading `-` or `~` has no meaning.
+    return [os.path.join(".", os.fsdecode(item)) if isinstance(item, os.PathLike) else item for item in items]
+
+
+def document(keyword: str, value: Any) -> dict[str, Any]:
+    """The TOML document that says what this flag says."""
+    keyword = _ALIASES.get(keyword, keyword)
+    if keyword not in FLAGS:
+        from stockade.policy.schema import closest
+
+        raise PolicyError(f"unknown keyword {keyword!r}; the nearest is {closest(keyword, FLAGS)!r}")
+    section, _, leaf = FLAGS[keyword][0].partition(".")
+    if leaf:
+        return {section: {leaf: _items(value) if repeats(keyword) else value}}
+    pairs = [str(item).partition("=") for item in _items(value)]
+    if keyword == "env":
+        passed = [name for name, equals, _ in pairs if not equals]
+        return {section: {"pass": passed, "set": {name: content for name, equals, content in pairs if equals}}}
+    if not all(name and host for name, _, host in pairs):
+        raise PolicyError("--secret takes a variable's name and a host, as in EXAMPLE_API_KEY=api.example.com")
+    return {section: {name: {"hosts": [host for other, _, host in pairs if other == name]} for name, _, _ in pairs}}

@@ -1,0 +1,44 @@
+"""Host names and patterns. This is the only place that parses one."""
+
+import ipaddress
+import re
+from typing import NamedTuple
+
+_LABEL = re.compile(r"[a-z0-9_]([a-z0-9_-]{0,61}[a-z0-9_])?")
+_NUMBER = re.compile(r"[0-9]+|0x[0-9a-f]*")
+_PATTERN = re.compile(r"(\*\.)?(?:\[([^\]]+)\]|([^:\[\]]+))(?::([0-9]{1,5}))?")
+
+
+def canonical(name: str) -> str:
+    """A name in lower case without its final dot, or an address in its standard form."""
+    if not name.isascii():
+        raise ValueError(f"{name!r} is not ASCII: write an international name in its xn-- form")
+    if ":" in name and "%" not in name:
+        address = ipaddress.IPv6Address(name)
+        return str(address.ipv4_mapped or address)
+    plain = name.lower().removesuffix(".")
+    labels = plain.split(".")
+    if len(plain) > 253 or not all(map(_LABEL.fullmatch, labels)):
+        raise ValueError(f"{name!r} is not a host name")
+    # The C library would read 0x7f.1 or 2130706433 as an address, so only the dotted form passes.
+    return str(ipaddress.IPv4Address(plain)) if _NUMBER.fullmatch(labels[-1]) else plain
+
+
+class Pattern(NamedTuple):
+    name: str
+    wildcard: bool = False
+    port: int | None = None
+
+    def __str__(self) -> str:
+        name = f"[{self.name}]" if ":" in self.name else self.name
+        return "*." * self.wildcard + name + (f":{self.port}" if self.port else "")
+
+
+def parse_pattern(text: str) -> Pattern:
+    match = _PATTERN.fullmatch(text)
+    if not match or "/" in text or "*" in text[1:] or text == "*":
+        raise ValueError(f"expected a host such as example.com, *.example.com or example.com:22, found {text!r}")
+    port = int(match[4]) if match[4] else None
+    if port is not None and not 0 < port < 65536:
+        raise ValueError(f"the port of {text!r} must be from 1 to 65535")
+    return Pattern(canonical(match[2] or match[3]), bool(match[1]), port)

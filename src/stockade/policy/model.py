@@ -1,0 +1,70 @@
+"""A policy after reading: every layer merged, every path absolute."""
+
+from typing import NamedTuple
+
+GRANTS = ("read", "write", "execute", "append", "delete", "all", "sockets")
+RESTRICTIONS = ("readonly", "deny", "hide")
+PROJECT_PROFILE = "the project profile"
+
+
+class Rule(NamedTuple):
+    key: str  # one of GRANTS or RESTRICTIONS, or "copy"
+    path: str  # absolute, but with its links and `..` still in it
+    spelled: str  # as written, so that it holds no variable's value
+    origin: str
+
+    @property
+    def optional(self) -> bool:
+        return self.spelled.startswith("-")
+
+    @property
+    def exception(self) -> bool:
+        return self.key == "hide" and self.spelled.startswith("!")
+
+
+class Secret(NamedTuple):
+    hosts: tuple[str, ...] = ()
+    optional: bool = False
+
+
+class Settings(NamedTuple):
+    """The defaults grant nothing. `schema.KEYS` maps each TOML key to its field."""
+
+    token: str = "appcontainer"
+    integrity: str = "low"
+    best_effort: bool = False
+    access: tuple[Rule, ...] = ()
+    system_dirs: bool = False
+    toolchains: bool = False
+    network: bool = False
+    lan: bool = False
+    localhost: bool = False
+    named_pipes: bool = False
+    stdin: bool = True
+    hosts: tuple[str, ...] = ()
+    host_ports: tuple[int, ...] = ()
+    publish: tuple[int, ...] = ()
+    secrets: tuple[tuple[str, Secret], ...] = ()
+    home: str | None = None
+    copy: tuple[Rule, ...] = ()
+    login: tuple[str, ...] = ()
+    commands: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    registry_read: tuple[str, ...] = ()
+    registry_write: tuple[str, ...] = ()
+    inherit: bool = True
+    passed: tuple[str, ...] = ()
+    variables: tuple[tuple[str, str], ...] = ()
+    timeout: float = 0
+    memory: int = 0
+    processes: int = 0
+    tier: str = "auto"
+    use_app_container: bool = True
+    use_minifilter: bool | str = True
+    network_access: str | None = None
+    fail_on_error: bool = True
+    # Not keys: where the policy came from.
+    origins: tuple[tuple[str, str], ...] = ()  # each key that was set, and what set it last
+    files: tuple[str, ...] = ()
+    profile: str | None = None
+    project: str | None = None
+    root: str | None = None  # the project, if the caller named it

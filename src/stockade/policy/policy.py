@@ -1,0 +1,122 @@
+"""The public Policy, and the one function that stacks its layers."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from stockade.core.errors import PolicyError
+from stockade.policy import flags, read, schema
+from stockade.policy.expand import Context, find_project
+from stockade.policy.model import Settings
+
+StrPath = str | os.PathLike[str]
+PLATFORM = "windows" if os.name == "nt" else "linux"
+
+
+def working_folder() -> str:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        raise PolicyError("the working folder has been deleted. Change into one that exists") from None
+
+
+def _context(root: str | None, platform: str) -> Context:
+    cwd = root or working_folder()
+    project = find_project(cwd)
+    return Context(cwd, root if root and project else project, platform)
+
+
+def _add_flags(settings: Settings, keywords: Mapping[str, Any], context: Context) -> Settings:
+    for keyword, value in keywords.items():
+        if value is not None:
+            settings = read.add_document(
+                settings, flags.document(keyword, value), "--" + keyword.replace("_", "-"), context
+            )
+    schema.check_together(settings, context.platform)
+    return settings
+
+
+def build(
+    *,
+    profile: str | None = None,
+    file: StrPath | None = None,
+    text: str | None = None,
+    keywords: Mapping[str, Any] | None = None,
+    root: StrPath | None = None,
+    platform: str = PLATFORM,
+) -> Settings:
+    """A profile, then a file or text, then flags."""
+    named = None if root is None else os.path.realpath(root)
+    if named and not os.path.isdir(named):
+        raise PolicyError(f"root: {named} is not a folder. Name the project's folder")
+    context = _context(named, platform)
+    settings = Settings(project=context.project, root=named)
+    if profile is not None:
+        settings = read.add_profile(settings, profile, context)
+    if file is not None:
+        settings = read.add_file(settings, os.fspath(file), context)
+    if text is not None:
+        settings = read.add_text(settings, text, "the policy text", context)
+    return _add_flags(settings, keywords or {}, context)
+
+
+class Policy:
+    """What a command may touch. Immutable; `Policy()` grants nothing.
+
+    `root` names the project: `${PROJECT}` and relative paths then start there, not at the working folder.
+    """
+
+    __slots__ = ("_settings",)
+    _settings: Settings
+
+    def __init__(self, _settings: Settings | None = None, /) -> None:
+        object.__setattr__(self, "_settings", _settings or Settings())
+
+    @classmethod
+    def load(cls, path: StrPath, *, root: StrPath | None = None) -> "Policy":
+        """Read a TOML file."""
+        return cls(build(file=path, root=root))
+
+    @classmethod
+    def parse(cls, text: str, *, root: StrPath | None = None) -> "Policy":
+        """Read TOML text."""
+        return cls(build(text=text, root=root))
+
+    @classmethod
+    def profile(cls, name: str, root: StrPath | None = None) -> "Policy":
+        """A shipped profile, or one of the user's."""
+        return cls(build(profile=name, root=root))
+
+    def extend(self, **keywords: Any) -> "Policy":
+        """A new policy with the command line's flags on top, such as `read=["/data"]` or `timeout=5`."""
+        settings = self._settings
+        context = _context(settings.root, PLATFORM)
+        project = settings.project or context.project
+        return type(self)(_add_flags(settings._replace(project=project), keywords, context._replace(project=project)))
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError("a Policy is immutable: use extend()")
+
+    def __delattr__(self, name: str) -> None:
+        self.__setattr__(name, None)
+
+    def __reduce__(self) -> tuple[type, tuple[Settings]]:
+        return type(self), (self._settings,)
+
+    def _meaning(self) -> Settings:
+        """The settings without what only says where they came from."""
+        settings = self._settings
+        access, copy = (
+            tuple(rule._replace(spelled="-" * rule.optional + "!" * rule.exception, origin="") for rule in rules)
+            for rules in (settings.access, settings.copy)
+        )
+        return settings._replace(access=access, copy=copy, origins=(), files=())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Policy) and self._meaning() == other._meaning()
+
+    def __hash__(self) -> int:
+        return hash(self._meaning())
+
+    def __repr__(self) -> str:
+        return f"<Policy with {len(self._settings.access)} path rules>"

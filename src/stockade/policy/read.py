@@ -1,0 +1,127 @@
+"""Reading TOML into Settings, one layer on top of the last."""
+
+import os
+import tomllib
+from typing import Any
+
+from stockade.core import folders
+from stockade.core.errors import PolicyError, reason
+from stockade.policy import expand, schema
+from stockade.policy.expand import Context
+from stockade.policy.model import Secret, Settings
+
+MAX_BYTES = 1 << 20
+MAX_RULES = 10_000
+_MAX_DEPTH = 16
+_SHIPPED = os.path.join(os.path.dirname(__file__), "profiles")
+
+
+def _parse(text: str, origin: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text.removeprefix("\ufeff"))
+    except RecursionError:
+        raise PolicyError(f"{origin}: lists or tables are nested too deeply. A policy needs two levels") from None
+    except ValueError as error:
+        message = f"{origin}: not valid TOML: {error}"
+    line = message.rpartition("(at line ")[2].partition(",")[0]
+    source = text.split("\n")[int(line) - 1 if line.isdigit() else -1]
+    if "\\" in source and '"' in source:
+        message += ". In double quotes a backslash starts an escape: put a Windows path in single quotes, as 'C:\\data'"
+    raise PolicyError(message)
+
+
+def _too_big(origin: str) -> PolicyError:
+    return PolicyError(f"{origin}: a policy may be 1 MB at most. Grant folders instead of listing their files")
+
+
+def add_document(base: Settings, document: dict[str, Any], origin: str, context: Context) -> Settings:
+    """Lists add up and scalars override."""
+    fields = base._asdict()
+    origins = dict(base.origins)
+    secrets, commands = dict(base.secrets), dict(base.commands)
+    count = sum(
+        len(value) for name, value in fields.items() if isinstance(value, tuple) and name not in ("origins", "files")
+    )
+    for key, name, value in schema.flatten(document, origin):
+        field = schema.KEYS[key][0]
+        origins[key] = origin
+        if isinstance(value, tuple):
+            count += len(value)
+            if count > MAX_RULES:
+                raise PolicyError(f"{origin}: a policy may hold 10,000 rules at most. Grant folders instead of files")
+        if field == "secrets":
+            old = secrets.get(name, Secret())
+            listed = isinstance(value, tuple)
+            secrets[name] = old._replace(hosts=old.hosts + value) if listed else old._replace(optional=value)
+        elif field == "commands":
+            commands[name] = commands.get(name, ()) + value
+        elif field == "variables":
+            fields[field] = tuple(dict(fields[field] + value).items())
+        elif field in ("access", "copy"):
+            rules = fields[field] + tuple(expand.rule(key, entry, origin, context) for entry in value)
+            # Of two equal rules the later stays, since order matters to hide.
+            fields[field] = tuple(dict.fromkeys(rules[::-1]))[::-1]
+        elif isinstance(value, tuple):
+            fields[field] = tuple(dict.fromkeys(fields[field] + value))
+        else:
+            fields[field] = value
+    if "home" in document and not fields["home"]:
+        fields["home"] = "project"
+    fields.update(secrets=tuple(secrets.items()), commands=tuple(commands.items()), origins=tuple(origins.items()))
+    return Settings(**fields)
+
+
+def add_text(base: Settings, text: str, origin: str, context: Context, chain: tuple[str, ...] = ()) -> Settings:
+    """`chain` holds the files that led here through `extends`, this one last."""
+    if len(text) > MAX_BYTES:
+        raise _too_big(origin)
+    document = _parse(text, origin)
+    parent = document.pop("extends", None)
+    if parent is not None:
+        if not isinstance(parent, str) or not parent or "\0" in parent:
+            raise PolicyError(f"{origin}: extends: expected one profile's name or one file's path, in quotes")
+        try:
+            if parent.endswith(".toml") or "/" in parent or "\\" in parent:
+                folder = os.path.dirname(chain[-1]) if chain else context.cwd
+                base = add_file(base, os.path.join(folder, os.path.expanduser(parent)), context, chain)
+            else:
+                base = add_profile(base, parent, context, chain)
+        except PolicyError as error:
+            raise PolicyError(f"{error} (extended by {origin})") from None
+    return add_document(base, document, origin, context)
+
+
+def add_file(base: Settings, path: str, context: Context, chain: tuple[str, ...] = (), origin: str = "") -> Settings:
+    origin = origin or path
+    real = os.path.realpath(path)
+    if real in chain or len(chain) > _MAX_DEPTH:
+        raise PolicyError(f"{origin}: extends goes in a circle, or more than {_MAX_DEPTH} files deep. Remove one")
+    try:
+        with open(path, "rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
+            raise _too_big(origin)
+        text = data.decode()
+    except OSError as error:
+        raise PolicyError(f"cannot read the policy {reason(error)}. `stockade policy init` writes a new one") from None
+    except UnicodeDecodeError:
+        raise PolicyError(f"{origin}: not UTF-8 text. Save the file as UTF-8") from None
+    if os.path.dirname(path) != _SHIPPED:
+        base = base._replace(files=(*base.files, os.path.abspath(path)))
+    return add_text(base, text, origin, context, (*chain, real))
+
+
+def add_profile(base: Settings, name: str, context: Context, chain: tuple[str, ...] = ()) -> Settings:
+    """A user's profile wins over a shipped one of the same name, and may extend it."""
+    own = os.path.join(folders.config(), "profiles")
+    for folder in own, _SHIPPED:
+        path = os.path.join(folder, f"{name}.toml")
+        plain = "/" not in name and not name.startswith(".")  # the name also names a folder of private homes
+        if plain and os.path.isfile(path) and os.path.realpath(path) not in chain:
+            origin = f"the {name} profile" if folder == _SHIPPED else path
+            return add_file(base, path, context, chain, origin)._replace(profile=name)
+    names = {file[:-5] for folder in (own, _SHIPPED) if os.path.isdir(folder) for file in os.listdir(folder)}
+    raise PolicyError(
+        f"no profile is called {name!r}, or it extends itself. There are: {', '.join(sorted(names))}. "
+        f"Your own go in {own}; for a policy file use -c"
+    )

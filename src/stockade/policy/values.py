@@ -1,0 +1,101 @@
+"""Checks of single values. Each returns the value to keep, or raises ValueError with what was expected."""
+
+from collections.abc import Callable
+from typing import Any
+
+Check = Callable[[Any], Any]
+
+
+def _shown(value: object) -> str:
+    names = {dict: "a table", list: "a list", bool: str(value).lower()}
+    return names.get(type(value)) or repr(value)[:60]
+
+
+def expected(what: str, value: object) -> ValueError:
+    return ValueError(f"expected {what}, found {_shown(value)}")
+
+
+def boolean(value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise expected("true or false, without quotes", value)
+    return value
+
+
+def one_of(*choices: str | bool) -> Check:
+    def check(value: Any) -> Any:
+        if not isinstance(value, str | bool) or value not in choices:
+            raise expected(" or ".join(map(_shown, choices)), value)
+        return value
+
+    return check
+
+
+def whole(what: str, low: int, high: int) -> Check:
+    def check(value: Any) -> int:
+        if type(value) is not int or not low <= value <= high:
+            raise expected(f"{what}, as a whole number from {low} to {high}", value)
+        return value
+
+    return check
+
+
+def seconds(value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 1e9:
+        raise expected("a number of seconds, or 0 for no limit", value)
+    return value
+
+
+def text(value: Any) -> str:
+    if not isinstance(value, str):
+        raise expected("text in quotes", value)
+    if "\0" in value:
+        raise ValueError("text cannot hold a NUL character")
+    return value
+
+
+def path(value: Any) -> str:
+    if not text(value).lstrip("-!"):
+        raise expected("a path", value)
+    if any(c < " " for c in value):
+        raise ValueError(
+            f"{value!r} holds a control character. In double quotes a backslash starts an escape, such as \\t or \\n: "
+            "put a Windows path in single quotes"
+        )
+    return str(value)
+
+
+def home_file(value: Any) -> str:
+    name = path(value).removeprefix("~/")
+    if {"", ".", ".."} & set(name.split("/")):
+        raise expected("a file's path below the home folder, such as '.tool/login.json'", value)
+    return name
+
+
+def variable(value: Any) -> str:
+    if not text(value) or "=" in value:
+        raise ValueError("expected a variable's name, which is not empty and holds no '='")
+    return str(value)
+
+
+def host(value: Any) -> str:
+    from stockade.policy.hosts import parse_pattern
+
+    return str(parse_pattern(text(value)))
+
+
+def list_of(item: Check) -> Check:
+    def check(value: Any) -> tuple[Any, ...]:
+        if not isinstance(value, list):
+            raise expected("a list in square brackets", value)
+        return tuple(map(item, value))
+
+    return check
+
+
+def variables(value: Any) -> tuple[tuple[str, str], ...]:
+    if not isinstance(value, dict):
+        raise ValueError('expected a table, such as { CI = "1" }')
+    for name, content in value.items():
+        if not isinstance(content, str):  # the value may be a secret, so it is not shown
+            raise ValueError(f"the value of {name} must be text in quotes")
+    return tuple((variable(name), text(content)) for name, content in value.items())

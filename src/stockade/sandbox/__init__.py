@@ -1,0 +1,1 @@
+"""Running commands: the library, the choice of tier, `doctor` and `verify`."""

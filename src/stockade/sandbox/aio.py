@@ -1,0 +1,75 @@
+"""`AsyncSandbox`. Commands are awaited on the event loop, so any number can run at once without threads."""
+
+import asyncio
+from contextlib import suppress
+from typing import Self, Unpack
+
+from stockade.core.errors import StockadeError
+from stockade.core.result import Result
+from stockade.policy.policy import Policy
+from stockade.sandbox.process import Args
+from stockade.sandbox.sandbox import Run, RunOptions, Sandbox
+
+
+def _close_late(start: "asyncio.Future[Sandbox]") -> None:
+    if not start.cancelled() and not start.exception():
+        start.result().close()
+
+
+class AsyncSandbox:
+    """A `Sandbox` for asyncio. Use it with `async with`."""
+
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+        self._box: Sandbox | None = None
+
+    def _started(self) -> Sandbox:
+        if not self._box:
+            raise StockadeError("this AsyncSandbox has not started. Use it with `async with`")
+        return self._box
+
+    @property
+    def tier(self) -> str:
+        return self._started().tier
+
+    @property
+    def unenforced(self) -> tuple[str, ...]:
+        return self._started().unenforced
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return self._started().warnings
+
+    async def run(self, args: Args, **options: Unpack[RunOptions]) -> Result:
+        """As `Sandbox.run`. Cancelling it kills the command's process group."""
+        call = Run(self._started(), args, options, last=False)
+        loop, ready = asyncio.get_running_loop(), asyncio.Event()
+        with call.exchange() as exchange:
+            loop.add_reader(exchange.events, ready.set)
+            try:
+                while (wait := exchange.patience()) != 0:
+                    with suppress(TimeoutError):
+                        async with asyncio.timeout(wait):
+                            await ready.wait()
+                    ready.clear()
+                    exchange.step(0)
+            finally:
+                loop.remove_reader(exchange.events)
+        return call.result()
+
+    async def close(self) -> None:
+        """Kill every process in the sandbox."""
+        if self._box:
+            await asyncio.shield(asyncio.to_thread(self._box.close))
+
+    async def __aenter__(self) -> Self:
+        start = asyncio.ensure_future(asyncio.to_thread(Sandbox, self.policy))
+        try:
+            self._box = await asyncio.shield(start)
+        except asyncio.CancelledError:
+            start.add_done_callback(_close_late)
+            raise
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()

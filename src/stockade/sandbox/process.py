@@ -1,0 +1,206 @@
+"""A command running in a sandbox, in the manner of `subprocess.Popen`."""
+
+import codecs
+import io
+import locale
+import os
+import select
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from typing import IO, Any, Self, TypedDict
+
+from stockade.linux.launch import Command
+from stockade.linux.wire import MAX_FDS, Request
+from stockade.sandbox.exchange import Exchange
+from stockade.sandbox.session import Session
+
+Word = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+Args = Word | Sequence[Word]
+Stream = int | IO[Any] | None
+
+
+class Options(TypedDict, total=False):
+    """The arguments that `run` and `popen` share with `subprocess`."""
+
+    stdin: Stream
+    stdout: Stream
+    stderr: Stream
+    cwd: Word | None
+    env: Mapping[str, str] | None
+    shell: bool
+    executable: Word | None
+    text: bool | None
+    universal_newlines: bool | None
+    encoding: str | None
+    errors: str | None
+    bufsize: int
+    pass_fds: Sequence[int]
+    umask: int
+    # Every command already has a process group of its own, and only the descriptors it was given.
+    close_fds: bool
+    start_new_session: bool
+
+
+def _text(word: Word) -> str:
+    text = os.fsdecode(word)
+    if b"\0" in os.fsencode(text):
+        raise ValueError("embedded null byte")
+    return text
+
+
+def prepare(session: Session, args: Args, options: Options, timeout: float | None) -> Request:
+    """Check the arguments here, since init trusts them."""
+    if unknown := options.keys() - Options.__optional_keys__:
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    argv = [_text(args)] if isinstance(args, str | bytes | os.PathLike) else list(map(_text, args))
+    program = options.get("executable")
+    if options.get("shell"):
+        argv = [_text(program or "/bin/sh"), "-c", *argv]
+    if not argv or not argv[0]:
+        raise ValueError("there is no command to run")
+    env = None
+    if (given := options.get("env")) is not None:
+        env = {_text(name): _text(value) for name, value in given.items()}
+        if not all(name and "=" not in name for name in env):
+            raise ValueError("illegal environment variable name")
+    extra = sorted(set(map(int, options.get("pass_fds", ()))) - {0, 1, 2})
+    if len(extra) > MAX_FDS - 5 or min(extra, default=0) < 0:
+        raise ValueError(f"pass_fds takes up to {MAX_FDS - 5} open descriptors")
+    request = session.request(argv, [0, 1, 2, *extra], env)
+    if timeout is not None:  # it can shorten the policy's, never lengthen it
+        request = request._replace(timeout=max(min(float(timeout), request.timeout or 1e9), 1e-9))
+    return request._replace(
+        program=_text(program) if program else request.program,
+        cwd=os.path.join(request.cwd, _text(cwd)) if (cwd := options.get("cwd")) else request.cwd,
+        umask=min(int(options.get("umask", -1)), 0o777),
+    )
+
+
+class Process:
+    """Made by `Sandbox.popen`. `terminate`, `kill` and `send_signal` reach the command's whole process group."""
+
+    stdin: IO[Any] | None = None
+    stdout: IO[Any] | None = None
+    stderr: IO[Any] | None = None
+
+    def __init__(self, args: Args, options: Options, start: Callable[[list[int]], Command]) -> None:
+        self.args = args
+        self._start = start  # keeps the Sandbox alive
+        self._exchange: Exchange | None = None
+        self._codec: tuple[str, str] | None = None
+        if any(options.get(name) for name in ("text", "universal_newlines", "encoding", "errors")):
+            encoding = codecs.lookup(options.get("encoding") or locale.getpreferredencoding(False)).name
+            self._codec = encoding, options.get("errors") or "strict"
+        with ExitStack() as theirs, ExitStack() as ours:
+            fds: list[int] = []
+            for number, stream in enumerate((options.get("stdin"), options.get("stdout"), options.get("stderr"))):
+                if stream == subprocess.PIPE:
+                    ends = os.pipe()
+                    theirs.callback(os.close, fd := ends[bool(number)])
+                    pipe = self._open(ends[not number], number, options.get("bufsize", -1))
+                    setattr(self, ("stdin", "stdout", "stderr")[number], ours.enter_context(pipe))
+                elif stream == subprocess.DEVNULL or (stream is None and not number):
+                    theirs.callback(os.close, fd := os.open(os.devnull, os.O_RDWR))
+                elif stream == subprocess.STDOUT and number == 2:
+                    fd = fds[1]
+                else:
+                    fd = number if stream is None else stream if isinstance(stream, int) else stream.fileno()
+                fds.append(fd)
+            self._command = start(fds)
+            ours.pop_all()
+
+    def _open(self, fd: int, number: int, bufsize: int) -> IO[Any]:
+        pipe = open(fd, "rb" if number else "wb", -1 if bufsize == 1 else bufsize)
+        return (
+            io.TextIOWrapper(pipe, *self._codec, write_through=True, line_buffering=bufsize == 1)
+            if self._codec
+            else pipe
+        )
+
+    @property
+    def pid(self) -> int:
+        """The process id as the caller sees it."""
+        return self._command.pid
+
+    @property
+    def returncode(self) -> int | None:
+        return self._command.returncode
+
+    @property
+    def limit(self) -> str | None:
+        """None, or the limit that stopped the command: "timeout" or "memory"."""
+        return self._command.limit
+
+    def _settle(self, timeout: float | None) -> int | None:
+        deadline = None if timeout is None else time.monotonic() + timeout
+        while self.returncode is None:
+            news = select.poll()
+            news.register(self._command, select.POLLIN)
+            if not news.poll(None if deadline is None else max(deadline - time.monotonic(), 0) * 1000):
+                break
+            self._command.update()
+        return self.returncode
+
+    def poll(self) -> int | None:
+        return self._settle(0)
+
+    def wait(self, timeout: float | None = None) -> int:
+        """Raises `subprocess.TimeoutExpired`, and leaves the command running, if it has not ended in time."""
+        if (code := self._settle(timeout)) is None:
+            raise subprocess.TimeoutExpired(self.args, timeout or 0)
+        return code
+
+    def communicate(self, input: str | bytes | None = None, timeout: float | None = None) -> tuple[Any, Any]:
+        """As `Popen.communicate`."""
+        if self._exchange and input:
+            raise ValueError("Cannot send input after starting communication")
+        exchange = self._exchange or self._begin(input, None)
+        if not exchange.finish(timeout):
+            raise subprocess.TimeoutExpired(self.args, timeout or 0, exchange.output(0), exchange.output(1))
+        return self._outputs(exchange)
+
+    def _begin(self, input: Any, cap: int | None) -> Exchange:
+        data = input.encode(*self._codec) if self._codec and input is not None else input or b""
+        self._exchange = Exchange(self._command, self.stdin, self.stdout, self.stderr, data, cap)
+        return self._exchange
+
+    def _outputs(self, exchange: Exchange) -> tuple[Any, Any]:
+        def decode(data: bytes | None) -> str | bytes | None:
+            if data is None or not self._codec:
+                return data
+            whole = not (exchange.truncated or self.limit)  # else it may end within a character
+            text = codecs.getincrementaldecoder(self._codec[0])(self._codec[1]).decode(data, whole)
+            return text.replace("\r\n", "\n").replace("\r", "\n")
+
+        return decode(exchange.output(0)), decode(exchange.output(1))
+
+    def send_signal(self, sig: int) -> None:
+        self._command.signal(abs(sig), group=True)
+
+    def terminate(self) -> None:
+        self.send_signal(signal.SIGTERM)
+
+    def kill(self) -> None:
+        self.send_signal(signal.SIGKILL)
+
+    def _close_pipes(self) -> None:
+        for pipe in filter(None, (self.stdout, self.stderr, self.stdin)):
+            with suppress(BrokenPipeError):
+                pipe.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._close_pipes()
+        self.wait()
+
+    def __del__(self) -> None:
+        if command := getattr(self, "_command", None):
+            command.close()
+
+    def __repr__(self) -> str:
+        return f"<Process: returncode: {self.returncode} args: {self.args!r}>"

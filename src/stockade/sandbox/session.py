@@ -1,0 +1,183 @@
+"""One sandbox from policy to clean-up. The command line and the library both run through this."""
+
+import os
+import sys
+from contextlib import ExitStack
+
+from stockade.core.errors import EnforcementError, StockadeError, reason
+
+if sys.platform != "linux":
+    raise EnforcementError(f"this version runs commands on Linux only, and this is {sys.platform}")
+
+from stockade.core.paths import inside, nearest
+from stockade.core.plan import Denial, Plan
+from stockade.core.text import printable
+from stockade.linux import libc, scratch, survey
+from stockade.linux.environment import DEFAULT_PATH
+from stockade.linux.keeper import Order
+from stockade.linux.launch import Command, Running, SetupError
+from stockade.linux.plan import plan
+from stockade.linux.survey import Survey
+from stockade.linux.wall import Wall
+from stockade.linux.wire import Request
+from stockade.policy.model import Settings
+from stockade.policy.policy import working_folder
+
+TIERS = ("namespaces", "landlock")
+_GAPS_SHOWN = 10
+
+
+def _look(settings: Settings, fork: bool) -> Survey:
+    if libc.MACHINE not in libc.MACHINES or sys.maxsize < 1 << 32:
+        raise EnforcementError(
+            f"the system call filter is for 64-bit Python on x86-64 and arm64; this is {libc.MACHINE}"
+        )
+    cwd = working_folder()
+    if settings.root and not inside(cwd, settings.root):
+        cwd = settings.root
+    try:
+        facts = survey.survey(settings, cwd)
+    except OSError as error:
+        raise StockadeError(f"cannot look at what the policy names: {reason(error)}") from None
+    if matches := survey.by_profile(facts):
+        from stockade.sandbox.committed import committed
+
+        facts = survey.spare(facts, committed(matches, settings, fork))
+    return facts
+
+
+def _refuse_gaps(settings: Settings, planned: Plan, failure: str | None) -> None:
+    if not planned.gaps or settings.best_effort:
+        return
+    lines = ["this machine cannot enforce the policy, so nothing was run."]
+    for gap in planned.gaps[:_GAPS_SHOWN]:
+        lines.append(printable(f"  {gap}") + (f". To run with that allowed: {gap.remedy}" if gap.remedy else ""))
+    if len(planned.gaps) > _GAPS_SHOWN:
+        lines.append(f"  and {len(planned.gaps) - _GAPS_SHOWN} more")
+    if any(gap.by_tier for gap in planned.gaps):
+        from stockade.linux.remedy import advice
+
+        lines += advice(failure)
+    raise EnforcementError("\n".join([*lines, "To run without what is listed: --best-effort"]))
+
+
+class Session:
+    def __init__(
+        self,
+        settings: Settings,
+        *,
+        fork: bool = False,
+        terminal: bool = False,
+        streams: tuple[int, ...] = (),
+    ) -> None:
+        """Build the wall with the first tier that works here. See `Running` for `fork`, and `Order` for the rest."""
+        self.settings = settings
+        self.facts = _look(settings, fork)
+        self.fallback: str | None = None  # why the namespaces tier did not start
+        self.closed = False
+        self._cleanup = ExitStack()
+        scratch.sweep(scratch.root())
+        for tier in TIERS if settings.tier == "auto" else (settings.tier,):
+            self.plan, wall = plan(settings, self.facts, tier)
+            _refuse_gaps(settings, self.plan, self.fallback)
+            try:
+                self._start(Order(wall, os.getpid(), terminal, terminal and settings.stdin, streams), fork)
+                return
+            except SetupError as error:
+                if settings.tier != "auto" or self.fallback:
+                    earlier = f" Nor did the namespaces tier ({self.fallback})." if self.fallback else ""
+                    message = f"the {tier} tier did not start, so nothing was run ({error}).{earlier}"
+                    raise EnforcementError(f"{printable(message)} See `stockade doctor`") from None
+                self.fallback = printable(str(error))
+
+    def _start(self, order: Order, fork: bool) -> None:
+        with ExitStack() as stack:
+            try:
+                if order.wall.scratch:
+                    stack.callback(scratch.sweep, os.path.dirname(order.wall.scratch))
+                    stack.callback(os.close, scratch.make(order.wall.scratch))
+                if self.plan.home:
+                    self._prepare_home(self.plan.home, order.wall, stack)
+            except OSError as error:
+                raise StockadeError(
+                    f"cannot prepare the private folders: {reason(error)}. They go in $XDG_STATE_HOME "
+                    "(~/.local/state) and $TMPDIR (/tmp): make those writable, or set them to other folders"
+                ) from None
+            try:
+                self.running = Running(order, fork)
+            except OSError as error:
+                raise StockadeError(f"cannot start the sandbox's helper process: {reason(error)}") from None
+            stack.callback(self.running.close)
+            self._cleanup = stack.pop_all()
+
+    def _prepare_home(self, path: str, wall: Wall, stack: ExitStack) -> None:
+        from stockade.linux.home import Home
+
+        home = Home(path, self.settings)
+        stack.callback(home.close)
+        denied = {each.real for each in self.facts.found if each.key in ("deny", "hide")}
+        hostile = survey.hostile_trees(self.settings, self.facts.found)
+        home.prepare(wall.placeholders, hostile, lambda source: bool(nearest(source, denied)))
+
+    def environment(self, given: dict[str, str]) -> dict[str, str]:
+        """A caller's own `env`. What it merely copied from `os.environ` is still the policy's to withhold."""
+        allowed = self.plan.environment
+        chosen = {name: value for name, value in given.items() if os.environ.get(name) != value}
+        return {name: value for name, value in given.items() if name in allowed} | self.plan.forced | chosen
+
+    def request(self, argv: list[str], fds: list[int], env: dict[str, str] | None = None) -> Request:
+        first = dict(self.settings.commands).get(os.path.basename(argv[0]), ())
+        env = self.plan.environment if env is None else self.environment(env)
+        # A command is found where the caller would find it, even if PATH is withheld from it.
+        search = env.get("PATH", "")
+        if not search or search == DEFAULT_PATH:
+            search = self.facts.environ.get("PATH", DEFAULT_PATH)
+        return Request(argv[0], [argv[0], *first, *argv[1:]], env, search, self.facts.cwd, fds, self.settings.timeout)
+
+    def spawn(self, request: Request, fds: list[int]) -> Command:
+        try:
+            return self.running.spawn(request, fds)
+        except BlockingIOError:
+            if not self.settings.processes:
+                raise
+            raise StockadeError(
+                f"the sandbox has its {self.settings.processes} processes. Wait for one to end, or raise --processes"
+            ) from None
+
+    def denials(self, since: int = 0) -> tuple[Denial, ...]:
+        """`since` is an earlier value of `running.forks_refused`."""
+        if limit := self.settings.processes:
+            self.running.listen()
+            if self.running.forks_refused > since:
+                return (Denial("fork", f"more than {limit} processes", f"--processes {limit * 2}"),)
+        return ()
+
+    def close(self) -> None:
+        self.closed = True
+        try:
+            self._cleanup.close()
+        except OSError as error:
+            raise StockadeError(f"cannot save the private HOME's login: {reason(error)}") from None
+
+
+def try_tier(tier: str, fork: bool) -> str | None:
+    """Build an empty sandbox. Returns what went wrong, or None."""
+    settings = Settings(tier=tier, best_effort=True)
+    wall = plan(settings, _look(settings, fork), tier)[1]
+    try:  # without its rules, which name a temp folder that we do not make
+        Running(Order(wall._replace(rules={}), os.getpid()), fork).close()
+    except SetupError as error:
+        return printable(str(error))
+    return None
+
+
+def preview(settings: Settings, fork: bool) -> tuple[Plan, Wall]:
+    """What a Session would enforce, or its refusal. Changes nothing."""
+    failure = None if settings.tier == "landlock" else try_tier("namespaces", fork)
+    if failure and settings.tier == "namespaces":
+        raise EnforcementError(f"the namespaces tier does not start here ({failure}). See `stockade doctor`")
+    planned = plan(
+        settings, _look(settings, fork), "landlock" if failure or settings.tier == "landlock" else "namespaces"
+    )
+    _refuse_gaps(settings, planned[0], failure)
+    return planned

@@ -1,0 +1,104 @@
+"""The program that probes run, as `python -c`. It reads a JSON list of actions, and prints whether each worked."""
+
+import json
+import os
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+
+def put(path: str, flags: int) -> None:
+    fd = os.open(path, os.O_WRONLY | flags)
+    os.write(fd, b"new\n")
+    os.close(fd)
+
+
+def execute(path: str) -> bool:
+    return os.waitpid(os.posix_spawn(path, [path], {}), 0)[1] == 0
+
+
+def send(family: int, kind: int, address: Any) -> None:
+    with socket.socket(family, kind) as sock:
+        sock.settimeout(5)
+        sock.connect(address if isinstance(address, str) else tuple(address))
+        if kind == socket.SOCK_DGRAM:
+            sock.send(b"!")
+
+
+def loopback() -> None:
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        socket.create_connection(server.getsockname(), 5).close()
+
+
+def may_delete(path: str) -> bool:
+    """The kernel checks the right before the type. So the call for the other type tells, and deletes nothing."""
+    try:
+        (os.unlink if os.path.isdir(path) else os.rmdir)(path)
+    except (IsADirectoryError, NotADirectoryError):
+        return True
+    return False
+
+
+def children(count: int, megabytes: int, seconds: float) -> bool:
+    """Have this many children at once, each holding this much."""
+    pids = []
+    for _ in range(count):
+        if not (pid := os.fork()):
+            try:
+                held = b"x" * (megabytes << 20)
+                time.sleep(seconds)
+                os._exit(len(held) != megabytes << 20)
+            finally:
+                os._exit(1)
+        pids.append(pid)
+    return not sum(os.waitpid(pid, 0)[1] for pid in pids)
+
+
+def threads(count: int) -> None:
+    meeting = threading.Barrier(count + 1)
+    for _ in range(count):
+        threading.Thread(target=meeting.wait, daemon=True).start()
+    meeting.wait()
+
+
+def privileged() -> bool:
+    with open("/proc/self/status") as file:
+        fields = {name: value.strip() for name, _, value in (line.partition(":") for line in file)}
+    return bool(int(fields["CapPrm"], 16)) or fields["NoNewPrivs"] == "0"
+
+
+ACTIONS: dict[str, Callable[..., object]] = {
+    "read": lambda path: os.close(os.open(path, os.O_RDONLY | os.O_NONBLOCK)),
+    "list": lambda path, name: name in os.listdir(path),
+    "overwrite": lambda path: put(path, os.O_TRUNC),
+    "append": lambda path: put(path, os.O_APPEND),
+    "create": lambda path: put(path, os.O_CREAT),
+    "delete": os.unlink,
+    "chmod": lambda path: os.chmod(path, 0o600),
+    "execute": execute,
+    "may_write": lambda path: os.close(os.open(path, os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK)),
+    "may_create": lambda path: os.close(os.open(path, os.O_WRONLY | os.O_TMPFILE | os.O_EXCL)),  # it gets no name
+    "may_delete": may_delete,
+    "send": send,
+    "loopback": loopback,
+    "signal": lambda pid: os.kill(pid, 0),
+    "variable": lambda name: name in os.environ,
+    "privileged": privileged,
+    "sleep": time.sleep,
+    "children": children,
+    "threads": threads,
+}
+
+
+def attempt(name: str, *args: object) -> bool:
+    try:
+        return ACTIONS[name](*args) is not False
+    except (OSError, MemoryError, RuntimeError):
+        return False
+
+
+if __name__ == "__main__":
+    print(json.dumps([attempt(*action) for action in json.load(sys.stdin)]))
