@@ -71,7 +71,7 @@ def measure(tier, small, large):
         ]
     whole = command(*run, *grep, cwd=large)
     met.append(compare("`stockade run -- grep -r`, with start-up / bare", None, 15, command(*grep, cwd=large), whole))
-    met.append(compare("start-up in the large project / an empty one", 1.1, 40, start, command(*run, "true", cwd=large)))
+    met.append(compare("start-up, large project / empty", 1.1, 40, start, command(*run, "true", cwd=large)))
     return all(met)
 
 

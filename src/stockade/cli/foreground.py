@@ -2,13 +2,13 @@
 
 import os
 import select
-import signal
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from stockade.linux import wire
 from stockade.linux.launch import Command
+from stockade.linux.libc import signal
 from stockade.sandbox.session import Session
 
 if TYPE_CHECKING:

@@ -1,5 +1,6 @@
 """Picks the command, and turns every failure into a message and an exit status."""
 
+import gc
 import os
 import sys
 from typing import NoReturn
@@ -38,10 +39,10 @@ def _dispatch(argv: list[str]) -> int:
         commands = "\n".join(f"  {name:<8}{summary}" for name, summary in COMMANDS.items())
         print(_HELP.format(commands=commands), file=sys.stdout if first else sys.stderr)
         return 0 if first else REFUSED
-    if first.startswith("-"):
-        from stockade.cli.run import main as run
+    if first == "run" or first.startswith("-"):
+        from stockade.cli import run
 
-        return run(argv, short_form=True)
+        return run.main(argv[first == "run" :], short_form=first != "run")
     if first not in COMMANDS:
         raise StockadeError(f"{first!r} is not one of {', '.join(COMMANDS)}. To run a program: stockade run -- PROGRAM")
     status: int = __import__(f"stockade.cli.{first}", fromlist=["main"]).main(argv[1:])
@@ -49,6 +50,7 @@ def _dispatch(argv: list[str]) -> int:
 
 
 def main() -> NoReturn:
+    gc.set_threshold(100_000)  # start-up makes many objects and no garbage
     for fd in range(3):  # if one is closed, the next file that we open would take its place
         if (null := os.open(os.devnull, os.O_RDWR)) > fd:
             os.close(null)

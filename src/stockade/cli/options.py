@@ -8,6 +8,9 @@ from stockade.policy import flags
 from stockade.policy.model import Settings
 from stockade.policy.policy import build
 
+# Our messages are in English, and looking for translations of argparse's costs a twentieth of start-up.
+vars(argparse)["_"] = lambda text: text
+
 
 class Parser(argparse.ArgumentParser):
     def __init__(self, command: str, usage: str, description: str, example: str) -> None:

@@ -100,7 +100,7 @@ def _ended(command: Command, session: Session, quiet: bool) -> tuple[int, list[s
     return (code if code >= 0 else 128 - code), said
 
 
-def main(argv: list[str], short_form: bool = False) -> int:
+def main(argv: list[str], short_form: bool) -> int:
     parsed, command = _parse(argv, short_form)
     settings = options.settings(parsed)
     if parsed.dry_run:

@@ -4,7 +4,8 @@ import errno
 import os
 import stat
 from collections.abc import Container, Iterator
-from typing import NamedTuple
+
+from stockade.core.record import Record
 
 _KINDS = {stat.S_IFDIR: "folder", stat.S_IFREG: "file", stat.S_IFSOCK: "socket", stat.S_IFCHR: "device"}
 _MAX_LINKS = 40  # the kernel's own bound
@@ -35,7 +36,7 @@ def nearest(path: str, trees: Container[str]) -> str | None:
     return path
 
 
-class Resolved(NamedTuple):
+class Resolved(Record):
     real: str  # with no link in it
     kind: str  # folder, file, socket, device, other or absent
     links: tuple[tuple[str, str], ...]  # each link that was followed: where it is, and its text

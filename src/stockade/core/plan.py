@@ -1,9 +1,9 @@
 """The Plan: what a backend will enforce, as data. The banner, the refusal and the launch all read this one value."""
 
 import os
-from typing import NamedTuple
 
 from stockade.core.paths import nearest, parent
+from stockade.core.record import Record
 
 READ, LIST, EXECUTE, WRITE, APPEND, DELETE, CONNECT = (1 << bit for bit in range(7))
 VIEW = READ | LIST | EXECUTE
@@ -20,7 +20,7 @@ ACTIONS = {
 }
 
 
-class Zone(NamedTuple):
+class Zone(Record):
     """The rights on a path of the host, and beneath it as far as the next zone."""
 
     rights: int
@@ -29,7 +29,7 @@ class Zone(NamedTuple):
     implicit: bool  # Stockade worked this path out; the policy does not name it
 
 
-class Gap(NamedTuple):
+class Gap(Record):
     """A rule that cannot hold here."""
 
     rule: str
@@ -41,7 +41,7 @@ class Gap(NamedTuple):
         return f"{self.rule}: {self.cause}"
 
 
-class Denial(NamedTuple):
+class Denial(Record):
     """Something that the sandbox refused, and the flag that would allow it."""
 
     action: str
@@ -49,7 +49,7 @@ class Denial(NamedTuple):
     flag: str
 
 
-class Plan(NamedTuple):
+class Plan(Record):
     tier: str
     layers: str  # what does the enforcing, in words
     zones: dict[str, Zone]

@@ -1,4 +1,7 @@
-"""Showing text that a sandboxed command may have chosen."""
+"""Showing and matching text that a sandboxed command may have chosen."""
+
+import fnmatch
+from collections.abc import Iterable
 
 
 def printable(text: str) -> str:
@@ -6,6 +9,15 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() or c == "\t" else ascii(c)[1:-1] for c in text)
+
+
+def matching(names: Iterable[str], glob: str) -> list[str]:
+    """`fnmatch.filter`, without the cost of compiling a glob whose fixed start no name has."""
+    start = glob.partition("*")[0].partition("?")[0].partition("[")[0]
+    likely = [name for name in names if name.startswith(start)]
+    if glob == f"{start}*" or not likely:
+        return likely
+    return [name for name in likely if name == glob] if glob == start else fnmatch.filter(likely, glob)
 
 
 def word(text: str) -> str:

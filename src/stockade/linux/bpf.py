@@ -2,8 +2,8 @@
 
 import errno
 import struct
-from typing import NamedTuple
 
+from stockade.core.record import Record
 from stockade.linux.libc import number
 
 KILL, ERRNO, NOTIFY, TRACE, ALLOW = 0x80000000, 0x50000, 0x7FC00000, 0x7FF00000, 0x7FFF0000
@@ -14,7 +14,7 @@ _LAST_KNOWN = 469
 _WORD = 0xFFFFFFFF
 
 
-class Arg(NamedTuple):
+class Arg(Record):
     """A test of 32 bits of an argument: the low half unless `high`, since the kernel cuts an `int` to that."""
 
     position: int
@@ -24,7 +24,7 @@ class Arg(NamedTuple):
     high: bool = False
 
 
-class Rule(NamedTuple):
+class Rule(Record):
     """For each call, the first rule whose tests all hold decides. With none, the call is allowed."""
 
     call: str

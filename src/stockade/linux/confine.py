@@ -10,11 +10,13 @@ from stockade.core.plan import READ, VIEW, WRITE
 from stockade.linux import mounts, seccomp
 from stockade.linux.landlock import Ruleset
 from stockade.linux.libc import call, open_exact
-from stockade.linux.memory import HEADROOM
 from stockade.linux.wall import Wall
 
 _PR_SET_DUMPABLE, _PR_CAPBSET_DROP, _PR_SET_NO_NEW_PRIVS = 4, 24, 38
 _RLIMIT_DATA = 2
+# RLIMIT_DATA makes a huge request fail at once. It also counts what is only reserved, such as 8 MB for each thread's
+# stack, so it lies this far above the limit.
+_HEADROOM = 512 << 20
 
 
 def _allow(ruleset: Ruleset, path: str, rights: int) -> None:
@@ -68,7 +70,7 @@ def confine(wall: Wall, rules: Ruleset) -> int | None:
     if wall.abi:
         _allow(rules, "/proc", VIEW)
     if wall.memory:
-        _limit_data(wall.memory + HEADROOM)
+        _limit_data(wall.memory + _HEADROOM)
     _drop_capabilities()
     call("prctl", _PR_SET_DUMPABLE, 0)  # this process remembers the caller's environment
     call("prctl", _PR_SET_NO_NEW_PRIVS, 1)

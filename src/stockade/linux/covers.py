@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 
 from stockade.core.paths import ancestors, parent, resolve
-from stockade.linux import mounts
+from stockade.linux import mounts, wire
 from stockade.linux.libc import call, open_exact
 from stockade.linux.wall import Hide, Wall
 
@@ -33,6 +33,14 @@ class Covers:
         self._pinned: set[int] = set()  # a watch's number stands for an inode, and is not used again
         self._mount_points = {mount.path for mount in wall.mounts if mount.kind not in ("link", "folder")}
         self._refresh()
+
+    def close(self) -> None:
+        """Closing an inotify descriptor stalls for up to 20 ms. Left in a socket that holds itself, it is closed by
+        the kernel's collector instead, while we exit."""
+        ours, theirs = wire.pair()
+        wire.send(ours, b"!", [self.fd, theirs.fileno()])
+        os.close(self.fd)
+        theirs.close()
 
     def on_events(self) -> None:
         if any(map(self._matters, list(self._events()))):

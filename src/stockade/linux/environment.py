@@ -1,7 +1,6 @@
 """The variables that a command starts with. Pure."""
 
-from fnmatch import fnmatchcase
-
+from stockade.core.text import matching
 from stockade.policy.model import Settings
 
 _ESSENTIAL = ("TERM", "LANG")
@@ -14,14 +13,10 @@ def build(
     settings: Settings, outer: dict[str, str], temp: str, home: str | None
 ) -> tuple[dict[str, str], dict[str, str]]:
     """All the variables, and those among them that do not come from the caller."""
-    names = {*_ESSENTIAL, *settings.passed}
-    globs = [name for name in names if any(c in name for c in "*?[")]
-    dropped = _IN_REAL_HOME if home else ()
-    kept = {
-        name: value
-        for name, value in outer.items()
-        if name in names or (settings.inherit and name not in dropped) or any(fnmatchcase(name, g) for g in globs)
-    }
+    passed = {name for glob in (*_ESSENTIAL, *settings.passed) for name in matching(outer, glob)}
+    if settings.inherit:
+        passed |= outer.keys() - set(_IN_REAL_HOME if home else ())
+    kept = {name: value for name, value in outer.items() if name in passed}
     forced: dict[str, str] = {name: temp for name in ("TMPDIR", "TMP", "TEMP") if name == "TMPDIR" or name in kept}
     forced |= ({"HOME": home} if home else {}) | dict(settings.variables)
     return {"PATH": DEFAULT_PATH} | kept | forced, forced

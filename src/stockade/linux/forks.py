@@ -35,10 +35,6 @@ def _fail_call(thread: int) -> None:
     _registers(_SETREGSET, thread, _NT_PRSTATUS, registers)
 
 
-def is_group_stop(status: int) -> bool:
-    return status >> 16 == _EVENT_STOP and (status >> 8) & 0xFF != _SIGTRAP
-
-
 class Gate:
     """Forks go through one at a time, so the count is never behind."""
 
@@ -48,6 +44,10 @@ class Gate:
         self._forking: int | None = None
         self._waiting: list[int] = []
         self.refused = 0
+
+    @staticmethod
+    def is_group_stop(status: int) -> bool:
+        return status >> 16 == _EVENT_STOP and (status >> 8) & 0xFF != _SIGTRAP
 
     def on_status(self, thread: int, status: int) -> None:
         """Take what `waitpid` said about a traced thread."""
@@ -59,7 +59,7 @@ class Gate:
         with suppress(ProcessLookupError):  # killed meanwhile
             if event == _EVENT_SECCOMP:
                 self._waiting.append(thread)
-            elif is_group_stop(status):
+            elif self.is_group_stop(status):
                 call("ptrace", _LISTEN, thread)
             elif status & 0xFF == 0x7F:
                 call("ptrace", _CONT, thread, 0, 0 if event or signal == _CALL_ENDED else signal)

@@ -7,12 +7,11 @@ import errno
 import fcntl
 import os
 import select
-import signal
 import time
 from contextlib import suppress
 
 from stockade.linux import wire
-from stockade.linux.libc import child_signals
+from stockade.linux.libc import child_signals, signal
 from stockade.linux.wire import PAIR, Request, Socket
 
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)

@@ -5,39 +5,31 @@ does the end of the caller.
 """
 
 import fcntl
-import fnmatch  # noqa: F401 (hide needs it, and nothing can be imported once the root has changed)
 import gc
 import os
 import select
-import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple, NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from stockade.core.errors import reason
 from stockade.core.plan import READ, WRITE
-from stockade.linux import confine, mounts, ptys, wire
+from stockade.linux import confine, mounts, wire
 from stockade.linux.covers import Covers
-from stockade.linux.forks import Gate, is_group_stop
 from stockade.linux.init import Init
 from stockade.linux.landlock import Ruleset
-from stockade.linux.libc import call, child_signals, close_all_but
-from stockade.linux.memory import Watchdog
+from stockade.linux.libc import call, child_signals, close_all_but, signal
 from stockade.linux.tree import ALL_CHILDREN, KILL, Tree
-from stockade.linux.wall import Wall
+from stockade.linux.wall import Order
 from stockade.linux.wire import Socket
 
+if TYPE_CHECKING:
+    from stockade.linux.forks import Gate
+    from stockade.linux.memory import Watchdog
+
 _TIOCSCTTY = 0x540E
-
-
-class Order(NamedTuple):
-    wall: Wall
-    caller: int
-    terminal: bool = False  # make one
-    controlling: bool = False  # and let /dev/tty open it
-    streams: tuple[int, ...] = ()  # see `confine.ruleset`
 
 
 def _fail(sock: Socket, error: BaseException) -> None:
@@ -82,7 +74,9 @@ class _Keeper:
         self._poll = select.poll()
         self._handlers: dict[int, Callable[[], object]] = {}
         self._appends: dict[int, int] = {}
+        self._covers: Covers | None = None
         self._gate: Gate | None = None
+        self._watchdog: Watchdog | None = None
         self.tree = Tree()
         self._on(status.fileno(), self._stop)
         # The socket alone would stay open in a process that the caller has forked.
@@ -98,6 +92,11 @@ class _Keeper:
 
     def start(self, control: Socket) -> None:
         wall = self._wall
+        # Only what this run needs, and now: nothing can be imported once the root has changed.
+        if wall.memory or wall.processes:
+            from stockade.linux import forks, memory
+        if self._order.terminal:
+            from stockade.linux import ptys
         if wall.namespaces:
             mounts.enter(wall)
             self._appends = mounts.build(wall)
@@ -105,8 +104,8 @@ class _Keeper:
             self._on(pipe, partial(self._drain, pipe))
         rules = confine.ruleset(wall, self._order.streams)
         if wall.covers or wall.hides:
-            covers = Covers(wall)
-            self._on(covers.fd, covers.on_events)
+            self._covers = Covers(wall)
+            self._on(self._covers.fd, self._covers.on_events)
         pty = ptys.open_pair() if self._order.terminal else ()
         if pty:
             rules.allow(pty[1], READ | WRITE)
@@ -120,14 +119,16 @@ class _Keeper:
             os.close(fd)
         self._on(self._link.fileno(), self._hear_init)
         self._on(self._children, self._reap)
+        if wall.memory:
+            folders = [mount.path for mount in wall.mounts if mount.kind == "private"]
+            self._watchdog = memory.Watchdog(self.tree, self._init, wall.memory, folders)
         if wall.processes:
-            self._gate = Gate(self.tree, self._init, wall.processes)
+            self._gate = forks.Gate(self.tree, self._init, wall.processes)
             wire.send(self._link, wire.READY)
 
     def watch(self) -> None:
         """Raises EOFError when the sandbox should end."""
-        folders = [mount.path for mount in self._wall.mounts if mount.kind == "private"]
-        watchdog = Watchdog(self.tree, self._init, self._wall.memory, folders) if self._wall.memory else None
+        watchdog = self._watchdog
         due = time.monotonic() + 0.01
         while True:
             for fd, _ in self._poll.poll(max(due - time.monotonic(), 0) * 1000 if watchdog else None):
@@ -145,7 +146,13 @@ class _Keeper:
             while data:
                 data = data[os.write(self._appends[pipe], data) :]
 
-    def drain_all(self) -> None:
+    def end(self) -> None:
+        self.tree.end()
+        self._drain_all()
+        if self._covers:
+            self._covers.close()
+
+    def _drain_all(self) -> None:
         for pipe in self._appends:
             self._drain(pipe)
 
@@ -156,10 +163,12 @@ class _Keeper:
         if fds:
             self._on(fds[0], partial(self._answer, fds[0]))
         else:
-            self.drain_all()
+            self._drain_all()
             wire.send(self._link, wire.SYNC)
 
     def _answer(self, listener: int) -> None:
+        from stockade.linux import ptys
+
         probe = select.poll()
         probe.register(listener, select.POLLIN)
         if any(events & select.POLLIN for _, events in probe.poll(0)):  # else all have ended, and asking would hang
@@ -171,7 +180,7 @@ class _Keeper:
             pid, status = os.waitpid(-1, os.WNOHANG | os.WUNTRACED | ALL_CHILDREN)
             if not pid:
                 return
-            if pid == self._init and (not self._gate or not os.WIFSTOPPED(status) or is_group_stop(status)):
+            if pid == self._init and (not self._gate or not os.WIFSTOPPED(status) or self._gate.is_group_stop(status)):
                 raise EOFError
             if self._gate:
                 before = self._gate.refused
@@ -205,8 +214,7 @@ def main(order: Order, control: Socket, status: Socket) -> NoReturn:
     finally:
         try:
             if keeper:
-                keeper.tree.end()
-                keeper.drain_all()
+                keeper.end()
         finally:
             os._exit(0)
 

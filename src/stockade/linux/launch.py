@@ -10,7 +10,7 @@ from contextlib import ExitStack, suppress
 
 from stockade.core.errors import EnforcementError, StockadeError
 from stockade.linux import keeper, wire
-from stockade.linux.keeper import Order
+from stockade.linux.wall import Order
 from stockade.linux.wire import PAIR, Request, Socket
 
 # Without site, so that no .pth file runs; and with our folder last, so that nothing in it shadows the standard library.

@@ -3,6 +3,12 @@
 import ctypes
 import os
 import struct
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import signal as signal
+else:
+    import _signal as signal  # noqa: F401 (the same functions, without a millisecond of enums)
 
 MACHINE = os.uname().machine
 MACHINES = ("x86_64", "aarch64")
@@ -35,21 +41,21 @@ _RESOLVE_NO_SYMLINKS = 4
 
 _syscall = ctypes.CDLL(None, use_errno=True).syscall
 _syscall.restype = ctypes.c_long
+_syscall.argtypes = [ctypes.c_void_p] * 7  # takes a number, bytes or a buffer, and passes a whole word
 
 
 def number(name: str, machine: str = MACHINE) -> int | None:
     return NUMBERS[name][MACHINES.index(machine)]
 
 
+def _pointer(arg: str | bytes | bytearray) -> object:
+    return (ctypes.c_char * len(arg)).from_buffer(arg) if isinstance(arg, bytearray) else os.fsencode(arg)
+
+
 def call(name: str, *args: int | str | bytes | bytearray) -> int:
     """Make a system call. The kernel may write into a bytearray; missing arguments are zero."""
-    words: list[object] = []
-    for arg in (*args, 0, 0, 0, 0, 0, 0)[:6]:
-        if isinstance(arg, bytearray):
-            words.append((ctypes.c_char * len(arg)).from_buffer(arg))
-        else:
-            words.append(ctypes.c_long(arg) if isinstance(arg, int) else os.fsencode(arg))
-    result: int = _syscall(number(name), *words)
+    words = [arg if isinstance(arg, int) else _pointer(arg) for arg in args]
+    result: int = _syscall(number(name), *words, *[0] * (6 - len(words)))
     if result == -1:
         code = ctypes.get_errno()
         raise OSError(code, os.strerror(code), " ".join([name, *(a for a in args if a and isinstance(a, str))]))

@@ -6,9 +6,6 @@ from contextlib import suppress
 from stockade.linux.libc import call
 from stockade.linux.tree import Tree
 
-# RLIMIT_DATA makes a huge request fail at once. It also counts what is only reserved, such as 8 MB for each thread's
-# stack, so it lies this far above the limit.
-HEADROOM = 512 << 20
 _FASTEST_GROWTH = 4 << 30  # bytes a second
 _QUICK = "status", (b"RssAnon:", b"VmSwap:"), (b"RssShmem:",)  # counts a page once for each process that has it
 _EXACT = "smaps_rollup", (b"Pss_Anon:", b"SwapPss:"), (b"Pss_Shmem:",)  # walks the page tables

@@ -1,6 +1,7 @@
 """Enters the namespaces and builds the file tree that `layout` planned."""
 
 import _socket
+import errno
 import fcntl
 import os
 import stat
@@ -18,6 +19,7 @@ _SIOCSIFFLAGS, _IFF_UP, _MNT_DETACH = 0x8914, 1, 2
 
 # Mode 0 on a read-only mount: only the keeper, which has capabilities, can look inside.
 VAULT = f"{OURS}/vault"
+_ours: set[int] = set()  # the devices of the file systems made here; a keeper builds one tree
 
 
 def enter(wall: Wall) -> None:
@@ -65,27 +67,24 @@ def attach(tree: int, target: int) -> None:
     call("move_mount", tree, "", target, "", 0x4 | 0x40)  # both are named by descriptor
 
 
-def _make(root: int, path: str, mode: int, link: str = "") -> int:
-    """Open `path` beneath the new root, making what is missing. In our own folders only: the host's already exist."""
-    with suppress(FileNotFoundError):
-        return open_exact(f".{path}", os.O_PATH | (os.O_NOFOLLOW if link else 0), root)
+def _make(root: int, path: str, mode: int, link: str = "") -> None:
+    """Make `path` beneath the new root if it is missing. In our own folders only: the host's must exist."""
+    if os.access(f".{path}", os.F_OK, dir_fd=root, follow_symlinks=False):
+        return
     above, _, name = path.rpartition("/")
-    folder = _make(root, above, stat.S_IFDIR | 0o111)
+    _make(root, above, stat.S_IFDIR | 0o111)
+    folder = open_exact(f".{above}", os.O_PATH, root)
     try:
         if os.fstat(folder).st_dev not in _ours:
-            raise FileNotFoundError(2, "It was removed while the sandbox started", path)
+            raise FileNotFoundError(errno.ENOENT, "It was removed while the sandbox started", path)
         if link:
             os.symlink(link, name, dir_fd=folder)
         elif stat.S_ISDIR(mode):
             os.mkdir(name, stat.S_IMODE(mode), dir_fd=folder)
         else:
             os.mknod(name, mode, dir_fd=folder)
-        return open_exact(name, os.O_PATH | os.O_NOFOLLOW, folder)
     finally:
         os.close(folder)
-
-
-_ours: set[int] = set()  # the devices of the file systems made here; a keeper builds one tree
 
 
 def _memory(**options: str) -> int:
@@ -117,26 +116,26 @@ def build(wall: Wall) -> dict[int, int]:
     appends: dict[int, int] = {}
     for mount in wall.mounts[1:]:
         if mount.kind in ("link", "folder"):
-            os.close(_make(root, mount.path, stat.S_IFDIR | 0o111, mount.source))
+            _make(root, mount.path, stat.S_IFDIR | 0o111, mount.source)
             continue
         if mount.kind == "append":
             name = f"{OURS}/append-{len(appends)}"
-            pipe = _make(root, name, stat.S_IFIFO | 0o200)
+            _make(root, name, stat.S_IFIFO | 0o200)
+            pipe = open_exact(f".{name}", os.O_RDWR | os.O_NONBLOCK, root)
             file = open_exact(mount.source, os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK)
-            appends[open_exact(f".{name}", os.O_RDWR | os.O_NONBLOCK, root)] = file
+            appends[pipe] = file
             tree = clone(pipe, READ_ONLY)
-            os.close(pipe)
         else:
             tree = _source(mount, wall)
-        target = _make(root, mount.path, stat.S_IFDIR | 0o111 if stat.S_ISDIR(os.fstat(tree).st_mode) else stat.S_IFREG)
-        attach(tree, target)
+        _make(root, mount.path, stat.S_IFDIR | 0o111 if stat.S_ISDIR(os.fstat(tree).st_mode) else stat.S_IFREG)
+        attach(tree, target := open_exact(f".{mount.path}", os.O_PATH, root))
         os.close(target)
         if mount.kind == "empty":
             to_seal.append(tree)
         else:
             os.close(tree)
     for name, mode in ("", stat.S_IFDIR), ("/folder", stat.S_IFDIR), ("/file", stat.S_IFREG), ("/pins", stat.S_IFDIR):
-        os.close(_make(root, VAULT + name, mode))
+        _make(root, VAULT + name, mode)
     for tree in to_seal:
         _set(tree, READ_ONLY)
     os.fchdir(root)

@@ -3,11 +3,11 @@
 import os
 import sys
 from collections.abc import Container, Iterator
-from typing import NamedTuple
 
 from stockade.core import folders
 from stockade.core.errors import PolicyError, reason
 from stockade.core.paths import Resolved, ancestors, escape, inside, nearest, parent, resolve
+from stockade.core.record import Record
 from stockade.core.text import word
 from stockade.linux import landlock, scratch, system, toolchains
 from stockade.linux.wall import Hide
@@ -16,7 +16,7 @@ from stockade.policy.model import GRANTS, PROJECT_PROFILE, Rule, Settings
 WRITING = ("write", "delete", "all")
 
 
-class Found(NamedTuple):
+class Found(Record):
     """A rule with its path resolved. Besides the policy's keys there are two of our own.
 
     fence: grants on the folders above do not reach in here. guard: as readonly, but only a warning if it cannot hold.
@@ -31,7 +31,7 @@ class Found(NamedTuple):
     place: str = ""  # the entry that the rule names, which may be a link to `real`
 
 
-class Survey(NamedTuple):
+class Survey(Record):
     abi: int
     found: tuple[Found, ...]  # hide is there once for each match
     hides: tuple[Hide, ...]

@@ -6,11 +6,12 @@ The command never holds the user's terminal, so it can neither type into it nor 
 import fcntl
 import os
 import select
-import signal
 import termios
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
+
+from stockade.linux.libc import signal
 
 _IFLAG, _OFLAG, _LFLAG, _CC = 0, 1, 3, 6
 

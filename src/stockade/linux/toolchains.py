@@ -6,7 +6,7 @@ The folder above a `bin` is never granted whole, as it may be the home folder or
 import os
 from collections.abc import Container, Iterator
 
-from stockade.core.paths import Resolved, inside, nearest, parent, resolve
+from stockade.core.paths import Resolved, ancestors, inside, nearest, parent, resolve
 from stockade.linux.system import CREDENTIALS
 
 _PROGRAM_FOLDERS = ("bin", "sbin", "shims", "condabin")
@@ -36,7 +36,8 @@ def _installation(programs: str, home: str) -> list[str]:
 class _Search:
     def __init__(self, home: str, granted: Container[str], hostile: Container[str]) -> None:
         self.home, self.granted, self.hostile = home, granted, hostile
-        self.secrets = [f"{home}/{name}" for name in CREDENTIALS]
+        self.secrets = {f"{home}/{name}" for name in CREDENTIALS}
+        self.too_wide = {"/tmp", "/var/tmp", *(folder for secret in self.secrets for folder in ancestors(secret))}
         self.seen: set[str] = set()
 
     def follow(self, path: str) -> Resolved | None:
@@ -48,9 +49,7 @@ class _Search:
         places = (found.real, *(link for link, _ in found.links))
         if found.kind not in ("file", "folder") or any(nearest(place, self.hostile) for place in places):
             return None
-        if inside(self.home, found.real) or any(inside(found.real, s) or inside(s, found.real) for s in self.secrets):
-            return None
-        return None if found.real in ("/tmp", "/var/tmp") else found
+        return None if found.real in self.too_wide or nearest(found.real, self.secrets) else found
 
     def installation(self, programs: str) -> Iterator[Resolved]:
         if programs not in self.seen and not nearest(programs, self.granted):
@@ -70,8 +69,8 @@ class _Search:
         if not nearest(found.real, self.granted) and os.access(found.real, os.R_OK):
             yield from self.installation(found.real)
             with os.scandir(found.real) as entries:
-                links = [e.path for e in entries if e.is_symlink()]
-            for link in links:
+                links = {os.readlink(e): e.path for e in entries if e.is_symlink()}
+            for link in links.values():
                 yield from self.program(link)
 
     def program(self, link: str) -> Iterator[Resolved]:

@@ -1,11 +1,12 @@
 """The Linux half of a plan: the operations that the keeper carries out, as data."""
 
-from typing import NamedTuple
+from stockade.core.record import Record
+from stockade.core.text import matching
 
 OURS = "/dev/.stockade"  # inside the namespaces tier: the one place that is always ours to fill
 
 
-class Mount(NamedTuple):
+class Mount(Record):
     """An entry of the sandbox's file tree.
 
     bind: the host's `source`. empty: a read-only folder that only leads to other entries. private: a fresh, writable
@@ -23,7 +24,7 @@ class Mount(NamedTuple):
         return f"{self.kind} {self.path}{source}{' (writable)' * self.writable}"
 
 
-class Hide(NamedTuple):
+class Hide(Record):
     """The hide patterns of one folder, in order."""
 
     folder: str
@@ -32,13 +33,11 @@ class Hide(NamedTuple):
 
     def matches(self, names: list[str]) -> dict[str, int]:
         """The names that are hidden, each with the position of the last pattern that matched it."""
-        from fnmatch import filter
-
-        last = {name: at for at, (glob, _) in enumerate(self.patterns) for name in filter(names, glob)}
+        last = {name: at for at, (glob, _) in enumerate(self.patterns) for name in matching(names, glob)}
         return {name: at for name, at in last.items() if self.patterns[at][1] and name not in self.spared}
 
 
-class Wall(NamedTuple):
+class Wall(Record):
     namespaces: bool
     abi: int
     network: str
@@ -52,3 +51,13 @@ class Wall(NamedTuple):
     scratch: str | None  # a folder of the host to make first and remove afterwards
     memory: int  # bytes
     processes: int
+
+
+class Order(Record):
+    """What a keeper is told to build."""
+
+    wall: Wall
+    caller: int
+    terminal: bool = False  # make one
+    controlling: bool = False  # and let /dev/tty open it
+    streams: tuple[int, ...] = ()  # see `confine.ruleset`

@@ -7,7 +7,8 @@ import _socket
 import marshal
 import os
 import struct
-from typing import NamedTuple
+
+from stockade.core.record import Record
 
 Socket = _socket.socket
 MAX_FDS = 253
@@ -20,7 +21,7 @@ FOREGROUND = -1  # in place of a signal: give the command the terminal
 READY, FAILED, FORK_REFUSED, OVER_MEMORY, SYNC = b"R", b"F", b"P", b"M", b"S"
 
 
-class Request(NamedTuple):
+class Request(Record):
     program: str
     argv: list[str]
     env: dict[str, str]

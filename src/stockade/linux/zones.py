@@ -6,10 +6,10 @@ mount over the path.
 """
 
 import os
-from typing import NamedTuple
 
 from stockade.core.paths import ancestors, nearest, parent
 from stockade.core.plan import ALL, APPEND, CHANGE, CONNECT, DELETE, EXECUTE, LIST, READ, VIEW, WRITE, Gap, Zone
+from stockade.core.record import Record
 from stockade.core.text import word
 from stockade.linux.survey import Found
 
@@ -28,7 +28,7 @@ _LEAVES = {"deny": 0, "readonly": _EVERYTHING & ~CHANGE, "guard": _EVERYTHING & 
 _MODIFY = WRITE | DELETE
 
 
-class _State(NamedTuple):
+class _State(Record):
     rights: int = 0
     ceiling: int = _EVERYTHING  # what the restrictions above leave for grants below
     writable: bool = False  # here, or anywhere above
@@ -132,7 +132,8 @@ class Zoning:
         masked = self.namespaces and not rights
         if masked:
             self.covers[path] = "mask"
-        if not above.writable:
+        # Our own fences make do with a mask: the folder around them, such as /etc, then stays whole as it changes.
+        if not above.writable and not (masked and cut.implicit):
             # Unlike a mask, this still holds when the host replaces the file. Listing a folder shows the folders in it.
             names_matter = folder and not masked and not cut.implicit
             for each in ancestors(path):

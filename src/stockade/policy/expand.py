@@ -1,17 +1,16 @@
 """From a path as written to an absolute one."""
 
-import ntpath
 import os
 import re
-from typing import NamedTuple
 
 from stockade.core import folders
 from stockade.core.errors import PolicyError
 from stockade.core.paths import inside
+from stockade.core.record import Record
 from stockade.policy.model import Rule
 
 
-class Context(NamedTuple):
+class Context(Record):
     """What paths are read against."""
 
     cwd: str
@@ -66,6 +65,8 @@ def _absolute(key: str, text: str, context: Context) -> str:
     if "${" in text:
         text = re.sub(r"\$\{([^{}]+)\}", lambda match: _variable(match[1], context), text)
     if context.platform == "windows":
+        import ntpath
+
         return ntpath.normpath(ntpath.join(context.cwd, home + text))
     # `..` stays, because what it means depends on the links before it.
     return "/" + "/".join(part for part in os.path.join(context.cwd, home + text).split("/") if part not in ("", "."))

@@ -2,7 +2,8 @@
 
 import ipaddress
 import re
-from typing import NamedTuple
+
+from stockade.core.record import Record
 
 _LABEL = re.compile(r"[a-z0-9_]([a-z0-9_-]{0,61}[a-z0-9_])?")
 _NUMBER = re.compile(r"[0-9]+|0x[0-9a-f]*")
@@ -24,7 +25,7 @@ def canonical(name: str) -> str:
     return str(ipaddress.IPv4Address(plain)) if _NUMBER.fullmatch(labels[-1]) else plain
 
 
-class Pattern(NamedTuple):
+class Pattern(Record):
     name: str
     wildcard: bool = False
     port: int | None = None

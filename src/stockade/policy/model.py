@@ -1,13 +1,13 @@
 """A policy after reading: every layer merged, every path absolute."""
 
-from typing import NamedTuple
+from stockade.core.record import Record
 
 GRANTS = ("read", "write", "execute", "append", "delete", "all", "sockets")
 RESTRICTIONS = ("readonly", "deny", "hide")
 PROJECT_PROFILE = "the project profile"
 
 
-class Rule(NamedTuple):
+class Rule(Record):
     key: str  # one of GRANTS or RESTRICTIONS, or "copy"
     path: str  # absolute, but with its links and `..` still in it
     spelled: str  # as written, so that it holds no variable's value
@@ -22,12 +22,12 @@ class Rule(NamedTuple):
         return self.key == "hide" and self.spelled.startswith("!")
 
 
-class Secret(NamedTuple):
+class Secret(Record):
     hosts: tuple[str, ...] = ()
     optional: bool = False
 
 
-class Settings(NamedTuple):
+class Settings(Record):
     """The defaults grant nothing. `schema.KEYS` maps each TOML key to its field."""
 
     token: str = "appcontainer"

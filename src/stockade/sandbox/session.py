@@ -14,11 +14,10 @@ from stockade.core.plan import Denial, Plan
 from stockade.core.text import printable
 from stockade.linux import libc, scratch, survey
 from stockade.linux.environment import DEFAULT_PATH
-from stockade.linux.keeper import Order
 from stockade.linux.launch import Command, Running, SetupError
 from stockade.linux.plan import plan
 from stockade.linux.survey import Survey
-from stockade.linux.wall import Wall
+from stockade.linux.wall import Order, Wall
 from stockade.linux.wire import Request
 from stockade.policy.model import Settings
 from stockade.policy.policy import working_folder

@@ -5,9 +5,10 @@ import os
 import subprocess
 import sys
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from stockade.core.errors import StockadeError
+from stockade.core.record import Record
 from stockade.core.result import Result
 from stockade.policy.policy import Policy
 from stockade.sandbox.sandbox import Sandbox, run
@@ -16,7 +17,7 @@ Action = tuple[Any, ...]
 _PYTHON = os.path.realpath(sys.executable)
 
 
-class Outcome(NamedTuple):
+class Outcome(Record):
     group: str
     name: str
     expected: str  # allowed or denied
