@@ -75,6 +75,32 @@ def measure(tier, small, large):
     return all(met)
 
 
+REMASK = """
+import os, sys, time
+for _ in sys.stdin:
+    while os.access(".env", os.R_OK): pass
+    print(time.monotonic(), flush=True)
+"""
+
+
+def remask(project):
+    """How long a hidden file is readable after the host has saved it by rename."""
+    (project / ".env").write_text("made up")
+    waits = []
+    with stockade.Sandbox(stockade.Policy.profile("project", root=project)) as box:
+        argv = [os.path.realpath(sys.executable), "-c", REMASK]
+        with box.popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as watcher:
+            for _ in range(201):
+                (project / "draft").write_text("made up")
+                began = time.monotonic()
+                (project / "draft").rename(project / ".env")
+                print(file=watcher.stdin, flush=True)
+                waits.append((float(watcher.stdout.readline()) - began) * 1000)
+    median, worst = statistics.median(waits[1:]), max(waits[1:])  # the first includes Python's start
+    print(f"\nA replaced .env is hidden again after {median:.1f} ms, at worst {worst:.1f} ms (target 100)")
+    return worst <= 100
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--files", type=int, default=100_000, help="in the large project, of 8 kB each")
@@ -90,6 +116,8 @@ def main():
         os.sync()
         tiers = [name for name, tier in machine["tiers"].items() if tier["available"]]
         results = [measure(tier, home / "small", home / "large") for tier in tiers]
+        if "namespaces" in tiers:
+            results.append(remask(home / "small"))
     return 0 if results and all(results) else 1
 
 

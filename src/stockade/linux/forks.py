@@ -6,6 +6,7 @@ arrives while a fork waits for it makes the fork fail with EINTR, and dash then 
 
 import errno
 import struct
+from collections.abc import Callable
 from contextlib import suppress
 
 from stockade.linux.libc import MACHINE, address, call
@@ -38,12 +39,12 @@ def _fail_call(thread: int) -> None:
 class Gate:
     """Forks go through one at a time, so the count is never behind."""
 
-    def __init__(self, tree: Tree, init: int, limit: int) -> None:
+    def __init__(self, tree: Tree, init: int, limit: int, on_refusal: Callable[[], None]) -> None:
         call("ptrace", _SEIZE, init, 0, _OPTIONS)
         self._tree, self._init, self._limit = tree, init, limit
         self._forking: int | None = None
         self._waiting: list[int] = []
-        self.refused = 0
+        self._on_refusal = on_refusal
 
     @staticmethod
     def is_group_stop(status: int) -> bool:
@@ -72,6 +73,6 @@ class Gate:
             call("ptrace", _SYSCALL, thread)  # so that we also hear of a fork that fails
             self._forking = thread
         else:
-            self.refused += 1
+            self._on_refusal()
             _fail_call(thread)
             call("ptrace", _CONT, thread)

@@ -123,7 +123,7 @@ class _Keeper:
             folders = [mount.path for mount in wall.mounts if mount.kind == "private"]
             self._watchdog = memory.Watchdog(self.tree, self._init, wall.memory, folders)
         if wall.processes:
-            self._gate = forks.Gate(self.tree, self._init, wall.processes)
+            self._gate = forks.Gate(self.tree, self._init, wall.processes, self._report_refusal)
             wire.send(self._link, wire.READY)
 
     def watch(self) -> None:
@@ -174,6 +174,10 @@ class _Keeper:
         if any(events & select.POLLIN for _, events in probe.poll(0)):  # else all have ended, and asking would hang
             ptys.answer(listener, self.tree)
 
+    def _report_refusal(self) -> None:
+        with suppress(BlockingIOError):
+            wire.send(self._status, wire.FORK_REFUSED)
+
     def _reap(self) -> None:
         os.read(self._children, 4096)
         for _ in range(256):  # bounded, so that a flood of forks cannot starve the other duties
@@ -183,11 +187,7 @@ class _Keeper:
             if pid == self._init and (not self._gate or not os.WIFSTOPPED(status) or self._gate.is_group_stop(status)):
                 raise EOFError
             if self._gate:
-                before = self._gate.refused
                 self._gate.on_status(pid, status)
-                if self._gate.refused != before:
-                    with suppress(BlockingIOError):
-                        wire.send(self._status, wire.FORK_REFUSED)
         os.kill(os.getpid(), signal.SIGCHLD)
 
 

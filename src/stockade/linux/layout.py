@@ -74,12 +74,18 @@ class Layout:
 
     def _to_move(self) -> set[str]:
         """Grants that would inherit a private folder's full rights. Each is mounted elsewhere, behind a link."""
-        moved = set()
+        needed, wished, writable = set(), set(), set()
         for path, zone in self.zoning.zones.items():
-            if _needs_landlock(zone) and (private := nearest(path, self.private)):
-                granted = [p for p in (path, *ancestors(path)) if inside(p, private) and self.zoning.rights(p)]
-                moved.add(granted[-1])
-        return moved
+            private = nearest(path, self.private)
+            top = [p for p in (path, *ancestors(path)) if private and inside(p, private) and self.zoning.rights(p)][-1:]
+            if _needs_landlock(zone):
+                needed.update(top)
+            if zone.rights & (WRITE | DELETE):
+                writable.update(top)
+            if not zone.rights and zone.kind != "folder" and parent(path) in self.zoning.withheld:
+                wished.update(top)
+        # Moving lets Landlock back up a denied file's mask. That is not worth it where builds would record the path.
+        return needed | (wished - writable)
 
     def _enclosing(self, path: str) -> Mount:
         return self.mounts[nearest(self.within(path), self.mounts) or "/"]

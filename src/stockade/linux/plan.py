@@ -90,11 +90,13 @@ def _hides(facts: Survey, zoning: Zoning) -> tuple[Hide, ...]:
     )
 
 
-def _links_into_home(zoning: Zoning, real_home: str) -> tuple[Mount, ...]:
+def _links_into_home(zoning: Zoning, facts: Survey) -> tuple[Mount, ...]:
     """Where the private HOME is not at the real one's path, links keep `~/granted` working."""
-    granted = {path for path, zone in zoning.zones.items() if zone.rights and inside(parent(path), real_home)}
-    tops = [path for path in granted if not nearest(parent(path), granted)]
-    return tuple(Mount("link", os.path.relpath(path, real_home), path) for path in in_order(set(tops)))
+    home = facts.home.real
+    granted = {path for path, zone in zoning.zones.items() if zone.rights}
+    granted |= {link for each in facts.found if each.real in granted for link, _ in each.links}
+    tops = {path for path in granted if inside(parent(path), home) and not nearest(parent(path), granted)}
+    return tuple(Mount("link", os.path.relpath(path, home), path) for path in in_order(tops))
 
 
 def plan(settings: Settings, facts: Survey, tier: str) -> tuple[Plan, Wall]:
@@ -132,7 +134,7 @@ def plan(settings: Settings, facts: Survey, tier: str) -> tuple[Plan, Wall]:
         wall = wall._replace(
             rules=rules | dict.fromkeys(filter(None, (temp, home)), ALL),
             siblings=siblings | {"/dev/shm": ALL & ~LIST, "/dev/ptmx": _DEVICE, "/dev/pts/ptmx": _DEVICE},
-            placeholders=_links_into_home(zoning, facts.home.real) if not zoning.rights(facts.home.real) else (),
+            placeholders=_links_into_home(zoning, facts),
         )
     held = [path for _, path in wall.covers] + [hide.folder for hide in wall.hides]
     held += [mount.source for mount in wall.mounts if mount.kind == "append"]

@@ -86,8 +86,9 @@ class Zoning:
             if cut.key == "fence":
                 inherited = 0
             else:
-                ceiling &= self._leaves(cut, grants)
-        rights = (inherited | own) & ceiling
+                left = self._leaves(cut, grants)
+                ceiling, inherited = ceiling & left, inherited & left
+        rights = inherited | (own & ceiling)
         if rights & APPEND and not rights & WRITE:
             rights = self._append_only(path, rules[0], rights)
         if cuts:
@@ -116,6 +117,8 @@ class Zoning:
         return GIVES[grant.key]
 
     def _append_only(self, path: str, rule: Found, rights: int) -> int:
+        if rule.kind != "file":  # a hidden folder, lifted by append alone
+            return rights & ~APPEND
         if not self.namespaces:
             self.gaps.append(
                 Gap(f"append {path}", "the landlock tier cannot tell it from writing", f"--write {word(path)}", True)

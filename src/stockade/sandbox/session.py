@@ -139,6 +139,7 @@ class Session:
         except BlockingIOError:
             if not self.settings.processes:
                 raise
+            self.running.listen()  # this refusal is not the next command's
             raise StockadeError(
                 f"the sandbox has its {self.settings.processes} processes. Wait for one to end, or raise --processes"
             ) from None

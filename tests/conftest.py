@@ -1,0 +1,54 @@
+"""Every test gets a made-up home folder, with a project and a fake secret in it."""
+
+import functools
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from support import World, missing
+
+import stockade
+
+capabilities = functools.cache(stockade.capabilities)
+
+
+@pytest.fixture(params=["namespaces", "landlock"])
+def tier(request):
+    found = capabilities()["tiers"][request.param]
+    if not found["available"]:
+        missing(f"the {request.param} tier ({found['reason']})")
+    return request.param
+
+
+@pytest.fixture
+def world(request, monkeypatch):
+    """With the `tier` fixture beside it, its runs use that tier."""
+    top = Path(tempfile.mkdtemp(prefix="st-")).resolve()  # short, since sockets go in it
+    made = World(top, request.getfixturevalue("tier") if "tier" in request.fixturenames else None)
+    for name in list(os.environ):
+        if name.startswith(("XDG_", "GIT_", "UV_", "PIP_", "PYENV", "RUSTUP", "NVM_")) or name.lower().endswith(
+            "_proxy"
+        ):
+            monkeypatch.delenv(name)
+    for name, value in made.variables.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.chdir(made.project)
+    yield made
+    made.close()
+    shutil.rmtree(top, ignore_errors=True)
+
+
+def pytest_collection_modifyitems(items):
+    """`@only("namespaces")` is for what the other tier is documented, and tested elsewhere, not to do."""
+
+    def fits(item):
+        mark = item.get_closest_marker("only")
+        return not mark or item.callspec.params["tier"] in mark.args
+
+    items[:] = filter(fits, items)
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "only(tier): run in this tier alone")

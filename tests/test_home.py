@@ -1,0 +1,131 @@
+"""The private HOME, and the exemptions of the project profile's .env patterns."""
+
+import os
+from pathlib import Path
+
+from support import SECRET, git, ok, only, refused, sh, write
+
+LOGIN = "-s", 'extends = "project"\nhome.login = [".tool/login"]'
+COPY = "-s", 'extends = "project"\nhome.copy = ["~/.tool", "-~/.absent"]'
+
+
+def test_copies_are_fresh_at_each_start_and_never_go_back(world, tier):
+    source = write(world.home / ".tool/sub/notes", "one")
+    assert ok(world.run(sh("cat ~/.tool/sub/notes; echo changed > ~/.tool/sub/notes"), *COPY)) == "one"
+    assert source.read_text() == "one"
+    source.write_text("two")
+    assert ok(world.run(sh("cat ~/.tool/sub/notes"), *COPY)) == "two"
+    refused(world.run(["true"], "-s", 'home.copy = ["~/.absent"]'), "does not exist")
+
+
+def test_a_denied_file_is_not_copied(world, tier):
+    write(world.home / ".tool/token", SECRET)
+    assert world.run(sh("cat ~/.tool/token"), *COPY, "--deny", "~/.tool/token").stdout == ""
+
+
+def test_links_planted_in_the_home_are_not_followed(world, tier):
+    write(world.home / ".tool/sub/notes", "one")
+    canary = write(world.outside / "notes", "canary")
+    for plant in f"ln -sfn {canary} ~/.tool/sub/notes", f"rm -r ~/.tool/sub; ln -s {world.outside} ~/.tool/sub":
+        ok(world.run(sh(plant), *COPY))
+        assert ok(world.run(sh("cat ~/.tool/sub/notes"), *COPY)) == "one"
+        assert canary.read_text() == "canary"
+    data = write(world.home / "data/sub/file", "granted")
+    ok(world.run(sh(f"ln -s {world.outside} ~/data")))
+    assert ok(world.run(sh("cat ~/data/sub/file"), "--read", data)) == "granted"
+    assert os.listdir(world.outside) == ["notes"]
+
+
+def test_only_login_files_are_shared_among_projects(world, tier):
+    ok(world.run(sh("mkdir ~/.tool; cd ~/.tool; echo one > new; mv new login; echo x > hook"), *LOGIN))
+    assert ok(world.run(sh("cd ~/.tool; ls; cat login; echo two > login"), *LOGIN, cwd=world.outside)) == "login\none\n"
+    assert ok(world.run(sh("cat ~/.tool/login"), *LOGIN)) == "two\n"
+    ok(world.run(sh(f"ln -sf {world.key} ~/.tool/login"), *LOGIN))
+    assert ok(world.run(sh("cat ~/.tool/login"), *LOGIN, cwd=world.outside)) == "two\n"
+
+
+def test_a_temp_home_does_not_last(world, tier):
+    flags = "-s", 'extends = "project"\nhome.keep = "temp"'
+    for _ in range(2):
+        ok(world.run(sh("mkdir ~/once"), *flags))
+    assert not list(world.temp.iterdir())
+
+
+def test_placeholders_go_when_the_last_run_ends(world, tier):
+    config = write(world.home / ".config/tool.json", "{}")
+    first = world.start(sh("echo; read _; cat ~/.config/tool.json"), "--read", config)
+    first.stdout.readline()
+    ok(world.run(["true"]))
+    assert first.communicate("\n")[0] == "{}"
+    assert world.run(sh("test -e ~/.config")).returncode == 1
+
+
+def test_a_grant_on_the_real_home_shows_it_but_not_other_private_homes(world, tier):
+    ok(world.run(sh(f"echo {SECRET} > ~/token"), cwd=world.outside))
+    (token,) = world.home.rglob("token")
+    assert ok(world.run(sh(f"cat {world.key}; touch ~/mine"), "--read", "~")) == SECRET
+    assert not (world.home / "mine").exists()
+    assert world.run(["cat", token], "--read", "~").stdout == ""
+
+
+def test_toolchains_leave_credentials_and_the_home_folder_out(world, tier, monkeypatch):
+    tool = write(world.home / ".cargo/bin/tool", "#!/bin/sh\necho ran", 0o755)
+    private = [
+        world.key,
+        *(write(world.home / p, SECRET) for p in (".cargo/credentials.toml", "lib/x", ".local/share/x")),
+    ]
+    write(world.home / "bin/other", "", 0o755)
+    write(world.home / ".local/bin/other", "", 0o755)
+    (world.home / "bin/key").symlink_to(world.key)
+    (world.project / "bin").symlink_to(world.outside)
+    private.append(write(world.outside / "x", SECRET))
+    entries = [tool.parent, world.home, world.home / "bin", world.home / ".local/bin", world.project / "bin", "/", "."]
+    monkeypatch.setenv("PATH", ":".join(map(str, [*entries, os.environ["PATH"]])))
+    assert ok(world.run(["tool"])) == "ran\n"
+    assert world.run(["cat", *private]).stdout == ""
+
+
+def readable(world, *names, **options):
+    script = 'for name; do cat "$name" > /dev/null 2>&1 && echo "$name"; done; true'
+    return ok(world.run(sh(script, *names), **options)).split()
+
+
+@only("namespaces")
+def test_env_files_are_hidden_but_for_templates_and_committed_content(world, tier):
+    names = ".env", ".env.staged", ".env.edited", ".env.committed", ".env.example", ".env.local.sample", ".envrc"
+    for name in names:
+        write(world.project / name, f"content of {name}")
+    git("init")
+    git("add", ".env.edited", ".env.committed")
+    git("commit", "-m", "one")
+    git("gc")
+    git("add", ".env.staged")
+    write(world.project / ".env.edited", SECRET)
+    assert readable(world, *names) == list(names[3:])
+    git("worktree", "add", world.outside / "tree")
+    assert readable(world, *names, cwd=world.outside / "tree") == [".env.edited", ".env.committed"]
+
+
+def test_a_committed_env_or_a_virtual_environment_needs_no_mask(world, tier):
+    git("init")
+    write(world.project / ".env.test", "plain")
+    write(world.project / ".env/pyvenv.cfg")
+    git("add", ".env.test")
+    git("commit", "-m", "one")
+    assert readable(world, ".env.test", ".env/pyvenv.cfg") == [".env.test", ".env/pyvenv.cfg"]
+
+
+@only("namespaces")
+def test_the_sandbox_cannot_get_an_env_file_exempted(world, tier):
+    write(world.project / ".env", SECRET)
+    git("init")
+    canary = world.outside / "ran"
+    script = f"""set -e; git config user.name T; git config user.email t@example.com
+    git update-index --add --cacheinfo 100644,$(echo guess | git hash-object -w --stdin),.env; git commit -qm x
+    git config core.fsmonitor 'touch {canary}'; git config core.pager 'cat {world.project}/.env'"""
+    ok(world.run(sh(script)))
+    assert readable(world, ".env") == []
+    assert not canary.exists()
+    os.symlink(".env", "notes")
+    assert world.run(["cat", ".env", "notes"], "--read", "notes").stdout == "", "a link to it lifts nothing"
+    assert ok(world.run(["cat", ".env"], "--read", ".env")) == Path(".env").read_text()

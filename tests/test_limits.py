@@ -1,0 +1,131 @@
+"""Limits hold over the whole tree, and are named when they stop a run."""
+
+import pytest
+from support import bare, need, ok, python, sh
+
+import stockade
+
+HOLD = """
+import os, sys, time
+count, megabytes = map(int, sys.argv[1:])
+for _ in range(count):
+    if not os.fork():
+        os.setsid()
+        held = b"x" * (megabytes << 20)
+        time.sleep(2)
+        os._exit(0)
+assert not sum(os.wait()[1] for _ in range(count))
+print("held")
+"""
+FORK = """
+import os, subprocess, threading, time
+threads = [threading.Thread(target=time.sleep, args=[60], daemon=True) for _ in range(30)]
+for thread in threads: thread.start()
+def fill():
+    children = []
+    try:
+        while len(children) < 6: children.append(subprocess.Popen(["sleep", "60"]))
+    except BlockingIOError: pass
+    print(len(children))
+    for child in children: child.kill(); child.wait()
+fill(); fill()
+"""
+
+
+def test_timeout(world, tier):
+    done = world.run(sh("trap '' TERM; echo so far; kill -STOP $$"), "--timeout", "2")
+    assert (done.returncode, done.stdout) == (124, "so far\n")
+    assert "timeout of 2 s" in done.stderr
+
+
+def test_memory_for_one_process(world, tier):
+    ok(world.run(python("import time; x = b'x' * (50 << 20); time.sleep(0.5)"), "--memory", "128"))
+    gigabyte = python("x = bytes(1 << 30)")
+    ok(bare(gigabyte))
+    done = world.run(gigabyte, "--memory", "128", quiet=False)
+    assert done.returncode == 1
+    assert "MemoryError" in done.stderr
+    assert "memory limit of 128 MB" in done.stderr
+    assert ok(world.run([need("node"), "-p", "1"], "--memory", "128")) == "1\n"
+
+
+def test_memory_for_the_tree(world, tier):
+    assert ok(bare(python(HOLD, 4, 100))) == "held\n"
+    done = world.run(python(HOLD, 4, 100), "--memory", "128")
+    assert (done.returncode, done.stdout) == (137, "")
+    assert "stopped by the memory limit of 128 MB" in done.stderr
+
+
+def test_pages_shared_by_fork_count_once(world, tier):
+    code = f"shared = b'x' * (70 << 20)\n{HOLD}\nimport subprocess\nfor _ in range(300): subprocess.run(['true'])"
+    assert ok(world.run(python(code, 4, 0), "--memory", "128")) == "held\n"
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "m = mmap.mmap(-1, 300 << 20)\nfor _ in range(300): m.write(b'x' * (1 << 20))",
+        "f = os.memfd_create('x')\nfor _ in range(300): os.write(f, b'x' * (1 << 20))",
+        "threading.Thread(target=lambda: (time.sleep(0.3), b'x' * (300 << 20), time.sleep(20))).start()\n"
+        "ctypes.CDLL(None).pthread_exit(0)",
+    ],
+    ids=["shared mapping", "memfd", "first thread gone"],
+)
+def test_memory_in_other_forms_counts(world, tier, code):
+    done = world.run(python(f"import ctypes, mmap, os, threading, time\n{code}\ntime.sleep(20)"), "--memory", "128")
+    assert done.returncode == 137
+
+
+def test_a_sandbox_is_usable_after_a_memory_kill(world, tier):
+    with stockade.Sandbox(world.policy(memory=128)) as box:
+        done = box.run(python(HOLD, 4, 100))
+        assert (done.returncode, done.limit) == (-9, "memory")
+        done = box.run(sh("sleep 0.2; kill -9 $$"))
+        assert (done.returncode, done.limit) == (-9, None)
+
+
+def test_processes_count_and_threads_are_free(world, tier):
+    assert ok(bare(python(FORK))) == "6\n6\n"
+    done = world.run(python(FORK), "--processes", "3", "--memory", "128")
+    assert ok(done) == "2\n2\n"
+    assert "limit of 3 processes" in done.stderr
+
+
+def test_forks_at_the_same_moment_cannot_overshoot(world, tier):
+    code = """
+import os, threading
+made, meeting = [], threading.Barrier(16)
+def fork():
+    meeting.wait()
+    try: made.append(os.posix_spawnp("sleep", ["sleep", "60"], os.environ))
+    except BlockingIOError: pass
+threads = [threading.Thread(target=fork) for _ in range(16)]
+for thread in threads: thread.start()
+for thread in threads: thread.join()
+print(len(made))
+"""
+    assert ok(world.run(python(code), "--processes", "5")) == "4\n"
+
+
+def test_orphans_count(world, tier):
+    done = world.run(sh("for n in 1 2 3 4 5 6; do (setsid sleep 60 & echo $n) || exit; done"), "--processes", "4")
+    assert done.stdout == "1\n2\n"
+
+
+def test_pipelines_and_job_control_are_undisturbed_by_the_process_limit(world, tier):
+    script = """set -e; for n in $(seq 300); do true | cat | cat; done
+    sleep 60 & kill -STOP $!; until grep -q 'State:.[tT]' /proc/$!/status; do :; done; kill -CONT $!; kill $!
+    wait $! || echo $?"""
+    assert ok(world.run(sh(script), "--processes", "10")) == "143\n"
+
+
+def test_a_sandboxs_commands_share_the_process_limit(world, tier):
+    with stockade.Sandbox(world.policy(processes=2)) as box:
+        first = box.popen(["sleep", "60"])
+        assert [denial.action for denial in box.run(sh("true | true")).denials] == ["fork"]
+        box.popen(["sleep", "60"])
+        with pytest.raises(stockade.StockadeError, match="2 processes"):
+            box.run(["true"])
+        first.kill()
+        first.wait()
+        assert box.run(["true"], check=True).denials == ()

@@ -1,0 +1,198 @@
+"""What each tier and each kernel cannot do: refused, or stated. The table in docs/linux.md follows this file."""
+
+import json
+import os
+import re
+import socket
+from pathlib import Path
+
+import pytest
+from support import SECRET, bare, missing, need, ok, only, python, refused, sh, write
+
+from stockade.linux import libc
+
+
+@only("landlock")
+@pytest.mark.parametrize(
+    "policy",
+    ["deny = ['file']", "deny = ['absent']", "hide = ['fi*']", "readonly = ['file']", "append = ['../log']"],
+)
+def test_the_landlock_tier_refuses_with_a_way_on(world, tier, policy):
+    write(world.project / "file")
+    write(world.project.parent / "log")
+    flags = "-s", f'extends = "project"\n[access]\n{policy}'
+    refused(world.run(["touch", "ran"], *flags), policy.split()[0], "apparmor_parser -r", "--best-effort")
+    refused(world.run([], *flags, "--dry-run"), "--best-effort")
+    assert not Path("ran").exists()
+    done = world.run(sh(f"touch ran; cat {world.key}"), *flags, "--best-effort")
+    assert f"NOT ENFORCED: {policy.split()[0]}" in done.stderr
+    assert (Path("ran").exists(), done.stdout) == (True, "")
+
+
+@only("landlock")
+def test_the_printed_apparmor_profile_parses(world, tier):
+    write(world.project / ".env")
+    (line,) = [line for line in world.run(["true"]).stderr.splitlines() if "apparmor_parser" in line]
+    profile = ok(bare(sh(line.partition("|")[0])))
+    assert f'"{world.launcher[0]}"' in profile
+    assert "userns," in profile
+    # AppArmor 3 knows neither of these two, but checks the rest.
+    older = profile.replace("abi <abi/4.0>,", "").replace("userns,", "")
+    assert (
+        ok(bare([need("apparmor_parser"), "--skip-kernel-load", "--skip-cache", "--names"], input=older))
+        == "stockade\n"
+    )
+
+
+@only("landlock")
+def test_the_landlock_tier_has_no_loopback_and_shares_dev_shm(world, tier):
+    done = world.run(python("import socket; socket.create_server(('127.0.0.1', 0))"), quiet=False)
+    assert done.returncode == 1
+    assert all(words in done.stderr for words in ("no private loopback", "/dev/shm is shared", "chmod and utime"))
+    shared = Path("/dev/shm", world.top.name)
+    world.stack.callback(shared.unlink)
+    assert world.run(sh(f"touch {shared}; ls /dev/shm")).stdout == ""
+    assert shared.exists()
+
+
+@only("landlock")
+def test_the_landlock_tier_cannot_list_the_folders_above_a_denied_folder(world, tier):
+    write(world.outside / "plain/file")
+    write(world.outside / "secret/name")
+    done = world.run(
+        sh('cd "$1"; ls; ls secret; ls plain', world.outside), "--read", "/", "--deny", world.outside / "secret"
+    )
+    assert done.stdout == "file\n"
+
+
+@only("landlock")
+def test_the_landlock_tier_shuts_out_system_v_ipc(world, tier):
+    command = python(
+        "import ctypes; c = ctypes.CDLL(None); n = c.shmget(0, 1, 0o600); assert n >= 0; c.shmctl(n, 0, 0)"
+    )
+    ok(bare(command))
+    assert world.run(command).returncode == 1
+
+
+@pytest.mark.parametrize("abi", [5, 6, 8])
+def test_sockets_and_signals_on_older_kernels(world, tier, abi):
+    world.pretend_abi(abi)
+    server = world.stack.enter_context(socket.create_server(f"{world.outside}/s", family=socket.AF_UNIX))
+    connect = python(f"import socket; socket.socket(socket.AF_UNIX).connect({server.getsockname()!r})")
+    done = world.run(connect, "--socket", server.getsockname())
+    if tier == "landlock":
+        refused(done, "every unix socket")
+    else:
+        ok(done)
+    ok(world.run(python("import asyncio; asyncio.run(asyncio.sleep(0))")))
+    done = world.run(sh(f"kill -0 {os.getpid()}"), quiet=False)
+    unconfined = tier == "landlock" and abi < 6
+    assert (done.returncode == 0, "signals are not confined" in done.stderr) == (unconfined, unconfined)
+
+
+def test_truncating_is_stopped_before_landlock_could(world, tier):
+    world.pretend_abi(2)
+    code = """
+import os, sys
+for act in lambda p: os.truncate(p, 0), lambda p: os.open(p, os.O_TRUNC), lambda p: os.open(p, os.O_TRUNC | 3):
+    try: act(sys.argv[1])
+    except OSError: pass
+"""
+    file = write(world.outside / "file", SECRET)
+    ok(world.run(python(code, file), "--read", world.outside, "--delete", world.outside))
+    assert file.read_text() == SECRET
+    ok(bare(python(code, file)))
+    assert file.read_text() == ""
+
+
+def test_without_landlock_a_run_is_refused_or_says_so(world, tier):
+    calls = "landlock_create_ruleset"
+    world.launcher[:0] = [
+        need("strace"),
+        "-f",
+        "-o",
+        "/dev/null",
+        "-e",
+        f"trace={calls}",
+        "-e",
+        f"inject={calls}:error=ENOSYS",
+    ]
+    refused(world.run(["touch", "ran"]), "no Landlock", "--best-effort")
+    assert not Path("ran").exists()
+    done = world.run(["cat", world.key], "--best-effort")
+    assert "NOT ENFORCED" in done.stderr
+    assert done.stdout == ("" if tier == "namespaces" else SECRET)
+    doctor = world.cli("doctor", "--json")
+    assert (doctor.returncode, json.loads(doctor.stdout)["tier"]) == (1, None)
+
+
+def test_rules_that_no_tier_can_hold_are_refused(world, tier):
+    refused(world.run(["true"], "--append", world.outside), "existing file only", "--write")
+    refused(world.run(["true"], "--delete", world.key), "whole folder")
+    refused(world.run(["true"], "--deny", "/proc/cpuinfo"), "/proc")
+
+
+@pytest.mark.parametrize("abi", [None, 1, 2, 6])
+def test_verify_passes(world, tier, abi):
+    if abi:
+        world.pretend_abi(abi)
+    report = json.loads(ok(world.cli("verify", "--json", "--tier", tier)))
+    assert report["passed"] >= 90
+    assert {probe["control"] for probe in report["probes"] if probe["status"] == "pass"} == {"allowed"}
+    assert all(probe["reason"] for probe in report["probes"] if probe["status"] == "skip")
+    assert not list(world.temp.iterdir())
+
+
+@only("landlock")
+def test_verify_fails_when_the_kernel_only_claims_to_confine(world, tier):
+    call = "landlock_restrict_self"
+    world.launcher[:0] = [
+        need("strace"),
+        "-f",
+        "-o",
+        "/dev/null",
+        "-e",
+        f"trace={call}",
+        "-e",
+        f"inject={call}:retval=0",
+    ]
+    done = world.cli("verify", "--tier", tier)
+    assert done.returncode == 1
+    assert "FAIL  home folder: read ~/.ssh" in done.stdout
+
+
+def test_verify_probes_a_policy_and_changes_none_of_its_files(world, tier):
+    for path in "data/file", "data/secret", "out/file":
+        write(world.outside / path, "content")
+    write(world.project / "file", "content")
+
+    def snapshot():
+        return {
+            path: (path.stat().st_mtime_ns, path.stat().st_size)
+            for top in (world.outside, world.home)
+            for path in top.rglob("*")
+        }
+
+    before = snapshot()
+    flags = "--read", world.outside / "data", "--deny", world.outside / "data/secret", "--write", world.outside / "out"
+    out = ok(world.cli("verify", "--tier", tier, *flags))
+    for line in (
+        f"read {world.outside}/data/secret: denied",
+        f"read {world.outside}/data/file: allowed",
+        f"create in {world.outside}/out: allowed",
+        f"list {world.outside}/out: denied",
+        f"delete {world.project}/file: allowed",
+    ):
+        assert f"pass  your policy: {line}" in out
+    assert snapshot() == before
+
+
+@pytest.mark.parametrize("machine", libc.MACHINES)
+def test_system_call_numbers_match_the_kernels_headers(machine):
+    folders = [f"/usr/include/{machine}-linux-gnu", f"/usr/{machine}-linux-gnu/include"]
+    if not any(os.path.exists(f"{folder}/asm/unistd.h") for folder in folders):
+        missing(f"the kernel's headers for {machine}")
+    source = "#include <asm/unistd.h>\n" + "".join(f"@{name} __NR_{name}\n" for name in libc.NUMBERS)
+    text = ok(bare([need("gcc"), "-E", "-P", "-nostdinc", *(f"-I{folder}" for folder in folders), "-"], input=source))
+    found = {name: int(value) if value.isdigit() else None for name, value in re.findall(r"@(\w+) (\w+)", text)}
+    assert found == {name: libc.number(name, machine) for name in libc.NUMBERS}
