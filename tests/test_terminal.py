@@ -135,7 +135,7 @@ def test_w7_modes_are_restored_after_a_timeout(world, tier):
 def test_an_interactive_shell_has_job_control_inside(world, tier):
     screen = Screen(world, world.argv([need("bash"), "--norc", "--noediting", "-i"], "--env", "PS1=inner> "))
     assert screen.expect("inner> ") == ""
-    screen.type("sh -c 'echo sleep$$ing | tr -d 0-9; sleep 60'\r")
+    screen.type("sh -c 'echo sleep$1ing; exec sleep 60'\r")
     screen.expect("sleeping")
     screen.type("\x1a")
     assert "Stopped" in screen.expect("inner> ")
