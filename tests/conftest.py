@@ -4,12 +4,15 @@ import functools
 import os
 import shutil
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+from lab import Lab
 from support import World, missing
 
 import stockade
+from stockade.policy.variables import CERTIFICATE_FILES
 
 capabilities = functools.cache(stockade.capabilities)
 
@@ -32,12 +35,29 @@ def world(request, monkeypatch):
             "_proxy"
         ):
             monkeypatch.delenv(name)
+        elif name in CERTIFICATE_FILES:
+            monkeypatch.delenv(name)
     for name, value in made.variables.items():
         monkeypatch.setenv(name, value)
     monkeypatch.chdir(made.project)
     yield made
     made.close()
     shutil.rmtree(top, ignore_errors=True)
+
+
+@pytest.fixture(scope="session")
+def network(tmp_path_factory):
+    with ExitStack() as stack:
+        yield Lab(tmp_path_factory.mktemp("lab"), stack)
+
+
+@pytest.fixture
+def lab(network, world, monkeypatch):
+    """The test network, whose authority the made-up user trusts."""
+    for name in "SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "PIP_CERT", "NODE_EXTRA_CA_CERTS":
+        monkeypatch.setenv(name, str(network.authority))
+    network.join(world)
+    return network
 
 
 def pytest_collection_modifyitems(items):

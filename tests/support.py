@@ -110,7 +110,7 @@ class World:
     def pretend_abi(self, abi):
         """Have the command line use no more of Landlock than an older kernel has."""
         code = f"import stockade.linux.landlock as l, stockade.cli.main as m; l.abi = lambda: {abi}; m.main()"
-        self.launcher = [sys.executable, "-c", code]
+        self.launcher[-1:] = [sys.executable, "-c", code]
 
     def cli(self, *args, **options):
         return bare([*self.launcher, *args], **options)

@@ -88,7 +88,7 @@ def test_processes_count_and_threads_are_free(world, tier):
     assert ok(bare(python(FORK))) == "6\n6\n"
     done = world.run(python(FORK), "--processes", "3", "--memory", "128")
     assert ok(done) == "2\n2\n"
-    assert "limit of 3 processes" in done.stderr
+    assert "more than 3 processes" in done.stderr
 
 
 def test_forks_at_the_same_moment_cannot_overshoot(world, tier):

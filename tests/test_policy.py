@@ -240,3 +240,21 @@ def test_policies_are_immutable_values(world):
         policy.timeout = 1
     with pytest.raises(PolicyError, match="'read'"):
         policy.extend(raed=["/"])
+
+
+def test_policy_allow_remembers_flags_for_this_project_until_forget(world):
+    note = write(world.outside / "note", "text")
+    (world.project / ".git").mkdir()
+    (world.project / "sub").mkdir()
+    ok(world.cli("policy", "allow", "--read", os.path.relpath(note, "sub"), "--env", f"A={SECRET}", cwd="sub"))
+    ok(world.cli("policy", "allow", "--timeout", "90", "--env", "B"))
+    refused(world.cli("policy", "allow", "--read", "absent"), "does not exist")
+    refused(world.cli("policy", "allow", "--host", "not a host"), "host")
+    refused(world.cli("policy", "allow"), "flags")
+    done = world.run(sh(f"cat {note}; echo $A"), quiet=False)
+    assert ok(done) == f"text{SECRET}\n"
+    assert ("--timeout 90" in done.stderr, SECRET in done.stderr) == (True, False)
+    assert world.run(["cat", note], cwd=world.key.parent).returncode == 1
+    ok(world.cli("policy", "forget"))
+    assert world.run(["cat", note]).returncode == 1
+    assert "nothing" in world.cli("policy", "forget").stderr

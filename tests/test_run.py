@@ -185,14 +185,6 @@ def test_the_log_follows_no_planted_link(world):
     assert not Path("ran").exists()
 
 
-@pytest.mark.parametrize(
-    "flags", ["--network", "--lan", "--localhost", "--host=example.com", "--host-port=1", "--publish=1", "--secret=A=b"]
-)
-def test_gateway_keys_are_refused_even_with_best_effort(world, flags):
-    refused(world.run(["touch", "ran"], flags, "--best-effort"), "gateway")
-    assert not Path("ran").exists()
-
-
 def test_what_a_killed_run_left_is_removed(world, tier):
     flags = "-s", 'extends = "project"\nhome.keep = "temp"'
     nest = "import os\nfor _ in range(1500): os.mkdir('d'); os.chdir('d')"

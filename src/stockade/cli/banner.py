@@ -1,9 +1,12 @@
 """A Plan in words."""
 
+from typing import Any
+
 from stockade.core import folders
 from stockade.core.paths import inside, parent
 from stockade.core.plan import ACTIONS, ALL, APPEND, CHANGE, EXECUTE, LIST, READ, VIEW, WRITE, Plan
-from stockade.core.text import printable
+from stockade.core.text import printable, word
+from stockade.policy import flags, remembered
 from stockade.policy.model import Settings
 
 _SHOWN = 6
@@ -22,12 +25,37 @@ def rights_name(rights: int) -> str:
     return "+".join(name for name, bit in ACTIONS.items() if rights & bit & ~implied) or "denied"
 
 
+def flags_text(keywords: dict[str, Any]) -> str:
+    """Without the values of variables."""
+    words = []
+    for keyword, value in keywords.items():
+        for item in value if isinstance(value, list) else [value]:
+            shown = f"{item.partition('=')[0]}=..." if keyword == "env" and "=" in item else str(item)
+            words += [flags.spelled(keyword)] + [word(shown)] * (item is not True)
+    return " ".join(words)
+
+
+def _reach(settings: Settings, plan: Plan) -> list[str]:
+    classes = (
+        (settings.network, "the internet"),
+        (settings.lan, "private networks"),
+        (settings.localhost, "this machine"),
+    )
+    hosts = list(dict.fromkeys([*settings.hosts, *(host for _, secret in settings.secrets for host in secret.hosts)]))
+    hosts[_SHOWN:] = [f"and {len(hosts) - _SHOWN} more"] * (len(hosts) > _SHOWN)
+    reach = (
+        [text for allowed, text in classes if allowed] + hosts + [f"localhost:{port}" for port in settings.host_ports]
+    )
+    published = [f"publishes {port}" for port in settings.publish if plan.network == "private"]
+    return [f"TCP to {reach[0]}" if reach else "no way out", *reach[1:], *published]
+
+
 def _rows(plan: Plan, settings: Settings) -> dict[str, list[str]]:
     home = folders.home()
     rows: dict[str, list[str]] = {"all": [], "read": []}
     for path, zone in plan.zones.items():
         above = plan.rights(parent(path)) if path != "/" else 0
-        if not zone.implicit and zone.rights != above:
+        if not zone.implicit and zone.rights != above and zone.kind != "absent":
             label = "readonly" if zone.rights == VIEW and above & CHANGE else rights_name(zone.rights)
             shown = "~" + path[len(home) :] if inside(path, home) and home != "/" else path
             rows.setdefault(label, []).append(printable(shown))
@@ -39,7 +67,12 @@ def _rows(plan: Plan, settings: Settings) -> dict[str, list[str]]:
     rows["read"] += [
         text for key, text in (("system_dirs", "system folders"), ("toolchains", "toolchains")) if key in origins
     ]
-    rows["network"] = [_NETWORK[plan.network]]
+    rows["network"] = _reach(settings, plan) if settings.needs_gateway else [_NETWORK[plan.network]]
+    rows["secrets"] = [
+        printable(f"{name} for {' '.join(s.hosts)}") for name, s in settings.secrets if name in plan.placeholders
+    ]
+    if settings.remembered and settings.project and (kept := remembered.load(settings.project)):
+        rows["allowed"] = [f"{flags_text(kept)} (undo: stockade policy forget)"]
     limits = (settings.timeout, "{:g} s"), (settings.memory, "{} MB"), (settings.processes, "{} processes")
     rows["limits"] = [text.format(value) for value, text in limits if value]
     rows["note"] = ["; ".join(plan.notes)] if plan.notes else []

@@ -51,8 +51,12 @@ def add_policy(parser: Parser) -> None:
     source = group.add_mutually_exclusive_group()
     source.add_argument("-c", "--config", metavar="FILE", action=_Once, help="a policy file")
     source.add_argument("-s", "--string", metavar="TOML", action=_Once, help="a policy as text")
+    add_flags(group)
+
+
+def add_flags(group: "argparse._ActionsContainer") -> None:
     for keyword, (_, metavar, summary) in flags.FLAGS.items():
-        flag = "--" + keyword.replace("_", "-")
+        flag = flags.spelled(keyword)
         if metavar:
             kind = number if metavar in ("N", "S", "MB") else str
             action = "append" if flags.repeats(keyword) else "store"
@@ -71,4 +75,7 @@ def keywords(options: argparse.Namespace) -> dict[str, Any]:
 
 def settings(options: argparse.Namespace) -> Settings:
     profile = options.profile if names_policy(options) else "project"
-    return build(profile=profile, file=options.config, text=options.string, keywords=keywords(options))
+    remember = options.config is None and options.string is None
+    return build(
+        profile=profile, file=options.config, text=options.string, keywords=keywords(options), remember=remember
+    )

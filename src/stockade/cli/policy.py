@@ -3,10 +3,12 @@
 import os
 
 from stockade import policy as package
-from stockade.cli import options
+from stockade.cli import banner, options
 from stockade.cli.console import say
 from stockade.core.errors import StockadeError, reason
 from stockade.core.text import word
+from stockade.policy import flags, remembered
+from stockade.policy.expand import find_project, no_project
 from stockade.policy.policy import PLATFORM, build, working_folder
 from stockade.policy.show import to_toml
 
@@ -51,10 +53,54 @@ def _check(argv: list[str]) -> None:
     say(f"{parsed.file} is a valid policy for {parsed.platform}")
 
 
-def main(argv: list[str]) -> int:
-    actions = {"init": _init, "show": _show, "check": _check}
+def _project() -> str:
+    if not (project := find_project(cwd := working_folder())):
+        raise StockadeError(no_project(cwd))
+    return project
+
+
+def _allow(argv: list[str]) -> None:
     parser = options.Parser(
-        "policy", "(init | show | check) ...", "Write, show or check a policy.", "show --read ~/data"
+        "policy allow",
+        "FLAGS",
+        "Remember flags for this project's runs without -c or -s. A host or a host port also reaches a sandbox that "
+        "is running with a gateway.",
+        "--host example.com --read ~/data",
+    )
+    options.add_flags(parser)
+    if not (added := options.keywords(parser.parse_args(argv))):
+        parser.error("give the flags to remember")
+    settings = build(keywords=added)
+    if PLATFORM == "linux":
+        from stockade.linux.survey import survey
+
+        survey(settings._replace(secrets=()), working_folder())  # a missing path or a planted link is refused now
+    kept = remembered.load(project := _project())
+    for keyword, value in added.items():
+        if (key := flags.FLAGS[keyword][0]).startswith("access."):  # so that it means the same from every folder
+            value = ["-" * rule.optional + rule.path for rule in settings.access if f"access.{rule.key}" == key]
+        kept[keyword] = list(dict.fromkeys([*kept.get(keyword, []), *value])) if flags.repeats(keyword) else value
+    build(keywords=kept)
+    remembered.save(project, kept)
+    say(f"runs in {project} now get: {banner.flags_text(kept)}")
+
+
+def _forget(argv: list[str]) -> None:
+    options.Parser("policy forget", "", "Drop what `policy allow` remembers for this project.", "").parse_args(argv)
+    try:
+        os.unlink(remembered.path(project := _project()))
+    except FileNotFoundError:
+        return say(f"nothing was remembered for {project}")
+    say(f"forgot the flags for {project}. A running sandbox keeps those that it started with")
+
+
+def main(argv: list[str]) -> int:
+    actions = {"init": _init, "show": _show, "check": _check, "allow": _allow, "forget": _forget}
+    parser = options.Parser(
+        "policy",
+        "(init | show | check | allow | forget) ...",
+        "Write, show or check a policy, or remember flags for this project.",
+        "show --read ~/data",
     )
     parser.add_argument("action", choices=actions, help="each has its own --help")
     actions[parser.parse_args(argv[:1]).action](argv[1:])

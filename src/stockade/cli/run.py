@@ -9,6 +9,7 @@ from stockade.cli.banner import banner, cautions, rights_name
 from stockade.cli.console import CANNOT_EXECUTE, NOT_FOUND, REFUSED, TIMED_OUT, say
 from stockade.cli.foreground import Foreground, find_terminal
 from stockade.core.errors import StockadeError
+from stockade.core.plan import Denial
 from stockade.core.text import printable, word
 from stockade.linux.launch import Command
 from stockade.policy.model import Settings
@@ -83,12 +84,19 @@ def _not_started(error: OSError, program: str, session: Session) -> tuple[int, s
     return CANNOT_EXECUTE, f"cannot execute {program}: {cause}"
 
 
+def _denied(denial: Denial) -> str:
+    if denial.action == "fork":
+        return f"refused a fork: the limit forbids {denial.target}. To allow it: {denial.flag}"
+    return f"refused a connection to {denial.target}. " + (
+        f"To allow it: {denial.flag}" if denial.flag else "No flag allows that"
+    )
+
+
 def _ended(command: Command, session: Session, quiet: bool) -> tuple[int, list[str]]:
     settings, code = session.settings, command.returncode or 0
-    said = [
-        f"a fork was refused by the limit of {settings.processes} processes. Raise it: {d.flag}"
-        for d in session.denials()
-    ]
+    said = list(map(_denied, session.denials()))
+    if session.gateway_died:
+        said.append("the network gateway stopped during the run, so the network was off from then on")
     if command.lost:
         return REFUSED, [*said, str(session.running.ended())]
     if command.limit == "timeout":

@@ -55,10 +55,13 @@ class Plan(Record):
     zones: dict[str, Zone]
     unlisted: frozenset[str]  # readable folders that cannot be listed, since a denied folder lies beneath
     fixed: frozenset[str]  # paths that cannot be deleted or renamed, since a restriction hangs on them
-    network: str  # "private" (a loopback of its own), "none" or "shared"
+    network: str  # "private" (a loopback of its own), "none" or "shared"; the gateway comes on top of the first two
     home: str | None  # the folder of the host that serves as the private HOME
     environment: dict[str, str]  # holds secrets: show its names only
     forced: dict[str, str]  # the part of `environment` that does not come from the caller
+    placeholders: dict[str, str]  # for each secret that is set, what its variable holds inside
+    bundle: str | None  # a file of the host to fill with the certificates that programs inside trust
+    cache: str | None  # the private cache folder
     gaps: tuple[Gap, ...]  # any of these stops the run, but for best effort
     warnings: tuple[str, ...]  # shown even with --quiet
     notes: tuple[str, ...]  # shown in the banner

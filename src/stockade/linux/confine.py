@@ -29,7 +29,7 @@ def _allow(ruleset: Ruleset, path: str, rights: int) -> None:
 
 def ruleset(wall: Wall, streams: tuple[int, ...]) -> Ruleset:
     """`streams` are standard descriptors that the command will get. It may open them again, as /dev/stdout."""
-    rules = Ruleset(wall.abi)
+    rules = Ruleset(wall.abi, tcp=wall.network != "none")
     for path, rights in wall.rules.items() if wall.abi else ():
         _allow(rules, path, rights)
     for path, rights in wall.siblings.items() if wall.abi else ():

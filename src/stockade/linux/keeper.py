@@ -20,12 +20,13 @@ from stockade.linux import confine, mounts, wire
 from stockade.linux.covers import Covers
 from stockade.linux.init import Init
 from stockade.linux.landlock import Ruleset
-from stockade.linux.libc import call, child_signals, close_all_but, signal
+from stockade.linux.libc import call, child_signals, close_all_but, number, signal
 from stockade.linux.tree import ALL_CHILDREN, KILL, Tree
 from stockade.linux.wall import Order
 from stockade.linux.wire import Socket
 
 if TYPE_CHECKING:
+    from stockade.linux.connects import Connects
     from stockade.linux.forks import Gate
     from stockade.linux.memory import Watchdog
 
@@ -75,6 +76,7 @@ class _Keeper:
         self._handlers: dict[int, Callable[[], object]] = {}
         self._appends: dict[int, int] = {}
         self._covers: Covers | None = None
+        self._connects: Connects | None = None
         self._gate: Gate | None = None
         self._watchdog: Watchdog | None = None
         self.tree = Tree()
@@ -83,9 +85,13 @@ class _Keeper:
         with suppress(OSError):
             self._on(call("pidfd_open", order.caller), self._stop)
 
-    def _on(self, fd: int, handler: Callable[[], object]) -> None:
-        self._handlers[fd] = handler
-        self._poll.register(fd, select.POLLIN)
+    def _on(self, fd: int, handler: Callable[[], object] | None) -> None:
+        if handler:
+            self._handlers[fd] = handler
+            self._poll.register(fd, select.POLLIN)
+        else:
+            del self._handlers[fd]
+            self._poll.unregister(fd)
 
     def _stop(self) -> None:
         raise EOFError
@@ -97,6 +103,8 @@ class _Keeper:
             from stockade.linux import forks, memory
         if self._order.terminal:
             from stockade.linux import ptys
+        if wall.gateway:
+            from stockade.linux import connects
         if wall.namespaces:
             mounts.enter(wall)
             self._appends = mounts.build(wall)
@@ -109,6 +117,10 @@ class _Keeper:
         pty = ptys.open_pair() if self._order.terminal else ()
         if pty:
             rules.allow(pty[1], READ | WRITE)
+        if wall.gateway:
+            self._connects = connects.Connects(wall, self.tree, self._on)
+            wire.send(self._status, wire.READY, [self._connects.far_end.fileno()])
+            self._connects.far_end.close()
         self._link, theirs = wire.pair()
         self._children = child_signals()
         self._init = os.fork()
@@ -167,12 +179,16 @@ class _Keeper:
             wire.send(self._link, wire.SYNC)
 
     def _answer(self, listener: int) -> None:
-        from stockade.linux import ptys
+        from stockade.linux import notify
 
-        probe = select.poll()
-        probe.register(listener, select.POLLIN)
-        if any(events & select.POLLIN for _, events in probe.poll(0)):  # else all have ended, and asking would hang
-            ptys.answer(listener, self.tree)
+        if not (notice := notify.receive(listener)):
+            return
+        if self._connects and notice.call == number("connect"):
+            self._connects.answer(notice)
+        else:  # in the landlock tier only, where the root is the machine's
+            from stockade.linux import ptys
+
+            ptys.answer(notice, self.tree)
 
     def _report_refusal(self) -> None:
         with suppress(BlockingIOError):
@@ -198,7 +214,8 @@ def main(order: Order, control: Socket, status: Socket) -> NoReturn:
         gc.freeze()  # an object of the caller's must not close a descriptor whose number we have reused
         signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals())
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        os.setsid()
+        if os.getsid(0) != os.getpid():
+            os.setsid()
         close_all_but(control.fileno(), status.fileno(), *order.streams)
         for sock in control, status:
             os.set_inheritable(sock.fileno(), False)
@@ -219,8 +236,6 @@ def main(order: Order, control: Socket, status: Socket) -> NoReturn:
             os._exit(0)
 
 
-def from_descriptors(order: int, control: int, status: int) -> NoReturn:
+def start(order: Order) -> NoReturn:
     """The entry point of a keeper that was spawned, not forked."""
-    import pickle
-
-    main(pickle.loads(wire.contents(order)), Socket(fileno=control), Socket(fileno=status))
+    main(order, Socket(fileno=3), Socket(fileno=4))

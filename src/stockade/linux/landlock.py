@@ -27,9 +27,10 @@ from stockade.linux.libc import call
     RESOLVE_UNIX,
 ) = (1 << bit for bit in range(17))
 
-# What each ABI added. Its network rights go unused: they name ports and not hosts, so seccomp does that job.
+# What each ABI added. No port is ever allowed, since it would be open on every host.
 ABI_REFER, ABI_TRUNCATE, ABI_SCOPES, ABI_UNIX = 2, 3, 6, 9
 _ADDED = {1: REFER - 1, ABI_REFER: REFER, ABI_TRUNCATE: TRUNCATE, 5: IOCTL_DEV, ABI_UNIX: RESOLVE_UNIX}
+_ABI_TCP, _CONNECT_TCP = 4, 2
 _SCOPES = 0b11  # abstract sockets and signals
 
 _OURS = {
@@ -67,9 +68,12 @@ def access(rights: int, folder: bool, abi: int) -> int:
 class Ruleset:
     """At ABI 0 this does nothing. The plan has then recorded a gap, so only best effort gets here."""
 
-    def __init__(self, abi: int) -> None:
+    def __init__(self, abi: int, tcp: bool) -> None:
+        """Without `tcp`, no process can connect a TCP socket itself."""
         self.abi = abi
-        attributes = struct.pack("QQQ", handled(abi), 0, _SCOPES if abi >= ABI_SCOPES else 0)
+        attributes = struct.pack(
+            "QQQ", handled(abi), 0 if tcp or abi < _ABI_TCP else _CONNECT_TCP, _SCOPES if abi >= ABI_SCOPES else 0
+        )
         self.fd = call("landlock_create_ruleset", attributes, len(attributes), 0) if abi else -1
 
     def allow(self, fd: int, rights: int) -> None:

@@ -2,37 +2,21 @@
 
 import _socket
 import _thread
-import fcntl
 import os
 import select
-import sys
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 
 from stockade.core.errors import EnforcementError, StockadeError
+from stockade.core.spawn import spawn
 from stockade.linux import keeper, wire
 from stockade.linux.wall import Order
 from stockade.linux.wire import PAIR, Request, Socket
 
-# Without site, so that no .pth file runs; and with our folder last, so that nothing in it shadows the standard library.
-_BOOT = "import sys; sys.path.append(sys.argv[1]); import stockade.linux.keeper as k; k.from_descriptors(3, 4, 5)"
-_PACKAGES = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+_START_PATIENCE = 30_000  # ms
 
 
 class SetupError(EnforcementError):
     """A step of building the wall failed. Another tier may do without it."""
-
-
-def _spawn_keeper(order: Order, control: Socket, status: Socket) -> int:
-    import pickle
-
-    with ExitStack() as stack:
-        stack.callback(os.close, pickled := wire.in_memory(pickle.dumps(order)))
-        actions = []
-        for number, fd in enumerate((pickled, control.fileno(), status.fileno()), 3):
-            stack.callback(os.close, high := fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 6))
-            actions.append((os.POSIX_SPAWN_DUP2, high, number))
-        argv = [sys.executable, "-I", "-S", "-X", f"utf8={sys.flags.utf8_mode}", "-c", _BOOT, _PACKAGES]
-        return os.posix_spawn(sys.executable, argv, os.environ, file_actions=actions)
 
 
 class Command:
@@ -87,7 +71,7 @@ class Running:
         self.forks_refused = 0
         try:
             try:
-                self._keeper = os.fork() if fork else _spawn_keeper(order, control, status)
+                self._keeper = os.fork() if fork else spawn(keeper.__name__, order, [control.fileno(), status.fileno()])
                 if not self._keeper:
                     keeper.main(order, control, status)
             finally:
@@ -97,6 +81,7 @@ class Running:
             if message != wire.READY:
                 self.close()
                 raise SetupError(self.failure or os.fsdecode(message[1:]) or "Stockade's helper process did not start")
+            self.channel = wire.receive(self._status, 1)[1] if order.wall.gateway else []  # the gateway's
         except BaseException:
             self.close()
             raise
@@ -111,6 +96,10 @@ class Running:
             finally:
                 os.close(packed)
                 theirs.close()
+            answered = select.poll()
+            answered.register(channel, select.POLLIN)
+            if not answered.poll(_START_PATIENCE):  # a command can stop init's child before its exec, and so init
+                self._status.shutdown(_socket.SHUT_WR)
             reply, _ = wire.receive(channel)
             if len(reply) != PAIR.size:
                 raise self.ended()

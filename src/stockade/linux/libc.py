@@ -31,7 +31,9 @@ NUMBERS: dict[str, tuple[int, int | None]] = {
     "semop": (65, 193), "semtimedop": (220, 192), "setns": (308, 268), "shmat": (30, 196), "shmctl": (31, 195),
     "shmget": (29, 194), "signalfd4": (289, 74), "socket": (41, 198), "socketpair": (53, 199), "syslog": (103, 116),
     "tgkill": (234, 131), "tkill": (200, 130), "truncate": (76, 45), "umount2": (166, 39), "unshare": (272, 97),
-    "userfaultfd": (323, 282), "vfork": (58, None),
+    "userfaultfd": (323, 282), "vfork": (58, None), "connect": (42, 203), "listen": (50, 201),
+    "pidfd_getfd": (438, 438), "sendmmsg": (307, 269), "sendmsg": (46, 211), "sendto": (44, 206),
+    "setsockopt": (54, 208),
 }
 # fmt: on
 

@@ -3,53 +3,34 @@
 import os
 
 from stockade.core import folders
-from stockade.core.errors import EnforcementError, PolicyError
+from stockade.core.errors import PolicyError
 from stockade.core.paths import ancestors, inside, nearest, parent
 from stockade.core.plan import ALL, APPEND, CONNECT, LIST, READ, WRITE, Gap, Plan
 from stockade.linux import environment, landlock
 from stockade.linux.layout import Layout
-from stockade.linux.survey import Survey
+from stockade.linux.survey import Found, Survey
 from stockade.linux.wall import Hide, Mount, Wall
 from stockade.linux.zones import Zoning, in_order
 from stockade.policy.expand import no_project
-from stockade.policy.model import Settings
+from stockade.policy.model import RESTRICTIONS, Settings
+from stockade.policy.variables import CERTIFICATE_FILES
 
 _DEVICE = READ | WRITE
 
 
-def _refuse_gateway_keys(settings: Settings) -> None:
-    origins = dict(settings.origins)
-    asked = {
-        "allow.network": settings.network,
-        "allow.lan": settings.lan,
-        "allow.localhost": settings.localhost,
-        "network.hosts": settings.hosts,
-        "network.host_ports": settings.host_ports,
-        "network.publish": settings.publish,
-        "secrets.*.hosts": settings.secrets,
-    }
-    for key, value in asked.items():
-        if value:
-            raise EnforcementError(
-                f"{key.removesuffix('.*.hosts')} ({origins.get(key, 'the policy')}) needs the network gateway, which "
-                'this version does not have. Remove it, or set token = "restricted" in [sandbox] to share the '
-                "machine's whole network"
-            )
-
-
-def _home(settings: Settings, facts: Survey) -> str | None:
-    if settings.home != "project":
-        return settings.home and f"{facts.scratch}/home"
+def _lasting(settings: Settings, facts: Survey, kind: str) -> str:
     if not settings.project:
-        raise PolicyError(f'[home] keep = "project": {no_project(facts.cwd)}')
-    return f"{facts.state}/homes-v1/{settings.profile or '.none'}/{folders.for_project(settings.project)}/home"
+        raise PolicyError(f"a private {kind} is kept for each project: {no_project(facts.cwd)}")
+    return f"{facts.state}/{kind}s-v1/{settings.profile or '.none'}/{folders.for_project(settings.project)}/{kind}"
 
 
-def _gaps(facts: Survey, namespaces: bool, unix_sockets: bool) -> list[Gap]:
+def _gaps(settings: Settings, facts: Survey, namespaces: bool, unix_sockets: bool) -> list[Gap]:
     gaps = []
     if not facts.abi:
         rule = "the difference between one right and another" if namespaces else "every rule on files and folders"
         gaps.append(Gap(rule, "this kernel has no Landlock, which needs Linux 5.13 and `landlock` in its lsm= list"))
+    if settings.publish and not namespaces:
+        gaps.append(Gap("publish", "the landlock tier has no network of its own to listen on", by_tier=True))
     for each in facts.found:
         rule = f"{each.key} {each.real}"
         if each.implicit:
@@ -58,16 +39,23 @@ def _gaps(facts: Survey, namespaces: bool, unix_sockets: bool) -> list[Gap]:
             gaps.append(Gap(rule, "every sandbox has /proc, to read and no more"))
         elif each.real == "/dev" and namespaces and each.key in ("read", "write", "all"):
             gaps.append(Gap(rule, "the sandbox has a /dev of its own: grant each device"))
+        elif each.key in RESTRICTIONS and inside("/dev/shm", each.real) and inside(each.real, "/dev"):
+            gaps.append(Gap(rule, "every sandbox has the harmless devices and a /dev/shm"))
+        elif each.key in RESTRICTIONS and inside(each.real, "/dev/shm") and not namespaces:
+            gaps.append(Gap(rule, "the landlock tier shares all of /dev/shm", by_tier=True))
         elif each.key == "sockets" and not unix_sockets:
             gaps.append(Gap(rule, "before Linux 7.1, this tier must stop every unix socket", by_tier=not namespaces))
     return gaps
 
 
-def _notes(settings: Settings, abi: int, namespaces: bool, unix_sockets: bool) -> list[str]:
+def _notes(settings: Settings, facts: Survey, namespaces: bool, unix_sockets: bool) -> list[str]:
+    abi = facts.abi
     limits = {
         "no private loopback": not namespaces and settings.token != "restricted",
         "/dev/shm is shared, though not listed": not namespaces,
         "chmod and utime are not stopped": not namespaces,
+        "hide covers only what exists at the start": not namespaces and bool(facts.hides),
+        "no socket can listen": not namespaces and settings.needs_gateway,
         "signals are not confined": not namespaces and abi < landlock.ABI_SCOPES,
         "no unix socket can be used": not unix_sockets,
         "a unix socket that appears later in a granted folder is reachable": unix_sockets and abi < landlock.ABI_UNIX,
@@ -99,59 +87,93 @@ def _links_into_home(zoning: Zoning, facts: Survey) -> tuple[Mount, ...]:
     return tuple(Mount("link", os.path.relpath(path, home), path) for path in in_order(tops))
 
 
+def _with_mounts(wall: Wall, zoning: Zoning, facts: Survey, layout: Layout) -> Wall:
+    # An append pipe is written to like any other.
+    rules = {
+        layout.within(path): WRITE if bits == APPEND else bits
+        for path, bits in wall.rules.items()
+        if path != "/dev" and not inside(path, "/dev/pts")
+    }
+    masks = {path: "mask" for path in facts.sockets if zoning.rights(path) and not zoning.rights(path) & CONNECT}
+    return wall._replace(
+        rules=rules | dict.fromkeys(layout.private, ALL) | {"/dev/pts": _DEVICE | LIST},
+        siblings={layout.within(path): bits for path, bits in wall.siblings.items()},
+        mounts=tuple(layout.mounts[path] for path in in_order(set(layout.mounts))),
+        covers=tuple((action, path) for path, action in (layout.covers | masks).items()),
+        hides=_hides(facts, zoning),
+        placeholders=layout.placeholders() if layout.home == facts.home.real else (),
+    )
+
+
+def _without_mounts(wall: Wall, zoning: Zoning, facts: Survey, private: list[str]) -> Wall:
+    return wall._replace(
+        rules=wall.rules | dict.fromkeys(private, ALL),
+        siblings=wall.siblings | {"/dev/shm": ALL & ~LIST, "/dev/ptmx": _DEVICE, "/dev/pts/ptmx": _DEVICE},
+        placeholders=_links_into_home(zoning, facts),
+    )
+
+
 def plan(settings: Settings, facts: Survey, tier: str) -> tuple[Plan, Wall]:
-    _refuse_gateway_keys(settings)
-    namespaces = tier == "namespaces"
+    namespaces, gateway = tier == "namespaces", settings.needs_gateway
     network = "shared" if settings.token == "restricted" else "private" if namespaces else "none"
     # Before ABI 9 only a private file tree keeps a socket's path away, and before 6 only a private network its name.
     abstract_held = network == "private" or facts.abi >= landlock.ABI_SCOPES
     unix_sockets = facts.abi >= landlock.ABI_UNIX or (namespaces and abstract_held)
-    zoning = Zoning(tuple(each for each in facts.found if each.implicit or not inside(each.real, "/proc")), namespaces)
+
+    stand_ins = environment.placeholders(settings, facts.environ, facts.salt)
+    home = (
+        _lasting(settings, facts, "home") if settings.home == "project" else settings.home and f"{facts.scratch}/home"
+    )
+    cache = _lasting(settings, facts, "cache") if settings.cache else None
+    own_certificates = gateway and any(name in facts.environ for name in CERTIFICATE_FILES)
+    bundle = f"{facts.scratch}/certificates.pem" if stand_ins or own_certificates else None
+    found = [each for each in facts.found if each.implicit or not inside(each.real, "/proc")]
+    found += [Found("all", cache, "folder", "cache")] if cache else []
+    found += [Found("read", bundle, "file", "the gateway")] if bundle else []
+    zoning = Zoning(tuple(found), namespaces)
     rules, siblings = zoning.landlock_rules(facts.listings)
     rules.pop("/proc", None)  # init adds it, since it mounts its own
-    home = _home(settings, facts)
-    scratch = facts.scratch if settings.home == "temp" or not namespaces else None
-    limits = settings.memory << 20, settings.processes
-    wall = Wall(namespaces, facts.abi, network, unix_sockets, rules, siblings, (), (), (), (), scratch, *limits)
+
+    wall = Wall(
+        namespaces,
+        facts.abi,
+        network,
+        unix_sockets,
+        rules,
+        siblings,
+        scratch=facts.scratch if settings.home == "temp" or bundle or not namespaces else None,
+        memory=settings.memory << 20,
+        processes=settings.processes,
+        gateway=gateway,
+        name_servers=facts.name_servers,
+    )
     if namespaces:
         layout = Layout(zoning, facts, home)
-        temp, home_inside = layout.temp, layout.home
-        rules.pop("/dev", None)
-        rules = {layout.within(path): WRITE if bits == APPEND else bits for path, bits in rules.items()}
-        masks = {s: "mask" for s in facts.sockets if zoning.rights(s) and not zoning.rights(s) & CONNECT}
-        wall = wall._replace(
-            rules={path: bits for path, bits in rules.items() if not inside(path, "/dev/pts")}
-            | dict.fromkeys(layout.private, ALL)
-            | {"/dev/pts": _DEVICE | LIST},
-            siblings={layout.within(path): bits for path, bits in siblings.items()},
-            mounts=tuple(layout.mounts[path] for path in in_order(set(layout.mounts))),
-            covers=tuple((action, path) for path, action in (layout.covers | masks).items()),
-            hides=_hides(facts, zoning),
-            placeholders=layout.placeholders() if home_inside == facts.home.real else (),
-        )
+        wall, ours = _with_mounts(wall, zoning, facts, layout), environment.for_folders(layout.temp, layout.home, cache)
     else:
-        temp, home_inside = f"{facts.scratch}/tmp", home
-        wall = wall._replace(
-            rules=rules | dict.fromkeys(filter(None, (temp, home)), ALL),
-            siblings=siblings | {"/dev/shm": ALL & ~LIST, "/dev/ptmx": _DEVICE, "/dev/pts/ptmx": _DEVICE},
-            placeholders=_links_into_home(zoning, facts),
-        )
+        temp = f"{facts.scratch}/tmp"
+        wall = _without_mounts(wall, zoning, facts, [temp, home] if home else [temp])
+        ours = environment.for_folders(temp, home, cache)
+    ours |= environment.for_gateway(bundle) if gateway else {}
+
     held = [path for _, path in wall.covers] + [hide.folder for hide in wall.hides]
     held += [mount.source for mount in wall.mounts if mount.kind == "append"]
     warnings = zoning.warnings
     if own := next((path for path in facts.installation if zoning.rights(path) & WRITE), None):
         warnings.append(f"Stockade itself is writable inside, and runs outside: {own}. Use `uv tool install` or pipx")
-    layers = [f"Landlock ABI {facts.abi}" if facts.abi else "no Landlock", "seccomp", "no capabilities"]
     return Plan(
         tier,
-        ", ".join(layers),
+        f"{f'Landlock ABI {facts.abi}' if facts.abi else 'no Landlock'}, seccomp, no capabilities",
         zoning.zones,
         frozenset(folder for folder, bits in zoning.withheld.items() if bits & LIST),
         frozenset(each for path in held for each in (path, *ancestors(path))),
         network,
         home,
-        *environment.build(settings, facts.environ, temp, home_inside),
-        tuple(dict.fromkeys(_gaps(facts, namespaces, unix_sockets) + zoning.gaps)),
+        *environment.build(settings, facts.environ, ours, stand_ins),
+        stand_ins,
+        bundle,
+        cache,
+        tuple(dict.fromkeys(_gaps(settings, facts, namespaces, unix_sockets) + zoning.gaps)),
         tuple(warnings),
-        tuple(_notes(settings, facts.abi, namespaces, unix_sockets)),
+        tuple(_notes(settings, facts, namespaces, unix_sockets)),
     ), wall

@@ -7,13 +7,12 @@ hands the request for a new terminal's other end to the keeper, which opens exac
 import errno
 import os
 import struct
-from contextlib import suppress
 
 from stockade.linux.libc import call
+from stockade.linux.notify import Notice
 from stockade.linux.seccomp import TIOCGPTPEER
 from stockade.linux.tree import Tree
 
-_RECEIVE, _SEND, _ADD_FD = 0xC0502100, 0xC0182101, 0x40182103
 _TIOCSPTLCK = 0x40045431
 
 
@@ -31,25 +30,21 @@ def _index(tree: Tree, thread: int, master: int) -> int:
     return int(rest.split()[0])
 
 
-def _open_peer(listener: int, tree: Tree, request: bytearray) -> int:
-    key, thread, master, flags = struct.unpack_from("=QI20xi12xi", request)
-    index = _index(tree, thread, master)
+def _open_peer(notice: Notice, tree: Tree) -> int:
+    master, flags = notice.integer(0), notice.integer(2)
+    index = _index(tree, notice.thread, master)
     peer = os.open(f"/dev/pts/{index}", flags & (os.O_ACCMODE | os.O_NONBLOCK) | os.O_NOCTTY)
     try:
         # While we hold this end, the number cannot go to another terminal. So it was not swapped meanwhile.
-        if _index(tree, thread, master) != index:
+        if _index(tree, notice.thread, master) != index:
             raise OSError(errno.EIO, "the terminal was closed")
-        return call("ioctl", listener, _ADD_FD, struct.pack("QIIII", key, 0, peer, 0, flags & os.O_CLOEXEC))
+        return notice.give(peer, flags & os.O_CLOEXEC)
     finally:
         os.close(peer)
 
 
-def answer(listener: int, tree: Tree) -> None:
-    request = bytearray(80)
-    with suppress(FileNotFoundError):  # the caller was interrupted or killed
-        call("ioctl", listener, _RECEIVE, request)
-        try:
-            result, code = _open_peer(listener, tree, request), 0
-        except OSError as error:
-            result, code = 0, error.errno or errno.EIO
-        call("ioctl", listener, _SEND, request[:8] + struct.pack("qiI", result, -code, 0))
+def answer(notice: Notice, tree: Tree) -> None:
+    try:
+        notice.reply(0, _open_peer(notice, tree))
+    except OSError as error:
+        notice.reply(error.errno or errno.EIO)

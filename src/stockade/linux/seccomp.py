@@ -13,7 +13,8 @@ TIOCGPTPEER = 0x5441
 _TIOCSTI, _TIOCLINUX, _TIOCSETD = 0x5412, 0x541C, 0x5423
 _AF_UNIX, _AF_INET, _AF_INET6, _AF_NETLINK = 1, 2, 10, 16
 _SOCK_STREAM, _SOCK_SEQPACKET = 1, 5
-_NEW_LISTENER = 8
+_TCP, _MSG_FASTOPEN, _IP_OPTIONS = 6, 0x20000000, 4
+_NEW_LISTENER, _WAIT_KILLABLE = 8, 32
 _DENY, _NO_ACCESS, _ABSENT = ERRNO | errno.EPERM, ERRNO | errno.EACCES, ERRNO | errno.ENOSYS
 
 
@@ -47,6 +48,9 @@ def _sockets(wall: Wall) -> list[Rule]:
     rules = [Rule("socket", ALLOW, (Arg(0, _AF_NETLINK), Arg(2, 0)))]  # NETLINK_ROUTE lists the interfaces
     if wall.network != "none":
         rules += [Rule("socket", ALLOW, (Arg(0, family),)) for family in (_AF_INET, _AF_INET6)]
+    elif wall.gateway:  # TCP alone, since only its connections can be held to the door
+        tcp = [(Arg(0, f), Arg(1, _SOCK_STREAM, 0xF), Arg(2, p)) for f in (_AF_INET, _AF_INET6) for p in (0, _TCP)]
+        rules += [Rule("socket", ALLOW, tests) for tests in tcp]
     if wall.unix_sockets:
         rules += _each("socket socketpair", ALLOW, Arg(0, _AF_UNIX))
     else:  # a datagram pair could still send to any address
@@ -64,6 +68,19 @@ def _without_namespaces() -> list[Rule]:
         # Lowering another process's limits can kill it, and that process could be the keeper.
         *(Rule("prlimit64", _DENY, (other, Arg(2, 0, equal=False, high=high))) for high in (False, True)),
         Rule("ioctl", bpf.NOTIFY, (Arg(1, TIOCGPTPEER),)),  # see ptys.py
+    ]
+
+
+def _on_the_machines_network() -> list[Rule]:
+    """What a TCP socket could do besides `connect`."""
+    unsupported = ERRNO | errno.EOPNOTSUPP
+    return [
+        Rule("listen", _NO_ACCESS),  # it binds by itself, which Landlock does not see
+        *(
+            Rule(name, unsupported, (_has(at, _MSG_FASTOPEN),))
+            for name, at in (("sendto", 3), ("sendmsg", 2), ("sendmmsg", 3))
+        ),
+        Rule("setsockopt", _DENY, (Arg(1, 0), Arg(2, _IP_OPTIONS))),  # source routing
     ]
 
 
@@ -98,6 +115,8 @@ def rules(wall: Wall, init: int) -> list[Rule]:
         *_always(init),
         *_sockets(wall),
         *([] if wall.namespaces else _without_namespaces()),
+        *([Rule("connect", bpf.NOTIFY)] if wall.gateway else []),  # see connects.py
+        *(_on_the_machines_network() if wall.gateway and not wall.namespaces else []),
         *(_without_truncate_right() if 0 < wall.abi < landlock.ABI_TRUNCATE else []),
         *(_counting_forks() if wall.processes else []),
     ]
@@ -107,12 +126,21 @@ def install(wall: Wall) -> int | None:
     """Confine this process. Returns the descriptor on which the keeper answers, if the filter has one."""
     program = bytearray(bpf.assemble(rules(wall, os.getpid()), MACHINE))
     header = struct.pack("HP", len(program) // 8, address(program))
-    if not wall.namespaces:
+    if wall.gateway or not wall.namespaces:
         try:
+            try:  # a signal then does not interrupt a call that the keeper has begun on
+                return call("seccomp", 1, _NEW_LISTENER | _WAIT_KILLABLE, header)
+            except OSError as error:
+                if error.errno != errno.EINVAL:  # before Linux 5.19
+                    raise
             return call("seccomp", 1, _NEW_LISTENER, header)
         except OSError as error:
-            # A process may have one listener, and a container may hold it. The calls that need ours then fail.
+            # A process may have one listener, and a container may hold it. Without ours, openpty fails.
             if error.errno != errno.EBUSY:
                 raise
+            if wall.gateway:
+                raise OSError(
+                    errno.EBUSY, "the gateway needs a seccomp listener, and something else holds it"
+                ) from None
     call("seccomp", 1, 0, header)
     return None

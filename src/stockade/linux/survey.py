@@ -43,6 +43,8 @@ class Survey(Record):
     state: str
     scratch: str  # a free name
     installation: tuple[str, ...]  # Stockade's own code and environment
+    name_servers: tuple[str, ...]
+    salt: str  # random, for placeholders
 
 
 def _resolve(rule: Rule, path: str) -> Resolved:
@@ -169,6 +171,8 @@ def survey(settings: Settings, cwd: str) -> Survey:
         folders.state(),
         scratch.name(),
         (code, os.path.realpath(sys.prefix)),
+        system.name_servers() if settings.needs_gateway else (),
+        os.urandom(16).hex(),
     )
     return spare(
         facts, [each for each in by_profile(facts) if os.path.isfile(f"{each.real}/pyvenv.cfg") and not each.links]

@@ -32,6 +32,17 @@ def root_only() -> list[str]:
     return [*found, "/etc/pki/tls/private", "/etc/NetworkManager/system-connections", "/etc/letsencrypt/archive"]
 
 
+def name_servers() -> tuple[str, ...]:
+    """Where programs send their DNS queries."""
+    found = ["127.0.0.1"]
+    if os.access("/etc/resolv.conf", os.R_OK):
+        with open("/etc/resolv.conf", "rb") as file:
+            found += [
+                words[1].decode("latin-1") for line in file if (words := line.split())[1:] and words[0] == b"nameserver"
+            ]
+    return tuple(dict.fromkeys(found))[:8]
+
+
 def bound_sockets() -> list[str]:
     """The paths at which unix sockets are bound now."""
     with open("/proc/net/unix", "rb") as table:

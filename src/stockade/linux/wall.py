@@ -44,13 +44,15 @@ class Wall(Record):
     unix_sockets: bool
     rules: dict[str, int]  # Landlock: rights by path, as seen inside
     siblings: dict[str, int]  # the same, for entries beside a denied one; these may be gone by now
-    mounts: tuple[Mount, ...]  # parents first
-    covers: tuple[tuple[str, str], ...]  # "mask", "readonly" or "pin", and a path; kept up while the sandbox runs
-    hides: tuple[Hide, ...]
-    placeholders: tuple[Mount, ...]  # what the private HOME needs so that grants show in it; paths relative to it
-    scratch: str | None  # a folder of the host to make first and remove afterwards
-    memory: int  # bytes
-    processes: int
+    mounts: tuple[Mount, ...] = ()  # parents first
+    covers: tuple[tuple[str, str], ...] = ()  # "mask", "readonly" or "pin", and a path; kept up while the sandbox runs
+    hides: tuple[Hide, ...] = ()
+    placeholders: tuple[Mount, ...] = ()  # what grants need to show in the private HOME; paths relative to it
+    scratch: str | None = None  # a folder of the host to make first and remove afterwards
+    memory: int = 0  # bytes
+    processes: int = 0
+    gateway: bool = False
+    name_servers: tuple[str, ...] = ()
 
 
 class Order(Record):

@@ -9,6 +9,7 @@ import os
 import struct
 
 from stockade.core.record import Record
+from stockade.core.spawn import contents, in_memory
 
 Socket = _socket.socket
 MAX_FDS = 253
@@ -60,24 +61,12 @@ def receive(sock: Socket, most_fds: int = 0, wait: bool = True) -> tuple[bytes, 
         return data, [fd for _, _, raw in extra for fd in memoryview(raw).cast("i")]
 
 
-def in_memory(data: bytes) -> int:
-    """A file that holds `data`, which may be too long for a message."""
-    fd = os.memfd_create("stockade")
-    with open(fd, "wb", closefd=False) as file:
-        file.write(data)
-    return fd
-
-
-def contents(fd: int) -> bytes:
-    try:
-        return os.pread(fd, os.fstat(fd).st_size, 0)
-    finally:
-        os.close(fd)
-
-
 def pack(request: Request) -> int:
     return in_memory(marshal.dumps(tuple(request)))
 
 
 def unpack(fd: int) -> Request:
-    return Request(*marshal.loads(contents(fd)))
+    try:
+        return Request(*marshal.loads(contents(fd)))
+    finally:
+        os.close(fd)

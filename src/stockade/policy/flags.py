@@ -35,6 +35,10 @@ FLAGS = {
 _ALIASES = {"sockets": "socket", "hosts": "host", "host_ports": "host_port", "secrets": "secret"}
 
 
+def spelled(keyword: str) -> str:
+    return "--" + keyword.replace("_", "-")
+
+
 def repeats(keyword: str) -> bool:
     return FLAGS[keyword][0].startswith(("access", "network", "secrets", "environment"))
 

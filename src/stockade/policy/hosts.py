@@ -42,4 +42,7 @@ def parse_pattern(text: str) -> Pattern:
     port = int(match[4]) if match[4] else None
     if port is not None and not 0 < port < 65536:
         raise ValueError(f"the port of {text!r} must be from 1 to 65535")
-    return Pattern(canonical(match[2] or match[3]), bool(match[1]), port)
+    name = canonical(match[2] or match[3])
+    if match[1] and (":" in name or (name[-1].isdigit() and name.replace(".", "").isdigit())):
+        raise ValueError(f"{text!r}: a wildcard goes with a name, not an address")
+    return Pattern(name, bool(match[1]), port)

@@ -36,6 +36,7 @@ class Settings(Record):
     access: tuple[Rule, ...] = ()
     system_dirs: bool = False
     toolchains: bool = False
+    cache: bool = False
     network: bool = False
     lan: bool = False
     localhost: bool = False
@@ -68,3 +69,8 @@ class Settings(Record):
     profile: str | None = None
     project: str | None = None
     root: str | None = None  # the project, if the caller named it
+    remembered: str | None = None  # the file of `policy allow` that applies, whether or not it exists yet
+
+    @property
+    def needs_gateway(self) -> bool:
+        return any((self.network, self.lan, self.localhost, self.hosts, self.host_ports, self.publish, self.secrets))

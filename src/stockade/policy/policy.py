@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from stockade.core.errors import PolicyError
-from stockade.policy import flags, read, schema
+from stockade.policy import flags, read, remembered, schema
 from stockade.policy.expand import Context, find_project
 from stockade.policy.model import Settings
 
@@ -26,12 +26,11 @@ def _context(root: str | None, platform: str) -> Context:
     return Context(cwd, root if root and project else project, platform)
 
 
-def _add_flags(settings: Settings, keywords: Mapping[str, Any], context: Context) -> Settings:
+def _add_flags(settings: Settings, keywords: Mapping[str, Any], context: Context, origin: str = "") -> Settings:
     for keyword, value in keywords.items():
         if value is not None:
-            settings = read.add_document(
-                settings, flags.document(keyword, value), "--" + keyword.replace("_", "-"), context
-            )
+            document = flags.document(keyword, value)
+            settings = read.add_document(settings, document, origin or flags.spelled(keyword), context)
     schema.check_together(settings, context.platform)
     return settings
 
@@ -44,8 +43,9 @@ def build(
     keywords: Mapping[str, Any] | None = None,
     root: StrPath | None = None,
     platform: str = PLATFORM,
+    remember: bool = False,
 ) -> Settings:
-    """A profile, then a file or text, then flags."""
+    """A profile, then a file or text, then with `remember` what `policy allow` keeps, then flags."""
     named = None if root is None else os.path.realpath(root)
     if named and not os.path.isdir(named):
         raise PolicyError(f"root: {named} is not a folder. Name the project's folder")
@@ -57,6 +57,9 @@ def build(
         settings = read.add_file(settings, os.fspath(file), context)
     if text is not None:
         settings = read.add_text(settings, text, "the policy text", context)
+    if remember and context.project:
+        settings = settings._replace(remembered=remembered.path(context.project))
+        settings = _add_flags(settings, remembered.load(context.project), context, "`stockade policy allow`")
     return _add_flags(settings, keywords or {}, context)
 
 

@@ -18,7 +18,7 @@ KEYS: dict[str, tuple[str, v.Check]] = {
     **{f"access.{key}": ("access", _paths) for key in GRANTS + RESTRICTIONS},
     **{
         f"allow.{key}": (key, v.boolean)
-        for key in ("system_dirs", "toolchains", "network", "lan", "localhost", "named_pipes", "stdin")
+        for key in ("system_dirs", "toolchains", "cache", "network", "lan", "localhost", "named_pipes", "stdin")
     },
     "network.hosts": ("hosts", v.list_of(v.host)),
     "network.host_ports": ("host_ports", _ports),
@@ -100,7 +100,7 @@ def check_together(settings: Settings, platform: str) -> None:
         if key.startswith(_RESTRICTED_ONLY) and not (restricted or by_windows):
             raise PolicyError(f'{origin}: {key} needs token = "restricted" in [sandbox]. Set that, or remove the key')
         # The profile only asks for what a restricted token has anyway.
-        inherited = origin == PROJECT_PROFILE
+        inherited = key == "allow.system_dirs" and origin == PROJECT_PROFILE
         if (
             key.startswith(_APPCONTAINER_ONLY)
             and not inherited
@@ -114,6 +114,11 @@ def check_together(settings: Settings, platform: str) -> None:
         raise PolicyError(
             f"{origins['windows.use_app_container']}: windows.use_app_container contradicts sandbox.token. Remove one"
         )
+    for name, secret in settings.secrets:
+        if not secret.hosts or not name or "=" in name or "\0" in name:
+            raise PolicyError(f"secrets.{name}: expected a variable's name, with the hosts that may get its value")
+        if name in dict(settings.variables):
+            raise PolicyError(f"{name} is both a secret and set. A secret's value comes from your own environment")
     if level := settings.network_access:
         for key, meant in ("network", level in ("outbound", "full")), ("lan", level in ("local", "full")):
             if f"allow.{key}" in origins and getattr(settings, key) != meant:

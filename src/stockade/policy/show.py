@@ -8,25 +8,25 @@ from stockade.policy.model import Rule, Settings
 from stockade.policy.schema import KEYS
 
 
-def _value(value: Any) -> str:
+def toml_value(value: Any) -> str:
     if isinstance(value, str):
         return '"{}"'.format(
             "".join(f"\\{c}" if c in '"\\' else c if c.isprintable() else f"\\U{ord(c):08x}" for c in value)
         )
-    if isinstance(value, tuple):
-        return f"[{', '.join(map(_value, value))}]"
+    if isinstance(value, tuple | list):
+        return f"[{', '.join(map(toml_value, value))}]"
     return str(value).lower()
 
 
 def _name(name: str) -> str:
-    return name if name.isascii() and name.replace("-", "_").isidentifier() else _value(name)
+    return name if name.isascii() and name.replace("-", "_").isidentifier() else toml_value(name)
 
 
 def _rules(rules: list[Rule], private: bool) -> str:
     lines = []
     for rule in rules:
         path = rule.spelled if private else "-" * rule.optional + "!" * rule.exception + rule.path
-        lines.append(f"    {_value(path)},  # {printable(rule.origin)}\n")
+        lines.append(f"    {toml_value(path)},  # {printable(rule.origin)}\n")
     return f"[\n{''.join(lines)}]"
 
 
@@ -40,12 +40,12 @@ def _entries(settings: Settings, private: bool) -> Iterator[tuple[str, str, str]
                 yield section, leaf, _rules(rules, private)
         elif "*" in key:
             for name, item in value:
-                yield section.replace("*", _name(name)), leaf, _value(getattr(item, leaf, item))
+                yield section.replace("*", _name(name)), leaf, toml_value(getattr(item, leaf, item))
         elif field == "variables":
-            if pairs := [f"{_name(name)} = {_value('(not shown)' if private else text)}" for name, text in value]:
+            if pairs := [f"{_name(name)} = {toml_value('(not shown)' if private else text)}" for name, text in value]:
                 yield section, leaf, f"{{ {', '.join(pairs)} }}"
         elif key in origins or (field == "home" and value):
-            yield section, leaf, _value(value)
+            yield section, leaf, toml_value(value)
 
 
 def to_toml(settings: Settings, *, private: bool = False) -> str:

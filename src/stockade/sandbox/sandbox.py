@@ -45,7 +45,7 @@ class Run:
             if options.get("stdout") is not None or options.get("stderr") is not None:
                 raise ValueError("stdout and stderr arguments may not be used with capture_output.")
             options["stdout"] = options["stderr"] = subprocess.PIPE
-        self._refused = self._session.running.forks_refused
+        self._mark, self._lock = self._session.mark(), box._lock
         self._began = time.monotonic()
         self.process = box._start(args, options, options.pop("timeout", None), last=last)
         self._data, self._cap = data, cap
@@ -70,12 +70,14 @@ class Run:
         process, session = self.process, self._session
         if process._command.lost and not session.closed:
             raise session.running.ended()
+        with self._lock:  # another thread may be closing it
+            denials = session.denials(self._mark)
         result = Result(
             process.args,
             process.wait(),
             *process._outputs(self._exchange),
             limit=process.limit,
-            denials=session.denials(self._refused),
+            denials=denials,
             duration=time.monotonic() - self._began,
             truncated=self._exchange.truncated,
             unenforced=tuple(map(str, session.plan.gaps)),

@@ -2,7 +2,9 @@
 
 import os
 import sys
+import time
 from contextlib import ExitStack
+from typing import TYPE_CHECKING
 
 from stockade.core.errors import EnforcementError, StockadeError, reason
 
@@ -10,7 +12,7 @@ if sys.platform != "linux":
     raise EnforcementError(f"this version runs commands on Linux only, and this is {sys.platform}")
 
 from stockade.core.paths import inside, nearest
-from stockade.core.plan import Denial, Plan
+from stockade.core.plan import WRITE, Denial, Plan
 from stockade.core.text import printable
 from stockade.linux import libc, scratch, survey
 from stockade.linux.environment import DEFAULT_PATH
@@ -21,6 +23,9 @@ from stockade.linux.wall import Order, Wall
 from stockade.linux.wire import Request
 from stockade.policy.model import Settings
 from stockade.policy.policy import working_folder
+
+if TYPE_CHECKING:
+    from stockade.gateway.handle import Handle
 
 TIERS = ("namespaces", "landlock")
 _GAPS_SHOWN = 10
@@ -73,7 +78,9 @@ class Session:
         self.settings = settings
         self.facts = _look(settings, fork)
         self.fallback: str | None = None  # why the namespaces tier did not start
-        self.closed = False
+        self.closed = self.gateway_died = False
+        self._gateway: Handle | None = None
+        self._last_denials: list[Denial] = []
         self._cleanup = ExitStack()
         scratch.sweep(scratch.root())
         for tier in TIERS if settings.tier == "auto" else (settings.tier,):
@@ -90,6 +97,7 @@ class Session:
                 self.fallback = printable(str(error))
 
     def _start(self, order: Order, fork: bool) -> None:
+        bundle = None
         with ExitStack() as stack:
             try:
                 if order.wall.scratch:
@@ -97,6 +105,13 @@ class Session:
                     stack.callback(os.close, scratch.make(order.wall.scratch))
                 if self.plan.home:
                     self._prepare_home(self.plan.home, order.wall, stack)
+                if self.plan.cache:
+                    os.makedirs(self.facts.state, 0o700, exist_ok=True)
+                    os.makedirs(self.plan.cache, 0o700, exist_ok=True)
+                if self.plan.bundle:
+                    stack.callback(
+                        os.close, bundle := os.open(self.plan.bundle, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o400)
+                    )
             except OSError as error:
                 raise StockadeError(
                     f"cannot prepare the private folders: {reason(error)}. They go in $XDG_STATE_HOME "
@@ -107,7 +122,35 @@ class Session:
             except OSError as error:
                 raise StockadeError(f"cannot start the sandbox's helper process: {reason(error)}") from None
             stack.callback(self.running.close)
+            if order.wall.gateway:
+                self._start_gateway(bundle, stack)
             self._cleanup = stack.pop_all()
+
+    def _start_gateway(self, bundle: int | None, stack: ExitStack) -> None:
+        from stockade.gateway.handle import Handle
+
+        private, remembered = self.plan.network == "private", self.settings.remembered
+        try:
+            self._gateway = Handle(
+                self.settings if private else self.settings._replace(publish=()),
+                self.running.channel[0],
+                placeholders=self.plan.placeholders,
+                bundle=bundle,
+                remembered=remembered if remembered and not self.plan.rights(remembered) & WRITE else None,
+                private_loopback=private,
+            )
+        except OSError as error:
+            raise StockadeError(f"cannot start the network gateway: {reason(error)}") from None
+        finally:
+            os.close(self.running.channel[0])
+        stack.callback(self._gateway.close)
+        stack.callback(self._retire_gateway)
+        stack.callback(self.running.close)  # first, so that the gateway hears of every connection
+
+    def _retire_gateway(self) -> None:
+        if gateway := self._gateway:
+            self._last_denials, self.gateway_died = gateway.denials(0), gateway.died()
+            self._gateway = None
 
     def _prepare_home(self, path: str, wall: Wall, stack: ExitStack) -> None:
         from stockade.linux.home import Home
@@ -144,13 +187,17 @@ class Session:
                 f"the sandbox has its {self.settings.processes} processes. Wait for one to end, or raise --processes"
             ) from None
 
-    def denials(self, since: int = 0) -> tuple[Denial, ...]:
-        """`since` is an earlier value of `running.forks_refused`."""
+    def mark(self) -> tuple[int, int]:
+        """This moment, for `denials`."""
+        return self.running.forks_refused, time.monotonic_ns()
+
+    def denials(self, since: tuple[int, int] = (0, 0)) -> tuple[Denial, ...]:
+        found = self._gateway.denials(since[1]) if self._gateway else self._last_denials
         if limit := self.settings.processes:
             self.running.listen()
-            if self.running.forks_refused > since:
-                return (Denial("fork", f"more than {limit} processes", f"--processes {limit * 2}"),)
-        return ()
+            if self.running.forks_refused > since[0]:
+                return (*found, Denial("fork", f"more than {limit} processes", f"--processes {limit * 2}"))
+        return tuple(found)
 
     def close(self) -> None:
         self.closed = True

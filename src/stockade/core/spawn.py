@@ -1,0 +1,41 @@
+"""Starting one of Stockade's own helpers, without forking the caller."""
+
+import fcntl
+import os
+import sys
+from collections.abc import Iterable
+from contextlib import ExitStack
+
+_PACKAGES = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+
+
+def in_memory(data: bytes) -> int:
+    """A file that holds `data`, which may be too long for a message."""
+    fd = os.memfd_create("stockade")
+    with open(fd, "wb", closefd=False) as file:
+        file.write(data)
+    return fd
+
+
+def contents(fd: int) -> bytes:
+    return os.pread(fd, os.fstat(fd).st_size, 0)
+
+
+def spawn(module: str, argument: object, fds: list[int], folders: Iterable[str] = ()) -> int:
+    """Call `module.start(argument)` in a new interpreter, with `fds` numbered from 3 and `folders` to import from."""
+    import pickle
+
+    # Without site, so that no .pth file runs; and with our folders last, so that none shadows the standard library.
+    code = (
+        "import sys; sys.path += sys.argv[1:]; import os, pickle; "
+        f"import {module} as m; m.start(pickle.loads(os.pread(0, os.fstat(0).st_size, 0)))"
+    )
+    argv = [sys.executable, "-I", "-S", "-X", f"utf8={sys.flags.utf8_mode}", "-c", code, _PACKAGES, *folders]
+    with ExitStack() as stack:
+        stack.callback(os.close, pickled := in_memory(pickle.dumps(argument)))
+        actions: list[tuple[object, ...]] = []
+        for number, fd in (0, pickled), *enumerate(fds, 3):
+            stack.callback(os.close, high := fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 3 + len(fds)))
+            actions.append((os.POSIX_SPAWN_DUP2, high, number))
+        actions += [(os.POSIX_SPAWN_OPEN, number, os.devnull, os.O_WRONLY, 0) for number in (1, 2)]
+        return os.posix_spawn(sys.executable, argv, os.environ, file_actions=actions, setsid=True)

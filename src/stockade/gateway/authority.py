@@ -1,0 +1,62 @@
+"""The certificate authority of one run. Its key exists only in the gateway's memory."""
+
+import datetime
+import functools
+import os
+import ssl
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+from stockade.core.spawn import in_memory
+from stockade.gateway import addresses
+
+_PEM = serialization.Encoding.PEM
+
+
+def _named(text: str) -> x509.Name:
+    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, text)])
+
+
+class Authority:
+    def __init__(self) -> None:
+        self._key, self._server_key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
+        self._name = _named(f"Stockade gateway {os.urandom(4).hex()}")
+        signs_certificates = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
+        self.certificate = self._sign(self._name, self._key, x509.BasicConstraints(True, 0), signs_certificates)
+        self.as_server = functools.lru_cache(256)(self._as_server)
+        self.as_client = ssl.create_default_context()  # verifies the real server as the user's own programs would
+        self.as_client.set_alpn_protocols(["http/1.1"])
+
+    def _sign(self, subject: x509.Name, key: ec.EllipticCurvePrivateKey, *extensions: x509.ExtensionType) -> bytes:
+        now = datetime.datetime.now(datetime.UTC)
+        validity = now - datetime.timedelta(days=1), now + datetime.timedelta(days=365)
+        builder = x509.CertificateBuilder(self._name, subject, key.public_key(), x509.random_serial_number(), *validity)
+        for extension in (
+            *extensions,
+            x509.SubjectKeyIdentifier.from_public_key(key.public_key()),
+            x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key()),
+        ):
+            builder = builder.add_extension(extension, isinstance(extension, x509.BasicConstraints | x509.KeyUsage))
+        return builder.sign(self._key, hashes.SHA256()).public_bytes(_PEM)
+
+    def _as_server(self, name: str) -> ssl.SSLContext:
+        address = addresses.parse(name)
+        certificate = self._sign(
+            _named("Stockade gateway"),
+            self._server_key,
+            x509.BasicConstraints(False, None),
+            x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]),
+            x509.SubjectAlternativeName([x509.IPAddress(address) if address else x509.DNSName(name)]),
+        )
+        key = self._server_key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.set_alpn_protocols(["http/1.1"])
+        fd = in_memory(certificate + key)  # ssl reads these from a path only
+        try:
+            context.load_cert_chain(f"/proc/self/fd/{fd}")
+        finally:
+            os.close(fd)
+        return context

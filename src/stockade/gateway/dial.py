@@ -1,0 +1,138 @@
+"""From a name to a connection. The addresses that were checked are the ones that are dialled."""
+
+import errno
+import os
+import select
+import socket
+import struct
+import time
+from contextlib import ExitStack, suppress
+from ipaddress import ip_address
+
+from stockade.core.plan import Denial
+from stockade.core.record import Record
+from stockade.gateway import addresses, upstream
+from stockade.gateway.addresses import Address
+from stockade.gateway.rules import Rules, denial, is_localhost
+
+PATIENCE = 30  # seconds, for a connection or a greeting
+_HEAD_START = 0.25  # before the next address is tried as well
+LOOPBACKS = ip_address("127.0.0.1"), ip_address("::1")
+
+
+class Refused(Exception):
+    def __init__(self, denial: Denial) -> None:
+        self.denial = denial
+
+
+class Route(Record):
+    name: str
+    port: int
+    addresses: tuple[Address, ...]  # none if only the user's proxy can find it
+    by_name: bool  # allowed for this name alone, so requests for another must not use it
+    proxy: upstream.Proxy | None
+
+
+def family(address: Address) -> int:
+    return socket.AF_INET if address.version == 4 else socket.AF_INET6
+
+
+def look_up(name: str) -> list[Address]:
+    # As bytes, so that Python does not parse the name a second time, as IDNA.
+    found = socket.getaddrinfo(name.encode(), None, type=socket.SOCK_STREAM)
+    return list(dict.fromkeys(addresses.plain(ip_address(each[4][0])) for each in found))
+
+
+def class_of(address: Address) -> str | None:
+    """This machine's own addresses are `localhost`, or `lan` would reach its services."""
+    kind = addresses.classify(address)
+    if kind in ("network", "lan"):
+        with suppress(OSError), socket.socket(family(address), socket.SOCK_DGRAM) as probe:
+            probe.connect((str(address), 9))  # only picks the route, and sends nothing
+            if ip_address(probe.getsockname()[0]) == address:
+                return "localhost"
+    return kind
+
+
+def check_name(rules: Rules, name: str, port: int) -> None:
+    if not (is_localhost(name) or addresses.parse(name) or rules.may_look_up(name, port)):
+        raise Refused(denial(name, port))
+
+
+def route(rules: Rules, name: str, port: int, scheme: str = "https") -> Route:
+    """Raises Refused, or OSError if the name has no address. `scheme` picks the proxy variable."""
+    check_name(rules, name, port)
+    proxy = upstream.for_target(name, port, scheme)
+    literal = addresses.parse(name)
+    try:
+        # A program may have picked ::1 for localhost, where the service listens on 127.0.0.1.
+        found = [*LOOPBACKS] if is_localhost(name) else [literal] if literal else look_up(name)
+        found += [each for each in LOOPBACKS if literal in LOOPBACKS and each != literal]
+    except socket.gaierror:
+        if not proxy:
+            raise
+        found = []  # behind a company's proxy, outside names often do not resolve
+    kinds = {address: class_of(address) for address in found}
+    classes = set(kinds.values()) or {"network"}
+    allowed = {kind for kind in classes if rules.permits(name, port, kind)}
+    if not allowed or (proxy and allowed != classes):  # a proxy would choose among the addresses itself
+        raise Refused(denial(name, port, classes))
+    by_name = not (literal or is_localhost(name)) and not allowed <= rules.classes
+    return Route(
+        name, port, tuple(a for a in found if kinds[a] in allowed), by_name, None if "localhost" in allowed else proxy
+    )
+
+
+def _first_to_answer(targets: list[Address] | tuple[Address, ...], port: int) -> socket.socket:
+    """Tries each a little after the last, so that a dead IPv6 route costs no more than that."""
+    waiting, trying, code = list(targets[:16]), dict[int, socket.socket](), errno.ETIMEDOUT
+    deadline = time.monotonic() + PATIENCE
+    poll = select.poll()
+    try:
+        while (waiting or trying) and (left := deadline - time.monotonic()) > 0:
+            if waiting:
+                try:
+                    sock = socket.socket(family(address := waiting.pop(0)), socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+                except OSError as error:
+                    code = error.errno or code
+                    continue
+                if (result := sock.connect_ex((str(address), port))) not in (0, errno.EINPROGRESS):
+                    sock.close()
+                    code = result
+                    continue
+                trying[sock.fileno()] = sock
+                poll.register(sock, select.POLLOUT)
+            for fd, _ in poll.poll(1000 * (_HEAD_START if waiting else left)):
+                poll.unregister(sock := trying.pop(fd))
+                if not (code := sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)):
+                    return sock
+                sock.close()
+    finally:
+        for sock in trying.values():
+            sock.close()
+    raise OSError(code, os.strerror(code))
+
+
+def tune(sock: socket.socket) -> socket.socket:
+    sock.settimeout(PATIENCE)
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    return sock
+
+
+def reset_on_close(sock: socket.socket) -> None:
+    """So that a failure does not look like the end of the data."""
+    with suppress(OSError):
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+
+
+def connect(route: Route, tunnel: bool = True) -> socket.socket:
+    """Without `tunnel`, the connection ends at the user's proxy, if the route has one."""
+    if not route.proxy:
+        return tune(_first_to_answer(route.addresses, route.port))
+    with ExitStack() as stack:
+        sock = tune(stack.enter_context(socket.create_connection((route.proxy.host, route.proxy.port), PATIENCE)))
+        if tunnel:
+            upstream.tunnel(sock, route.proxy, route.name, route.port)
+        stack.pop_all()
+    return sock

@@ -1,0 +1,119 @@
+"""The caller's side of a gateway: what it checks beforehand, starting it, and reading what it refused."""
+
+import errno
+import os
+import select
+from contextlib import ExitStack, suppress
+from importlib.machinery import PathFinder
+
+from stockade.core.errors import EnforcementError, StockadeError
+from stockade.core.plan import Denial
+from stockade.core.spawn import spawn
+from stockade.gateway import denials, trust
+from stockade.gateway.config import Config, Swap
+from stockade.gateway.rules import Rules
+from stockade.policy.hosts import parse_pattern
+from stockade.policy.model import Settings
+
+_LIBRARIES = {"h11": "h11", "dns": "dnspython", "cryptography": "cryptography"}
+
+
+def _library_folders() -> list[str]:
+    folders = []
+    for module, package in _LIBRARIES.items():
+        if not (spec := PathFinder.find_spec(module)) or not spec.origin:
+            raise EnforcementError(f"the network gateway needs the package {package}. Install Stockade with pip or uv")
+        folders.append(os.path.dirname(os.path.dirname(os.path.abspath(spec.origin))))
+    return list(dict.fromkeys(folders))
+
+
+def _publish(port: int, stack: ExitStack) -> list[int]:
+    import socket
+
+    fds = []
+    for family, address in (socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1"):
+        try:
+            fds.append(stack.enter_context(socket.create_server((address, port), family=family, backlog=1024)).fileno())
+        except OSError as error:
+            if family == socket.AF_INET or error.errno == errno.EADDRINUSE:  # else the machine has no IPv6
+                cause = os.strerror(error.errno or errno.EIO)
+                raise StockadeError(f"cannot publish port {port}: {cause}. Free that port, or use another") from None
+    return fds
+
+
+def _rules(settings: Settings) -> Rules:
+    hosts = (*settings.hosts, *(host for _, secret in settings.secrets for host in secret.hosts))
+    classes = frozenset(name for name in ("network", "lan", "localhost") if getattr(settings, name))
+    return Rules(classes, tuple(map(parse_pattern, hosts)), frozenset(settings.host_ports))
+
+
+class Handle:
+    def __init__(
+        self,
+        settings: Settings,
+        channel: int,
+        *,
+        placeholders: dict[str, str],
+        bundle: int | None,
+        remembered: str | None,
+        private_loopback: bool,
+    ) -> None:
+        """`bundle` is a file that gets the certificates that programs inside should trust."""
+        if any(name.lower().endswith("_proxy") for name in os.environ):
+            from stockade.gateway.upstream import from_environment
+
+            from_environment("http"), from_environment("https")  # they raise now, where the user can see it
+        swaps = tuple(
+            Swap(
+                placeholders[name].encode(),
+                os.fsencode(os.environ[name].strip()),
+                tuple(map(parse_pattern, secret.hosts)),
+            )
+            for name, secret in settings.secrets
+            if name in placeholders
+        )
+        with ExitStack() as theirs, ExitStack() as self._ours:
+            listeners = [(port, fd) for port in settings.publish for fd in _publish(port, theirs)]
+            config = Config(_rules(settings), swaps, tuple(port for port, _ in listeners), remembered, private_loopback)
+            self._denials = os.memfd_create("stockade")
+            self._ours.callback(os.close, self._denials)
+            ready, announce = os.pipe()
+            self._ours.callback(os.close, ready)
+            theirs.callback(os.close, announce)
+            fds = [channel, self._denials, announce, *(fd for _, fd in listeners)]
+            self._pid = spawn("stockade.gateway.server", config, fds, _library_folders())
+            self._ours.callback(self._end)
+            theirs.close()
+            # Without secrets nothing waits for it: its listener exists already, and connections queue there.
+            authority = self._await(ready) if swaps else b""
+            if bundle is not None:
+                with open(bundle, "wb", closefd=False) as file:
+                    file.write(authority + trust.certificates())
+            cleanup = self._ours.pop_all()
+        self._ours = cleanup
+
+    def _await(self, ready: int) -> bytes:
+        waiting = select.poll()
+        waiting.register(ready, select.POLLIN)
+        if not (certificate := os.read(ready, 1 << 16) if waiting.poll(60_000) else b""):
+            raise EnforcementError("the network gateway did not start. Check that `import cryptography, h11` works")
+        return certificate
+
+    def died(self) -> bool:
+        """Whether something killed it, or it failed. When the sandbox ends, it exits with 0."""
+        with suppress(ChildProcessError):
+            state = os.waitid(os.P_PID, self._pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+            return bool(state and state.si_status)
+        return False
+
+    def denials(self, since: int) -> list[Denial]:
+        return denials.read(self._denials, since)
+
+    def _end(self) -> None:
+        with suppress(ChildProcessError):  # the caller ignores SIGCHLD, and then its number is no longer ours to kill
+            if not os.waitpid(self._pid, os.WNOHANG)[0]:
+                os.kill(self._pid, 9)
+                os.waitpid(self._pid, 0)
+
+    def close(self) -> None:
+        self._ours.close()

@@ -1,0 +1,59 @@
+"""What the policy lets a sandbox reach. Pure. Every name here has been through `hosts.canonical`."""
+
+from collections.abc import Iterable
+
+from stockade.core.plan import Denial
+from stockade.core.record import Record
+from stockade.core.text import word
+from stockade.gateway import addresses
+from stockade.policy.hosts import Pattern
+
+WEB_PORTS = (80, 443)
+
+
+def covers(pattern: Pattern, name: str) -> bool:
+    return name.endswith(f".{pattern.name}") if pattern.wildcard else name == pattern.name
+
+
+def matches(pattern: Pattern, name: str, port: int) -> bool:
+    return covers(pattern, name) and (port == pattern.port if pattern.port else port in WEB_PORTS)
+
+
+def is_localhost(name: str) -> bool:
+    return name == "localhost" or name.endswith(".localhost")
+
+
+class Rules(Record):
+    classes: frozenset[str] = frozenset()  # of network, lan and localhost
+    hosts: tuple[Pattern, ...] = ()
+    host_ports: frozenset[int] = frozenset()
+
+    def listing(self, name: str, port: int) -> list[Pattern]:
+        return [pattern for pattern in self.hosts if matches(pattern, name, port)]
+
+    def may_look_up(self, name: str, port: int) -> bool:
+        """A lookup carries the name out, so only one that could be allowed gets it."""
+        return bool(self.classes & {"network", "lan"} or self.listing(name, port))
+
+    def permits(self, name: str, port: int, kind: str | None) -> bool:
+        """Whether `name` may be reached at an address of this class."""
+        if kind is None:
+            return False
+        if kind in self.classes:
+            return True
+        if kind == "localhost" and port in self.host_ports and (is_localhost(name) or addresses.parse(name)):
+            return True
+        # Whoever owns a name under a wildcard chooses its address, so that may not lead inward.
+        return any(kind == "network" or not pattern.wildcard for pattern in self.listing(name, port))
+
+
+def denial(name: str, port: int, kinds: Iterable[str | None] = ("network",)) -> Denial:
+    """`kinds` are the classes of the name's addresses, if it has been looked up."""
+    address = addresses.parse(name)
+    if not any(kinds):
+        flag = ""
+    elif is_localhost(name) or (address and (address.is_loopback or address.is_unspecified)):
+        flag = f"--host-port {port}"
+    else:
+        flag = f"--host {word(str(Pattern(name, port=None if port in WEB_PORTS else port)))}"
+    return Denial("connect", str(Pattern(name, port=port)), flag)

@@ -1,0 +1,32 @@
+"""Putting real values in place of placeholders. Pure."""
+
+import base64
+from collections.abc import Iterable
+from contextlib import suppress
+
+from stockade.gateway.config import Swap
+from stockade.gateway.rules import matches
+
+
+def for_host(swaps: Iterable[Swap], name: str, port: int, tls: bool) -> list[Swap]:
+    """A secret travels in the clear only to a port that its rule names. Else the sandbox could choose http://."""
+    return [
+        swap
+        for swap in swaps
+        if any(matches(host, name, port) and (tls or host.port not in (None, 443)) for host in swap.hosts)
+    ]
+
+
+def _replace(text: bytes, swaps: list[Swap]) -> bytes:
+    for swap in swaps:
+        text = text.replace(swap.placeholder, swap.value)
+    return text
+
+
+def fill(name: bytes, value: bytes, swaps: list[Swap]) -> bytes:
+    """One header's value."""
+    if name.lower() == b"authorization" and value[:6].lower() == b"basic ":  # as git sends a token
+        with suppress(ValueError):
+            if (filled := _replace(login := base64.b64decode(value[6:], validate=True), swaps)) != login:
+                return value[:6] + base64.b64encode(filled)
+    return _replace(value, swaps)

@@ -1,0 +1,135 @@
+"""The gateway's process: a thread for each listener, and one for each connection."""
+
+import hmac
+import os
+import resource
+import select
+import socket
+import threading
+import time
+import tomllib
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import partial
+from ipaddress import IPv6Address
+from typing import TYPE_CHECKING, NoReturn
+
+from stockade.core import door
+from stockade.gateway import addresses, config, dial, relay
+from stockade.gateway.denials import Table
+from stockade.gateway.names import Names
+from stockade.gateway.relay import End
+from stockade.gateway.rules import Rules, covers
+from stockade.gateway.visit import Visit
+from stockade.policy.hosts import parse_pattern
+
+if TYPE_CHECKING:
+    from stockade.gateway.authority import Authority
+
+MAX_CONNECTIONS = 2048  # for each listener
+_KNOCK = 5  # seconds for the request at the door
+
+
+def _in_thread(work: Callable[[], object]) -> None:
+    threading.Thread(target=work, daemon=True).start()
+
+
+class Gateway:
+    def __init__(self, settings: config.Config) -> None:
+        self.config = settings
+        self.denials = Table(config.DENIALS)
+        self.names = Names(lambda name: any(covers(host, name) for host in self.rules().hosts))
+        self.authority: Authority | None = None
+        self._rules: tuple[object, Rules] = None, settings.rules
+        self._channel = socket.socket(fileno=config.CHANNEL)
+        self._channel_lock = threading.Lock()
+        if settings.swaps:
+            from stockade.gateway import authority
+
+            self.authority = authority.Authority()
+
+    def rules(self) -> Rules:
+        """The policy's, with what `policy allow` has added since the start."""
+        with suppress(
+            OSError, ValueError, TypeError, AttributeError
+        ):  # no such file, or a spoilt one: nothing is added
+            if path := self.config.remembered:
+                status = os.stat(path)
+                if (version := (status.st_ino, status.st_mtime_ns)) != self._rules[0]:
+                    with open(path, "rb") as file:
+                        flags, base = tomllib.load(file), self.config.rules
+                    hosts = base.hosts + tuple(map(parse_pattern, flags.get("host", ())))
+                    self._rules = version, Rules(base.classes, hosts, base.host_ports | set(flags.get("host_port", ())))
+                return self._rules[1]
+        return self.config.rules
+
+    def _accept(self, listener: socket.socket, serve: Callable[[socket.socket, ExitStack], None]) -> None:
+        room = threading.Semaphore(MAX_CONNECTIONS)
+
+        def visit(sock: socket.socket) -> None:
+            # No connection's failure, of whatever kind, is any other's concern.
+            with suppress(Exception), ExitStack() as stack:
+                stack.callback(room.release)
+                serve(dial.tune(stack.enter_context(sock)), stack)
+
+        listener.setblocking(True)
+        while True:
+            try:
+                sock, _ = listener.accept()
+            except OSError:  # out of descriptors, until a connection ends
+                time.sleep(0.05)
+                continue
+            if not room.acquire(blocking=False):
+                sock.close()
+                continue
+            try:
+                _in_thread(partial(visit, sock))
+            except RuntimeError:  # out of threads
+                room.release()
+                sock.close()
+
+    def _outward(self, key: bytes, sock: socket.socket, stack: ExitStack) -> None:
+        sock.settimeout(_KNOCK)
+        given, address, port = door.REQUEST.unpack(sock.recv(door.REQUEST.size))  # it is sent in one piece
+        if hmac.compare_digest(given, key):
+            Visit(self, sock, stack).run(addresses.plain(IPv6Address(address)), port)
+
+    def _inward(self, port: int, sock: socket.socket, stack: ExitStack) -> None:
+        for address in dial.LOOPBACKS:
+            with self._channel_lock:
+                self._channel.send(bytes([dial.family(address)]))
+                fds = socket.recv_fds(self._channel, 1, 1)[1]
+            for fd in fds:
+                inner = dial.tune(stack.enter_context(socket.socket(fileno=fd)))
+                if not inner.connect_ex((str(address), port)):
+                    return relay.both_ways(End(sock), End(inner))
+        dial.reset_on_close(sock)
+
+    def serve(self) -> None:
+        """Until the backend closes the channel."""
+        key, fds, _, _ = socket.recv_fds(self._channel, door.KEY_SIZE, 16)
+        listener, *resolvers = (socket.socket(fileno=fd) for fd in fds)
+        _in_thread(partial(self._accept, listener, partial(self._outward, key)))
+        for sock in resolvers:
+            _in_thread(partial(self.names.serve_datagrams, sock))
+        for fd, port in enumerate(self.config.published, config.PUBLISHED):
+            _in_thread(partial(self._accept, socket.socket(fileno=fd), partial(self._inward, port)))
+        with suppress(BrokenPipeError), open(config.READY, "wb") as ready:
+            ready.write(self.authority.certificate if self.authority else b"")
+        closed = select.poll()
+        closed.register(self._channel, select.POLLHUP)
+        closed.poll()
+
+
+def start(settings: config.Config) -> NoReturn:
+    try:
+        os.closerange(config.PUBLISHED + len(settings.published), 1024)
+        os.chdir("/")
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 1 << 16), most))
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core file would hold the secrets
+        threading.stack_size(1 << 19)
+        Gateway(settings).serve()
+        os._exit(0)
+    finally:
+        os._exit(1)

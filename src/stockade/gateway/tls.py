@@ -1,0 +1,62 @@
+"""An End that speaks TLS. It works on buffers, since the client's greeting has been read from the socket already."""
+
+import ssl
+import time
+from contextlib import suppress
+
+from stockade.gateway.relay import End, wait
+
+
+class TlsEnd(End):
+    tls = True
+
+    def __init__(self, plain: End, context: ssl.SSLContext, server: str | None, timeout: float) -> None:
+        """Shakes hands: as the client of `server`, or with none as the server."""
+        super().__init__(plain.sock)
+        self._plain = plain
+        self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+        self._tls = context.wrap_bio(self._incoming, self._outgoing, server is None, server)
+        self._closed = False
+        deadline = time.monotonic() + timeout
+        while True:
+            try:
+                self._tls.do_handshake()
+                break
+            except ssl.SSLWantReadError:
+                self.send_all(b"", timeout)
+                wait([plain], [], timeout)
+                if self._feed() == b"" or time.monotonic() > deadline:
+                    raise ConnectionError("the TLS handshake was not completed") from None
+        self.send_all(b"", timeout)
+        self.unread = self._decrypt()  # poll cannot see what came in with the handshake
+
+    def _feed(self) -> bytes | None:
+        if data := self._plain.receive():
+            self._incoming.write(data)
+        return data
+
+    def _decrypt(self) -> bytes:
+        pieces = []
+        with suppress(ssl.SSLWantReadError):
+            while piece := self._tls.read(1 << 16):
+                pieces.append(piece)
+            self._closed = True
+        return b"".join(pieces)
+
+    def receive(self) -> bytes | None:
+        data, self.unread = self.unread, b""
+        if not data and not self._closed:
+            self._closed = self._feed() == b""
+            data = self._decrypt()
+        return data or (b"" if self._closed else None)
+
+    def send(self, data: bytes = b"") -> bool:
+        if data:
+            self._tls.write(data)
+        return super().send(self._outgoing.read())
+
+    def finish(self) -> None:
+        with suppress(OSError):
+            self._tls.unwrap()
+        with suppress(OSError):
+            self.send()

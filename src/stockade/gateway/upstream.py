@@ -1,0 +1,69 @@
+"""The user's own proxy, as their variables name it."""
+
+import base64
+import os
+import socket
+from contextlib import suppress
+from ipaddress import ip_network
+from urllib.parse import unquote, urlsplit
+
+from stockade.core.errors import StockadeError
+from stockade.core.record import Record
+from stockade.gateway import addresses
+from stockade.policy.hosts import Pattern
+
+
+class Proxy(Record):
+    host: str
+    port: int
+    headers: tuple[tuple[bytes, bytes], ...]  # holds the password
+
+
+def _variable(name: str) -> str:
+    return os.environ.get(name) or os.environ.get(name.upper(), "")
+
+
+def from_environment(scheme: str) -> Proxy | None:
+    name = next((name for name in (f"{scheme}_proxy", "all_proxy") if _variable(name)), None)
+    if not name:
+        return None
+    with suppress(ValueError):
+        url = urlsplit(text if "://" in (text := _variable(name)) else f"http://{text}")
+        if url.scheme == "http" and url.hostname:
+            login = base64.b64encode(f"{unquote(url.username or '')}:{unquote(url.password or '')}".encode())
+            return Proxy(
+                url.hostname, url.port or 80, ((b"Proxy-Authorization", b"Basic " + login),) * bool(url.username)
+            )
+    raise StockadeError(  # without its value, which may hold a password
+        f"{name.upper()} is not of the form http://[USER:PASSWORD@]HOST:PORT, the one kind of proxy that the gateway "
+        "can go through. Correct it, or unset it for this run"
+    )
+
+
+def for_target(name: str, port: int, scheme: str) -> Proxy | None:
+    if not (proxy := from_environment(scheme)):
+        return None
+    from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
+
+    entries = [entry.strip().removeprefix("*.") for entry in _variable("no_proxy").split(",")]
+    address = addresses.parse(name)
+    for entry in entries:  # urllib knows no ranges
+        with suppress(ValueError):
+            if address and address in ip_network(entry, strict=False):
+                return None
+    return None if proxy_bypass_environment(f"{name}:{port}", {"no": ",".join(entries)}) else proxy
+
+
+def tunnel(sock: socket.socket, proxy: Proxy, name: str, port: int) -> None:
+    import h11
+
+    target = str(Pattern(name, port=port)).encode()
+    http = h11.Connection(h11.CLIENT)
+    sock.sendall(http.send(h11.Request(method="CONNECT", target=target, headers=[(b"Host", target), *proxy.headers])))
+    try:
+        while not isinstance(event := http.next_event(), h11.Response):
+            http.receive_data(sock.recv(1))  # what follows the answer is the server's
+    except h11.ProtocolError:
+        raise ConnectionError("your proxy gave no valid answer") from None
+    if not 200 <= event.status_code < 300:
+        raise ConnectionError(f"your proxy answered {event.status_code}")
