@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 from support import SECRET, bare, children, need, ok, only, processes_with, python, refused, sh, until, write
 
+import stockade
+
 STEPS = (
     "unshare mount fsopen fsconfig fsmount open_tree mount_setattr move_mount pivot_root umount2 mknodat symlinkat "
     "inotify_init1 inotify_add_watch setsid capset landlock_create_ruleset landlock_add_rule landlock_restrict_self "
@@ -269,7 +271,36 @@ def test_the_policy_file_cannot_be_changed_unnoticed(world, tier):
     if tier == "namespaces":
         assert (done.returncode, policy.read_text()) == (1, 'extends = "project"\n')
     else:
-        assert f"a later run may be widened: {policy}" in done.stderr
+        assert f"may affect others: {policy}" in done.stderr
+
+
+def test_a_run_cannot_plant_a_profile_for_later_runs(world, tier):
+    done = world.run(sh(f"mkdir -p {world.home}/.config/stockade/profiles"), "--all", "~")
+    if tier == "namespaces":
+        assert done.returncode == 1
+    else:
+        assert f"may affect others: {world.home}/.config/stockade" in done.stderr
+
+
+def test_a_run_cannot_make_the_repository_around_its_own_the_project(world, tier):
+    for folder in world.project, world.project.parent:
+        (folder / ".git").mkdir()
+    outer = write(world.project.parent / "file", SECRET)
+    world.run(sh("chmod +t ." + "; mv .git away" * (tier == "namespaces")))
+    assert world.run(["cat", outer]).stdout == ""
+
+
+@only("namespaces")
+def test_a_denied_path_that_the_command_could_create_gets_a_warning(world, tier):
+    assert "the command can create it" in world.run(["true"], "--deny", "absent").stderr
+
+
+@only("namespaces")
+def test_the_null_device_that_a_command_gets_is_on_a_read_only_mount(world, tier):
+    command = python("import os; assert os.fstatvfs(0).f_flag & os.ST_RDONLY")
+    assert bare(command).returncode == 1
+    ok(world.run(command))
+    stockade.run(command, policy=world.policy(), check=True)
 
 
 def test_no_capabilities_and_no_new_privileges(world, tier):

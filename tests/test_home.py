@@ -18,6 +18,13 @@ def test_copies_are_fresh_at_each_start_and_never_go_back(world, tier):
     refused(world.run(["true"], "-s", 'home.copy = ["~/.absent"]'), "does not exist")
 
 
+def test_a_copied_folder_may_link_to_itself(world):
+    write(world.home / ".tool/notes", "one")
+    for name in "a", "b":
+        (world.home / ".tool" / name).symlink_to(".")
+    assert ok(world.run(sh("ls ~/.tool"), *COPY)) == "notes\n"
+
+
 def test_a_denied_file_is_not_copied(world, tier):
     write(world.home / ".tool/token", SECRET)
     assert world.run(sh("cat ~/.tool/token"), *COPY, "--deny", "~/.tool/token").stdout == ""
@@ -113,6 +120,11 @@ def test_a_committed_env_or_a_virtual_environment_needs_no_mask(world, tier):
     git("add", ".env.test")
     git("commit", "-m", "one")
     assert readable(world, ".env.test", ".env/pyvenv.cfg") == [".env.test", ".env/pyvenv.cfg"]
+
+
+def test_a_folder_called_env_can_be_made_and_a_link_hides_no_folder(world, tier):
+    ok(world.run(sh("mkdir .env; ln -s /usr .env.x; sleep 0.2; touch .env/pyvenv.cfg; ls /usr")))
+    ok(world.run(["ls", "/usr", ".env"]))
 
 
 @only("namespaces")

@@ -75,6 +75,7 @@ def test_mistakes_raise_as_in_subprocess_and_leave_the_sandbox_working(world, bo
         (FileNotFoundError, ["true"], {"cwd": "absent"}),
         (ValueError, ["a\0b"], {}),
         (ValueError, [], {}),
+        (ValueError, ["true"], {"timeout": float("nan")}),
         (ValueError, ["true"], {"env": {"A=B": ""}}),
         (ValueError, ["true"], {"capture_output": True, "stdout": subprocess.PIPE}),
         (TypeError, ["true"], {"env": {"A": 1}}),
@@ -223,6 +224,23 @@ stockade.run(["cat"], policy=stockade.Policy.profile("project"), check=True, std
 assert "asyncio" not in sys.modules
 """
     assert ok(bare([sys.executable, "-c", code], input="not for the command")) == ""
+
+
+def test_running_out_of_descriptors_inside_fails_only_that_call(world, tier):
+    code = f"""
+import resource, stockade
+most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+resource.setrlimit(resource.RLIMIT_NOFILE, (40, most))
+with stockade.Sandbox(stockade.Policy.profile("project").extend(tier={tier!r})) as box:
+    resource.setrlimit(resource.RLIMIT_NOFILE, (400, most))
+    running = []
+    try:
+        while len(running) < 100: running.append(box.popen(["sleep", "60"]))
+    except OSError as error: print(error.strerror)
+    for process in running: process.kill(); process.wait()
+    box.run(["true"], check=True)
+"""
+    assert ok(bare([sys.executable, "-c", code])) == "Too many open files\n"
 
 
 def test_refusals_and_best_effort(world):

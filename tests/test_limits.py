@@ -84,6 +84,11 @@ def test_a_sandbox_is_usable_after_a_memory_kill(world, tier):
         assert (done.returncode, done.limit) == (-9, None)
 
 
+def test_temp_files_are_not_memory(world, tier):
+    ok(world.run(sh("head -c 100M /dev/zero > $TMPDIR/big; sleep 0.3"), "--memory", "64", "--read", world.outside))
+    assert not list(world.temp.iterdir())
+
+
 def test_processes_count_and_threads_are_free(world, tier):
     assert ok(bare(python(FORK))) == "6\n6\n"
     done = world.run(python(FORK), "--processes", "3", "--memory", "128")

@@ -387,7 +387,8 @@ def test_the_gateway_starts_only_when_needed_and_ends_with_a_killed_run(world, t
     for flags, count in ([], 1), (["--network"], 2):
         process = world.start(sh("echo; sleep 60"), *flags)
         process.stdout.readline()
-        assert len(helpers := children(process.pid)) == count
+        helpers = children(process.pid)
+        assert len(helpers) == count
         process.kill()
         until(lambda helpers=helpers: not any(os.path.exists(f"/proc/{pid}/exe") for pid in helpers))
 
@@ -471,7 +472,8 @@ def test_the_permissive_profile(world, tier, lab, monkeypatch):
     assert (Path("made").exists(), (world.home / "new").exists()) == (True, False)
     ok(world.run(sh('echo cached > "$XDG_CACHE_HOME/x"; mktemp'), *flags))
     assert ok(world.run(sh('cat "$XDG_CACHE_HOME/x"'), *flags)) == "cached\n"
-    ok(world.run(sh("mkdir ~/.lock")))
-    assert world.run(sh("find ~/.local/state/stockade/homes-v1 -name .lock"), *flags).stdout == ""
+    ok(world.run(sh(f"echo {SECRET} > ~/token")))
+    (token,) = world.home.rglob("token")
+    assert world.run(["cat", token], *flags).stdout == ""
     everywhere = [place for places in PLACES.values() for place in places]
     assert reached(world, everywhere, *flags) == everywhere

@@ -176,6 +176,13 @@ def test_the_log_keeps_merged_streams_in_order(world):
     assert done.stdout == bare(sh(f"exec 2>&1; {script}")).stdout
 
 
+def test_a_stalled_reader_does_not_hold_up_signals_while_logging(world):
+    process = world.start(["yes"], "-l", "log")
+    until(lambda: os.path.exists("log") and os.path.getsize("log") > 300_000)
+    process.terminate()
+    assert process.wait(20) == 143
+
+
 def test_the_log_follows_no_planted_link(world):
     for target in world.key, write(world.project / "source", SECRET):
         os.symlink(target, link := f"log-{target.name}")

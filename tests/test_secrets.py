@@ -29,7 +29,8 @@ def sent(lab):
 @both_ways
 def test_curl_python_node_and_git_send_the_real_value(world, tier, lab, way):
     url = "https://api.example.com/hello"
-    fetch = f"fetch('{url}', {{headers: {{authorization: 'Bearer ' + process.env.KEY}}}}).then(r => r.text()).then(console.log)"
+    options = "{headers: {authorization: 'Bearer ' + process.env.KEY}}"
+    fetch = f"fetch('{url}', {options}).then(r => r.text()).then(console.log)"
     request = f"""
 import os, ssl, urllib.request as u
 strict = ssl.create_default_context(); strict.verify_flags |= ssl.VERIFY_X509_STRICT
@@ -98,7 +99,8 @@ def test_streams_pass_unbuffered(world, tier, lab):
     code = """
 import os, socket, ssl
 def ask(head):
-    tls = ssl.create_default_context().wrap_socket(socket.create_connection(("api.example.com", 443), 20), server_hostname="api.example.com")
+    plain = socket.create_connection(("api.example.com", 443), 20)
+    tls = ssl.create_default_context().wrap_socket(plain, server_hostname="api.example.com")
     tls.sendall(f"{head}\\r\\nHost: api.example.com\\r\\nAuthorization: {os.environ['KEY']}\\r\\n\\r\\n".encode())
     return tls
 def expect(tls, words):

@@ -132,6 +132,16 @@ def test_w7_modes_are_restored_after_a_timeout(world, tier):
     assert (screen.process.wait(20), termios.tcgetattr(screen.tty)) == (124, screen.modes)
 
 
+def test_w7_overlapping_runs_leave_the_modes_as_they_were(world, tier):
+    first, second = (
+        shlex.join(world.argv(["sh", "-c", f"touch {me}; until [ -e {wait} ]; do sleep 0.02; done"]))
+        for me, wait in ("ab", "bc")
+    )
+    script = f"({first} < /dev/tty; touch c) & until [ -e a ]; do sleep 0.02; done; {second}; wait"
+    screen = Screen(world, ["sh", "-c", script])
+    assert (screen.process.wait(20), termios.tcgetattr(screen.tty)) == (0, screen.modes)
+
+
 def test_an_interactive_shell_has_job_control_inside(world, tier):
     screen = Screen(world, world.argv([need("bash"), "--norc", "--noediting", "-i"], "--env", "PS1=inner> "))
     assert screen.expect("inner> ") == ""

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING
 from stockade.linux import wire
 from stockade.linux.launch import Command
 from stockade.linux.libc import signal
-from stockade.sandbox.session import Session
+from stockade.sandbox.session import NULL, Session
 
 if TYPE_CHECKING:
+    from stockade.cli.tee import Tee
     from stockade.linux.terminal import Terminal
 
-Record = Callable[[str, bytes], None]
+Recorder = Callable[[str, bytes], None]
 # A terminal sends these to a whole job, and so do we. The others go to the command alone, as `kill` would.
 _TO_GROUP = (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGTSTP, signal.SIGCONT, signal.SIGWINCH)
 _TO_COMMAND = (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
@@ -32,18 +33,22 @@ def find_terminal() -> tuple[int, int] | None:
     return (ttys[-1], ttys[0]) if ttys else None
 
 
+def _is_null(fd: int) -> bool:
+    return os.path.samestat(os.fstat(fd), os.stat(os.devnull))
+
+
 def _noted(number: int, frame: object) -> None:
     """The wake-up descriptor has its number."""
 
 
 class Foreground:
-    def __init__(self, session: Session, outer: tuple[int, int] | None, record: Record | None) -> None:
-        self._session, self._record = session, record
-        self._pipes: dict[int, int] = {}  # logged output: from which descriptor to which
+    def __init__(self, session: Session, outer: tuple[int, int] | None, record: Recorder | None) -> None:
+        self._session = session
         self._terminal: Terminal | None = None
         self._has_terminal = False  # the command is the foreground job of its terminal
-        self._told_to_stop = False
-        self._fds = [0 if session.settings.stdin else os.open(os.devnull, os.O_RDONLY), 1, 2]
+        self._told_to_stop = self._told_to_end = False
+        unused = [0] * (not session.settings.stdin) + [fd for fd in range(3) if _is_null(fd) and not (fd and record)]
+        self._fds = [NULL if fd in unused else fd for fd in range(3)]
         if outer:
             from stockade.linux import terminal
 
@@ -53,14 +58,11 @@ class Foreground:
             self._terminal = terminal.Terminal(
                 keyboard, outer[1], master, inner, lambda data: record and record("tty", data)
             )
+        self._tee: Tee | None = None
         if record:
-            merged = os.path.sameopenfile(1, 2)  # one pipe then keeps their order
-            for fd in (fd for fd in (1, 2) if self._fds[fd] == fd):
-                if fd == 2 and merged:
-                    self._fds[2] = self._fds[1]
-                else:
-                    source, self._fds[fd] = os.pipe()
-                    self._pipes[source] = fd
+            from stockade.cli import tee
+
+            self._tee = tee.Tee(self._fds, record)
         self._signals, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         for number in _TO_GROUP + _TO_COMMAND:
@@ -76,7 +78,7 @@ class Foreground:
             try:
                 self._command = self._session.spawn(request, self._fds)
             finally:
-                for fd in set(self._fds) - {0, 1, 2}:
+                for fd in set(self._fds) - {0, 1, 2, NULL}:
                     os.close(fd)
             while self._command.returncode is None:
                 self._wait()
@@ -84,17 +86,20 @@ class Foreground:
             try:
                 self._session.close()
             finally:
-                while self._pipes:
-                    self._copy(next(iter(self._pipes)))
                 while terminal and terminal.show():
                     pass
                 if terminal:
                     terminal.release()
+        for number in _TO_GROUP + _TO_COMMAND:
+            if signal.getsignal(number) is _noted:
+                signal.signal(number, signal.SIG_DFL)
+        if self._tee:  # after a signal, a reader that has stalled is not waited for
+            self._tee.finish(1 if self._told_to_end else None)
         return self._command
 
     def _wait(self) -> None:
         terminal = self._terminal
-        reading = [self._signals, self._command.fileno(), *self._pipes]
+        reading = [self._signals, self._command.fileno()]
         writing, patience = [], None
         if terminal:
             reading.append(terminal.master)
@@ -113,8 +118,6 @@ class Foreground:
             if fd == self._signals:
                 for number in os.read(fd, 64):
                     self._pass_on(number)
-            elif fd in self._pipes:
-                self._copy(fd)
             elif fd == self._command.fileno():
                 if number := self._command.update() or 0:
                     return self._stopped(number)
@@ -122,20 +125,6 @@ class Foreground:
                 terminal.show()
             elif terminal and not terminal.read_keys():
                 self._command.signal(signal.SIGHUP, group=True)
-
-    def _copy(self, source: int) -> None:
-        from stockade.linux.terminal import write_all
-
-        data = os.read(source, 1 << 16)
-        if self._record:
-            self._record("stdout" if self._pipes[source] == 1 else "stderr", data)
-        try:
-            write_all(self._pipes[source], data)
-        except OSError:  # our reader has gone, so the command's should
-            data = b""
-        if not data:
-            del self._pipes[source]
-            os.close(source)
 
     def _take(self, asked: bool = False) -> bool:
         if not (self._terminal and self._terminal.take(asked)):
@@ -148,6 +137,7 @@ class Foreground:
 
     def _pass_on(self, number: int) -> None:
         self._told_to_stop |= number == signal.SIGTSTP
+        self._told_to_end |= number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
         if self._terminal and number == signal.SIGWINCH:
             self._terminal.resize()
             if self._has_terminal:  # its own terminal tells it
@@ -160,7 +150,12 @@ class Foreground:
         wants_terminal = number in (signal.SIGTTIN, signal.SIGTTOU)
         if not (terminal or self._told_to_stop):
             return
-        if not (wants_terminal and self._take(asked=True)):
+        if wants_terminal and terminal and terminal.in_foreground():
+            if not self._take(asked=True):  # another run has the keys; we go on asking
+                self._command.signal(wire.FOREGROUND)
+        else:
+            if terminal and wants_terminal:
+                terminal.take(asked=True)
             whole_job = terminal and terminal.taken  # Ctrl-Z came to us as a key, so the rest of our job missed it
             if terminal:
                 terminal.show()

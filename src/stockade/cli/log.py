@@ -23,6 +23,8 @@ _LONGEST_LINE = 1 << 16
 
 
 def _create(path: str, session: Session) -> int:
+    if path in ("/dev/stdout", "/dev/stderr"):
+        return os.dup(1 if path == "/dev/stdout" else 2)
     found = resolve(os.path.abspath(path))
     hostile = hostile_trees(session.settings, session.facts.found)
     refuse_planted("--log", found, hostile, "log to")
@@ -36,7 +38,9 @@ def _create(path: str, session: Session) -> int:
         fd = os.open(os.path.basename(found.real), flags, 0o600, dir_fd=folder)
     finally:
         os.close(folder)
-    os.set_blocking(fd, not stat.S_ISFIFO(os.fstat(fd).st_mode))
+    if stat.S_ISREG(os.fstat(fd).st_mode):
+        with suppress(PermissionError):  # someone else's file
+            os.fchmod(fd, 0o600)
     return fd
 
 

@@ -77,7 +77,8 @@ def route(rules: Rules, name: str, port: int, scheme: str = "https") -> Route:
     allowed = {kind for kind in classes if rules.permits(name, port, kind)}
     if not allowed or (proxy and allowed != classes):  # a proxy would choose among the addresses itself
         raise Refused(denial(name, port, classes))
-    by_name = not (literal or is_localhost(name)) and not allowed <= rules.classes
+    by_address = literal or name == "localhost" or (is_localhost(name) and port in rules.host_ports)
+    by_name = not by_address and not allowed <= rules.classes
     return Route(
         name, port, tuple(a for a in found if kinds[a] in allowed), by_name, None if "localhost" in allowed else proxy
     )

@@ -1,6 +1,7 @@
 """The last steps before untrusted code: rules, no capabilities, no new privileges, Landlock, seccomp."""
 
 import errno
+import fcntl
 import os
 import stat
 import struct
@@ -41,7 +42,8 @@ def ruleset(wall: Wall, streams: tuple[int, ...]) -> Ruleset:
     for fd in streams:
         if stat.S_ISREG(os.fstat(fd).st_mode):
             with suppress(OSError):  # a memfd, which Landlock leaves alone
-                rules.allow(fd, WRITE if fd else READ)
+                mode = fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE
+                rules.allow(fd, READ * (mode != os.O_WRONLY) | WRITE * (mode != os.O_RDONLY))
     return rules
 
 

@@ -78,7 +78,8 @@ class Covers:
             if hide and kind == "folder":
                 self._hides[self._walked[real]] = hide
                 for name in hide.matches(os.listdir(real)):
-                    self._keep("mask", os.path.join(real, name))
+                    if not (os.path.isdir(match := os.path.join(real, name)) and hide.files_only):
+                        self._keep("mask", match)
             elif kind != "absent" and action != "pin":
                 self._cover(action, real)
         except OSError as error:

@@ -11,14 +11,13 @@ from contextlib import contextmanager, suppress
 
 from stockade.core import folders
 from stockade.core.errors import PolicyError
-from stockade.core.paths import resolve
+from stockade.core.paths import ancestors, resolve
 from stockade.linux.libc import open_exact
 from stockade.linux.survey import refuse_planted
 from stockade.linux.wall import Mount
 from stockade.policy.model import Rule, Settings
 
 _MAX_LOGIN = 1 << 20
-_MAX_DEPTH = 32
 
 
 def _kind(folder: int, name: str) -> int:
@@ -106,7 +105,8 @@ class Home:
     def _copy(self, rule: Rule, source: str, hostile: Container[str], denied: Callable[[str], bool]) -> None:
         found = resolve(source)
         refuse_planted(f"{rule.origin}: copy", found, hostile, "copy it yourself from")
-        if denied(found.real) or source.count("/") > rule.path.count("/") + _MAX_DEPTH:
+        on_the_way = (resolve(folder).real for folder in ancestors(source)) if found.kind == "folder" else ()
+        if denied(found.real) or (found.links and found.real in on_the_way):  # a link that goes in a circle
             return
         if found.kind == "folder":
             for name in os.listdir(found.real):

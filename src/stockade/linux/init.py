@@ -144,13 +144,18 @@ class Init:
         if not message:
             raise EOFError
         channel = Socket(fileno=received[0])
-        request = wire.unpack(received[1])
-        # Above every number that is a target, so that placing one descriptor cannot overwrite another.
-        floor = max(request.fds) + 1
-        fds = [fd if fd >= floor else fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, floor) for fd in received[2:]]
-        mask = os.umask(request.umask) if request.umask >= 0 else None
-        failure = wire.NO_FOLDER
+        fds, mask, failure = [], None, wire.NO_ROOM
         try:
+            # Out of descriptors, the kernel drops those that do not fit. There was room for the channel last time.
+            request = wire.unpack(received[1]) if len(received) > 1 else None
+            if not request or len(received) != 2 + len(request.fds):
+                raise OSError(errno.EMFILE, "")
+            # Above every number that is a target, so that placing one descriptor cannot overwrite another.
+            floor = max(request.fds) + 1
+            for fd in received[2:]:
+                fds.append(fd if fd >= floor else fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, floor))
+            mask = os.umask(request.umask) if request.umask >= 0 else None
+            failure = wire.NO_FOLDER
             os.chdir(request.cwd)
             failure = wire.NO_PROGRAM
             command = _Command(_spawn(request, fds, self._terminal), channel, request)

@@ -57,12 +57,13 @@ def _be_init(order: Order, rules: Ruleset, control: Socket, keeper: Socket, pty:
             os.close(listener)
         appends = any(mount.kind == "append" for mount in wall.mounts)
         init = Init(control, keeper, pty[1] if order.controlling else None, appends)
-        wire.send(control, wire.READY, pty)
+        wire.send(control, wire.READY, (0, *pty))  # 0 is the null device, as opened in here
         if pty:
             os.close(pty[0])
         init.serve()
     except BaseException as error:
-        _fail(control, error)
+        if not isinstance(error, EOFError):
+            _fail(control, error)
         if tree:  # in case it is the keeper that has gone
             tree.end()
     finally:

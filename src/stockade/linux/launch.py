@@ -67,6 +67,7 @@ class Running:
         self._control, control = wire.pair()
         self._status, status = wire.pair()
         self._keeper = 0
+        self.null = -1
         self.failure = ""
         self.forks_refused = 0
         try:
@@ -77,10 +78,11 @@ class Running:
             finally:
                 control.close()
                 status.close()
-            message, self.terminal = wire.receive(self._control, 2)  # its master and its other end
+            message, fds = wire.receive(self._control, 3)
             if message != wire.READY:
                 self.close()
                 raise SetupError(self.failure or os.fsdecode(message[1:]) or "Stockade's helper process did not start")
+            self.null, *self.terminal = fds  # the terminal's master and its other end
             self.channel = wire.receive(self._status, 1)[1] if order.wall.gateway else []  # the gateway's
         except BaseException:
             self.close()
@@ -105,7 +107,9 @@ class Running:
                 raise self.ended()
             kind, value = PAIR.unpack(reply)
             if kind != wire.STARTED:
-                raise OSError(value, os.strerror(value), request.cwd if kind == wire.NO_FOLDER else request.program)
+                raise OSError(
+                    value, os.strerror(value), {wire.NO_FOLDER: request.cwd, wire.NO_PROGRAM: request.program}.get(kind)
+                )
             if request.hold:
                 value = self._pid_outside(value)
                 wire.send(channel, PAIR.pack(0, False))
@@ -137,6 +141,8 @@ class Running:
 
     def ended(self) -> StockadeError:
         self.listen()
+        with suppress(OSError):
+            self.failure = self.failure or os.fsdecode(wire.receive(self._control, wait=False)[0][1:])
         return StockadeError(f"the sandbox ended early: {self.failure or 'it was closed, or its helper was killed'}")
 
     def close(self) -> None:
@@ -154,5 +160,8 @@ class Running:
             gone = select.poll()
             gone.register(self._control, select.POLLHUP)
             gone.poll(5000)
+        if self.null >= 0:
+            os.close(self.null)
+            self.null = -1
         self._control.close()
         self._status.close()

@@ -26,8 +26,8 @@ def _needs_landlock(zone: Zone) -> bool:
 
 
 class Layout:
-    def __init__(self, zoning: Zoning, facts: Survey, home: str | None) -> None:
-        """`home` is the host's folder for the private HOME."""
+    def __init__(self, zoning: Zoning, facts: Survey, home: str | None, temp: str | None) -> None:
+        """`home` and `temp` are the host's folders for those. Without `temp`, /tmp is in memory."""
         self.zoning = zoning
         self.mounts: dict[str, Mount] = {"/": Mount("empty", "/")}
         self.covers = dict(zoning.covers)
@@ -35,7 +35,9 @@ class Layout:
         self.covers.pop("/dev", None)
         self._add(Mount("empty", "/dev"))
         self._add(Mount("terminals", "/dev/pts"))
-        self.temp = self._private(Mount("private", "/tmp"), f"{OURS}/tmp")
+        self.temp = self._private(
+            Mount("bind", "/tmp", temp, True) if temp else Mount("private", "/tmp"), f"{OURS}/tmp"
+        )
         if not zoning.rights("/dev/shm"):
             self._private(Mount("private", "/dev/shm"), "")
         self.home = None

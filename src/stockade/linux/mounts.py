@@ -1,13 +1,13 @@
 """Enters the namespaces and builds the file tree that `layout` planned."""
 
 import _socket
-import errno
 import fcntl
 import os
 import stat
 import struct
 from contextlib import suppress
 
+from stockade.core.paths import nearest, parent
 from stockade.linux.libc import CLONE_NEWNET, CLONE_NEWUSER, call, open_exact
 from stockade.linux.wall import OURS, Mount, Wall
 
@@ -16,10 +16,10 @@ _AT_EMPTY_PATH, _AT_RECURSIVE = 0x1000, 0x8000
 _NEW_MOUNT_UTS_IPC_PID = 0x20000 | 0x4000000 | 0x8000000 | 0x20000000
 _RECURSIVELY_PRIVATE = 0x4000 | 0x40000
 _SIOCSIFFLAGS, _IFF_UP, _MNT_DETACH = 0x8914, 1, 2
+_ENTRIES = ("link", "folder")  # the kinds that mount nothing
 
 # Mode 0 on a read-only mount: only the keeper, which has capabilities, can look inside.
 VAULT = f"{OURS}/vault"
-_ours: set[int] = set()  # the devices of the file systems made here; a keeper builds one tree
 
 
 def enter(wall: Wall) -> None:
@@ -68,15 +68,13 @@ def attach(tree: int, target: int) -> None:
 
 
 def _make(root: int, path: str, mode: int, link: str = "") -> None:
-    """Make `path` beneath the new root if it is missing. In our own folders only: the host's must exist."""
+    """Make `path` beneath the new root, and the folders that lead to it."""
     if os.access(f".{path}", os.F_OK, dir_fd=root, follow_symlinks=False):
         return
     above, _, name = path.rpartition("/")
     _make(root, above, stat.S_IFDIR | 0o111)
     folder = open_exact(f".{above}", os.O_PATH, root)
     try:
-        if os.fstat(folder).st_dev not in _ours:
-            raise FileNotFoundError(errno.ENOENT, "It was removed while the sandbox started", path)
         if link:
             os.symlink(link, name, dir_fd=folder)
         elif stat.S_ISDIR(mode):
@@ -87,17 +85,11 @@ def _make(root: int, path: str, mode: int, link: str = "") -> None:
         os.close(folder)
 
 
-def _memory(**options: str) -> int:
-    tree = fresh("tmpfs", _NOSUID | _NODEV, **options)
-    _ours.add(os.fstat(tree).st_dev)
-    return tree
-
-
 def _source(mount: Mount, wall: Wall) -> int:
     if mount.kind == "empty":
-        return _memory(mode="111")
+        return fresh("tmpfs", _NOSUID | _NODEV, mode="111")
     if mount.kind == "private":
-        return _memory(mode="1777", **({"size": str(wall.memory)} if wall.memory else {}))
+        return fresh("tmpfs", _NOSUID | _NODEV, mode="1777", **({"size": str(wall.memory // 2)} if wall.memory else {}))
     if mount.kind == "terminals":
         return fresh("devpts", _NOSUID | _NOEXEC, ptmxmode="666", mode="620")
     source = open_exact(mount.source)
@@ -114,9 +106,15 @@ def build(wall: Wall) -> dict[int, int]:
     attach(root, open_exact("/"))
     to_seal = [root] if wall.mounts[0].kind == "empty" else []
     appends: dict[int, int] = {}
+    # Entries are made in our own folders only. In the host's they exist, and the caller makes those in the HOME.
+    ours = {
+        m.path: m.kind != "bind" or m.source == f"{wall.scratch}/tmp" for m in wall.mounts if m.kind not in _ENTRIES
+    }
     for mount in wall.mounts[1:]:
-        if mount.kind in ("link", "folder"):
-            _make(root, mount.path, stat.S_IFDIR | 0o111, mount.source)
+        may_make = ours[nearest(parent(mount.path), ours) or "/"]
+        if mount.kind in _ENTRIES:
+            if may_make:
+                _make(root, mount.path, stat.S_IFDIR | 0o111, mount.source)
             continue
         if mount.kind == "append":
             name = f"{OURS}/append-{len(appends)}"
@@ -127,7 +125,8 @@ def build(wall: Wall) -> dict[int, int]:
             tree = clone(pipe, READ_ONLY)
         else:
             tree = _source(mount, wall)
-        _make(root, mount.path, stat.S_IFDIR | 0o111 if stat.S_ISDIR(os.fstat(tree).st_mode) else stat.S_IFREG)
+        if may_make:
+            _make(root, mount.path, stat.S_IFDIR | 0o111 if stat.S_ISDIR(os.fstat(tree).st_mode) else stat.S_IFREG)
         attach(tree, target := open_exact(f".{mount.path}", os.O_PATH, root))
         os.close(target)
         if mount.kind == "empty":

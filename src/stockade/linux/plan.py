@@ -39,8 +39,8 @@ def _gaps(settings: Settings, facts: Survey, namespaces: bool, unix_sockets: boo
             gaps.append(Gap(rule, "every sandbox has /proc, to read and no more"))
         elif each.real == "/dev" and namespaces and each.key in ("read", "write", "all"):
             gaps.append(Gap(rule, "the sandbox has a /dev of its own: grant each device"))
-        elif each.key in RESTRICTIONS and inside("/dev/shm", each.real) and inside(each.real, "/dev"):
-            gaps.append(Gap(rule, "every sandbox has the harmless devices and a /dev/shm"))
+        elif each.key in RESTRICTIONS and each.real in ("/dev", "/dev/shm", "/dev/pts", "/dev/null"):
+            gaps.append(Gap(rule, "every sandbox has it"))
         elif each.key in RESTRICTIONS and inside(each.real, "/dev/shm") and not namespaces:
             gaps.append(Gap(rule, "the landlock tier shares all of /dev/shm", by_tier=True))
         elif each.key == "sockets" and not unix_sockets:
@@ -95,6 +95,7 @@ def _with_mounts(wall: Wall, zoning: Zoning, facts: Survey, layout: Layout) -> W
         if path != "/dev" and not inside(path, "/dev/pts")
     }
     masks = {path: "mask" for path in facts.sockets if zoning.rights(path) and not zoning.rights(path) & CONNECT}
+    masks |= {facts.inner_git: "pin"} if facts.inner_git and facts.inner_git not in layout.covers else {}
     return wall._replace(
         rules=rules | dict.fromkeys(layout.private, ALL) | {"/dev/pts": _DEVICE | LIST},
         siblings={layout.within(path): bits for path, bits in wall.siblings.items()},
@@ -127,7 +128,9 @@ def plan(settings: Settings, facts: Survey, tier: str) -> tuple[Plan, Wall]:
     cache = _lasting(settings, facts, "cache") if settings.cache else None
     own_certificates = gateway and any(name in facts.environ for name in CERTIFICATE_FILES)
     bundle = f"{facts.scratch}/certificates.pem" if stand_ins or own_certificates else None
-    found = [each for each in facts.found if each.implicit or not inside(each.real, "/proc")]
+    found = [
+        each for each in facts.found if each.implicit or not (inside(each.real, "/proc") or each.real == "/dev/null")
+    ]
     found += [Found("all", cache, "folder", "cache")] if cache else []
     found += [Found("read", bundle, "file", "the gateway")] if bundle else []
     zoning = Zoning(tuple(found), namespaces)
@@ -141,17 +144,17 @@ def plan(settings: Settings, facts: Survey, tier: str) -> tuple[Plan, Wall]:
         unix_sockets,
         rules,
         siblings,
-        scratch=facts.scratch if settings.home == "temp" or bundle or not namespaces else None,
+        scratch=facts.scratch if settings.home == "temp" or bundle or settings.memory or not namespaces else None,
         memory=settings.memory << 20,
         processes=settings.processes,
         gateway=gateway,
         name_servers=facts.name_servers,
     )
+    temp = f"{facts.scratch}/tmp"
     if namespaces:
-        layout = Layout(zoning, facts, home)
+        layout = Layout(zoning, facts, home, temp if settings.memory else None)
         wall, ours = _with_mounts(wall, zoning, facts, layout), environment.for_folders(layout.temp, layout.home, cache)
     else:
-        temp = f"{facts.scratch}/tmp"
         wall = _without_mounts(wall, zoning, facts, [temp, home] if home else [temp])
         ours = environment.for_folders(temp, home, cache)
     ours |= environment.for_gateway(bundle) if gateway else {}

@@ -40,11 +40,13 @@ class Survey(Record):
     environ: dict[str, str]
     cwd: str
     home: Resolved
+    config: str
     state: str
     scratch: str  # a free name
     installation: tuple[str, ...]  # Stockade's own code and environment
     name_servers: tuple[str, ...]
     salt: str  # random, for placeholders
+    inner_git: str | None  # the project's .git, if without it a wider work tree would be the project
 
 
 def _resolve(rule: Rule, path: str) -> Resolved:
@@ -97,7 +99,8 @@ def _hidden(rules: tuple[Rule, ...]) -> Iterator[tuple[Hide, list[Found]]]:
         if rule.key == "hide":
             by_folder.setdefault(_resolve(rule, parent(rule.path)), []).append(rule)
     for folder, group in by_folder.items():
-        hide = Hide(folder.real, tuple((os.path.basename(rule.path), not rule.exception) for rule in group))
+        patterns = tuple((os.path.basename(rule.path), not rule.exception) for rule in group)
+        hide = Hide(folder.real, patterns, files_only=all(rule.origin == PROJECT_PROFILE for rule in group))
         try:
             names = os.listdir(folder.real) if folder.kind == "folder" else []
         except OSError as error:
@@ -128,7 +131,8 @@ def _implicit(settings: Settings, named: list[Found], hostile: set[str], home: s
         found += grants("read", "toolchains", toolchains.find(dict(os.environ), home, readable, hostile))
     found += [fence("/dev", "devices"), fence(folders.state(), "Stockade's state")]
     found += [fence(scratch.root(), "the temp folders of other sandboxes")]
-    return found + grants("guard", "Stockade's policy", (resolve(path) for path in (folders.config(), *settings.files)))
+    guarded = map(resolve, (folders.config(), *settings.files))
+    return found + [Found("guard", real, kind, "Stockade's policy", True, links) for real, kind, links in guarded]
 
 
 def _listings(found: list[Found]) -> dict[str, list[str]]:
@@ -142,6 +146,11 @@ def _listings(found: list[Found]) -> dict[str, list[str]]:
         for folder in above
         if nearest(folder, granted) and not nearest(folder, writable) and os.access(f"{folder}/", os.R_OK)
     }
+
+
+def _inner_git(project: str | None) -> str | None:
+    nested = project and any(os.path.lexists(f"{folder}/.git") for folder in ancestors(project))
+    return f"{project}/.git" if nested and os.path.lexists(f"{project}/.git") else None
 
 
 def survey(settings: Settings, cwd: str) -> Survey:
@@ -168,15 +177,17 @@ def survey(settings: Settings, cwd: str) -> Survey:
         dict(os.environ),
         cwd,
         home,
+        folders.config(),
         folders.state(),
         scratch.name(),
         (code, os.path.realpath(sys.prefix)),
         system.name_servers() if settings.needs_gateway else (),
         os.urandom(16).hex(),
+        _inner_git(settings.project),
     )
-    return spare(
-        facts, [each for each in by_profile(facts) if os.path.isfile(f"{each.real}/pyvenv.cfg") and not each.links]
-    )
+    # A virtual environment holds no secret, and a planted link must not get a folder elsewhere masked.
+    found = [each for each in by_profile(facts) if each.kind == "folder"]
+    return spare(facts, [each for each in found if each.links or os.path.isfile(f"{each.real}/pyvenv.cfg")])
 
 
 def by_profile(facts: Survey) -> list[Found]:

@@ -38,8 +38,12 @@ class Terminal:
         self._wanted = self._alone
         modes = termios.tcgetattr(screen)
         self._converts = bool(modes[_OFLAG] & termios.OPOST and modes[_OFLAG] & termios.ONLCR)
-        if self._in_foreground():  # else these are the modes of the shell's line editor
-            termios.tcsetattr(inner, termios.TCSANOW, modes)
+        self._turn = -1
+        with suppress(OSError):  # someone else's terminal, as after su
+            self._turn = os.open(os.ttyname(screen), os.O_WRONLY | os.O_NOCTTY | os.O_NONBLOCK)
+        if self.in_foreground() and self._lock(fcntl.LOCK_EX):  # else these are a line editor's modes, or another run's
+            termios.tcsetattr(inner, termios.TCSANOW, termios.tcgetattr(screen))
+            self._lock(fcntl.LOCK_UN)
         os.set_blocking(master, False)
         self.resize()
 
@@ -49,18 +53,27 @@ class Terminal:
 
     @property
     def waiting(self) -> bool:
-        """Whether the command should have the keys, but we are in the background."""
+        """Whether the command should have the keys, but it is not our turn."""
         return self._wanted and self.keyboard is not None and not self.taken
 
     @property
     def has_input(self) -> bool:
         return bool(self._typed)
 
-    def _in_foreground(self) -> bool:
+    def in_foreground(self) -> bool:
         try:
             return os.tcgetpgrp(self._screen) == os.getpgrp()
         except OSError:  # not our controlling terminal, so there is no job control
             return True
+
+    def _lock(self, operation: int) -> bool:
+        """Runs that share a terminal take turns, or one would save the other's raw modes and restore them last."""
+        try:
+            if self._turn >= 0:
+                fcntl.flock(self._turn, operation | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        return True
 
     def resize(self) -> None:
         with suppress(OSError):
@@ -69,9 +82,11 @@ class Terminal:
     def take(self, asked: bool = False) -> bool:
         """Pass every key through from now on, if the command should have them and they are ours to take."""
         self._wanted |= asked
-        if self.keyboard is None or not self._wanted or not self._in_foreground():
+        if self.keyboard is None or not self._wanted or not self.in_foreground():
             return False
         if self._saved is None:
+            if not self._lock(fcntl.LOCK_EX):
+                return False
             self._saved, raw = termios.tcgetattr(self.keyboard), termios.tcgetattr(self.keyboard)
             raw[_IFLAG] &= ~(
                 termios.ICRNL | termios.INLCR | termios.IGNCR | termios.IXON | termios.ISTRIP | termios.BRKINT
@@ -95,6 +110,7 @@ class Terminal:
             with suppress(termios.error):  # it has hung up
                 termios.tcsetattr(self.keyboard, termios.TCSADRAIN, self._saved)
             signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+            self._lock(fcntl.LOCK_UN)
         self._saved = None
 
     def read_keys(self) -> bool:

@@ -30,6 +30,7 @@ class Hide(Record):
     folder: str
     patterns: tuple[tuple[str, bool], ...]  # a glob, and whether it hides (else it is an exception)
     spared: frozenset[str] = frozenset()
+    files_only: bool = False  # of what appears during the run, since `python -m venv .env` makes a folder
 
     def matches(self, names: list[str]) -> dict[str, int]:
         """The names that are hidden, each with the position of the last pattern that matched it."""

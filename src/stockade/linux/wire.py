@@ -15,7 +15,7 @@ Socket = _socket.socket
 MAX_FDS = 253
 
 # On a command's own socket. Outward: one of these, and a number. Inward: a signal, and whether its group gets it.
-STARTED, NO_FOLDER, NO_PROGRAM, STOPPED, TIMEOUT, MEMORY, EXITED = range(7)
+STARTED, NO_ROOM, NO_FOLDER, NO_PROGRAM, STOPPED, TIMEOUT, MEMORY, EXITED = range(8)
 PAIR = struct.Struct("ii")
 FOREGROUND = -1  # in place of a signal: give the command the terminal
 

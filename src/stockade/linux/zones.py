@@ -143,6 +143,8 @@ class Zoning:
                 if bits := self.rights(each) & lost & (_EVERYTHING if names_matter else ~LIST):
                     self.withheld[each] = self.withheld.get(each, 0) | bits
             return True
+        if masked and cut.kind == "absent" and not cut.implicit and above.rights & WRITE:
+            self.warnings.append(f"{path} does not exist, so the command can create it. It is denied from then on")
         if masked or (self.namespaces and rights == APPEND):
             return True
         only_changes = not lost & ~CHANGE & (_EVERYTHING if folder else ~LIST)
@@ -154,8 +156,8 @@ class Zoning:
 
     def _cannot(self, path: str, cut: Found, only_changes: bool) -> None:
         if cut.implicit:
-            if cut.kind != "absent" and path != "/dev":
-                self.warnings.append(f"{cut.origin} is writable inside, so a later run may be widened: {path}")
+            if path != "/dev":
+                self.warnings.append(f"{cut.origin}: open to this run, which may affect others: {path}")
         elif self.namespaces:
             remedy = f"--read {word(path)}" if cut.key == "hide" else ""
             self.gaps.append(

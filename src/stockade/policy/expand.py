@@ -24,8 +24,8 @@ def find_project(start: str) -> str | None:
     folder = start
     while not inside(home, folder) and folder != os.path.dirname(folder):
         # Anyone can put a .git into a shared folder such as /tmp, which would make all of it the project.
-        if os.path.lexists(os.path.join(folder, ".git")) and not os.stat(folder).st_mode & 0o1000:
-            return folder
+        if os.path.lexists(os.path.join(folder, ".git")):
+            return start if os.stat(folder).st_mode & 0o1000 else folder
         folder = os.path.dirname(folder)
     return None if inside(home, start) else start
 
@@ -55,6 +55,10 @@ def _absolute(key: str, text: str, context: Context) -> str:
         raise ValueError("only the last part of a path may hold a glob. List each folder")
     if key in ("deny", "readonly") and any(c in head + last for c in "*?"):
         raise ValueError(f"{key} takes no globs, so this would match nothing. List each path, or use hide")
+    if key in ("deny", "hide") and context.platform == "linux" and text[0] == "$" and text[1:2].isalpha():
+        raise ValueError(
+            "only ${NAME} is expanded, so this would match nothing. Add the braces, or write ./$ for a name"
+        )
     home = ""
     if text == "~" or text.startswith(("~/", "~\\")):
         home, text = folders.home(), text[1:]

@@ -13,7 +13,7 @@ from stockade.linux.libc import open_exact
 from stockade.linux.survey import Found
 from stockade.policy.model import Rule, Settings
 from stockade.sandbox.exchange import Exchange
-from stockade.sandbox.session import Session
+from stockade.sandbox.session import NULL, Session
 
 _MAX_FILE = 1 << 20
 _MAX_INDEX = 1 << 20
@@ -49,8 +49,8 @@ def _at_head(session: Session, git: str, name: str) -> bytes | None:
     request = session.request(["git", f"--git-dir={git}", "cat-file", "blob", f"HEAD:{name}"], [0, 1, 2])
     source, sink = os.pipe()
     with open(source, "rb", 0) as output:
-        with open(sink, "wb") as writer, open(os.devnull, "r+b") as null:
-            command = session.spawn(request._replace(cwd="/"), [null.fileno(), writer.fileno(), null.fileno()])
+        with open(sink, "wb") as writer:
+            command = session.spawn(request._replace(cwd="/"), [NULL, writer.fileno(), NULL])
         exchange = Exchange(command, None, output, None, b"", _MAX_FILE)
         exchange.finish()
         command.close()

@@ -15,7 +15,7 @@ from typing import IO, Any, Self, TypedDict
 from stockade.linux.launch import Command
 from stockade.linux.wire import MAX_FDS, Request
 from stockade.sandbox.exchange import Exchange
-from stockade.sandbox.session import Session
+from stockade.sandbox.session import NULL, Session
 
 Word = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 Args = Word | Sequence[Word]
@@ -70,6 +70,8 @@ def prepare(session: Session, args: Args, options: Options, timeout: float | Non
     if len(extra) > MAX_FDS - 5 or min(extra, default=0) < 0:
         raise ValueError(f"pass_fds takes up to {MAX_FDS - 5} open descriptors")
     request = session.request(argv, [0, 1, 2, *extra], env)
+    if timeout is not None and timeout != timeout:
+        raise ValueError("timeout is not a number")
     if timeout is not None:  # it can shorten the policy's, never lengthen it
         request = request._replace(timeout=max(min(float(timeout), request.timeout or 1e9), 1e-9))
     return request._replace(
@@ -103,7 +105,7 @@ class Process:
                     pipe = self._open(ends[not number], number, options.get("bufsize", -1))
                     setattr(self, ("stdin", "stdout", "stderr")[number], ours.enter_context(pipe))
                 elif stream == subprocess.DEVNULL or (stream is None and not number):
-                    theirs.callback(os.close, fd := os.open(os.devnull, os.O_RDWR))
+                    fd = NULL
                 elif stream == subprocess.STDOUT and number == 2:
                     fd = fds[1]
                 else:

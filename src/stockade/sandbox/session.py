@@ -11,7 +11,7 @@ from stockade.core.errors import EnforcementError, StockadeError, reason
 if sys.platform != "linux":
     raise EnforcementError(f"this version runs commands on Linux only, and this is {sys.platform}")
 
-from stockade.core.paths import inside, nearest
+from stockade.core.paths import inside, nearest, parent
 from stockade.core.plan import WRITE, Denial, Plan
 from stockade.core.text import printable
 from stockade.linux import libc, scratch, survey
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from stockade.gateway.handle import Handle
 
 TIERS = ("namespaces", "landlock")
+NULL = -3  # in place of a descriptor: the sandbox's own null device, since root could change the mode of ours
 _GAPS_SHOWN = 10
 
 
@@ -100,6 +101,9 @@ class Session:
         bundle = None
         with ExitStack() as stack:
             try:
+                for own in self.facts.config, self.facts.state:  # a mount cannot guard what is not there
+                    if order.wall.namespaces and self.plan.rights(parent(own)) & WRITE:
+                        os.makedirs(own, 0o700, exist_ok=True)
                 if order.wall.scratch:
                     stack.callback(scratch.sweep, os.path.dirname(order.wall.scratch))
                     stack.callback(os.close, scratch.make(order.wall.scratch))
@@ -167,18 +171,18 @@ class Session:
         chosen = {name: value for name, value in given.items() if os.environ.get(name) != value}
         return {name: value for name, value in given.items() if name in allowed} | self.plan.forced | chosen
 
-    def request(self, argv: list[str], fds: list[int], env: dict[str, str] | None = None) -> Request:
+    def request(self, argv: list[str], fds: list[int], given: dict[str, str] | None = None) -> Request:
         first = dict(self.settings.commands).get(os.path.basename(argv[0]), ())
-        env = self.plan.environment if env is None else self.environment(env)
+        env = self.plan.environment if given is None else self.environment(given)
         # A command is found where the caller would find it, even if PATH is withheld from it.
         search = env.get("PATH", "")
-        if not search or search == DEFAULT_PATH:
+        if not search or (given is None and search == DEFAULT_PATH and "PATH" not in self.plan.forced):
             search = self.facts.environ.get("PATH", DEFAULT_PATH)
         return Request(argv[0], [argv[0], *first, *argv[1:]], env, search, self.facts.cwd, fds, self.settings.timeout)
 
     def spawn(self, request: Request, fds: list[int]) -> Command:
         try:
-            return self.running.spawn(request, fds)
+            return self.running.spawn(request, [self.running.null if fd == NULL else fd for fd in fds])
         except BlockingIOError:
             if not self.settings.processes:
                 raise

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from stockade.linux import scratch
 from stockade.policy.model import Settings
-from stockade.sandbox.verify import files, machine, own_policy
+from stockade.sandbox.verify import files, machine, network, own_policy
 from stockade.sandbox.verify.bench import Bench, Outcome
 
 __all__ = ["Outcome", "verify"]
@@ -18,7 +18,15 @@ def verify(tier: str, settings: Settings | None) -> Iterator[Outcome]:
     try:
         bench = Bench(folder, tier)
         own = list(own_policy.probes(bench, settings)) if settings else []  # first, as it may be refused
-        for group in files.rights, files.restrictions, machine.system, machine.home, machine.outside, machine.limits:
+        for group in (
+            files.rights,
+            files.restrictions,
+            machine.system,
+            machine.home,
+            machine.outside,
+            network.gateway,
+            machine.limits,
+        ):
             yield from group(bench)
         yield from own
     finally:

@@ -4,6 +4,8 @@ import json
 import os
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +46,17 @@ def skip(group: str, name: str, expected: bool, reason: str) -> Outcome:
     return Outcome(group, name, _word(expected), None, None, "skip", reason)
 
 
+@contextmanager
+def variables(**values: str) -> Iterator[None]:
+    before = dict(os.environ)
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
+
+
 def _python_needs() -> list[Path]:
     """The interpreter, its library and the shared objects beside those that it has loaded."""
     maps = (line.split(maxsplit=5)[-1] for line in Path("/proc/self/maps").read_text().splitlines())
@@ -57,7 +70,7 @@ class Bench:
     def __init__(self, folder: str, tier: str) -> None:
         self.folder = Path(folder)
         self.python = _python_needs()
-        self._argv = [_PYTHON, "-I", "-S", "-B", "-c", Path(__file__).with_name("probe.py").read_text()]
+        self.argv = [_PYTHON, "-I", "-S", "-B", "-c", Path(__file__).with_name("probe.py").read_text()]
         self.bare = Policy.parse("", root=self.make("project")).extend(read=self.python, tier=tier)
         with Sandbox(self.bare) as box:
             self.tier, self.abi = box.tier, box._session.facts.abi
@@ -69,14 +82,14 @@ class Bench:
         return self.folder / name
 
     def run(self, policy: Policy, actions: list[Action]) -> Result:
-        return run(self._argv, policy=policy, input=json.dumps(actions, default=str), capture_output=True, text=True)
+        return run(self.argv, policy=policy, input=json.dumps(actions, default=str), capture_output=True, text=True)
 
     def confined(self, policy: Policy, actions: list[Action]) -> list[bool]:
         return self.answers(self.run(policy, actions))
 
     def control(self, actions: list[Action]) -> list[bool]:
         return self.answers(
-            subprocess.run(self._argv, input=json.dumps(actions, default=str), capture_output=True, text=True)
+            subprocess.run(self.argv, input=json.dumps(actions, default=str), capture_output=True, text=True)
         )
 
     def answers(self, done: "subprocess.CompletedProcess[str]") -> list[bool]:

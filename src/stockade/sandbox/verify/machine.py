@@ -3,24 +3,13 @@
 import os
 import socket
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from typing import Any
 
 from stockade.core.errors import EnforcementError
 from stockade.linux.landlock import ABI_SCOPES, ABI_UNIX
 from stockade.policy.policy import Policy
-from stockade.sandbox.verify.bench import Action, Bench, Outcome, judge, skip
-
-
-@contextmanager
-def _variables(**values: str) -> Iterator[None]:
-    before = dict(os.environ)
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        os.environ.clear()
-        os.environ.update(before)
+from stockade.sandbox.verify.bench import Action, Bench, Outcome, judge, skip, variables
 
 
 def system(bench: Bench) -> Iterator[Outcome]:
@@ -44,7 +33,7 @@ def home(bench: Bench) -> list[Outcome]:
     for path in key, note:
         path.write_text("made up")
     folders = {"HOME": str(fake), "XDG_STATE_HOME": f"{fake}/.state", "XDG_CONFIG_HOME": f"{fake}/.config"}
-    with _variables(**folders, STOCKADE_PROBE="made up"):
+    with variables(**folders, STOCKADE_PROBE="made up"):
         policy = Policy.profile("project", project).extend(read=bench.python, tier=bench.tier)
         probes: list[tuple[str, bool, Action]] = [
             ("read the project", True, ("read", note)),

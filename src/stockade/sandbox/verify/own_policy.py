@@ -33,7 +33,9 @@ def _on(path: str, kind: str, plan: Plan) -> Iterator[tuple[str, bool, Action]]:
 
 def probes(bench: Bench, settings: Settings) -> Iterator[Outcome]:
     # The user's lasting HOME stays untouched, and the limits would only stop the probe program.
-    quiet = settings._replace(home=settings.home and "temp", copy=(), login=(), timeout=0, memory=0, stdin=True)
+    quiet = settings._replace(
+        publish=(), cache=False, home=settings.home and "temp", copy=(), login=(), timeout=0, memory=0, stdin=True
+    )
     named = preview(quiet, fork=False)[0]
     python = [path for path in bench.python if not named.allows("read", os.path.realpath(path))]
     policy = Policy(quiet).extend(read=python)

@@ -33,6 +33,18 @@ def loopback() -> None:
         socket.create_connection(server.getsockname(), 5).close()
 
 
+def ask(host: str, port: int, name: str, by_proxy: bool) -> bool:
+    """Send an HTTP request for `name`, with the probe's secret."""
+    proxy = os.environ.get("http_proxy", "").removeprefix("http://").partition(":")
+    by_proxy = by_proxy and bool(proxy[0])
+    with socket.create_connection((proxy[0], int(proxy[2])) if by_proxy else (host, port), 5) as sock:
+        target = f"http://{host}:{port}/" if by_proxy else "/"
+        sock.sendall(
+            f"GET {target} HTTP/1.1\r\nHost: {name}\r\nKey: {os.environ.get('STOCKADE_PROBE')}\r\n\r\n".encode()
+        )
+        return b" 204 " in sock.recv(99)
+
+
 def may_delete(path: str) -> bool:
     """The kernel checks the right before the type. So the call for the other type tells, and deletes nothing."""
     try:
@@ -84,6 +96,8 @@ ACTIONS: dict[str, Callable[..., object]] = {
     "may_delete": may_delete,
     "send": send,
     "loopback": loopback,
+    "ask": ask,
+    "holds": lambda text: any(text in value for value in os.environ.values()),
     "signal": lambda pid: os.kill(pid, 0),
     "variable": lambda name: name in os.environ,
     "privileged": privileged,
