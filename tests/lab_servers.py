@@ -79,6 +79,8 @@ class Web(SimpleHTTPRequestHandler):
             self.start_chunks()
             self.chunk(b"data: first\n\n")
             time.sleep(30)
+        elif self.path == "/wait":
+            note("cancelled", rest=self.rfile.read(1).hex())
         elif self.path == "/socket":
             self.wfile.write(b"HTTP/1.1 101 Switching\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n\r\nearly")
             while data := self.rfile.read1(1 << 16):
@@ -94,6 +96,9 @@ class Web(SimpleHTTPRequestHandler):
         if self.path == "/early":
             self.close_connection = True
             return self.say(b"too large\n", 413)
+        if self.path == "/accepted":
+            self.say(b"", 202)
+            return note("upload", size=len(self.rfile.read(int(self.headers["Content-Length"]))))
         self.start_chunks()
         left = int(self.headers["Content-Length"])
         while left and (data := self.rfile.read1(min(left, 1 << 16))):

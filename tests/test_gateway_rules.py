@@ -84,7 +84,7 @@ def test_g14_look_alikes_are_refused_without_a_lookup(resolver, name):
 def test_g14_only_the_checked_address_is_dialled(resolver, monkeypatch):
     answers, asked = resolver
     answers += ["10.0.0.1 203.0.113.5 127.0.0.1", "127.0.0.1"]
-    monkeypatch.setattr(dial, "_first_to_answer", lambda targets, port: (targets, port))
+    monkeypatch.setattr(dial, "_first_to_answer", lambda targets, port, _: (targets, port))
     monkeypatch.setattr(dial, "tune", lambda dialled: dialled)
     assert dial.connect(dial.route(rules("*.example.com"), "a.example.com", 443)) == ((ip_address("203.0.113.5"),), 443)
     assert asked == ["a.example.com"]
@@ -123,6 +123,10 @@ def test_the_tls_greeting_however_it_is_cut():
         (b"SSH-2.0-x\r\n", "ssh"),
         (b"\0\0\0\x08\x04\xd2\x16\x2f", "other"),
         (b"*1\r\n", "other"),
+        (b'{"id": 1}', "other"),
+        (b"\5", "other"),
+        (b"SSH-2.0-x / ", None),
+        (b"SSH-2.0-x / HTTP/1.1\r\n", "http"),
         (b"EHLO example.com\r\n", "other"),
     ],
 )

@@ -447,6 +447,31 @@ assert s.makefile("rb").read() == b"far" + data
     ok(world.run(python(code), "--host", "api.example.com:7000"))
 
 
+@pytest.mark.parametrize("scheme", ["http", "https"])
+def test_early_answers_and_cancelled_requests(world, tier, lab, scheme, monkeypatch):
+    monkeypatch.setenv("KEY", SECRET)  # so that TLS is opened
+    code = """
+import sys, time, urllib.error, urllib.request as u
+url = sys.argv[1]
+print(u.urlopen(f"{url}/accepted", bytes(20 << 20)).status)
+try: u.urlopen(f"{url}/early", bytes(100_000))
+except urllib.error.HTTPError as error: print(error.code)
+try: u.urlopen(f"{url}/wait", timeout=1)
+except OSError: pass
+print(flush=True); input()
+"""
+    process = world.start(python(code, f"{scheme}://api.example.com"), "--secret", "KEY=api.example.com")
+    assert [process.stdout.readline() for _ in range(3)] == ["202\n", "413\n", "\n"]
+    until(lambda: lab.seen("cancelled") and lab.seen("upload"))
+    assert lab.seen("upload")[0]["size"] == 20 << 20
+
+
+def test_a_closed_port_nearby_refuses_and_a_name_under_the_search_domain_resolves(world, tier, lab, monkeypatch):
+    monkeypatch.setenv("TRUST_PROXY", "1")
+    code = "import os, socket as s; print(s.socket().connect_ex(('10.9.0.2', 9)), os.environ['TRUST_PROXY'])"
+    assert ok(world.run(python(f"{code}; s.gethostbyname('a.b.corp.test')"), "--lan", "--env=TRUST_PROXY")) == "111 1\n"
+
+
 def test_the_library_reports_each_calls_denials(world, tier, lab):
     code = f"""
 import stockade

@@ -95,6 +95,13 @@ def test_plain_http_gets_it_only_at_a_port_that_the_rule_names(world, tier, lab)
     assert sent(lab) == [f"Bearer {SECRET}"]
 
 
+@pytest.mark.parametrize(("owner", "other"), [("pinned.test", "other.test"), ("other.test", "pinned.test")])
+def test_g15_two_names_at_one_address_are_told_apart(world, tier, lab, owner, other):
+    command = sh(f"{curl} --noproxy '*' http://{owner}:8080/hello http://{other}:8080/hello")
+    ok(world.run(command, "--secret", f"KEY={owner}:8080", "--host", f"{other}:8080"))
+    assert [SECRET in header for header in sent(lab)] == [True, False]
+
+
 def test_streams_pass_unbuffered(world, tier, lab):
     code = """
 import os, socket, ssl

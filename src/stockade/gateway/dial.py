@@ -84,10 +84,10 @@ def route(rules: Rules, name: str, port: int, scheme: str = "https") -> Route:
     )
 
 
-def _first_to_answer(targets: list[Address] | tuple[Address, ...], port: int) -> socket.socket:
+def _first_to_answer(targets: list[Address] | tuple[Address, ...], port: int, patience: float) -> socket.socket:
     """Tries each a little after the last, so that a dead IPv6 route costs no more than that."""
     waiting, trying, code = list(targets[:16]), dict[int, socket.socket](), errno.ETIMEDOUT
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + patience
     poll = select.poll()
     try:
         while (waiting or trying) and (left := deadline - time.monotonic()) > 0:
@@ -127,10 +127,10 @@ def reset_on_close(sock: socket.socket) -> None:
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
 
 
-def connect(route: Route, tunnel: bool = True) -> socket.socket:
+def connect(route: Route, tunnel: bool = True, patience: float = PATIENCE) -> socket.socket:
     """Without `tunnel`, the connection ends at the user's proxy, if the route has one."""
     if not route.proxy:
-        return tune(_first_to_answer(route.addresses, route.port))
+        return tune(_first_to_answer(route.addresses, route.port, patience))
     with ExitStack() as stack:
         sock = tune(stack.enter_context(socket.create_connection((route.proxy.host, route.proxy.port), PATIENCE)))
         if tunnel:

@@ -6,8 +6,8 @@ from stockade.core.record import Record
 
 MAX_SIZE = 1 << 16
 _HANDSHAKE, _CLIENT_HELLO, _SERVER_NAME = 0x16, 1, 0
-# As loose as the loosest server, so that nothing that one would take for a request passes as something else.
-_FIRST_WORD = re.compile(rb"\s*[!-~]*")
+# Looser than h11, so that a request which only a lenient server would take is refused, not passed as something else.
+_START_OF_REQUEST = re.compile(rb"[-!#$%&'*+.^_`|~\w]*(\s[^\0]*)?")
 _VERSION = re.compile(rb"\sHTTP/", re.IGNORECASE)
 
 
@@ -60,14 +60,11 @@ def read(data: bytes) -> Greeting | None:
     """None if it takes more bytes to tell. Raises ValueError for a bad TLS greeting."""
     if len(data) > MAX_SIZE:
         raise ValueError("an oversized greeting")
-    if len(data) < 2 and data < b"\x18":
-        return None if data[:1] != b"\0" else Greeting("other")
-    if 0x14 <= data[0] <= 0x17 and data[1] == 3:  # any TLS record: some servers skip an alert before the greeting
+    if 0x14 <= data[0] <= 0x17 and data[1:2] in (b"", b"\3"):  # any TLS record: some servers skip an alert first
         return _tls(data)
-    if data.startswith(b"SSH-"):
-        return Greeting("ssh")
     line, newline, _ = data.lstrip().partition(b"\n")
     if _VERSION.search(line):
         return Greeting("http")
-    after = data[_FIRST_WORD.match(data).end() :][:1]  # type: ignore[union-attr]
-    return Greeting("other") if newline or after not in (b"", b" ", b"\t", b"\r") or b"\0" in line else None
+    if newline:
+        return Greeting("ssh" if data.startswith((b"SSH-2.0-", b"SSH-1.99-")) else "other")
+    return None if _START_OF_REQUEST.fullmatch(line) else Greeting("other")

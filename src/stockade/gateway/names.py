@@ -40,8 +40,10 @@ class Names:
         self._slots: dict[str, int] = {}
         self._names: dict[int, str] = {}
         self._count = 0
+        settings = _lines("/etc/resolv.conf")
+        searches_first = any(w.startswith("ndots:") and w[6:] not in ("0", "1") for words in settings for w in words)
         self._search = [
-            d.lower().strip(".") for key, *rest in _lines("/etc/resolv.conf") if key == "search" for d in rest
+            d.lower().strip(".") for key, *rest in settings if key == "search" and searches_first for d in rest
         ]
 
     def name_of(self, address: Address) -> str | None:
@@ -56,11 +58,11 @@ class Names:
             return IPv4Address(int(_FIRST) + self._slots[name])
 
     def _exists(self, name: str) -> bool:
-        """A resolver may try `example.com` with a search domain added first. It must be told to go on."""
+        """Resolvers other than glibc may try `example.com` with a search domain first, and must be told to go on."""
         guessed = any(name.endswith(f".{domain}") and "." in name[: -len(domain) - 1] for domain in self._search)
         return not guessed or self._listed(name)
 
-    def answer(self, data: bytes) -> bytes:
+    def answer(self, data: bytes, by_udp: bool) -> bytes:
         """Raises ValueError if `data` is no query."""
         import dns.exception
         import dns.message
@@ -78,7 +80,7 @@ class Names:
             name = canonical(question.name.to_text())
         except ValueError:
             name = ""
-        if not name or not self._exists(name):
+        if not name or (by_udp and not self._exists(name)):
             reply.set_rcode(dns.rcode.NXDOMAIN)
         elif question.rdtype == dns.rdatatype.A:
             reply.answer.append(dns.rrset.from_text(question.name, 60, "IN", "A", str(self._address_of(name))))
@@ -88,10 +90,10 @@ class Names:
         while True:
             with suppress(ValueError, OSError):
                 data, sender = sock.recvfrom(4096)
-                sock.sendto(self.answer(data), sender)
+                sock.sendto(self.answer(data, by_udp=True), sender)
 
     def serve_stream(self, sock: socket.socket) -> None:
         with sock.makefile("rb") as stream:
             while size := int.from_bytes(stream.read(2)):
-                reply = self.answer(stream.read(size))
+                reply = self.answer(stream.read(size), by_udp=False)
                 sock.sendall(len(reply).to_bytes(2) + reply)

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 _CHUNK = 1 << 16
 _PIPE_SIZE = 1 << 20
+_HALF_OPEN = 3600  # seconds of silence after one side has finished
 
 
 class End:
@@ -111,8 +112,10 @@ def _pump(*flows: _Flow) -> None:
             idle_pipes = [flow for flow in flows if flow.pipe and not flow.full]
             try:
                 reading, writing = [f.source for f in active if not f.full], [f.sink for f in active if f.full]
-                ready = wait(reading, writing, 1 if idle_pipes else None)
+                ready = wait(reading, writing, 1 if idle_pipes else None if len(active) == len(flows) else _HALF_OPEN)
             except TimeoutError:
+                if not idle_pipes:
+                    raise
                 for flow in idle_pipes:
                     flow.drop_pipe()
                 continue

@@ -17,13 +17,13 @@ def for_host(swaps: Iterable[Swap], name: str, port: int, tls: bool) -> list[Swa
     ]
 
 
-def _replace(text: bytes, swaps: list[Swap]) -> bytes:
+def _replace(text: bytes, swaps: Iterable[Swap]) -> bytes:
     for swap in swaps:
         text = text.replace(swap.placeholder, swap.value)
     return text
 
 
-def fill(name: bytes, value: bytes, swaps: list[Swap]) -> bytes:
+def fill(name: bytes, value: bytes, swaps: Iterable[Swap]) -> bytes:
     """One header's value."""
     if name.lower() == b"authorization" and value[:6].lower() == b"basic ":  # as git sends a token
         with suppress(ValueError):

@@ -124,7 +124,6 @@ class Gateway:
 def start(settings: config.Config) -> NoReturn:
     try:
         os.closerange(config.PUBLISHED + len(settings.published), 1024)
-        os.chdir("/")
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 1 << 16), most))
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core file would hold the secrets

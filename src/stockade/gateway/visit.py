@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING
 import h11
 
 from stockade.core import door
-from stockade.core.errors import reason
 from stockade.core.plan import Denial
-from stockade.gateway import dial, greeting, names, relay, secrets, web
+from stockade.gateway import addresses, dial, greeting, names, relay, secrets, web
 from stockade.gateway.addresses import Address
 from stockade.gateway.dial import PATIENCE, Refused, Route
 from stockade.gateway.relay import End
@@ -22,6 +21,8 @@ from stockade.policy.hosts import Pattern, canonical
 
 if TYPE_CHECKING:
     from stockade.gateway.server import Gateway
+
+_NEARBY = 0.05  # seconds
 
 
 def _listens(port: int) -> bool:
@@ -63,9 +64,9 @@ class Visit:
             remedy = f" To allow it: {error.denial.flag}" if error.denial.flag else ""
             return 403, f"the policy does not allow {error.denial.target}.{remedy}"
         if isinstance(error, OSError):
-            return 502, f"no answer from the server: {reason(error) if error.strerror else error}"
+            return 502, f"no answer from the server: {error.strerror or str(error) or 'timed out'}"
         # Not h11's words, which may quote a header with a secret in it.
-        return getattr(error, "error_status_hint", 400), "the request, or the server's response, is not acceptable HTTP"
+        return getattr(error, "error_status_hint", 400), "the gateway cannot pass this request on"
 
     def _arrive(self, address: Address, port: int) -> None:
         gateway = self._gateway
@@ -83,8 +84,9 @@ class Visit:
             else:
                 aliases = [each for each in names.in_hosts_file(address) if rules.listing(each, port)]
                 route = self._by_address(address, port, aliases)
-            if route and route.addresses and all(each.is_loopback for each in route.addresses):
-                server = self._connect(route)
+            if route and not route.proxy and addresses.classify(route.addresses[0]) != "network":
+                with suppress(TimeoutError):  # so that a closed port nearby refuses, as it would directly
+                    server = self._connect(route, _NEARBY)
         except Refused as refused:
             # With nothing of the machine's on that port, the program is looking for a server of its own.
             own = address.is_loopback and gateway.config.private_loopback
@@ -106,8 +108,8 @@ class Visit:
                 return dial.route(rules, alias, port)
         return dial.route(rules, str(address), port)
 
-    def _connect(self, route: Route, tunnel: bool = True) -> End:
-        return End(self._stack.enter_context(dial.connect(route, tunnel)))
+    def _connect(self, route: Route, patience: float = PATIENCE) -> End:
+        return End(self._stack.enter_context(dial.connect(route, patience=patience)))
 
     def _tunnel(self, route: Route, server: End | None, aliases: list[str]) -> None:
         """`aliases` are further allowed names that the program may have meant by the address that it dialled."""
@@ -121,9 +123,7 @@ class Visit:
         if not (hello := self._greeting(server)):
             return None
         if hello.kind == "http":
-            self._target = web.Target(
-                route.name, route.port, server, secrets.for_host(swaps, route.name, route.port, False)
-            )
+            self._target = web.Target(route.name, route.port, server)
             return self._http(route, aliases)
         asked = canonical(hello.name) if hello.name else route.name
         if route.by_name and asked not in (route.name, *aliases):
@@ -166,8 +166,7 @@ class Visit:
         except ssl.SSLCertVerificationError as error:
             web.next_request(self._client, None)
             raise ConnectionError(f"its certificate is not trusted ({error.verify_message})") from None
-        swaps = secrets.for_host(self._gateway.config.swaps, route.name, route.port, True)
-        self._target = web.Target(route.name, route.port, secure, swaps)
+        self._target = web.Target(route.name, route.port, secure)
         self._http(route, [])
 
     def _http(self, fixed: Route | None, aliases: Iterable[str] = ()) -> None:
@@ -189,21 +188,22 @@ class Visit:
                         self._target.server.sock.close()
                         self._target = None
             assert route
-            self._target = target = self._target or self._plain_target(route)
-            if other := request.names() - {route.name, *aliases}:
-                if route.by_name:
-                    raise _misdirected(min(other), route)
-                target = target._replace(swaps=[])
-            if not web.forward(request, target, self._answered):
+            self._target = self._target or self._plain_target(route)
+            asked, swaps = request.names() or {route.name}, []
+            if (other := asked - {route.name, *aliases}) and route.by_name:
+                raise _misdirected(min(other), route)
+            if len(asked) == 1 and not other:
+                swaps = secrets.for_host(self._gateway.config.swaps, min(asked), route.port, self._target.server.tls)
+            target = self._target._replace(swaps=swaps, by_name=route.by_name)
+            if not web.Exchange(request, target, self._answered).run():
                 return self._client.finish()
 
     def _answered(self) -> None:
         self._speaks_http = False
 
     def _plain_target(self, route: Route) -> web.Target:
-        swaps = secrets.for_host(self._gateway.config.swaps, route.name, route.port, False)
         server = End(dial.connect(route, tunnel=False))
-        return web.Target(route.name, route.port, server, swaps, route.proxy.headers if route.proxy else None)
+        return web.Target(route.name, route.port, server, route.proxy.headers if route.proxy else None)
 
     def _proxy_tunnel(self, request: web.Request, host: Pattern) -> None:
         route = dial.route(self._gateway.rules(), host.name, host.port or 443)

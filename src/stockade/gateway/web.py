@@ -1,7 +1,8 @@
 """HTTP/1, one request at a time, so that each can be checked. Bodies stream in both directions at once."""
 
+import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from http import HTTPStatus
 
@@ -27,8 +28,9 @@ class Target(Record):
     name: str
     port: int
     server: End
-    swaps: list[Swap]
     proxy_headers: tuple[tuple[bytes, bytes], ...] | None = None  # if the server is the user's proxy
+    swaps: Sequence[Swap] = ()
+    by_name: bool = True
 
 
 def authority(text: bytes) -> Pattern:
@@ -73,14 +75,18 @@ def _next(http: h11.Connection, end: End) -> h11.Event | None:
 def next_request(client: End, server: End | None) -> Request | None:
     """None if the client has finished, or `server`, which is idle, has closed."""
     http = h11.Connection(h11.SERVER, _MAX_HEAD)
-    while client not in relay.wait([client, *filter(None, [server])], [], _IDLE):
-        if server and server.receive() is not None:
-            return None
+    try:
+        while client not in relay.wait([client, *filter(None, [server])], [], _IDLE):
+            if server and server.receive() is not None:
+                return None
+    except (TimeoutError, ConnectionError):  # nothing was asked, so nothing is answered
+        return None
     deadline = time.monotonic() + PATIENCE
     while not (event := _next(http, client)):
-        relay.wait([client], [], max(deadline - time.monotonic(), 0.001))
+        with suppress(TimeoutError):
+            relay.wait([client], [], 1)
         if time.monotonic() > deadline:
-            raise TimeoutError
+            raise h11.RemoteProtocolError("too slow", 408)
     return Request(client, http, event) if isinstance(event, h11.Request) else None
 
 
@@ -95,11 +101,16 @@ def answer(client: End, status: int, text: str) -> None:
     head = h11.Connection(h11.SERVER).send(
         h11.Response(status_code=status, headers=headers, reason=HTTPStatus(status).phrase)
     )
-    deadline = time.monotonic() + 1
     with suppress(OSError):
         client.send_all(head + body, PATIENCE)
-        client.finish()
-        # Closing on unread data would reset the connection, and could lose the answer.
+    _linger(client)
+
+
+def _linger(client: End) -> None:
+    """Closing on unread data would reset the connection, and could lose the answer."""
+    deadline = time.monotonic() + 2
+    client.finish()
+    with suppress(OSError):
         while time.monotonic() < deadline and relay.wait([client], [], 0.1) and client.receive() != b"":
             pass
 
@@ -115,7 +126,7 @@ def _outgoing(request: Request, target: Target) -> h11.Request:
     dropped = {b"proxy-authorization", b"proxy-connection"}
     if b"transfer-encoding" in names:  # with both, a server might find a second request in the body
         dropped.add(b"content-length")
-    if names.get(b"upgrade") != b"websocket":  # h2c could then ask for any name
+    if target.by_name and names.get(b"upgrade") != b"websocket":  # h2c could then ask for any name
         dropped |= {b"upgrade", b"http2-settings"}
     headers = [(n, secrets.fill(n, v, target.swaps)) for n, v in head.headers.raw_items() if n.lower() not in dropped]
     headers += [(b"Host", host)] * (request.host is None) + list(target.proxy_headers or ())
@@ -128,45 +139,88 @@ def _unread(http: h11.Connection, end: End) -> End:
     return end
 
 
-def forward(request: Request, target: Target, on_answer: Callable[[], None]) -> bool:
-    """Pass on one request and its response. Says whether both connections can take another."""
-    client, server, near, far = request.client, target.server, request.http, h11.Connection(h11.CLIENT, _MAX_HEAD)
-    server.send(far.send(_outgoing(request, target)))
-    sending = True
-    while far.their_state in (h11.SEND_RESPONSE, h11.SEND_BODY):
-        moved = False
-        try:
-            if sending and server.send() and near.their_state is h11.SEND_BODY and (event := _next(near, client)):
-                server.send(far.send(event) or b"")
-                moved = True
-        except (BrokenPipeError, ConnectionResetError):  # it may have answered without waiting for the rest
-            sending, server.unsent = False, b""
-        if client.send() and (event := _next(far, server)):
-            if isinstance(event, h11.Response):
-                if event.status_code == 407 and target.proxy_headers is not None:
-                    raise ConnectionError("your proxy answered 407")
-                size = int(dict(event.headers).get(b"content-length", 0))
-                plain = event.status_code in (200, 206) and b"transfer-encoding" not in dict(event.headers)
-                if size > _BULK and plain and request.head.method == b"GET" and near.their_state is not h11.SEND_BODY:
-                    kept = [(name, value) for name, value in event.headers.raw_items() if name.lower() != b"connection"]
-                    last = h11.Response(
-                        status_code=event.status_code, headers=[*kept, (b"Connection", b"close")], reason=event.reason
-                    )
-                    on_answer()
-                    client.send(near.send(last))
+class Exchange:
+    """One request and its response. `on_answer` is called before the client hears anything."""
+
+    def __init__(self, request: Request, target: Target, on_answer: Callable[[], None]) -> None:
+        self._request, self._target, self._on_answer = request, target, on_answer
+        self._client, self._near = request.client, request.http
+        self._server, self._far = target.server, h11.Connection(h11.CLIENT, _MAX_HEAD)
+        self._server_reads = self._client_writes = True
+
+    @property
+    def _uploading(self) -> bool:
+        return self._server_reads and (self._near.their_state is h11.SEND_BODY or bool(self._server.unsent))
+
+    @property
+    def _downloading(self) -> bool:
+        return self._far.their_state in (h11.SEND_RESPONSE, h11.SEND_BODY)
+
+    def run(self) -> bool:
+        """Says whether both connections can take another request."""
+        client, server, near, far = self._client, self._server, self._near, self._far
+        server.send(far.send(_outgoing(self._request, self._target)))
+        while self._downloading or self._uploading:
+            moved = self._upload()
+            if client.send() and self._downloading and (event := self._from_server()):
+                if size := self._bulk(event):
                     relay.one_way(_unread(far, server), client, size)
                     return False
-            if isinstance(event, h11.Response | h11.InformationalResponse):  # h11 sends no other version
-                event = type(event)(status_code=event.status_code, headers=event.headers, reason=event.reason)
-            on_answer()
-            client.send(near.send(event) or b"")
-        elif not moved:
-            uploading = sending and near.their_state is h11.SEND_BODY and not server.unsent
-            reading = [client] * uploading + [server] * (not client.unsent)
-            relay.wait(reading, [end for end in (client, server) if end.unsent], _SILENCE)
-    client.send_all(b"", _SILENCE)
-    if far.their_state is h11.SWITCHED_PROTOCOL:
-        relay.both_ways(_unread(near, client), _unread(far, server))
-    _unread(near, client)
-    states = {near.our_state, near.their_state, far.our_state, far.their_state}
-    return states == {h11.DONE} and not (server.unsent or far.trailing_data[0])
+            elif not moved and (self._downloading or self._uploading):
+                self._wait()
+        client.send_all(b"", _SILENCE)
+        if far.their_state is h11.SWITCHED_PROTOCOL:
+            relay.both_ways(_unread(near, client), _unread(far, server))
+        elif near.their_state is h11.SEND_BODY:
+            _linger(client)
+        _unread(near, client)
+        states = {near.our_state, near.their_state, far.our_state, far.their_state}
+        return states == {h11.DONE} and not (server.unsent or far.trailing_data[0])
+
+    def _upload(self) -> bool:
+        try:
+            ready = self._server_reads and self._server.send() and self._near.their_state is h11.SEND_BODY
+            if ready and (event := _next(self._near, self._client)):
+                self._server.send(self._far.send(event) or b"")
+                return True
+        except (BrokenPipeError, ConnectionResetError):  # it may have answered without waiting for the rest
+            self._server_reads, self._server.unsent = False, b""
+        return False
+
+    def _from_server(self) -> h11.Event | None:
+        try:
+            return _next(self._far, self._server)
+        except h11.RemoteProtocolError:
+            raise ConnectionError("it closed the connection, or its response is not valid HTTP") from None
+
+    def _bulk(self, event: h11.Event) -> int:
+        """Pass the event on. If it starts a body that is better passed on unparsed, returns its size."""
+        size = 0
+        if isinstance(event, h11.Response | h11.InformationalResponse):
+            if event.status_code == 407 and self._target.proxy_headers is not None:
+                raise ConnectionError("your proxy answered 407")
+            named, headers = dict(event.headers), event.headers.raw_items()
+            whole = self._request.head.method == b"GET" and not self._uploading and b"transfer-encoding" not in named
+            if whole and event.status_code in (200, 206) and int(named.get(b"content-length", 0)) > _BULK:
+                size = int(named[b"content-length"])
+                headers = [*(each for each in headers if each[0].lower() != b"connection"), (b"Connection", b"close")]
+            event = type(event)(status_code=event.status_code, headers=headers, reason=event.reason)  # as HTTP/1.1
+        self._on_answer()
+        self._client.send(self._near.send(event) or b"")
+        return size
+
+    def _wait(self) -> None:
+        client, server = self._client, self._server
+        sent = self._near.their_state is not h11.SEND_BODY and not server.unsent
+        hear_client = self._client_writes and not client.unread if sent else self._uploading and not server.unsent
+        patience = _SILENCE if self._client_writes and self._downloading else _IDLE
+        writing = [end for end in (client, server) if end.unsent]
+        ready = relay.wait([client] * hear_client + [server] * (not client.unsent), writing, patience)
+        if server in ready and not self._downloading and server.receive() is not None:  # it wants no more
+            self._server_reads = False
+        if sent and hear_client and client in ready and (data := client.receive()) is not None:
+            client.unread, self._client_writes = data, bool(data)
+            if not data:  # it has cancelled, or only closed its sending half: the server decides, as it would directly
+                if server.tls:
+                    raise ConnectionAbortedError
+                server.sock.shutdown(socket.SHUT_WR)

@@ -27,7 +27,7 @@ def placeholders(settings: Settings, outer: dict[str, str], salt: str) -> dict[s
 
 def for_gateway(bundle: str | None) -> dict[str, str]:
     proxy = "http://{}:{}".format(*door.PROXY)
-    lower = {"http_proxy": proxy, "https_proxy": proxy, "no_proxy": "localhost,127.0.0.1,::1"}
+    lower = {"http_proxy": proxy, "https_proxy": proxy, "no_proxy": "localhost,127.0.0.1,::1,0.0.0.0,127.0.0.0/8"}
     # glibc then asks over TCP, which reaches the gateway in both tiers, and tries a name as it stands first.
     variables = lower | {name.upper(): value for name, value in lower.items()} | {"RES_OPTIONS": "use-vc ndots:0"}
     return variables | (dict.fromkeys(CERTIFICATE_FILES, bundle) if bundle else {})
@@ -38,6 +38,10 @@ def for_folders(temp: str, home: str | None, cache: str | None) -> dict[str, str
     return variables | ({"XDG_CACHE_HOME": cache, "npm_config_cache": f"{cache}/npm"} if cache else {})
 
 
+def _names_proxy(name: str, value: str) -> bool:
+    return name in PROXIES or (name.endswith("_proxy") and ("://" in value or "@" in value))
+
+
 def build(
     settings: Settings, outer: dict[str, str], ours: dict[str, str], stand_ins: dict[str, str]
 ) -> tuple[dict[str, str], dict[str, str]]:
@@ -46,7 +50,7 @@ def build(
     if settings.inherit:
         passed |= outer.keys() - set(_IN_REAL_HOME if "HOME" in ours else ())
     if settings.needs_gateway:  # the user's proxy, with its password, is the gateway's business
-        passed = {name for name in passed if name.lower() not in PROXIES and not name.lower().endswith("_proxy")}
+        passed = {name for name in passed if not _names_proxy(name.lower(), outer[name])}
     kept = {name: value for name, value in outer.items() if name in passed}
     forced = (
         ours | {name: ours["TMPDIR"] for name in ("TMP", "TEMP") if name in kept} | dict(settings.variables) | stand_ins
