@@ -50,6 +50,7 @@ class Names(socketserver.BaseRequestHandler):
 
 class Web(SimpleHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True  # else closing on an unread upload would drop the answer
 
     def __init__(self, *args):
         super().__init__(*args, directory=folder / "www")

@@ -112,6 +112,11 @@ class World:
         code = f"import stockade.linux.landlock as l, stockade.cli.main as m; l.abi = lambda: {abi}; m.main()"
         self.launcher[-1:] = [sys.executable, "-c", code]
 
+    def fake(self, call, answer):
+        """Replace the kernel's answer to a system call, from outside."""
+        rules = "-e", f"trace={call}", "-e", f"inject={call}:{answer}"
+        self.launcher[-1:-1] = [need("strace"), "-f", "-o", self.top / "trace", *rules]
+
     def cli(self, *args, **options):
         return bare([*self.launcher, *args], **options)
 

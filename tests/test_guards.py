@@ -49,16 +49,7 @@ for act in (lambda: open({str(secret)!r}), lambda: open({str(world.key)!r}), lam
 
 def without_namespaces(world):
     """As on Ubuntu 24.04: unshare works, and the next step does not."""
-    world.launcher[:0] = [
-        need("strace"),
-        "-f",
-        "-o",
-        "/dev/null",
-        "-e",
-        "trace=mount",
-        "-e",
-        "inject=mount:error=EACCES",
-    ]
+    world.fake("mount", "error=EACCES")
 
 
 def test_g2_the_other_tier_is_chosen_by_trying_and_refuses_what_it_cannot_hold(world):

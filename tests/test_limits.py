@@ -65,7 +65,7 @@ def test_pages_shared_by_fork_count_once(world, tier):
     "code",
     [
         "m = mmap.mmap(-1, 300 << 20)\nfor _ in range(300): m.write(b'x' * (1 << 20))",
-        "f = os.memfd_create('x')\nfor _ in range(300): os.write(f, b'x' * (1 << 20))",
+        "f = ctypes.CDLL(None).memfd_create(b'x', 0)\nfor _ in range(300): os.write(f, b'x' * (1 << 20))",
         "threading.Thread(target=lambda: (time.sleep(0.3), b'x' * (300 << 20), time.sleep(20))).start()\n"
         "ctypes.CDLL(None).pthread_exit(0)",
     ],

@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 from support import SECRET, children, git, need, ok, only, python, refused, sh, until, write
 
+import stockade
+
 CURL = "curl", "-sS", "--fail-with-body", "--max-time", "20"
 NO_VARIABLES = (
     "env",
@@ -67,10 +69,11 @@ def test_w12_real_programs_reach_an_allowed_name(world, tier, lab, way):
         python("import socket; assert socket.create_connection(('api.example.com', 7000)).recv(3) == b'far'"),
     ]
     flags = [f"--host=api.example.com{port}" for port in ("", ":22", ":7000")]
+    pip = "--read", sys.prefix, "--read", Path(stockade.__file__).parents[1]  # all of its import path
     for command in commands:
-        done = world.run([*way, *command], "--host", "www.example.com", "--read", sys.prefix)
+        done = world.run([*way, *command], "--host", "www.example.com", *pip)
         assert (done.returncode != 0, "To allow it: --host api.example.com" in done.stderr) == (True, True), done
-        done = world.run([*way, *command], *flags, "--read", sys.prefix)
+        done = world.run([*way, *command], *flags, *pip)
         assert (done.returncode, "refused" in done.stderr) == (0, False), done
 
 
@@ -212,7 +215,7 @@ def test_w13_behind_a_company_proxy(world, tier, lab, way, monkeypatch):
     assert [each["target"] for each in lab.seen("proxy")] == ["a.example.net:7000"]
     assert "ssword" not in world.run(sh("env; cat /proc/*/environ /proc/*/cmdline"), *flags, errors="replace").stdout
     monkeypatch.setenv("https_proxy", "http://me:wrong@lan.example.com:3128")
-    assert world.run([*way, *CURL, urls[0]], *flags).returncode != 0
+    assert "your proxy answered 407" in world.run([*way, *CURL, urls[0]], *flags).stderr
     monkeypatch.setenv("https_proxy", f"socks5://me:{SECRET}@lan.example.com")
     refused(done := world.run(["true"], *flags), "HTTPS_PROXY")
     assert SECRET not in done.stderr
@@ -324,20 +327,10 @@ print(s.recv(9))
 
 
 def test_it_works_where_a_socket_cannot_be_borrowed_as_in_docker(world, tier, lab):
-    calls = "pidfd_getfd"
-    world.launcher[-1:-1] = [
-        need("strace"),
-        "-f",
-        "-o",
-        "trace",
-        "-e",
-        f"trace={calls}",
-        "-e",
-        f"inject={calls}:error=EPERM",
-    ]
+    world.fake("pidfd_getfd", "error=EPERM")
     for way in ["env"], NO_VARIABLES:
         assert ok(world.run([*way, *CURL, "https://api.example.com/hello"], "--host", "api.example.com")) == "hello\n"
-    assert "INJECTED" in Path("trace").read_text()
+    assert "INJECTED" in (world.top / "trace").read_text()
 
 
 ASKER = """

@@ -106,17 +106,7 @@ for act in lambda p: os.truncate(p, 0), lambda p: os.open(p, os.O_TRUNC), lambda
 
 
 def test_without_landlock_a_run_is_refused_or_says_so(world, tier):
-    calls = "landlock_create_ruleset"
-    world.launcher[:0] = [
-        need("strace"),
-        "-f",
-        "-o",
-        "/dev/null",
-        "-e",
-        f"trace={calls}",
-        "-e",
-        f"inject={calls}:error=ENOSYS",
-    ]
+    world.fake("landlock_create_ruleset", "error=ENOSYS")
     refused(world.run(["touch", "ran"]), "no Landlock", "--best-effort")
     assert not Path("ran").exists()
     done = world.run(["cat", world.key], "--best-effort")
@@ -145,17 +135,7 @@ def test_verify_passes(world, tier, abi):
 
 @only("landlock")
 def test_verify_fails_when_the_kernel_only_claims_to_confine(world, tier):
-    call = "landlock_restrict_self"
-    world.launcher[:0] = [
-        need("strace"),
-        "-f",
-        "-o",
-        "/dev/null",
-        "-e",
-        f"trace={call}",
-        "-e",
-        f"inject={call}:retval=0",
-    ]
+    world.fake("landlock_restrict_self", "retval=0")
     done = world.cli("verify", "--tier", tier)
     assert done.returncode == 1
     assert "FAIL  home folder: read ~/.ssh" in done.stdout

@@ -24,6 +24,8 @@ def stock(tmp_path_factory):
     name = "python{}.{}".format(*sys.version_info)
     unneeded = shutil.ignore_patterns("test", "site-packages", "config-*", "idlelib", "EXTERNALLY-MANAGED")
     shutil.copytree(sysconfig.get_path("stdlib"), top / "python/lib" / name, ignore=unneeded)
+    for library in Path(sys.base_prefix, "lib").glob("lib*.so*") if sys.base_prefix != "/usr" else ():
+        shutil.copy(library, top / "python/lib", follow_symlinks=False)
     (top / "python/bin").mkdir()
     shutil.copy(PYTHON, top / "python/bin" / name)
     for alias in "python", "python3":

@@ -1,17 +1,23 @@
 """Starting one of Stockade's own helpers, without forking the caller."""
 
+import ctypes
 import fcntl
 import os
 import sys
 from collections.abc import Iterable
 from contextlib import ExitStack
 
+_libc = ctypes.CDLL(
+    None, use_errno=True
+)  # Pythons built for old systems, as conda's and uv's are, lack os.memfd_create
+_FROM_TERMINAL = (1, 2, 3, 20)  # HUP, INT, QUIT and TSTP, which could reach a helper before it has left our session
 _PACKAGES = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 
 
 def in_memory(data: bytes) -> int:
     """A file that holds `data`, which may be too long for a message."""
-    fd = os.memfd_create("stockade")
+    if (fd := int(_libc.memfd_create(b"stockade", 1))) < 0:  # MFD_CLOEXEC
+        raise OSError(code := ctypes.get_errno(), os.strerror(code))
     with open(fd, "wb", closefd=False) as file:
         file.write(data)
     return fd
@@ -27,7 +33,7 @@ def spawn(module: str, argument: object, fds: list[int], folders: Iterable[str] 
 
     # Without site, so that no .pth file runs; and with our folders last, so that none shadows the standard library.
     code = (
-        "import sys; sys.path += sys.argv[1:]; import os, pickle; "
+        "import sys; sys.path += sys.argv[1:]; import os; os.setsid(); import pickle; "
         f"import {module} as m; m.start(pickle.loads(os.pread(0, os.fstat(0).st_size, 0)))"
     )
     argv = [sys.executable, "-I", "-S", "-X", f"utf8={sys.flags.utf8_mode}", "-c", code, _PACKAGES, *folders]
@@ -38,4 +44,4 @@ def spawn(module: str, argument: object, fds: list[int], folders: Iterable[str] 
             stack.callback(os.close, high := fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 3 + len(fds)))
             actions.append((os.POSIX_SPAWN_DUP2, high, number))
         actions += [(os.POSIX_SPAWN_OPEN, number, os.devnull, os.O_WRONLY, 0) for number in (1, 2)]
-        return os.posix_spawn(sys.executable, argv, os.environ, file_actions=actions, setsid=True)
+        return os.posix_spawn(sys.executable, argv, os.environ, file_actions=actions, setsigmask=_FROM_TERMINAL)

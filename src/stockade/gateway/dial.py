@@ -13,7 +13,7 @@ from stockade.core.plan import Denial
 from stockade.core.record import Record
 from stockade.gateway import addresses, upstream
 from stockade.gateway.addresses import Address
-from stockade.gateway.rules import Rules, denial, is_localhost
+from stockade.gateway.rules import WEB_PORTS, Rules, denial, is_localhost
 
 PATIENCE = 30  # seconds, for a connection or a greeting
 _HEAD_START = 0.25  # before the next address is tried as well
@@ -75,13 +75,13 @@ def route(rules: Rules, name: str, port: int, scheme: str = "https") -> Route:
     kinds = {address: class_of(address) for address in found}
     classes = set(kinds.values()) or {"network"}
     allowed = {kind for kind in classes if rules.permits(name, port, kind)}
+    if "localhost" in allowed or (allowed == {"lan"} and port not in WEB_PORTS):  # no web proxy's business
+        proxy = None
     if not allowed or (proxy and allowed != classes):  # a proxy would choose among the addresses itself
         raise Refused(denial(name, port, classes))
     by_address = literal or name == "localhost" or (is_localhost(name) and port in rules.host_ports)
     by_name = not by_address and not allowed <= rules.classes
-    return Route(
-        name, port, tuple(a for a in found if kinds[a] in allowed), by_name, None if "localhost" in allowed else proxy
-    )
+    return Route(name, port, tuple(a for a in found if kinds[a] in allowed), by_name, proxy)
 
 
 def _first_to_answer(targets: list[Address] | tuple[Address, ...], port: int, patience: float) -> socket.socket:

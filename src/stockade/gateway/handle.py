@@ -8,7 +8,7 @@ from importlib.machinery import PathFinder
 
 from stockade.core.errors import EnforcementError, StockadeError
 from stockade.core.plan import Denial
-from stockade.core.spawn import spawn
+from stockade.core.spawn import in_memory, spawn
 from stockade.gateway import denials, trust
 from stockade.gateway.config import Config, Swap
 from stockade.gateway.rules import Rules
@@ -75,7 +75,7 @@ class Handle:
         with ExitStack() as theirs, ExitStack() as self._ours:
             listeners = [(port, fd) for port in settings.publish for fd in _publish(port, theirs)]
             config = Config(_rules(settings), swaps, tuple(port for port, _ in listeners), remembered, private_loopback)
-            self._denials = os.memfd_create("stockade")
+            self._denials = in_memory(b"")
             self._ours.callback(os.close, self._denials)
             ready, announce = os.pipe()
             self._ours.callback(os.close, ready)

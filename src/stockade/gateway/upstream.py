@@ -8,6 +8,7 @@ from ipaddress import ip_network
 from urllib.parse import unquote, urlsplit
 
 from stockade.core.errors import StockadeError
+from stockade.core.plan import Denial
 from stockade.core.record import Record
 from stockade.gateway import addresses
 from stockade.policy.hosts import Pattern
@@ -17,6 +18,14 @@ class Proxy(Record):
     host: str
     port: int
     headers: tuple[tuple[bytes, bytes], ...]  # holds the password
+
+
+class Rejected(ConnectionError):
+    """Reported like a refusal of ours, since a program that dialled directly sees only a reset."""
+
+    def __init__(self, name: str, port: int, why: str) -> None:
+        super().__init__(why)
+        self.denial = Denial("connect", f"{Pattern(name, port=port)} ({why})", "")
 
 
 def _variable(name: str) -> str:
@@ -64,6 +73,6 @@ def tunnel(sock: socket.socket, proxy: Proxy, name: str, port: int) -> None:
         while not isinstance(event := http.next_event(), h11.Response):
             http.receive_data(sock.recv(1))  # what follows the answer is the server's
     except h11.ProtocolError:
-        raise ConnectionError("your proxy gave no valid answer") from None
+        raise Rejected(name, port, "your proxy gave no valid answer") from None
     if not 200 <= event.status_code < 300:
-        raise ConnectionError(f"your proxy answered {event.status_code}")
+        raise Rejected(name, port, f"your proxy answered {event.status_code}")

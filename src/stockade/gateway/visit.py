@@ -12,7 +12,7 @@ import h11
 
 from stockade.core import door
 from stockade.core.plan import Denial
-from stockade.gateway import addresses, dial, greeting, names, relay, secrets, web
+from stockade.gateway import addresses, dial, greeting, names, relay, secrets, upstream, web
 from stockade.gateway.addresses import Address
 from stockade.gateway.dial import PATIENCE, Refused, Route
 from stockade.gateway.relay import End
@@ -52,7 +52,7 @@ class Visit:
         try:
             self._arrive(address, port)
         except (Refused, OSError, ValueError, h11.ProtocolError) as error:
-            if isinstance(error, Refused):
+            if isinstance(error, Refused | upstream.Rejected):
                 self._gateway.denials.add(error.denial)
             if self._speaks_http:
                 web.answer(self._client, *self._explain(error))
