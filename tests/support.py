@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import stockade
+from stockade.linux import landlock
 
 BIN = Path(sys.executable).parent
 STOCKADE = str(BIN / "stockade")
@@ -109,8 +110,14 @@ class World:
 
     def pretend_abi(self, abi):
         """Have the command line use no more of Landlock than an older kernel has."""
+        if abi > landlock.abi():
+            pytest.skip(f"this kernel's Landlock is older than ABI {abi}")
         code = f"import stockade.linux.landlock as l, stockade.cli.main as m; l.abi = lambda: {abi}; m.main()"
         self.launcher[-1:] = [sys.executable, "-c", code]
+
+    def landlock_tier_needs(self, abi):
+        if self.tier == "landlock" and landlock.abi() < abi:
+            pytest.skip(f"a stated limit of the landlock tier below ABI {abi}")
 
     def fake(self, call, answer):
         """Replace the kernel's answer to a system call, from outside."""

@@ -178,6 +178,7 @@ for pid in map(int, sys.stdin.readline().replace("parent", str(os.getppid())).sp
 
 
 def test_g6_processes_outside_and_the_supervisors_are_out_of_reach(world, tier):
+    world.landlock_tier_needs(6)
     victim = world.spawn(["sleep", "60"])
     assert {"signal", "environ", "files", "limits"} <= set(ok(bare(python(REACH), input=f"{victim.pid}")).split())
     process = world.start(python(f"print(flush=True)\n{REACH}"))

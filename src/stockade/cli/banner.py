@@ -82,10 +82,3 @@ def _rows(plan: Plan, settings: Settings) -> dict[str, list[str]]:
 def banner(plan: Plan, settings: Settings) -> str:
     rows = (f"  {label:<8} {', '.join(items)}" for label, items in _rows(plan, settings).items() if items)
     return "\n".join([f"{plan.tier} tier ({plan.layers})", *rows])
-
-
-def cautions(plan: Plan) -> list[str]:
-    """What is said even with --quiet."""
-    return [printable(f"NOT ENFORCED: {gap}") for gap in plan.gaps] + [
-        printable(f"warning: {w}") for w in plan.warnings
-    ]

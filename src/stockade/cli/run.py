@@ -5,11 +5,10 @@ import errno
 import os
 
 from stockade.cli import options
-from stockade.cli.banner import banner, cautions, rights_name
 from stockade.cli.console import CANNOT_EXECUTE, NOT_FOUND, REFUSED, TIMED_OUT, say
 from stockade.cli.foreground import Foreground, find_terminal
 from stockade.core.errors import StockadeError
-from stockade.core.plan import Denial
+from stockade.core.plan import Denial, Plan
 from stockade.core.text import printable, word
 from stockade.linux.launch import Command
 from stockade.policy.model import Settings
@@ -42,9 +41,17 @@ def _parse(argv: list[str], short_form: bool) -> tuple[argparse.Namespace, list[
     return parsed, command
 
 
+def _cautions(plan: Plan) -> list[str]:
+    """What is said even with --quiet."""
+    lines = [f"NOT ENFORCED: {gap}" for gap in plan.gaps] + [f"warning: {warning}" for warning in plan.warnings]
+    return list(map(printable, lines))
+
+
 def _dry_run(settings: Settings, command: list[str]) -> int:
+    from stockade.cli.banner import banner, rights_name
+
     plan, wall = preview(settings, fork=True)
-    lines = [*banner(plan, settings).split("\n"), *cautions(plan), "paths:"]
+    lines = [*banner(plan, settings).split("\n"), *_cautions(plan), "paths:"]
     for path, zone in plan.zones.items():
         if zone.rights or not zone.implicit or plan.rights(os.path.dirname(path)):
             lines.append(f"  {rights_name(zone.rights):<12} {path}  ({zone.origin})")
@@ -126,8 +133,10 @@ def main(argv: list[str], short_form: bool) -> int:
         session.close()
         raise
     if not parsed.quiet:
+        from stockade.cli.banner import banner
+
         say(banner(session.plan, settings))
-    for caution in cautions(session.plan):
+    for caution in _cautions(session.plan):
         say(caution)
         if log:
             log.note(caution)

@@ -32,7 +32,7 @@ def nearest(path: str, trees: Container[str]) -> str | None:
     while path not in trees:
         if path == "/":
             return None
-        path = parent(path)
+        path = path.rpartition("/")[0] or "/"
     return path
 
 
@@ -42,8 +42,12 @@ class Resolved(Record):
     links: tuple[tuple[str, str], ...]  # each link that was followed: where it is, and its text
 
 
-def resolve(path: str) -> Resolved:
-    """Like `realpath`, but tells which links it went through, since a sandbox may have planted them."""
+def resolve(path: str, modes: dict[str, int] | None = None) -> Resolved:
+    """Like `realpath`, but tells which links it went through, since a sandbox may have planted them.
+
+    `modes` remembers what was seen, for many paths that are looked at together.
+    """
+    modes = {} if modes is None else modes
     todo = path.split("/")[::-1]
     real, kind = "", "folder"
     links: list[tuple[str, str]] = []
@@ -53,7 +57,7 @@ def resolve(path: str) -> Resolved:
             continue
         step = real.rpartition("/")[0] if name == ".." else f"{real}/{name}"
         try:
-            mode = os.lstat(step or "/").st_mode
+            mode = modes.get(step) or modes.setdefault(step, os.lstat(step or "/").st_mode)
         except (FileNotFoundError, NotADirectoryError):
             real, kind = step, "absent"
             continue

@@ -15,8 +15,8 @@ else:
                 setattr(cls, name, property(itemgetter(position)))
 
         def __new__(cls, *values, **named):
-            rest = cls._fields[len(values) :]
-            values += tuple([named.pop(name) if name in named else cls._defaults[name] for name in rest])
+            for name in cls._fields[len(values) :]:
+                values += (named.pop(name) if name in named else cls._defaults[name],)
             if named or len(values) != len(cls._fields):
                 raise TypeError(f"{cls.__name__} has the fields {cls._fields}")
             return tuple.__new__(cls, values)

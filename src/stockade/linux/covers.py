@@ -69,12 +69,15 @@ class Covers:
     def _keep(self, action: str, path: str, hide: Hide | None = None) -> None:
         try:
             for _ in range(2):  # a link that appeared before its folder was watched shows in the second look
+                watched = len(self._walked)
                 try:
                     real, kind, links = resolve(path)
                 except PermissionError:  # where the keeper cannot go, the command cannot
                     return
                 for each in (*(link for link, _ in links), real):
                     self._walk(each, pin=each != real or action == "pin")
+                if len(self._walked) == watched:
+                    break
             if hide and kind == "folder":
                 self._hides[self._walked[real]] = hide
                 for name in hide.matches(os.listdir(real)):

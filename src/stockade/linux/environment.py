@@ -1,6 +1,5 @@
 """The variables that a command starts with. Pure."""
 
-from stockade.core import door
 from stockade.core.errors import PolicyError
 from stockade.core.text import matching
 from stockade.policy.model import Settings
@@ -26,7 +25,9 @@ def placeholders(settings: Settings, outer: dict[str, str], salt: str) -> dict[s
 
 
 def for_gateway(bundle: str | None) -> dict[str, str]:
-    proxy = "http://{}:{}".format(*door.PROXY)
+    from stockade.core.door import PROXY
+
+    proxy = "http://{}:{}".format(*PROXY)
     lower = {"http_proxy": proxy, "https_proxy": proxy, "no_proxy": "localhost,127.0.0.1,::1,0.0.0.0,127.0.0.0/8"}
     # glibc then asks over TCP, which reaches the gateway in both tiers, and tries a name as it stands first.
     variables = lower | {name.upper(): value for name, value in lower.items()} | {"RES_OPTIONS": "use-vc ndots:0"}

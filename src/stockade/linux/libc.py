@@ -37,6 +37,8 @@ NUMBERS: dict[str, tuple[int, int | None]] = {
 }
 # fmt: on
 
+_COLUMN = MACHINE == "aarch64"  # any other machine is refused before a call is made
+
 AT_FDCWD = -100
 CLONE_THREAD, CLONE_UNTRACED, CLONE_NEWUSER, CLONE_NEWNET = 0x10000, 0x800000, 0x10000000, 0x40000000
 _RESOLVE_NO_SYMLINKS = 4
@@ -50,14 +52,15 @@ def number(name: str, machine: str = MACHINE) -> int | None:
     return NUMBERS[name][MACHINES.index(machine)]
 
 
-def _pointer(arg: str | bytes | bytearray) -> object:
-    return (ctypes.c_char * len(arg)).from_buffer(arg) if isinstance(arg, bytearray) else os.fsencode(arg)
-
-
 def call(name: str, *args: int | str | bytes | bytearray) -> int:
     """Make a system call. The kernel may write into a bytearray; missing arguments are zero."""
-    words = [arg if isinstance(arg, int) else _pointer(arg) for arg in args]
-    result: int = _syscall(number(name), *words, *[0] * (6 - len(words)))
+    words: list[object] = [NUMBERS[name][_COLUMN], *args, 0, 0, 0, 0, 0, 0]
+    for at, arg in enumerate(args, 1):
+        if type(arg) is str:
+            words[at] = os.fsencode(arg)
+        elif type(arg) is bytearray:
+            words[at] = (ctypes.c_char * len(arg)).from_buffer(arg)
+    result: int = _syscall(*words[:7])
     if result == -1:
         code = ctypes.get_errno()
         raise OSError(code, os.strerror(code), " ".join([name, *(a for a in args if a and isinstance(a, str))]))

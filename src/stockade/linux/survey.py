@@ -110,22 +110,28 @@ def _hidden(rules: tuple[Rule, ...]) -> Iterator[tuple[Hide, list[Found]]]:
 
 
 def _implicit(settings: Settings, named: list[Found], hostile: set[str], home: str) -> list[Found]:
-    def grants(key: str, origin: str, paths: Iterator[Resolved] | list[Resolved]) -> list[Found]:
+    def grants(key: str, origin: str, paths: list[Resolved]) -> list[Found]:
         return [Found(key, real, kind, origin, True, links) for real, kind, links in paths if kind != "absent"]
 
-    def fence(path: str, origin: str) -> Found:
-        return Found("fence", *resolve(path)[:2], origin)
+    modes: dict[str, int] = {}
 
-    devices = [resolve(path) for path in system.DEVICES]
+    def fence(path: str, origin: str) -> Found:
+        return Found("fence", *resolve(path, modes)[:2], origin)
+
+    devices = [resolve(path, modes) for path in system.DEVICES]
     found = grants("read", "devices", [*devices, resolve("/proc")]) + grants("write", "devices", devices)
     if settings.system_dirs or settings.token == "restricted":
-        found += grants("read", "system_dirs", (resolve(path) for path in system.FOLDERS if os.path.exists(path)))
+        found += grants(
+            "read", "system_dirs", [resolve(path, modes) for path in system.FOLDERS if os.access(path, os.F_OK)]
+        )
         private = [home] * (home != "/") + (system.root_only() if os.geteuid() == 0 else [])
         wide = {each.real for each in found} - {home}
         asked = {each.real for each in named if each.key in GRANTS}
         # An account such as `bin` has a system folder for its home.
         private = [path for path in private if nearest(path, wide) and parent(path) not in ("/", "/usr")]
-        found += [fence(path, "system_dirs") for path in private if os.path.exists(path) and not nearest(path, asked)]
+        found += [
+            fence(path, "system_dirs") for path in private if os.access(path, os.F_OK) and not nearest(path, asked)
+        ]
     if settings.toolchains:
         readable = {each.real for each in found if each.key == "read" and not inside(home, each.real)}
         found += grants("read", "toolchains", toolchains.find(dict(os.environ), home, readable, hostile))

@@ -38,12 +38,13 @@ class _Search:
         self.home, self.granted, self.hostile = home, granted, hostile
         self.secrets = {f"{home}/{name}" for name in CREDENTIALS}
         self.too_wide = {"/tmp", "/var/tmp", *(folder for secret in self.secrets for folder in ancestors(secret))}
+        self.modes: dict[str, int] = {}
         self.seen: set[str] = set()
 
     def follow(self, path: str) -> Resolved | None:
         """Where `path` leads, unless a sandbox may have chosen that, or it would show the home folder or a secret."""
         try:
-            found = resolve(path)
+            found = resolve(path, self.modes)
         except OSError:
             return None
         places = (found.real, *(link for link, _ in found.links))
