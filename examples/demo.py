@@ -12,7 +12,7 @@ if sys.version_info < (3, 11):  # noqa: UP036
     sys.exit("Stockade needs Python 3.11 or later.")
 
 HERE = Path(__file__).resolve().parent
-STOCKADE = [sys.executable, "-B", "-m", "stockade", "run"]
+STOCKADE = [sys.executable, "-B", "-P", "-m", "stockade", "run"]
 
 with tempfile.TemporaryDirectory() as top, socket.create_server(("127.0.0.1", 0)) as server:
     home = Path(top, "home")

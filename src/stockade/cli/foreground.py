@@ -158,7 +158,7 @@ class Foreground:
                 terminal.take(asked=True)
             whole_job = terminal and terminal.taken  # Ctrl-Z came to us as a key, so the rest of our job missed it
             if terminal:
-                terminal.show()
+                terminal.settle()
                 terminal.release()
             number = number if wants_terminal else signal.SIGTSTP
             handler = signal.signal(number, signal.SIG_DFL)

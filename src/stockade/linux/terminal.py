@@ -7,6 +7,7 @@ import fcntl
 import os
 import select
 import termios
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -130,6 +131,12 @@ class Terminal:
     def send_keys(self) -> None:
         with suppress(BlockingIOError):
             self._typed = self._typed[os.write(self.master, self._typed) :]
+
+    def settle(self) -> None:
+        """Under a wrapper that has stopped at once, a full-screen program is still putting the screen back."""
+        deadline = time.monotonic() + 1
+        while time.monotonic() < deadline and select.select([self.master], [], [], 0.1)[0]:
+            self.show()
 
     def show(self) -> bool:
         """Pass on some output. Says whether there was any."""
