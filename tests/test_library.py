@@ -52,7 +52,7 @@ def test_run_returns_a_completed_process(world, tier, capfd):
         (sh("umask"), {"umask": 0o27, **TEXT}),
         (sh("pwd -P"), {"cwd": "sub", **TEXT}),
         (sh("kill -TERM $$"), {}),
-        (sh("(sleep 0.05; echo late) &"), TEXT),
+        (sh("(sleep 0.01; echo late) &"), TEXT),
     ],
     ids=lambda _: "",
 )

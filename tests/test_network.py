@@ -279,7 +279,7 @@ def test_the_landlock_tier_has_no_way_round_the_gateway(world, tier, lab, abi):
     if abi:
         world.pretend_abi(abi)
     code = """
-import ctypes, socket, struct, threading
+import ctypes, socket, struct, threading, time
 far = "203.0.113.2", 7000
 def swap():
     # Rewrites the address while the call is being looked at.
@@ -290,6 +290,7 @@ def swap():
     threading.Thread(target=flip, daemon=True).start()
     try:
         for _ in range(300):
+            time.sleep(0.001)
             with socket.socket() as s:
                 if not libc.connect(s.fileno(), address, 16): return
         raise OSError

@@ -25,11 +25,7 @@ _INET, _INET6, _STREAM = _socket.AF_INET, _socket.AF_INET6, _socket.SOCK_STREAM
 _PROTOCOLS = {b"TCP\0": _INET, b"TCPv6\0": _INET6, b"MPTCP\0": _INET, b"MPTCPv6\0": _INET6}
 _SIOCSIFADDR = 0x8916
 _MAX_WAITING = 256
-_LONGEST_STALL = 0.05  # seconds; the keeper has other duties, and the program controls whether its socket blocks
-
-
-def _give_up(number: int, frame: object) -> None:
-    raise TimeoutError(errno.ETIMEDOUT, "the door is busy")
+_LONGEST_STALL = 500  # ms, for a connection on the loopback; the keeper has other duties
 
 
 def _resolver_socket(alias: int, address: str) -> Socket:
@@ -63,6 +59,10 @@ def _listening_ports() -> set[int]:
     return ports
 
 
+def _disconnect(sock: Socket) -> None:
+    call("connect", sock.fileno(), bytes(16), 16)  # AF_UNSPEC
+
+
 def _is_loopback(address: bytes) -> bool:
     return address.startswith(door.MAPPED + b"\x7f") or address == bytes(15) + b"\1"
 
@@ -73,6 +73,7 @@ class Connects:
         self._wall, self._tree, self._watch = wall, tree, watch
         self._key = os.urandom(door.KEY_SIZE)
         self._waiting = 0
+        self._armed = False
         listener = Socket(_INET, _STREAM)
         listener.bind(("127.0.0.1", 0))
         listener.listen(4096)
@@ -170,7 +171,7 @@ class Connects:
             self._watch(sock.fileno(), None)
             try:
                 if code:
-                    call("connect", sock.fileno(), bytes(16), 16)  # AF_UNSPEC: leave it unconnected
+                    _disconnect(sock)
                 elif not borrowed:
                     self._put_in_place(notice, sock)
             except (OSError, ValueError, IndexError):
@@ -182,24 +183,32 @@ class Connects:
         self._watch(sock.fileno(), on_verdict)
 
     def _knock(self, sock: Socket, request: bytes) -> None:
+        if not self._armed:  # only now, so that init does not inherit it
+            signal.signal(signal.SIGALRM, lambda number, frame: None)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
+            self._armed = True
         if sock.family == _INET6:
             with suppress(OSError):  # it is connected already, as we are about to hear
                 sock.setsockopt(_socket.IPPROTO_IPV6, _socket.IPV6_V6ONLY, 0)
-        where = "127.0.0.1" if sock.family == _INET else "::ffff:127.0.0.1", self._port
-        signal.signal(signal.SIGALRM, _give_up)
-        signal.setitimer(signal.ITIMER_REAL, _LONGEST_STALL, _LONGEST_STALL)
+        loopback = b"\x7f\0\0\1"
+        rest = loopback + bytes(8) if sock.family == _INET else bytes(4) + door.MAPPED + loopback + bytes(4)
+        where = struct.pack("H", sock.family) + self._port.to_bytes(2) + rest
+        # The program decides whether its socket blocks, so an alarm ends the wait. Python's connect would wait again.
+        signal.setitimer(signal.ITIMER_REAL, 0.01, 0.01)
         try:
-            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
-            code = sock.connect_ex(where)
-            if code == errno.EINPROGRESS:
-                writable = select.poll()
-                writable.register(sock, select.POLLOUT)
-                writable.poll()
-                code = sock.connect_ex(where)
+            call("connect", sock.fileno(), where, len(where))
+        except OSError as error:
+            if error.errno not in (errno.EINPROGRESS, errno.EINTR):
+                raise
         finally:
-            signal.signal(signal.SIGALRM, signal.SIG_IGN)
             signal.setitimer(signal.ITIMER_REAL, 0)
+        writable = select.poll()
+        writable.register(sock, select.POLLOUT)
+        code = (
+            sock.getsockopt(_socket.SOL_SOCKET, _socket.SO_ERROR) if writable.poll(_LONGEST_STALL) else errno.ETIMEDOUT
+        )
         if code:
+            _disconnect(sock)
             raise OSError(code, "")
         sock.send(request, _socket.MSG_DONTWAIT | _socket.MSG_NOSIGNAL)
 
