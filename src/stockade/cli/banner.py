@@ -41,7 +41,7 @@ def _reach(settings: Settings, plan: Plan) -> list[str]:
         (settings.lan, "private networks"),
         (settings.localhost, "this machine"),
     )
-    hosts = list(dict.fromkeys([*settings.hosts, *(host for _, secret in settings.secrets for host in secret.hosts)]))
+    hosts = list(settings.allowed_hosts)
     hosts[_SHOWN:] = [f"and {len(hosts) - _SHOWN} more"] * (len(hosts) > _SHOWN)
     reach = (
         [text for allowed, text in classes if allowed] + hosts + [f"localhost:{port}" for port in settings.host_ports]

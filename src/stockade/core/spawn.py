@@ -7,9 +7,8 @@ import sys
 from collections.abc import Iterable
 from contextlib import ExitStack
 
-_libc = ctypes.CDLL(
-    None, use_errno=True
-)  # Pythons built for old systems, as conda's and uv's are, lack os.memfd_create
+# Pythons built for old systems, as conda's is, lack os.memfd_create.
+_libc = ctypes.CDLL(None, use_errno=True)
 _FROM_TERMINAL = (1, 2, 3, 20)  # HUP, INT, QUIT and TSTP, which could reach a helper before it has left our session
 _PACKAGES = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 

@@ -42,9 +42,8 @@ def _publish(port: int, stack: ExitStack) -> list[int]:
 
 
 def _rules(settings: Settings) -> Rules:
-    hosts = (*settings.hosts, *(host for _, secret in settings.secrets for host in secret.hosts))
     classes = frozenset(name for name in ("network", "lan", "localhost") if getattr(settings, name))
-    return Rules(classes, tuple(map(parse_pattern, hosts)), frozenset(settings.host_ports))
+    return Rules(classes, tuple(map(parse_pattern, settings.allowed_hosts)), frozenset(settings.host_ports))
 
 
 class Handle:

@@ -12,6 +12,7 @@ from contextlib import suppress
 
 from stockade.linux import wire
 from stockade.linux.libc import child_signals, signal
+from stockade.linux.tree import ALL_CHILDREN
 from stockade.linux.wire import PAIR, Request, Socket
 
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
@@ -193,7 +194,7 @@ class Init:
     def _reap(self) -> None:
         os.read(self._children, 4096)
         with suppress(ChildProcessError):
-            while (event := os.waitpid(-1, os.WNOHANG | os.WUNTRACED | 0x40000000))[0]:  # __WALL
+            while (event := os.waitpid(-1, os.WNOHANG | os.WUNTRACED | ALL_CHILDREN))[0]:
                 if command := self._commands.get(event[0]):
                     self._report(command, event[1])
 

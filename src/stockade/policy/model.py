@@ -72,5 +72,10 @@ class Settings(Record):
     remembered: str | None = None  # the file of `policy allow` that applies, whether or not it exists yet
 
     @property
+    def allowed_hosts(self) -> tuple[str, ...]:
+        """Those that are listed, and those of the secrets."""
+        return tuple(dict.fromkeys((*self.hosts, *(host for _, secret in self.secrets for host in secret.hosts))))
+
+    @property
     def needs_gateway(self) -> bool:
         return any((self.network, self.lan, self.localhost, self.hosts, self.host_ports, self.publish, self.secrets))
