@@ -12,6 +12,7 @@ from stockade.core.errors import StockadeError, reason
 COMMANDS = {
     "run": "run a command behind the wall",
     "policy": "write, show or check a policy; remember flags for this project",
+    "home": "show or reset this project's private HOME",
     "doctor": "say what this machine can enforce, and how to get the rest",
     "verify": "run real probes behind the wall and report each",
     "clean": "remove what crashed runs left",

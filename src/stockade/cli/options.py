@@ -1,11 +1,13 @@
 """The argument parser, and the POLICY options that several commands share."""
 
 import argparse
+import os
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from stockade.core.errors import StockadeError
 from stockade.policy import flags
-from stockade.policy.model import Settings
+from stockade.policy.model import AGENTS, Settings
 from stockade.policy.policy import build
 
 # Our messages are in English, and looking for translations of argparse's costs a twentieth of start-up.
@@ -45,7 +47,7 @@ def number(text: str) -> float:
 
 def add_policy(parser: Parser) -> None:
     group = parser.add_argument_group(
-        "POLICY (a profile, then a file or text, then flags; default: the project profile)"
+        "POLICY (a profile, then a file or text, then flags; default: the agent's profile, else project)"
     )
     group.add_argument("-p", "--profile", metavar="NAME", action=_Once, help="start from this profile")
     source = group.add_mutually_exclusive_group()
@@ -73,8 +75,9 @@ def keywords(options: argparse.Namespace) -> dict[str, Any]:
     return {name: value for name in flags.FLAGS if (value := getattr(options, name)) is not None}
 
 
-def settings(options: argparse.Namespace) -> Settings:
-    profile = options.profile if names_policy(options) else "project"
+def settings(options: argparse.Namespace, command: Sequence[str] = ()) -> Settings:
+    name = os.path.basename(command[0]) if command else ""
+    profile = options.profile if names_policy(options) else name if name in AGENTS else "project"
     remember = options.config is None and options.string is None
     return build(
         profile=profile, file=options.config, text=options.string, keywords=keywords(options), remember=remember

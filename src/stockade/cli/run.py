@@ -117,7 +117,7 @@ def _ended(command: Command, session: Session, quiet: bool) -> tuple[int, list[s
 
 def main(argv: list[str], short_form: bool) -> int:
     parsed, command = _parse(argv, short_form)
-    settings = options.settings(parsed)
+    settings = options.settings(parsed, command)
     if parsed.dry_run:
         return _dry_run(settings, command)
     outer = find_terminal()
