@@ -75,6 +75,7 @@ def _rows(plan: Plan, settings: Settings) -> dict[str, list[str]]:
         rows["allowed"] = [f"{flags_text(kept)} (undo: stockade policy forget)"]
     limits = (settings.timeout, "{:g} s"), (settings.memory, "{} MB"), (settings.processes, "{} processes")
     rows["limits"] = [text.format(value) for value, text in limits if value]
+    rows["review"] = ["changes are kept aside; your files stay as they are"] * bool(settings.review)
     rows["note"] = ["; ".join(plan.notes)] if plan.notes else []
     return rows
 

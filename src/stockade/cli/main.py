@@ -11,6 +11,9 @@ from stockade.core.errors import StockadeError, reason
 
 COMMANDS = {
     "run": "run a command behind the wall",
+    "why": "say whether the policy allows something, and by which rule",
+    "learn": "run a command until it works, and write the policy that it needs",
+    "review": "show, apply or discard what `run --review` changed",
     "policy": "write, show or check a policy; remember flags for this project",
     "home": "show or reset this project's private HOME",
     "doctor": "say what this machine can enforce, and how to get the rest",

@@ -5,7 +5,10 @@ import os
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+from stockade.changes import ledger
+from stockade.cli.console import say
 from stockade.core.errors import StockadeError
+from stockade.core.text import printable
 from stockade.policy import flags
 from stockade.policy.model import AGENTS, Settings
 from stockade.policy.policy import build
@@ -75,9 +78,20 @@ def keywords(options: argparse.Namespace) -> dict[str, Any]:
     return {name: value for name in flags.FLAGS if (value := getattr(options, name)) is not None}
 
 
-def settings(options: argparse.Namespace, command: Sequence[str] = ()) -> Settings:
+def repair() -> None:
+    """Before a policy is read, since this may restore its file."""
+    for notice in ledger.repair():
+        say(printable(notice))
+
+
+def default_profile(command: Sequence[str]) -> str:
     name = os.path.basename(command[0]) if command else ""
-    profile = options.profile if names_policy(options) else name if name in AGENTS else "project"
+    return name if name in AGENTS else "project"
+
+
+def settings(options: argparse.Namespace, command: Sequence[str] = ()) -> Settings:
+    repair()
+    profile = options.profile if names_policy(options) else default_profile(command)
     remember = options.config is None and options.string is None
     return build(
         profile=profile, file=options.config, text=options.string, keywords=keywords(options), remember=remember

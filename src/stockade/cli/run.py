@@ -1,16 +1,15 @@
 """`stockade run`."""
 
 import argparse
-import errno
 import os
 
-from stockade.cli import options
-from stockade.cli.console import CANNOT_EXECUTE, NOT_FOUND, REFUSED, TIMED_OUT, say
+from stockade.cli import ending, options
+from stockade.cli.console import say
 from stockade.cli.foreground import Foreground, find_terminal
+from stockade.core import folders
 from stockade.core.errors import StockadeError
-from stockade.core.plan import Denial, Plan
+from stockade.core.plan import Plan
 from stockade.core.text import printable, word
-from stockade.linux.launch import Command
 from stockade.policy.model import Settings
 from stockade.sandbox.session import Session, preview
 
@@ -18,7 +17,7 @@ from stockade.sandbox.session import Session, preview
 def _parse(argv: list[str], short_form: bool) -> tuple[argparse.Namespace, list[str]]:
     parser = options.Parser(
         "run",
-        "[POLICY] [-l LOG] [-q] [--dry-run] [--] CMD [ARG...]",
+        "[POLICY] [-l LOG] [-q] [--dry-run] [--explain] [--review] [--] CMD [ARG...]",
         "Run a command behind the wall. The exit status is the command's own, or: 128+N for signal N, 124 timeout, "
         "137 stopped for memory, 125 Stockade refused or failed, 126 cannot execute, 127 not found.",
         "--read ~/data --timeout 600 -- make test",
@@ -26,6 +25,8 @@ def _parse(argv: list[str], short_form: bool) -> tuple[argparse.Namespace, list[
     parser.add_argument("-l", "--log", help="write the policy, the output and the exit status to this file")
     parser.add_argument("-q", "--quiet", action="store_true", help="no banner")
     parser.add_argument("--dry-run", action="store_true", help="print what would be enforced, and run nothing")
+    parser.add_argument("--explain", action="store_true", help="at the end, list what was denied, each with its flag")
+    parser.add_argument("--review", action="store_true", help="keep the changes aside, for `stockade review`")
     parser.add_argument("-x", "--exec", dest="marked", nargs=argparse.REMAINDER, help="the same as --")
     parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     options.add_policy(parser)
@@ -50,7 +51,7 @@ def _cautions(plan: Plan) -> list[str]:
 def _dry_run(settings: Settings, command: list[str]) -> int:
     from stockade.cli.banner import banner, rights_name
 
-    plan, wall = preview(settings, fork=True)
+    plan, wall, _ = preview(settings, fork=True)
     lines = [*banner(plan, settings).split("\n"), *_cautions(plan), "paths:"]
     for path, zone in plan.zones.items():
         if zone.rights or not zone.implicit or plan.rights(os.path.dirname(path)):
@@ -66,73 +67,37 @@ def _dry_run(settings: Settings, command: list[str]) -> int:
     return 0
 
 
-def _not_started(error: OSError, program: str, session: Session) -> tuple[int, str]:
-    from shutil import which
-
-    if error.filename != program:
-        return REFUSED, f"cannot enter the working folder {error.filename}: {error.strerror}"
-    path = (
-        program if "/" in program else which(program, os.F_OK, session.request([program], []).search) or which(program)
-    )
-    if not path or not os.path.exists(path):
-        return NOT_FOUND, f"{program}: not found"
-    real = os.path.realpath(path)
-    if os.path.isdir(real) or not os.access(real, os.X_OK):
-        cause = "it is not an executable file"
-    elif not session.plan.allows("execute", real):
-        system = real.startswith("/usr/") and not session.settings.system_dirs
-        cause = "the policy does not grant it. Add " + (
-            "system_dirs = true to [allow]" if system else f"--execute {word(real)}"
-        )
-    elif error.errno in (errno.ENOENT, errno.EACCES):
-        cause = "its interpreter or loader is missing, or not granted. Check system_dirs and toolchains in [allow]"
-    else:
-        cause = f"{error.strerror}" + ". A script needs a #! line" * (error.errno == errno.ENOEXEC)
-    return CANNOT_EXECUTE, f"cannot execute {program}: {cause}"
-
-
-def _denied(denial: Denial) -> str:
-    if denial.action == "fork":
-        return f"refused a fork: the limit forbids {denial.target}. To allow it: {denial.flag}"
-    return f"refused a connection to {denial.target}. " + (
-        f"To allow it: {denial.flag}" if denial.flag else "No flag allows that"
-    )
-
-
-def _ended(command: Command, session: Session, quiet: bool) -> tuple[int, list[str]]:
-    settings, code = session.settings, command.returncode or 0
-    said = list(map(_denied, session.denials()))
-    if session.gateway_died:
-        said.append("the network gateway stopped during the run, so the network was off from then on")
-    if command.lost:
-        return REFUSED, [*said, str(session.running.ended())]
-    if command.limit == "timeout":
-        return TIMED_OUT, [*said, f"stopped by the timeout of {settings.timeout:g} s. Raise it with --timeout"]
-    if command.limit == "memory":
-        said.append(f"stopped by the memory limit of {settings.memory} MB. Raise it with --memory")
-    elif code and settings.memory and not quiet:
-        said.append(f"if it failed to allocate, the cause is the memory limit of {settings.memory} MB (--memory)")
-    return (code if code >= 0 else 128 - code), said
-
-
 def main(argv: list[str], short_form: bool) -> int:
     parsed, command = _parse(argv, short_form)
-    settings = options.settings(parsed, command)
+    settings = options.settings(parsed, command)._replace(explain=parsed.explain)
     if parsed.dry_run:
-        return _dry_run(settings, command)
+        return _dry_run(
+            settings._replace(review=f"{folders.state()}/(a new review)" if parsed.review else None), command
+        )
+    if parsed.review:
+        from stockade.cli.review import around
+
+        return around(settings, command, lambda covered: launch(covered, command, parsed.quiet, parsed.log)[0])
+    return launch(settings, command, parsed.quiet, parsed.log)[0]
+
+
+def launch(
+    settings: Settings, command: list[str], quiet: bool, log_path: str | None = None, list_denials: bool = True
+) -> tuple[int, Session]:
+    """Run the command in the foreground, and say how it ended. Returns the exit status and the closed session."""
     outer = find_terminal()
     streams = tuple(fd for fd in (0, 1, 2) if fd or settings.stdin)
     session = Session(settings, fork=True, terminal=bool(outer), streams=streams)
     log = None
     try:
-        if parsed.log is not None:
+        if log_path is not None:
             from stockade.cli.log import Log
 
-            log = Log(parsed.log, session, command)
+            log = Log(log_path, session, command)
     except StockadeError:
         session.close()
         raise
-    if not parsed.quiet:
+    if not quiet:
         from stockade.cli.banner import banner
 
         say(banner(session.plan, settings))
@@ -141,16 +106,17 @@ def main(argv: list[str], short_form: bool) -> int:
         if log:
             log.note(caution)
     try:
-        status, said = _ended(
-            Foreground(session, outer, log.output if log else None).run(command), session, parsed.quiet
+        status, said = ending.ended(
+            Foreground(session, outer, log.output if log else None).run(command), session, quiet
         )
     except OSError as error:
         if not error.filename:
             raise
-        status, message = _not_started(error, command[0], session)
-        said = [message]
+        status, said = ending.not_started(error, command[0], session)
+    said = [*(ending.denials(session) if list_denials else ()), *session.notices(), *said]
     for message in said:
         say(printable(message))
     if log:
-        log.finish(said, status)
-    return status
+        every = [f"denied: {' '.join(denial)}" for denial in session.denials()] if settings.explain else []
+        log.finish(every + said, status)
+    return status, session

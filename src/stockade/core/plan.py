@@ -20,6 +20,9 @@ ACTIONS = {
 }
 
 
+GIT_GUARD = "the guard on git's control files"  # an origin
+
+
 class Zone(Record):
     """The rights on a path of the host, and beneath it as far as the next zone."""
 
@@ -47,6 +50,14 @@ class Denial(Record):
     action: str
     target: str
     flag: str
+
+
+class Answer(Record):
+    """To `stockade why`."""
+
+    allowed: bool
+    rule: str
+    flag: str = ""  # that would allow it, if there is one
 
 
 class Plan(Record):

@@ -20,6 +20,7 @@ class Result(subprocess.CompletedProcess[Any]):
         *,
         limit: str | None = None,
         denials: tuple[Denial, ...] = (),
+        notices: tuple[str, ...] = (),
         duration: float = 0.0,
         truncated: bool = False,
         unenforced: tuple[str, ...] = (),
@@ -27,6 +28,7 @@ class Result(subprocess.CompletedProcess[Any]):
         super().__init__(args, returncode, stdout, stderr)
         self.limit = limit  # None, "timeout" or "memory"
         self.denials = denials
+        self.notices = notices  # files that run later outside: what was set aside, and what changed
         self.duration = duration  # seconds
         self.truncated = truncated  # output was cut at `max_output`
         self.unenforced = unenforced  # the rules that best effort let go

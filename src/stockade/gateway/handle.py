@@ -11,7 +11,7 @@ from stockade.core.plan import Denial
 from stockade.core.spawn import in_memory, spawn
 from stockade.gateway import denials, trust
 from stockade.gateway.config import Config, Swap
-from stockade.gateway.rules import Rules
+from stockade.gateway.rules import of_policy
 from stockade.policy.hosts import parse_pattern
 from stockade.policy.model import Settings
 
@@ -41,11 +41,6 @@ def _publish(port: int, stack: ExitStack) -> list[int]:
     return fds
 
 
-def _rules(settings: Settings) -> Rules:
-    classes = frozenset(name for name in ("network", "lan", "localhost") if getattr(settings, name))
-    return Rules(classes, tuple(map(parse_pattern, settings.allowed_hosts)), frozenset(settings.host_ports))
-
-
 class Handle:
     def __init__(
         self,
@@ -73,7 +68,9 @@ class Handle:
         )
         with ExitStack() as theirs, ExitStack() as self._ours:
             listeners = [(port, fd) for port in settings.publish for fd in _publish(port, theirs)]
-            config = Config(_rules(settings), swaps, tuple(port for port, _ in listeners), remembered, private_loopback)
+            config = Config(
+                of_policy(settings), swaps, tuple(port for port, _ in listeners), remembered, private_loopback
+            )
             self._denials = in_memory(b"")
             self._ours.callback(os.close, self._denials)
             ready, announce = os.pipe()

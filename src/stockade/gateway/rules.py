@@ -6,7 +6,8 @@ from stockade.core.plan import Denial
 from stockade.core.record import Record
 from stockade.core.text import word
 from stockade.gateway import addresses
-from stockade.policy.hosts import Pattern
+from stockade.policy.hosts import Pattern, parse_pattern
+from stockade.policy.model import Settings
 
 WEB_PORTS = (80, 443)
 
@@ -45,6 +46,11 @@ class Rules(Record):
             return True
         # Whoever owns a name under a wildcard chooses its address, so that may not lead inward.
         return any(kind == "network" or not pattern.wildcard for pattern in self.listing(name, port))
+
+
+def of_policy(settings: Settings) -> Rules:
+    classes = frozenset(name for name in ("network", "lan", "localhost") if getattr(settings, name))
+    return Rules(classes, tuple(map(parse_pattern, settings.allowed_hosts)), frozenset(settings.host_ports))
 
 
 def denial(name: str, port: int, kinds: Iterable[str | None] = ("network",)) -> Denial:

@@ -6,17 +6,13 @@ A mount drops off when the host replaces the file under it, as editors do. So ev
 import errno
 import os
 import stat
-import struct
-from collections.abc import Iterator
+from collections.abc import Callable
 from contextlib import ExitStack
 
 from stockade.core.paths import ancestors, parent, resolve
-from stockade.linux import mounts, wire
-from stockade.linux.libc import call, open_exact
+from stockade.linux import inotify, mounts
+from stockade.linux.libc import open_exact
 from stockade.linux.wall import Hide, Wall
-
-_IN_MOVED_TO, _IN_CREATE, _IN_DONT_FOLLOW = 0x80, 0x100, 0x2000000
-_EVENT = struct.Struct("iIII")
 
 
 def _writable(fd: int) -> bool:
@@ -24,40 +20,30 @@ def _writable(fd: int) -> bool:
 
 
 class Covers:
-    def __init__(self, wall: Wall) -> None:
-        self.fd = call("inotify_init1", os.O_CLOEXEC | os.O_NONBLOCK)
-        self._wall = wall
+    def __init__(self, wall: Wall, on_refusal: Callable[[str], None]) -> None:
+        """`on_refusal` hears of a read-only file that git could not replace."""
+        self.events = inotify.Inotify()
+        self._wall, self._on_refusal = wall, on_refusal
+        self._locks: dict[tuple[int, str], str] = {}
         self._blank_device = os.stat(mounts.VAULT).st_dev
         self._names: dict[int, set[str]] = {}  # by watch: the entries of that folder that matter
         self._hides: dict[int, Hide] = {}
-        self._pinned: set[int] = set()  # a watch's number stands for an inode, and is not used again
+        self._pinned: set[int] = set()
         self._mount_points = {mount.path for mount in wall.mounts if mount.kind not in ("link", "folder")}
         self._refresh()
 
-    def close(self) -> None:
-        """Closing an inotify descriptor stalls for up to 20 ms. Left in a socket that holds itself, it is closed by
-        the kernel's collector instead, while we exit."""
-        ours, theirs = wire.pair()
-        wire.send(ours, b"!", [self.fd, theirs.fileno()])
-        os.close(self.fd)
-        theirs.close()
-
     def on_events(self) -> None:
-        if any(map(self._matters, list(self._events()))):
+        events = self.events.events()
+        for watch, event, name in events:
+            # Git renames a lock file over the file, and removes it if that fails.
+            if event & inotify.DELETE and (path := self._locks.get((watch, name))):
+                self._on_refusal(path)
+        if any(self._matters(watch, name) for watch, event, name in events if not event & inotify.DELETE):
             self._refresh()
 
-    def _events(self) -> Iterator[tuple[int, str]]:
-        data, at = os.read(self.fd, 1 << 16), 0
-        while at < len(data):
-            watch, _, _, size = _EVENT.unpack_from(data, at)
-            at += _EVENT.size + size
-            yield watch, os.fsdecode(data[at - size : at].rstrip(b"\0"))
-
-    def _matters(self, event: tuple[int, str]) -> bool:
-        watch, name = event
+    def _matters(self, watch: int, name: str) -> bool:
         hide = self._hides.get(watch)
-        # Watch -1 says that events were lost.
-        return watch == -1 or name in self._names.get(watch, ()) or bool(hide and hide.matches([name]))
+        return watch == inotify.LOST or name in self._names.get(watch, ()) or bool(hide and hide.matches([name]))
 
     def _refresh(self) -> None:
         self._walked: dict[str, int] = {}
@@ -85,6 +71,7 @@ class Covers:
                         self._keep("mask", match)
             elif kind != "absent" and action != "pin":
                 self._cover(action, real)
+                self._locks[self._walked.get(parent(real), 0), f"{os.path.basename(real)}.lock"] = path
         except OSError as error:
             # The entry went away meanwhile; whatever replaces it sends an event. All else ends the sandbox.
             if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
@@ -101,7 +88,7 @@ class Covers:
                 if not os.path.islink(each) and not os.access(each, os.R_OK, effective_ids=True):
                     self._walked[each] = 0  # someone else's, such as a /home that is not listed
                     continue
-                watch = call("inotify_add_watch", self.fd, each, _IN_MOVED_TO | _IN_CREATE | _IN_DONT_FOLLOW)
+                watch = self.events.watch(each, inotify.MOVED_TO | inotify.CREATE | inotify.DELETE)
                 self._walked[each] = watch
                 if watch not in self._pinned and each not in self._mount_points:
                     self._pin(each)

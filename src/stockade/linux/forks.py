@@ -10,12 +10,10 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from stockade.linux.libc import MACHINE, address, call
+from stockade.linux.tracer import CONT, SYSCALL
 from stockade.linux.tree import Tree
 
-_CONT, _SYSCALL, _GETREGSET, _SETREGSET, _SEIZE, _LISTEN = 7, 24, 0x4204, 0x4205, 0x4206, 0x4208
-_OPTIONS = 0x1 | 0x2 | 0x4 | 0x8 | 0x10 | 0x80 | 0x100000  # SYSGOOD, FORK, VFORK, CLONE, EXEC, SECCOMP, EXITKILL
-_EVENT_SECCOMP, _EVENT_STOP = 7, 128
-_SIGTRAP, _CALL_ENDED = 5, 0x85
+_GETREGSET, _SETREGSET = 0x4204, 0x4205
 _NT_PRSTATUS, _NT_ARM_SYSTEM_CALL = 1, 0x404
 
 
@@ -40,39 +38,27 @@ class Gate:
     """Forks go through one at a time, so the count is never behind."""
 
     def __init__(self, tree: Tree, init: int, limit: int, on_refusal: Callable[[], None]) -> None:
-        call("ptrace", _SEIZE, init, 0, _OPTIONS)
         self._tree, self._init, self._limit = tree, init, limit
         self._forking: int | None = None
-        self._waiting: list[int] = []
+        self.waiting: list[int] = []
         self._on_refusal = on_refusal
 
-    @staticmethod
-    def is_group_stop(status: int) -> bool:
-        return status >> 16 == _EVENT_STOP and (status >> 8) & 0xFF != _SIGTRAP
-
-    def on_status(self, thread: int, status: int) -> None:
-        """Take what `waitpid` said about a traced thread."""
+    def heard_from(self, thread: int) -> None:
         if thread == self._forking:  # whatever it does next, its fork is over
             self._forking = None
-        if thread in self._waiting:
-            self._waiting.remove(thread)
-        event, signal = status >> 16, (status >> 8) & 0xFF
-        with suppress(ProcessLookupError):  # killed meanwhile
-            if event == _EVENT_SECCOMP:
-                self._waiting.append(thread)
-            elif self.is_group_stop(status):
-                call("ptrace", _LISTEN, thread)
-            elif status & 0xFF == 0x7F:
-                call("ptrace", _CONT, thread, 0, 0 if event or signal == _CALL_ENDED else signal)
-        while self._waiting and self._forking is None:
+        if thread in self.waiting:
+            self.waiting.remove(thread)
+
+    def admit(self) -> None:
+        while self.waiting and self._forking is None:
             with suppress(ProcessLookupError):
-                self._decide(self._waiting.pop(0))
+                self._decide(self.waiting.pop(0))
 
     def _decide(self, thread: int) -> None:
         if len(self._tree.descendants(self._init)) < self._limit:
-            call("ptrace", _SYSCALL, thread)  # so that we also hear of a fork that fails
+            call("ptrace", SYSCALL, thread)  # so that we also hear of a fork that fails
             self._forking = thread
         else:
             self._on_refusal()
             _fail_call(thread)
-            call("ptrace", _CONT, thread)
+            call("ptrace", CONT, thread)

@@ -9,11 +9,13 @@ import stat
 from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager, suppress
 
+from stockade.changes import identity
 from stockade.core import folders
 from stockade.core.errors import PolicyError
-from stockade.core.paths import ancestors, resolve
+from stockade.core.paths import ancestors, escape, inside, nearest, parent, resolve
+from stockade.core.plan import GIT_GUARD, WRITE, Plan
 from stockade.linux.libc import open_exact
-from stockade.linux.survey import refuse_planted
+from stockade.linux.survey import Survey, refuse_planted
 from stockade.linux.wall import Mount
 from stockade.policy.model import Rule, Settings
 
@@ -74,6 +76,25 @@ def _load(path: str, most: int = -1) -> tuple[bytes, os.stat_result] | None:
         return (file.read(most), status) if stat.S_ISREG(status.st_mode) else None
 
 
+def git_files(settings: Settings, facts: Survey, plan: Plan, hostile: set[str], denied: set[str]) -> dict[str, str]:
+    """See `identity.files`. Git dies on a file that it can neither read nor ignore."""
+
+    def read(path: str) -> str:
+        found = facts.git.disk.resolve(path)
+        return "" if escape(found, hostile) or nearest(found.real, denied) else facts.git.disk.text(found.real)
+
+    top = settings.project or "/"
+    ignored = [
+        f"{'' if hides else '!'}{identity.literal(hide.folder[len(top) :])}/{glob}"
+        for hide in facts.hides
+        if inside(hide.folder, top)
+        for glob, hides in hide.patterns
+    ]
+    ignored += [identity.literal(path[len(top) :]) for path in sorted(denied) if inside(parent(path), top)]
+    locked = any(zone.origin == GIT_GUARD and not zone.rights & WRITE for zone in plan.zones.values())
+    return identity.files(read, ignored, locked)
+
+
 class Home:
     def __init__(self, path: str, settings: Settings) -> None:
         self.path = path
@@ -94,6 +115,18 @@ class Home:
         self._share_logins()
         for mount in placeholders:
             self._place(mount)
+
+    def seed_git(self, files: dict[str, str]) -> None:
+        """Call this before `prepare`, so that what the policy copies comes on top."""
+        os.chmod(self.path, 0o700)
+        like = os.fstat(self._ledger)
+        for name, text in (*files.items(), ("config", None)):
+            path, old = f"{identity.FOLDER}/{name}", b""
+            with suppress(OSError):
+                old = content[0] if (content := _load(f"{self.path}/{path}", _MAX_LOGIN)) else b""
+            new = os.fsencode(text) if text is not None else identity.INCLUDE * (identity.INCLUDE not in old) + old
+            if new != old:
+                _store(self.path, path, new, like)
 
     def close(self) -> None:
         try:

@@ -205,7 +205,7 @@ class Init:
         del self._commands[command.pid]
         if code == -signal.SIGKILL and self._hear_keeper() == wire.OVER_MEMORY:
             command.tell(wire.MEMORY)
-        if self._appends:  # what it appended must be in the file before the caller looks
+        if self._appends or code > 0:  # what it appended, or was refused, must be known before the caller looks
             wire.send(self._keeper, wire.SYNC)
             while self._hear_keeper(wait=True) != wire.SYNC:
                 pass

@@ -4,6 +4,7 @@ It keeps masks in place, drains append pipes and holds the limits. Whatever goes
 does the end of the caller.
 """
 
+import errno
 import fcntl
 import gc
 import os
@@ -16,6 +17,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 from stockade.core.errors import reason
 from stockade.core.plan import READ, WRITE
+from stockade.core.spawn import in_memory
 from stockade.linux import confine, mounts, wire
 from stockade.linux.covers import Covers
 from stockade.linux.init import Init
@@ -27,8 +29,9 @@ from stockade.linux.wire import Socket
 
 if TYPE_CHECKING:
     from stockade.linux.connects import Connects
-    from stockade.linux.forks import Gate
     from stockade.linux.memory import Watchdog
+    from stockade.linux.observe import Observer
+    from stockade.linux.tracer import Tracer
 
 _TIOCSCTTY = 0x540E
 
@@ -49,7 +52,7 @@ def _be_init(order: Order, rules: Ruleset, control: Socket, keeper: Socket, pty:
             tree = Tree()
         if order.controlling:
             fcntl.ioctl(pty[1], _TIOCSCTTY, 0)
-        if wall.processes and not wire.receive(keeper)[0]:  # it must be tracing us first
+        if wall.traced and not wire.receive(keeper)[0]:  # it must be tracing us first
             raise EOFError
         listener = confine.confine(wall, rules)
         if listener is not None:
@@ -78,7 +81,8 @@ class _Keeper:
         self._appends: dict[int, int] = {}
         self._covers: Covers | None = None
         self._connects: Connects | None = None
-        self._gate: Gate | None = None
+        self._tracer: Tracer | None = None
+        self._observer: Observer | None = None
         self._watchdog: Watchdog | None = None
         self.tree = Tree()
         self._on(status.fileno(), self._stop)
@@ -100,8 +104,8 @@ class _Keeper:
     def start(self, control: Socket) -> None:
         wall = self._wall
         # Only what this run needs, and now: nothing can be imported once the root has changed.
-        if wall.memory or wall.processes:
-            from stockade.linux import forks, memory
+        if wall.memory or wall.traced:
+            from stockade.linux import forks, memory, observe, tracer
         if self._order.terminal:
             from stockade.linux import ptys
         if wall.gateway:
@@ -113,8 +117,8 @@ class _Keeper:
             self._on(pipe, partial(self._drain, pipe))
         rules = confine.ruleset(wall, self._order.streams)
         if wall.covers or wall.hides:
-            self._covers = Covers(wall)
-            self._on(self._covers.fd, self._covers.on_events)
+            self._covers = Covers(wall, lambda path: self._report(wire.LOCK_REFUSED + os.fsencode(path)))
+            self._on(self._covers.events.fd, self._covers.on_events)
         pty = ptys.open_pair() if self._order.terminal else ()
         if pty:
             rules.allow(pty[1], READ | WRITE)
@@ -122,6 +126,9 @@ class _Keeper:
             self._connects = connects.Connects(wall, self.tree, self._on)
             wire.send(self._status, wire.READY, [self._connects.far_end.fileno()])
             self._connects.far_end.close()
+        if wall.observed is not None:
+            self._observer = observe.Observer(self.tree, wall.observed, table := in_memory(b""))
+            wire.send(self._status, wire.READY, [table])
         self._link, theirs = wire.pair()
         self._children = child_signals()
         self._init = os.fork()
@@ -135,8 +142,10 @@ class _Keeper:
         if wall.memory:
             folders = [mount.path for mount in wall.mounts if mount.kind == "private"]
             self._watchdog = memory.Watchdog(self.tree, self._init, wall.memory, folders)
-        if wall.processes:
-            self._gate = forks.Gate(self.tree, self._init, wall.processes, self._report_refusal)
+        if wall.traced:
+            refused = partial(self._report, wire.FORK_REFUSED)
+            gate = forks.Gate(self.tree, self._init, wall.processes, refused) if wall.processes else None
+            self._tracer = tracer.Tracer(self._init, gate, self._observer)
             wire.send(self._link, wire.READY)
 
     def watch(self) -> None:
@@ -161,13 +170,15 @@ class _Keeper:
 
     def end(self) -> None:
         self.tree.end()
-        self._drain_all()
+        self._catch_up()
         if self._covers:
-            self._covers.close()
+            self._covers.events.close()
 
-    def _drain_all(self) -> None:
+    def _catch_up(self) -> None:
         for pipe in self._appends:
             self._drain(pipe)
+        if self._covers:
+            self._covers.on_events()
 
     def _hear_init(self) -> None:
         message, fds = wire.receive(self._link, 1)
@@ -176,7 +187,7 @@ class _Keeper:
         if fds:
             self._on(fds[0], partial(self._answer, fds[0]))
         else:
-            self._drain_all()
+            self._catch_up()
             wire.send(self._link, wire.SYNC)
 
     def _answer(self, listener: int) -> None:
@@ -185,15 +196,17 @@ class _Keeper:
         if not (notice := notify.receive(listener)):
             return
         if self._connects and notice.call == number("connect"):
+            if self._observer and self._observer.began(notice.thread, notice.call, notice.args):
+                self._observer.ended(notice.thread, -errno.EACCES)  # its result is not ours to see, so the plan decides
             self._connects.answer(notice)
         else:  # in the landlock tier only, where the root is the machine's
             from stockade.linux import ptys
 
             ptys.answer(notice, self.tree)
 
-    def _report_refusal(self) -> None:
+    def _report(self, message: bytes) -> None:
         with suppress(BlockingIOError):
-            wire.send(self._status, wire.FORK_REFUSED)
+            wire.send(self._status, message)
 
     def _reap(self) -> None:
         os.read(self._children, 4096)
@@ -201,10 +214,11 @@ class _Keeper:
             pid, status = os.waitpid(-1, os.WNOHANG | os.WUNTRACED | ALL_CHILDREN)
             if not pid:
                 return
-            if pid == self._init and (not self._gate or not os.WIFSTOPPED(status) or self._gate.is_group_stop(status)):
+            tracer = self._tracer
+            if pid == self._init and (not tracer or not os.WIFSTOPPED(status) or tracer.is_group_stop(status)):
                 raise EOFError
-            if self._gate:
-                self._gate.on_status(pid, status)
+            if tracer:
+                tracer.on_status(pid, status)
         os.kill(os.getpid(), signal.SIGCHLD)
 
 

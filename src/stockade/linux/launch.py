@@ -4,6 +4,7 @@ import _socket
 import _thread
 import os
 import select
+import time
 from contextlib import suppress
 
 from stockade.core.errors import EnforcementError, StockadeError
@@ -69,7 +70,7 @@ class Running:
         self._keeper = 0
         self.null = -1
         self.failure = ""
-        self.forks_refused = 0
+        self.refusals: dict[bytes, int] = {}  # each that the keeper reported, and when we last heard of it
         try:
             try:
                 self._keeper = os.fork() if fork else spawn(keeper.__name__, order, [control.fileno(), status.fileno()])
@@ -84,6 +85,7 @@ class Running:
                 raise SetupError(self.failure or os.fsdecode(message[1:]) or "Stockade's helper process did not start")
             self.null, *self.terminal = fds  # the terminal's master and its other end
             self.channel = wire.receive(self._status, 1)[1] if order.wall.gateway else []  # the gateway's
+            self.observed = wire.receive(self._status, 1)[1] if order.wall.observed is not None else []  # a table
         except BaseException:
             self.close()
             raise
@@ -134,10 +136,10 @@ class Running:
         """Take in what the keeper has reported so far."""
         with suppress(OSError):
             while message := wire.receive(self._status, wait=False)[0]:
-                if message == wire.FORK_REFUSED:
-                    self.forks_refused += 1
-                else:
+                if message.startswith(wire.FAILED):
                     self.failure = os.fsdecode(message[1:])
+                else:
+                    self.refusals[message] = time.monotonic_ns()
 
     def ended(self) -> StockadeError:
         self.listen()

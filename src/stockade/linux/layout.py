@@ -15,7 +15,7 @@ _DEVICE_LINKS = {
     "/dev/stderr": "/proc/self/fd/2",
     "/dev/ptmx": "pts/ptmx",
 }
-_MOVED = f"{OURS}/host"
+MOVED = f"{OURS}/host"
 
 
 def _needs_landlock(zone: Zone) -> bool:
@@ -61,7 +61,7 @@ class Layout:
 
     def within(self, path: str) -> str:
         """Where the host's `path` really is, inside."""
-        return _MOVED + path if self.moved and nearest(path, self.moved) else path
+        return MOVED + path if self.moved and nearest(path, self.moved) else path
 
     def _add(self, mount: Mount) -> None:
         self.mounts[mount.path] = mount

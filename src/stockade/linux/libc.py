@@ -33,7 +33,12 @@ NUMBERS: dict[str, tuple[int, int | None]] = {
     "tgkill": (234, 131), "tkill": (200, 130), "truncate": (76, 45), "umount2": (166, 39), "unshare": (272, 97),
     "userfaultfd": (323, 282), "vfork": (58, None), "connect": (42, 203), "listen": (50, 201),
     "pidfd_getfd": (438, 438), "sendmmsg": (307, 269), "sendmsg": (46, 211), "sendto": (44, 206),
-    "setsockopt": (54, 208),
+    "setsockopt": (54, 208), "access": (21, None), "chdir": (80, 49), "chmod": (90, None), "creat": (85, None),
+    "execve": (59, 221), "execveat": (322, 281), "faccessat": (269, 48), "faccessat2": (439, 439),
+    "fchmodat": (268, 53), "link": (86, None), "linkat": (265, 37), "lstat": (6, None), "mkdir": (83, None),
+    "mkdirat": (258, 34), "mknod": (133, None), "mknodat": (259, 33), "newfstatat": (262, 79), "rename": (82, None),
+    "renameat": (264, 38), "renameat2": (316, 276), "rmdir": (84, None), "stat": (4, None), "statx": (332, 291),
+    "symlink": (88, None), "symlinkat": (266, 36), "unlink": (87, None), "unlinkat": (263, 35),
 }
 # fmt: on
 

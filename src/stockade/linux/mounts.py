@@ -41,10 +41,10 @@ def enter(wall: Wall) -> None:
 
 
 def fresh(system: str, attributes: int, **options: str) -> int:
-    """A new file system, not yet attached."""
+    """A new file system, not yet attached. An empty option is a switch."""
     context = call("fsopen", system, 1)
     for key, value in options.items():
-        call("fsconfig", context, 1, key, value)
+        call("fsconfig", context, bool(value), key, value or 0)
     call("fsconfig", context, 6)
     tree = call("fsmount", context, 1, attributes)
     os.close(context)
@@ -85,6 +85,21 @@ def _make(root: int, path: str, mode: int, link: str = "") -> None:
         os.close(folder)
 
 
+def _file(mount: Mount) -> str:
+    return f"{mount.layer}/upper" if mount.layer else mount.source
+
+
+def _overlay(mount: Mount) -> int:
+    """By descriptor, so that no path needs escaping. Without `volatile`, the end would wait for the whole disk."""
+    paths = {"lowerdir": mount.source, "upperdir": f"{mount.layer}/upper", "workdir": f"{mount.layer}/work"}
+    options = {name: f"/proc/self/fd/{open_exact(path)}" for name, path in paths.items()}
+    try:
+        return fresh("overlay", _NOSUID | _NODEV, userxattr="", volatile="", **options)
+    except OSError as error:
+        needs = "needs Linux 5.11, no mount beneath that folder, and a state folder on a local disk that is no overlay"
+        raise OSError(error.errno, f"{error.strerror}. --review {needs}", f"a layer on {mount.source}") from None
+
+
 def _source(mount: Mount, wall: Wall) -> int:
     if mount.kind == "empty":
         return fresh("tmpfs", _NOSUID | _NODEV, mode="111")
@@ -92,7 +107,9 @@ def _source(mount: Mount, wall: Wall) -> int:
         return fresh("tmpfs", _NOSUID | _NODEV, mode="1777", **({"size": str(wall.memory // 2)} if wall.memory else {}))
     if mount.kind == "terminals":
         return fresh("devpts", _NOSUID | _NOEXEC, ptmxmode="666", mode="620")
-    source = open_exact(mount.source)
+    if mount.layer and os.path.isdir(mount.source):
+        return _overlay(mount)
+    source = open_exact(_file(mount))
     devices = mount.source.startswith("/dev/")
     tree = clone(source, _NOSUID | (0 if devices else _NODEV) | (0 if mount.writable else READ_ONLY))
     os.close(source)
@@ -120,7 +137,7 @@ def build(wall: Wall) -> dict[int, int]:
             name = f"{OURS}/append-{len(appends)}"
             _make(root, name, stat.S_IFIFO | 0o200)
             pipe = open_exact(f".{name}", os.O_RDWR | os.O_NONBLOCK, root)
-            file = open_exact(mount.source, os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK)
+            file = open_exact(_file(mount), os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK)
             appends[pipe] = file
             tree = clone(pipe, READ_ONLY)
         else:

@@ -3,9 +3,9 @@
 import os
 
 from stockade.core import folders
-from stockade.core.errors import PolicyError
+from stockade.core.errors import EnforcementError, PolicyError
 from stockade.core.paths import ancestors, inside, nearest, parent
-from stockade.core.plan import ALL, APPEND, CONNECT, LIST, READ, WRITE, Gap, Plan
+from stockade.core.plan import ALL, APPEND, CONNECT, GIT_GUARD, LIST, READ, WRITE, Gap, Plan
 from stockade.linux import environment, landlock
 from stockade.linux.layout import Layout
 from stockade.linux.survey import Found, Survey
@@ -56,6 +56,8 @@ def _notes(settings: Settings, facts: Survey, namespaces: bool, unix_sockets: bo
         "chmod and utime are not stopped": not namespaces,
         "hide covers only what exists at the start": not namespaces and bool(facts.hides),
         "no socket can listen": not namespaces and settings.needs_gateway,
+        "git's hooks and config are watched, not read-only": not namespaces
+        and any(each.origin == GIT_GUARD for each in facts.found),
         "signals are not confined": not namespaces and abi < landlock.ABI_SCOPES,
         "no unix socket can be used": not unix_sockets,
         "a unix socket that appears later in a granted folder is reachable": unix_sockets and abi < landlock.ABI_UNIX,
@@ -106,6 +108,23 @@ def _with_mounts(wall: Wall, zoning: Zoning, facts: Survey, layout: Layout) -> W
     )
 
 
+def _for_review(wall: Wall, review: str, zoning: Zoning) -> Wall:
+    """Every grant that can be changed gets a layer. The private folders are the sandbox's own anyway."""
+
+    def layered(mount: Mount) -> Mount:
+        zone = zoning.zones.get(mount.source)
+        if (
+            zone
+            and not zone.implicit
+            and zone.kind in ("folder", "file")
+            and (mount.writable or mount.kind == "append")
+        ):
+            return mount._replace(layer=f"{review}/layers/{folders.for_project(mount.source)}")
+        return mount
+
+    return wall._replace(mounts=tuple(map(layered, wall.mounts)))
+
+
 def _without_mounts(wall: Wall, zoning: Zoning, facts: Survey, private: list[str]) -> Wall:
     return wall._replace(
         rules=wall.rules | dict.fromkeys(private, ALL),
@@ -116,6 +135,8 @@ def _without_mounts(wall: Wall, zoning: Zoning, facts: Survey, private: list[str
 
 def plan(settings: Settings, facts: Survey, tier: str) -> tuple[Plan, Wall]:
     namespaces, gateway = tier == "namespaces", settings.needs_gateway
+    if settings.review and not namespaces:  # no gap, which best effort would let go
+        raise EnforcementError("--review needs the namespaces tier, so nothing was run. See `stockade doctor`")
     network = "shared" if settings.token == "restricted" else "private" if namespaces else "none"
     # Before ABI 9 only a private file tree keeps a socket's path away, and before 6 only a private network its name.
     abstract_held = network == "private" or facts.abi >= landlock.ABI_SCOPES
@@ -149,11 +170,13 @@ def plan(settings: Settings, facts: Survey, tier: str) -> tuple[Plan, Wall]:
         processes=settings.processes,
         gateway=gateway,
         name_servers=facts.name_servers,
+        observed={path: zone.rights for path, zone in zoning.zones.items()} if settings.explain else None,
     )
     temp = f"{facts.scratch}/tmp"
     if namespaces:
         layout = Layout(zoning, facts, home, temp if settings.memory else None)
         wall, ours = _with_mounts(wall, zoning, facts, layout), environment.for_folders(layout.temp, layout.home, cache)
+        wall = _for_review(wall, settings.review, zoning) if settings.review else wall
     else:
         wall = _without_mounts(wall, zoning, facts, [temp, home] if home else [temp])
         ours = environment.for_folders(temp, home, cache)
@@ -161,7 +184,7 @@ def plan(settings: Settings, facts: Survey, tier: str) -> tuple[Plan, Wall]:
 
     held = [path for _, path in wall.covers] + [hide.folder for hide in wall.hides]
     held += [mount.source for mount in wall.mounts if mount.kind == "append"]
-    warnings = zoning.warnings
+    warnings = [*facts.warnings, *zoning.warnings]
     if own := next((path for path in facts.installation if zoning.rights(path) & WRITE), None):
         warnings.append(f"Stockade itself is writable inside, and runs outside: {own}. Use `uv tool install` or pipx")
     return Plan(

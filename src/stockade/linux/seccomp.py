@@ -109,6 +109,12 @@ def _counting_forks() -> list[Rule]:
     ]
 
 
+def _observing() -> list[Rule]:
+    from stockade.linux.observe import CALLS
+
+    return [Rule(name, bpf.TRACE) for name in CALLS]
+
+
 def rules(wall: Wall, init: int) -> list[Rule]:
     """`init` is the process id of the sandbox's first process, as seen inside."""
     return [
@@ -119,6 +125,7 @@ def rules(wall: Wall, init: int) -> list[Rule]:
         *(_on_the_machines_network() if wall.gateway and not wall.namespaces else []),
         *(_without_truncate_right() if 0 < wall.abi < landlock.ABI_TRUNCATE else []),
         *(_counting_forks() if wall.processes else []),
+        *(_observing() if wall.observed is not None else []),  # last, so that a refusal above comes first
     ]
 
 

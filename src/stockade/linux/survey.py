@@ -4,15 +4,19 @@ import os
 import sys
 from collections.abc import Container, Iterator
 
+from stockade.changes import repos
+from stockade.changes.disk import Disk
 from stockade.core import folders
 from stockade.core.errors import PolicyError, reason
 from stockade.core.paths import Resolved, ancestors, escape, inside, nearest, parent, resolve
+from stockade.core.plan import GIT_GUARD
 from stockade.core.record import Record
 from stockade.core.text import word
-from stockade.linux import landlock, scratch, system, toolchains
+from stockade.linux import git, landlock, scratch, system, toolchains
 from stockade.linux.wall import Hide
 from stockade.policy.model import GRANTS, PROJECT_PROFILE, Rule, Settings
 
+POLICY_GUARD, OWN_GUARD = "the guard on the policy's files", "the guard on Stockade's installation"
 WRITING = ("write", "delete", "all")
 
 
@@ -47,6 +51,9 @@ class Survey(Record):
     name_servers: tuple[str, ...]
     salt: str  # random, for placeholders
     inner_git: str | None  # the project's .git, if without it a wider work tree would be the project
+    git: git.Git
+    policies: tuple[str, ...]  # the files that the policy was read from
+    warnings: tuple[str, ...]
 
 
 def _resolve(rule: Rule, path: str) -> Resolved:
@@ -137,8 +144,36 @@ def _implicit(settings: Settings, named: list[Found], hostile: set[str], home: s
         found += grants("read", "toolchains", toolchains.find(dict(os.environ), home, readable, hostile))
     found += [fence("/dev", "devices"), fence(folders.state(), "Stockade's state")]
     found += [fence(scratch.root(), "the temp folders of other sandboxes")]
-    guarded = map(resolve, (folders.config(), *settings.files))
-    return found + [Found("guard", real, kind, "Stockade's policy", True, links) for real, kind, links in guarded]
+    guarded = [(folders.config(), "Stockade's config"), *((path, POLICY_GUARD) for path in settings.files)]
+    # Not where it holds a writable grant, as when Stockade is installed in /usr.
+    own = (path for path in _installation() if nearest(path, hostile) and not any(inside(h, path) for h in hostile))
+    guarded += [(path, OWN_GUARD) for path in own]
+    return found + [_guard(path, origin) for path, origin in guarded]
+
+
+def _guard(path: str, origin: str) -> Found:
+    real, kind, links = resolve(path)
+    return Found("guard", real, kind, origin, True, links)
+
+
+def _installation() -> tuple[str, str]:
+    return os.path.realpath(parent(parent(__file__))), os.path.realpath(sys.prefix)
+
+
+def _own_repository(settings: Settings, named: list[Found], disk: Disk) -> tuple[list[Found], tuple[str, ...]]:
+    """A worktree's or submodule's repository gets the rights that the project has."""
+    if not settings.git or not settings.project:
+        return [], ()
+    folder, warning = git.own_repository(
+        disk, settings.project, {*hostile_trees(settings, named), "/dev", scratch.root()}
+    )
+    keys = {each.key for each in named if inside(settings.project, each.real)}
+    if folder and keys & {"all", "read"} and "deny" not in keys:
+        key = "all" if "all" in keys and "readonly" not in keys else "read"
+        return [Found(key, folder, "folder", "git = true, for this project's repository", False, (), folder)], ()
+    target = repos.pointed_at(disk, f"{settings.project}/.git").real
+    granted = any(each.key in GRANTS and inside(target, each.real) for each in named)
+    return [], (warning,) if warning and not granted else ()
 
 
 def _listings(found: list[Found]) -> dict[str, list[str]]:
@@ -160,7 +195,9 @@ def _inner_git(project: str | None) -> str | None:
 
 
 def survey(settings: Settings, cwd: str) -> Survey:
-    named = list(_named(settings.access))
+    named, disk = list(_named(settings.access)), Disk()
+    repository, warnings = _own_repository(settings, named, disk)
+    named += repository
     hostile = hostile_trees(settings, named)
     for each in named:
         if each.key in GRANTS:
@@ -169,11 +206,14 @@ def survey(settings: Settings, cwd: str) -> Survey:
     home = resolve(os.path.abspath(os.path.expanduser("~")))
     hidden = list(_hidden(settings.access))
     found = [*named, *_implicit(settings, named, hostile, home.real), *(m for _, matches in hidden for m in matches)]
+    writable = {each.real: each.kind for each in named if each.key in WRITING}
+    repositories = git.look(disk, writable, settings.project, cwd)
+    if not settings.review:  # which carries nothing of .git over
+        found += [_guard(path, GIT_GUARD) for path in repositories.to_protect() if nearest(path, writable)]
     abi = landlock.abi()
     sockets = (
         [resolve(path) for path in system.bound_sockets() if os.path.exists(path)] if abi < landlock.ABI_UNIX else []
     )
-    code = os.path.realpath(parent(parent(__file__)))
     facts = Survey(
         abi,
         tuple(found),
@@ -186,10 +226,13 @@ def survey(settings: Settings, cwd: str) -> Survey:
         folders.config(),
         folders.state(),
         scratch.name(),
-        (code, os.path.realpath(sys.prefix)),
+        _installation(),
         system.name_servers() if settings.needs_gateway else (),
         os.urandom(16).hex(),
         _inner_git(settings.project),
+        repositories,
+        tuple(map(os.path.realpath, settings.files)),
+        warnings,
     )
     # A virtual environment holds no secret, and a planted link must not get a folder elsewhere masked.
     found = [each for each in by_profile(facts) if each.kind == "folder"]

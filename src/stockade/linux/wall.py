@@ -18,10 +18,11 @@ class Mount(Record):
     path: str
     source: str = ""
     writable: bool = False
+    layer: str = ""  # for bind and append: a folder whose `upper` takes the changes in place of `source`
 
     def __str__(self) -> str:
         source = f" <- {self.source}" if self.source not in ("", self.path) else ""
-        return f"{self.kind} {self.path}{source}{' (writable)' * self.writable}"
+        return f"{self.kind} {self.path}{source}{' (for review)' if self.layer else ' (writable)' * self.writable}"
 
 
 class Hide(Record):
@@ -54,6 +55,11 @@ class Wall(Record):
     processes: int = 0
     gateway: bool = False
     name_servers: tuple[str, ...] = ()
+    observed: dict[str, int] | None = None  # to explain: the rights of each zone
+
+    @property
+    def traced(self) -> bool:
+        return bool(self.processes) or self.observed is not None
 
 
 class Order(Record):

@@ -19,7 +19,7 @@ STARTED, NO_ROOM, NO_FOLDER, NO_PROGRAM, STOPPED, TIMEOUT, MEMORY, EXITED = rang
 PAIR = struct.Struct("ii")
 FOREGROUND = -1  # in place of a signal: give the command the terminal
 
-READY, FAILED, FORK_REFUSED, OVER_MEMORY, SYNC = b"R", b"F", b"P", b"M", b"S"
+READY, FAILED, FORK_REFUSED, LOCK_REFUSED, OVER_MEMORY, SYNC = b"R", b"F", b"P", b"L", b"M", b"S"
 
 
 class Request(Record):

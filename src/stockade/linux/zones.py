@@ -8,10 +8,24 @@ mount over the path.
 import os
 
 from stockade.core.paths import ancestors, nearest, parent
-from stockade.core.plan import ALL, APPEND, CHANGE, CONNECT, DELETE, EXECUTE, LIST, READ, VIEW, WRITE, Gap, Zone
+from stockade.core.plan import (
+    ALL,
+    APPEND,
+    CHANGE,
+    CONNECT,
+    DELETE,
+    EXECUTE,
+    GIT_GUARD,
+    LIST,
+    READ,
+    VIEW,
+    WRITE,
+    Gap,
+    Zone,
+)
 from stockade.core.record import Record
 from stockade.core.text import word
-from stockade.linux.survey import Found
+from stockade.linux.survey import OWN_GUARD, POLICY_GUARD, Found
 
 # Linux cannot run a file that it may not read, so `execute` has to give both.
 GIVES = {
@@ -26,6 +40,7 @@ GIVES = {
 _EVERYTHING = ALL | CONNECT
 _LEAVES = {"deny": 0, "readonly": _EVERYTHING & ~CHANGE, "guard": _EVERYTHING & ~CHANGE}
 _MODIFY = WRITE | DELETE
+_NO_WARNING = (GIT_GUARD, POLICY_GUARD, OWN_GUARD)  # two are watched instead, and the plan warns of the last
 
 
 class _State(Record):
@@ -156,7 +171,7 @@ class Zoning:
 
     def _cannot(self, path: str, cut: Found, only_changes: bool) -> None:
         if cut.implicit:
-            if path != "/dev":
+            if path != "/dev" and cut.origin not in _NO_WARNING:
                 self.warnings.append(f"{cut.origin}: open to this run, which may affect others: {path}")
         elif self.namespaces:
             remedy = f"--read {word(path)}" if cut.key == "hide" else ""

@@ -38,6 +38,7 @@ class Settings(Record):
     system_dirs: bool = False
     toolchains: bool = False
     cache: bool = False
+    git: bool = False
     network: bool = False
     lan: bool = False
     localhost: bool = False
@@ -66,11 +67,15 @@ class Settings(Record):
     fail_on_error: bool = True
     # Not keys: where the policy came from.
     origins: tuple[tuple[str, str], ...] = ()  # each key that was set, and what set it last
+    listers: tuple[tuple[str, str], ...] = ()  # the same for each host and host port
     files: tuple[str, ...] = ()
     profile: str | None = None
     project: str | None = None
     root: str | None = None  # the project, if the caller named it
     remembered: str | None = None  # the file of `policy allow` that applies, whether or not it exists yet
+    # Not keys: how this run is made.
+    explain: bool = False
+    review: str | None = None  # the folder that takes every change
 
     @property
     def allowed_hosts(self) -> tuple[str, ...]:
@@ -79,4 +84,6 @@ class Settings(Record):
 
     @property
     def needs_gateway(self) -> bool:
-        return any((self.network, self.lan, self.localhost, self.hosts, self.host_ports, self.publish, self.secrets))
+        """To explain, also where nothing is allowed: only the gateway hears which hosts were wanted."""
+        wanted = self.network, self.lan, self.localhost, self.hosts, self.host_ports, self.publish, self.secrets
+        return any(wanted) or (self.explain and self.token != "restricted")

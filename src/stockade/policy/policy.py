@@ -44,8 +44,12 @@ def build(
     root: StrPath | None = None,
     platform: str = PLATFORM,
     remember: bool = False,
+    saved_as: str | None = None,
 ) -> Settings:
-    """A profile, then a file or text, then with `remember` what `policy allow` keeps, then flags."""
+    """A profile, then a file or text, then with `remember` what `policy allow` keeps, then flags.
+
+    With `saved_as`, the text is read as if it were in that file.
+    """
     named = None if root is None else os.path.realpath(root)
     if named and not os.path.isdir(named):
         raise PolicyError(f"root: {named} is not a folder. Name the project's folder")
@@ -55,7 +59,9 @@ def build(
         settings = read.add_profile(settings, profile, context)
     if file is not None:
         settings = read.add_file(settings, os.fspath(file), context)
-    if text is not None:
+    if text is not None and saved_as:
+        settings = read.add_text(settings._replace(files=(saved_as,)), text, saved_as, context, (saved_as,))
+    elif text is not None:
         settings = read.add_text(settings, text, "the policy text", context)
     if remember and context.project:
         settings = settings._replace(remembered=remembered.path(context.project))
@@ -113,7 +119,7 @@ class Policy:
             tuple(rule._replace(spelled="-" * rule.optional + "!" * rule.exception, origin="") for rule in rules)
             for rules in (settings.access, settings.copy)
         )
-        return settings._replace(access=access, copy=copy, origins=(), files=())
+        return settings._replace(access=access, copy=copy, origins=(), listers=(), files=())
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Policy) and self._meaning() == other._meaning()

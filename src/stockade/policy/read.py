@@ -13,6 +13,7 @@ from stockade.policy.model import Secret, Settings
 MAX_BYTES = 1 << 20
 MAX_RULES = 10_000
 _MAX_DEPTH = 16
+_NOT_RULES = ("origins", "listers", "files")
 _SHIPPED = os.path.join(os.path.dirname(__file__), "profiles")
 
 
@@ -39,9 +40,7 @@ def add_document(base: Settings, document: dict[str, Any], origin: str, context:
     fields = base._asdict()
     origins = dict(base.origins)
     secrets, commands = dict(base.secrets), dict(base.commands)
-    count = sum(
-        len(value) for name, value in fields.items() if isinstance(value, tuple) and name not in ("origins", "files")
-    )
+    count = sum(len(value) for name, value in fields.items() if isinstance(value, tuple) and name not in _NOT_RULES)
     for key, name, value in schema.flatten(document, origin):
         field = schema.KEYS[key][0]
         origins[key] = origin
@@ -49,6 +48,8 @@ def add_document(base: Settings, document: dict[str, Any], origin: str, context:
             count += len(value)
             if count > MAX_RULES:
                 raise PolicyError(f"{origin}: a policy may hold 10,000 rules at most. Grant folders instead of files")
+            if key.endswith(("hosts", "host_ports")):
+                fields["listers"] += tuple((str(entry), origin) for entry in value)
         if field == "secrets":
             old = secrets.get(name, Secret())
             listed = isinstance(value, tuple)

@@ -18,7 +18,7 @@ KEYS: dict[str, tuple[str, v.Check]] = {
     **{f"access.{key}": ("access", _paths) for key in GRANTS + RESTRICTIONS},
     **{
         f"allow.{key}": (key, v.boolean)
-        for key in ("system_dirs", "toolchains", "cache", "network", "lan", "localhost", "named_pipes", "stdin")
+        for key in ("system_dirs", "toolchains", "cache", "git", "network", "lan", "localhost", "named_pipes", "stdin")
     },
     "network.hosts": ("hosts", v.list_of(v.host)),
     "network.host_ports": ("host_ports", _ports),

@@ -19,8 +19,8 @@ def _close_late(start: "asyncio.Future[Sandbox]") -> None:
 class AsyncSandbox:
     """A `Sandbox` for asyncio. Use it with `async with`."""
 
-    def __init__(self, policy: Policy) -> None:
-        self.policy = policy
+    def __init__(self, policy: Policy, *, explain: bool = False) -> None:
+        self.policy, self._explain = policy, explain
         self._box: Sandbox | None = None
 
     def _started(self) -> Sandbox:
@@ -39,6 +39,9 @@ class AsyncSandbox:
     @property
     def warnings(self) -> tuple[str, ...]:
         return self._started().warnings
+
+    def notices(self) -> tuple[str, ...]:
+        return self._started().notices()
 
     async def run(self, args: Args, **options: Unpack[RunOptions]) -> Result:
         """As `Sandbox.run`. Cancelling it kills the command's process group."""
@@ -63,7 +66,7 @@ class AsyncSandbox:
             await asyncio.shield(asyncio.to_thread(self._box.close))
 
     async def __aenter__(self) -> Self:
-        start = asyncio.ensure_future(asyncio.to_thread(Sandbox, self.policy))
+        start = asyncio.ensure_future(asyncio.to_thread(Sandbox, self.policy, explain=self._explain))
         try:
             self._box = await asyncio.shield(start)
         except asyncio.CancelledError:

@@ -45,10 +45,10 @@ class Run:
             if options.get("stdout") is not None or options.get("stderr") is not None:
                 raise ValueError("stdout and stderr arguments may not be used with capture_output.")
             options["stdout"] = options["stderr"] = subprocess.PIPE
-        self._mark, self._lock = self._session.mark(), box._lock
+        self._mark, self._lock = time.monotonic_ns(), box._lock
         self._began = time.monotonic()
         self.process = box._start(args, options, options.pop("timeout", None), last=last)
-        self._data, self._cap = data, cap
+        self._data, self._cap, self._last = data, cap, last
 
     @contextmanager
     def exchange(self) -> Iterator[Exchange]:
@@ -71,13 +71,16 @@ class Run:
         if process._command.lost and not session.closed:
             raise session.running.ended()
         with self._lock:  # another thread may be closing it
-            denials = session.denials(self._mark)
+            if self._last:  # what it left running could still write
+                session.close()
+            denials, notices = session.denials(self._mark), session.notices()
         result = Result(
             process.args,
             process.wait(),
             *process._outputs(self._exchange),
             limit=process.limit,
             denials=denials,
+            notices=notices,
             duration=time.monotonic() - self._began,
             truncated=self._exchange.truncated,
             unenforced=tuple(map(str, session.plan.gaps)),
@@ -99,11 +102,12 @@ class Sandbox:
     Its commands trust each other. They share its temp folder, HOME, loopback, and memory and process limits.
     """
 
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, *, explain: bool = False) -> None:
+        """With `explain`, a result's `denials` also lists files and programs. Calls on paths are then slower."""
         if not isinstance(policy, Policy):
             raise TypeError("policy must be a stockade.Policy, such as Policy.profile('project')")
         self.policy = policy
-        self._session = Session(policy._settings)
+        self._session = Session(policy._settings._replace(explain=explain))
         self._lock = threading.Lock()
         self._close = weakref.finalize(self, _close, self._session, self._lock, os.getpid())
 
@@ -120,6 +124,11 @@ class Sandbox:
     def warnings(self) -> tuple[str, ...]:
         """What the command line would warn about."""
         return self._session.plan.warnings
+
+    def notices(self) -> tuple[str, ...]:
+        """What the guard has set aside or seen change since the last result, as after `popen` or `close`."""
+        with self._lock:
+            return self._session.notices()
 
     def _start(
         self, args: Args, options: Options, timeout: float | None, last: bool = False, hold: bool = False
@@ -159,7 +168,7 @@ class Sandbox:
         self.close()
 
 
-def run(args: Args, *, policy: Policy, **options: Unpack[RunOptions]) -> Result:
+def run(args: Args, *, policy: Policy, explain: bool = False, **options: Unpack[RunOptions]) -> Result:
     """Run one command in a sandbox of its own. Nothing that it starts outlives the call."""
-    with Sandbox(policy) as box:
+    with Sandbox(policy, explain=explain) as box:
         return box._run(args, options, last=True)

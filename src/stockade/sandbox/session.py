@@ -2,7 +2,6 @@
 
 import os
 import sys
-import time
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
@@ -11,10 +10,12 @@ from stockade.core.errors import EnforcementError, StockadeError, reason
 if sys.platform != "linux":
     raise EnforcementError(f"this version runs commands on Linux only, and this is {sys.platform}")
 
+from stockade.changes import identity, ledger
+from stockade.core import folders
 from stockade.core.paths import inside, nearest, parent
 from stockade.core.plan import WRITE, Denial, Plan
 from stockade.core.text import printable
-from stockade.linux import libc, scratch, survey
+from stockade.linux import libc, scratch, survey, wire
 from stockade.linux.environment import DEFAULT_PATH
 from stockade.linux.launch import Command, Running, SetupError
 from stockade.linux.plan import plan
@@ -23,6 +24,7 @@ from stockade.linux.wall import Order, Wall
 from stockade.linux.wire import Request
 from stockade.policy.model import Settings
 from stockade.policy.policy import working_folder
+from stockade.sandbox.watch import Watch
 
 if TYPE_CHECKING:
     from stockade.gateway.handle import Handle
@@ -77,7 +79,9 @@ class Session:
     ) -> None:
         """Build the wall with the first tier that works here. See `Running` for `fork`, and `Order` for the rest."""
         self.settings = settings
+        self._repairs = [] if fork else ledger.repair()  # the command line has done that
         self.facts = _look(settings, fork)
+        self._watch: Watch | None = None
         self.fallback: str | None = None  # why the namespaces tier did not start
         self.closed = self.gateway_died = False
         self._gateway: Handle | None = None
@@ -91,7 +95,7 @@ class Session:
                 self._start(Order(wall, os.getpid(), terminal, terminal and settings.stdin, streams), fork)
                 return
             except SetupError as error:
-                if settings.tier != "auto" or self.fallback:
+                if settings.tier != "auto" or self.fallback or settings.review:
                     earlier = f" Nor did the namespaces tier ({self.fallback})." if self.fallback else ""
                     message = f"the {tier} tier did not start, so nothing was run ({error}).{earlier}"
                     raise EnforcementError(f"{printable(message)} See `stockade doctor`") from None
@@ -121,11 +125,22 @@ class Session:
                     f"cannot prepare the private folders: {reason(error)}. They go in $XDG_STATE_HOME "
                     "(~/.local/state) and $TMPDIR (/tmp): make those writable, or set them to other folders"
                 ) from None
+            if self.settings.review:
+                from stockade.sandbox.reviewing import prepare
+
+                prepare(self.settings.review, self.settings, self.facts, order.wall)
+            elif self.facts.git.repos.trees:
+                self._watch = Watch(self.settings, self.facts, self.plan, stack)
             try:
                 self.running = Running(order, fork)
             except OSError as error:
                 raise StockadeError(f"cannot start the sandbox's helper process: {reason(error)}") from None
             stack.callback(self.running.close)
+            if self.running.observed:
+                stack.callback(self._retire_table)
+                stack.callback(self.running.close)
+            if self._watch:
+                self._watch.start(stack)
             if order.wall.gateway:
                 self._start_gateway(bundle, stack)
             self._cleanup = stack.pop_all()
@@ -156,13 +171,25 @@ class Session:
             self._last_denials, self.gateway_died = gateway.denials(0), gateway.died()
             self._gateway = None
 
+    def _observed(self, since: int) -> list[Denial]:
+        from stockade.core import table
+        from stockade.linux import explain
+
+        return explain.denials(table.read(self.running.observed[0], since), self.plan, self.facts)
+
+    def _retire_table(self) -> None:
+        self._last_denials += self._observed(0)
+        os.close(self.running.observed.pop())
+
     def _prepare_home(self, path: str, wall: Wall, stack: ExitStack) -> None:
-        from stockade.linux.home import Home
+        from stockade.linux.home import Home, git_files
 
         home = Home(path, self.settings)
         stack.callback(home.close)
         denied = {each.real for each in self.facts.found if each.key in ("deny", "hide")}
         hostile = survey.hostile_trees(self.settings, self.facts.found)
+        if self.settings.git and not self.plan.rights(f"{folders.home()}/{identity.FOLDER}/config"):
+            home.seed_git(git_files(self.settings, self.facts, self.plan, hostile, denied))
         home.prepare(wall.placeholders, hostile, lambda source: bool(nearest(source, denied)))
 
     def environment(self, given: dict[str, str]) -> dict[str, str]:
@@ -191,17 +218,26 @@ class Session:
                 f"the sandbox has its {self.settings.processes} processes. Wait for one to end, or raise --processes"
             ) from None
 
-    def mark(self) -> tuple[int, int]:
-        """This moment, for `denials`."""
-        return self.running.forks_refused, time.monotonic_ns()
+    def denials(self, since: int = 0) -> tuple[Denial, ...]:
+        """`since` is a `time.monotonic_ns`."""
+        found = list(self._gateway.denials(since) if self._gateway else self._last_denials)
+        found += self._observed(since) if self.running.observed else []
+        self.running.listen()
+        for message in (message for message, heard in self.running.refusals.items() if heard >= since):
+            if message == wire.FORK_REFUSED:
+                limit = self.settings.processes
+                found.append(Denial("fork", f"more than {limit} processes", f"--processes {limit * 2}"))
+            else:
+                from stockade.linux.why import answer
 
-    def denials(self, since: tuple[int, int] = (0, 0)) -> tuple[Denial, ...]:
-        found = self._gateway.denials(since[1]) if self._gateway else self._last_denials
-        if limit := self.settings.processes:
-            self.running.listen()
-            if self.running.forks_refused > since[0]:
-                return (*found, Denial("fork", f"more than {limit} processes", f"--processes {limit * 2}"))
-        return tuple(found)
+                path = os.fsdecode(message[1:])
+                found.append(Denial("write", path, answer(self.plan, self.facts, "write", path).flag))
+        return tuple(dict.fromkeys(found))
+
+    def notices(self) -> tuple[str, ...]:
+        """What the guard has set aside or seen change since the last call."""
+        repairs, self._repairs = self._repairs, []
+        return (*repairs, *(self._watch.take(look=not self.closed) if self._watch else ()))
 
     def close(self) -> None:
         self.closed = True
@@ -222,13 +258,12 @@ def try_tier(tier: str, fork: bool) -> str | None:
     return None
 
 
-def preview(settings: Settings, fork: bool) -> tuple[Plan, Wall]:
+def preview(settings: Settings, fork: bool) -> tuple[Plan, Wall, Survey]:
     """What a Session would enforce, or its refusal. Changes nothing."""
     failure = None if settings.tier == "landlock" else try_tier("namespaces", fork)
     if failure and settings.tier == "namespaces":
         raise EnforcementError(f"the namespaces tier does not start here ({failure}). See `stockade doctor`")
-    planned = plan(
-        settings, _look(settings, fork), "landlock" if failure or settings.tier == "landlock" else "namespaces"
-    )
-    _refuse_gaps(settings, planned[0], failure)
-    return planned
+    facts = _look(settings, fork)
+    planned, wall = plan(settings, facts, "landlock" if failure or settings.tier == "landlock" else "namespaces")
+    _refuse_gaps(settings, planned, failure)
+    return planned, wall, facts

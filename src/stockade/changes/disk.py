@@ -1,0 +1,94 @@
+"""One look at some files, which can tell cheaply whether another look would see the same."""
+
+import os
+import stat
+import time
+from contextlib import suppress
+
+from stockade.changes import files
+from stockade.core.paths import Resolved, resolve
+
+_MAX_FILE = 1 << 20
+_TICK = 20_000_000  # ns. Two changes this close may get the same time.
+
+# A mode, and a file's content or a link's text. For anything else, or a large file, numbers that change when it does.
+Entry = tuple[int, bytes | tuple[int, ...]]
+
+
+def _stamp(status: os.stat_result | None) -> tuple[int, ...]:
+    return (status.st_dev, status.st_ino, status.st_mode, status.st_size, status.st_ctime_ns) if status else ()
+
+
+def _status(path: str) -> os.stat_result | None:
+    try:
+        return os.lstat(path)
+    except PermissionError:  # a sandbox can lock a folder, which the user would then unlock
+        with suppress(OSError):
+            return files.status(path)
+    except (OSError, ValueError):
+        pass
+    return None
+
+
+class Disk:
+    def __init__(self) -> None:
+        self.seen: dict[str, tuple[int, ...]] = {}
+        self._modes: dict[str, int] = {}
+        self._entries: dict[str, Entry] = {}
+        self._settled = time.time_ns() - _TICK
+        self._sure = True
+
+    def unchanged(self) -> bool:
+        return self._sure and all(_stamp(_status(path))[: len(old) or 1] == old for path, old in self.seen.items())
+
+    def _look(self, path: str) -> os.stat_result | None:
+        self.seen[path] = _stamp(status := _status(path))
+        self._sure &= not status or status.st_ctime_ns < self._settled
+        return status
+
+    def kind(self, path: str) -> int:
+        """As `stat.S_IFMT` gives it, or 0 if absent."""
+        stamp = self.seen[path] if path in self.seen else self.seen.setdefault(path, _stamp(_status(path))[:3])
+        return stat.S_IFMT(stamp[2]) if stamp else 0
+
+    def resolve(self, path: str) -> Resolved:
+        try:
+            found = resolve(path, self._modes)
+        except (OSError, ValueError):  # `files` may yet get past a locked folder
+            found = Resolved(os.path.normpath(path.replace("\0", "")), "absent", ())
+        for link, _ in found.links:
+            self._look(link)
+        self.kind(found.real)
+        return found
+
+    def entry(self, path: str) -> Entry | None:
+        if path not in self._entries and (status := self._look(path)):
+            self._entries[path] = status.st_mode, _stamp(status)
+            with suppress(OSError):
+                if stat.S_ISLNK(status.st_mode):
+                    self._entries[path] = status.st_mode, files.link_text(path)
+                elif stat.S_ISREG(status.st_mode) and status.st_size < _MAX_FILE:
+                    self._entries[path] = status.st_mode, files.read(path, _MAX_FILE)
+        return self._entries.get(path)
+
+    def text(self, path: str) -> str:
+        entry = self.entry(self.resolve(path).real if self.kind(path) == stat.S_IFLNK else path)
+        return os.fsdecode(entry[1]) if entry and isinstance(entry[1], bytes) else ""
+
+    def whole(self, path: str, most: int) -> bytes:
+        with suppress(OSError):
+            return files.read(path, most) if self._look(path := self.resolve(path).real) else b""
+        return b""
+
+    def names(self, path: str) -> list[str]:
+        with suppress(OSError):
+            return files.names(path) if self._look(path) else []
+        return []
+
+    def tree(self, top: str, most: int) -> list[str]:
+        """What is not a folder, at `top` or beneath it: the shallowest, as far as `most` entries."""
+        found = [top]
+        for path in found:
+            if self.kind(path) == stat.S_IFDIR and len(found) < most:
+                found += [f"{path}/{name}" for name in self.names(path) if not name.endswith(".sample")]
+        return [path for path in found if self.kind(path) not in (0, stat.S_IFDIR)]

@@ -1,0 +1,89 @@
+"""Reaching a file in a tree that a sandbox wrote, and may be writing now. No step follows a link."""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+_STEP = os.O_PATH | os.O_NOFOLLOW | os.O_DIRECTORY
+
+
+def set_mode(fd: int, mode: int) -> None:
+    os.chmod(f"/proc/self/fd/{fd}", stat.S_IMODE(mode))  # fchmod refuses a descriptor that only names a file
+
+
+def _unlock(fd: int, bits: int, undo: ExitStack) -> None:
+    status = os.fstat(fd)
+    if status.st_mode & bits != bits and status.st_uid == os.geteuid() != 0:
+        set_mode(fd, status.st_mode | bits)
+        undo.callback(set_mode, fd, status.st_mode)
+
+
+@contextmanager
+def holder(path: str, write: bool = False) -> Iterator[tuple[int, str]]:
+    """The folder that holds `path`, and its last name. A folder whose mode locks us out is opened up meanwhile."""
+    *names, last = path.split("/")[1:]
+    with ExitStack() as undo:
+        undo.callback(os.close, folder := os.open("/", _STEP))
+        for name in names:
+            undo.callback(os.close, folder := os.open(name, _STEP, dir_fd=folder))
+            _unlock(folder, stat.S_IXUSR, undo)
+        if write:
+            _unlock(folder, stat.S_IWUSR, undo)
+        yield folder, last
+
+
+def status(path: str) -> os.stat_result | None:
+    """None if it is absent, or a link or a file stands where a folder above it should."""
+    try:
+        with holder(path) as (folder, name):
+            return os.lstat(name, dir_fd=folder)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def open_to_read(path: str, kind: int = stat.S_IFREG) -> int:
+    """The kind is checked first, since opening a pipe or a device has effects."""
+    with holder(path) as (folder, name), ExitStack() as undo:
+        undo.callback(os.close, fd := os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=folder))
+        if stat.S_IFMT(os.fstat(fd).st_mode) != kind:
+            raise FileNotFoundError(2, "No longer what it was", path)
+        _unlock(fd, stat.S_IRUSR, undo)
+        return os.open(f"/proc/self/fd/{fd}", os.O_RDONLY | os.O_NONBLOCK)
+
+
+def read(path: str, most: int = -1) -> bytes:
+    with open(open_to_read(path), "rb") as file:
+        return file.read(most)
+
+
+def link_text(path: str) -> bytes:
+    with holder(path) as (folder, name):
+        return os.readlink(os.fsencode(name), dir_fd=folder)
+
+
+@contextmanager
+def listing(path: str) -> Iterator[int]:
+    """A folder, open and readable."""
+    with ExitStack() as undo:
+        undo.callback(os.close, folder := open_to_read(path, stat.S_IFDIR))
+        _unlock(folder, stat.S_IRUSR, undo)
+        yield folder
+
+
+def names(path: str) -> list[str]:
+    with listing(path) as folder:
+        return sorted(os.listdir(folder))
+
+
+def put(path: str, mode: int, data: bytes) -> None:
+    """Replace `path` in one step with a file, or with a link whose text is `data`."""
+    with holder(path, write=True) as (folder, name):
+        draft = f".stockade-{os.urandom(6).hex()}"
+        if stat.S_ISLNK(mode):
+            os.symlink(data, os.fsencode(draft), dir_fd=folder)
+        else:
+            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb") as file:
+                file.write(data)
+                os.fchmod(file.fileno(), mode & 0o777)
+        os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)

@@ -1,0 +1,133 @@
+"""Reading git's config files without git. What git might read in another way is an error."""
+
+import os
+
+from stockade.core import folders
+from stockade.core.record import Record
+
+_NAME = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-"
+_ESCAPES = {"n": "\n", "t": "\t", "b": "\b", "\\": "\\", '"': '"', "\n": ""}
+
+
+class Setting(Record):
+    key: str  # section.name or section.subsection.name, in lower case but for the subsection
+    value: str | None
+    start: int = 0  # in the text, once CRLF has become LF
+    end: int = 0
+
+    @property
+    def pattern(self) -> str:
+        """The key with `*` for its subsection."""
+        section, *middle, name = self.key.split(".")
+        return f"{section}.*.{name}" if middle else self.key
+
+
+def _span(text: str, at: int, allowed: str) -> int:
+    while text[at] in allowed:
+        at += 1
+    return at
+
+
+def _section(text: str, at: int) -> tuple[str, int]:
+    end = _span(text, at, _NAME + ".")
+    name = text[at:end].lower()
+    if text[(at := _span(text, end, " \t"))] == '"' and at > end:
+        name += "."
+        while text[(at := at + 1)] != '"':
+            if text[(at := at + (text[at] == "\\"))] == "\n":
+                raise ValueError("a section's name does not end")
+            name += text[at]
+        end = at + 1
+    if text[end] != "]" or not name:
+        raise ValueError("a section's name is malformed")
+    return name, end + 1
+
+
+def _value(text: str, at: int) -> tuple[str, int]:
+    value, spaces, quoted = "", "", False
+    while (c := text[at]) != "\n" and (quoted or c not in "#;"):
+        at += 1
+        if c in " \t" and not quoted:
+            spaces += c if value else ""
+            continue
+        value, spaces = value + spaces, ""
+        if c == "\\":
+            if text[at] not in _ESCAPES:
+                raise ValueError("a value holds an unknown escape")
+            value, at = value + _ESCAPES[text[at]], at + 1
+        elif c == '"':
+            quoted = not quoted
+        else:
+            value += c
+    if quoted:
+        raise ValueError("a value's quotes do not end")
+    return value, text.index("\n", at)
+
+
+def _plain(text: str) -> str:
+    return text.removeprefix("\ufeff").replace("\r\n", "\n")
+
+
+def parse(text: str) -> list[Setting]:
+    text = _plain(text) + "\n\n"
+    if "\0" in text or "\r" in text:  # git cuts a key short at NUL
+        raise ValueError("it holds a control character")
+    settings, section, at = [], "", 0
+    while at < len(text):
+        if text[at] in " \t\n":
+            at += 1
+        elif text[at] in "#;":
+            at = text.index("\n", at)
+        elif text[at] == "[":
+            section, at = _section(text, at + 1)
+        else:
+            start, end, value = at, _span(text, at, _NAME), None
+            if end == start or not section or text[(at := _span(text, end, " \t"))] not in "=\n":
+                raise ValueError("a key is malformed")
+            if text[at] == "=":
+                value, at = _value(text, at + 1)
+            settings.append(Setting(f"{section}.{text[start:end].lower()}", value, start, at))
+    return settings
+
+
+def lenient(text: str) -> list[Setting]:
+    """For finding what a file refers to, not for judging it."""
+    try:
+        return parse(text.replace("\r\n", "\n").replace("\r", " "))
+    except ValueError:
+        return []
+
+
+def without(text: str, unwanted: list[Setting]) -> str:
+    """The same text, comments and all, less some of its settings."""
+    text = _plain(text)
+    for setting in reversed(unwanted):
+        before = text[: setting.start].rstrip(" \t")
+        text = before + text[setting.end + before.endswith("\n") :]
+    return text
+
+
+def _quoted(text: str) -> str:
+    return '"{}"'.format(text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n"))
+
+
+def write(settings: list[Setting]) -> str:
+    lines = []
+    for key, value, _, _ in settings:
+        section, *middle, name = key.split(".")
+        lines.append(f"[{section} {_quoted('.'.join(middle))}]" if middle else f"[{section}]")
+        lines.append(f"\t{name}" if value is None else f"\t{name} = {_quoted(value)}")
+    return "".join(f"{line}\n" for line in lines)
+
+
+def path_of(value: str, base: str) -> str:
+    return os.path.join(base, folders.home() + value[1:] if value.startswith("~/") else value)
+
+
+def users_folder() -> str:
+    return os.path.join(os.environ.get("XDG_CONFIG_HOME") or f"{folders.home()}/.config", "git")
+
+
+def users_files() -> list[str]:
+    named = os.environ.get("GIT_CONFIG_GLOBAL")
+    return [os.path.abspath(named)] if named else [f"{users_folder()}/config", f"{folders.home()}/.gitconfig"]

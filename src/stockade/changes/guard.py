@@ -1,0 +1,174 @@
+"""Sets aside what a sandbox planted in git's control files or in a policy file. This detects; it does not prevent."""
+
+import os
+import stat
+import time
+from contextlib import suppress
+from itertools import count
+
+from stockade.changes import files, gitconfig, inert
+from stockade.changes.disk import Disk, Entry
+from stockade.changes.repos import CONFIG, HOOKS, POINTER, Repos, pointed_at
+from stockade.core import folders
+from stockade.core.errors import reason
+from stockade.core.paths import inside, nearest, parent
+from stockade.core.record import Record
+
+POLICY = "policy"
+_MOST_HOOKS = 5000
+
+
+class Baseline(Record):
+    """How things stood before the run. Plain data, so that a later run can finish the check for one that was killed."""
+
+    project: str | None  # if it is a work tree inside another
+    trees: list[str]
+    controls: dict[str, str]  # as in `Repos`, and POLICY
+    entries: dict[str, Entry]
+    writable: dict[str, bool]  # by the nearest path above
+    granted: list[str]  # controls that the policy names, and so leaves to the sandbox
+
+
+def entries(disk: Disk, controls: dict[str, str]) -> dict[str, Entry]:
+    paths = [
+        each for path, kind in controls.items() for each in (disk.tree(path, _MOST_HOOKS) if kind == HOOKS else [path])
+    ]
+    return {path: entry for path in paths if (entry := disk.entry(path)) and not stat.S_ISDIR(entry[0])}
+
+
+def _text(entry: Entry | None) -> str:
+    if entry and not (stat.S_ISREG(entry[0]) and isinstance(entry[1], bytes)):
+        raise ValueError("it is not a plain file of a config's size")
+    return os.fsdecode(entry[1]) if entry and isinstance(entry[1], bytes) else ""
+
+
+class Guard:
+    def __init__(self, baseline: Baseline, disk: Disk | None = None) -> None:
+        """`disk` is the look from which the baseline was taken."""
+        self._was, self.disk = baseline, disk
+        self.notices: list[str] = []
+        self._kept: dict[tuple[str, Entry], str] = {}
+        self._shelf = f"{folders.state()}/set-aside/{time.strftime('%Y-%m-%d-%H%M%S')}-{os.urandom(2).hex()}"
+
+    def writable(self, path: str) -> bool:
+        return self._was.writable.get(nearest(path, self._was.writable) or "", False)
+
+    def _tell(self, notice: str) -> None:
+        if notice not in self.notices:
+            self.notices.append(notice)
+
+    def check(self) -> None:
+        for _ in range(8):  # setting one file aside can bring another into effect
+            if (self.disk and self.disk.unchanged()) or not self._pass():
+                return
+
+    def _pass(self) -> bool:
+        """Says whether it changed anything."""
+        self.disk = disk = Disk()
+        was, acted = self._was, False
+        repos = Repos(disk, was.trees, self.writable, trusted=False)
+        for index, cause in repos.unreadable.items():
+            if self.writable(index):
+                self._tell(f"cannot look for nested repositories in {index}: {cause}. Remove it, then run `git reset`")
+        for path, kind in self._suspects(disk, repos.controls).items():
+            now = disk.entry(path)
+            if now and not stat.S_ISDIR(now[0]) and now != was.entries.get(path) and not nearest(path, was.granted):
+                try:
+                    acted |= self._judge(disk, path, kind, now)
+                except OSError as error:
+                    if os.path.lexists(path):
+                        self._tell(f"COULD NOT SET ASIDE {path} ({reason(error)}). Remove it before you run git")
+        self._keep_project(disk)
+        return acted
+
+    def _suspects(self, disk: Disk, found: dict[str, str]) -> dict[str, str]:
+        suspects = {}
+        for path, kind in (found | self._was.controls).items():
+            if links := disk.resolve(path).links:  # a pointer's own, or one that has appeared on the way
+                suspects[links[0][0]] = POINTER if links[0][0] == path and kind == POINTER else HOOKS
+            elif kind != HOOKS:
+                suspects[path] = kind
+            else:  # the user's hooks may call any file beside them
+                every = path in self._was.controls
+                beneath = disk.tree(path, _MOST_HOOKS) if every else [f"{path}/{name}" for name in disk.names(path)]
+                named = (each for each in beneath if every or os.path.basename(each).startswith(inert.HOOK_NAMES))
+                suspects |= {each: HOOKS for each in named if not each.endswith(".sample")}
+        return suspects
+
+    def _watchable(self, disk: Disk, path: str) -> bool:
+        """Whether `path` leads to where we look. A link such as /proc/self/cwd leads elsewhere for git."""
+        found = disk.resolve(path)
+        return self.writable(found.real) and not any(inside(link, "/proc") for link, _ in found.links)
+
+    def _judge(self, disk: Disk, path: str, kind: str, now: Entry) -> bool:
+        before, what = self._was.entries.get(path), path
+        if kind == POINTER and not before and self._is_usual(disk, path):
+            return False
+        if kind == CONFIG:
+            with suppress(ValueError):  # else the whole file goes
+                known = {each[:2] for each in gitconfig.lenient(_text(before))}
+                settings = gitconfig.parse(_text(now))
+                if not (active := [e for e in settings if e[:2] not in known and not self._is_inert(disk, path, e)]):
+                    return False
+                what = f"{', '.join(dict.fromkeys(each.key for each in active))} in {path}"
+                rest = gitconfig.without(_text(now), active)
+                if [each[:2] for each in gitconfig.parse(rest)] == [
+                    each[:2] for each in settings if each not in active
+                ]:
+                    before = now[0], os.fsencode(rest)
+        if self.writable(path):
+            self._set_aside(path, what, now, before)
+            return True
+        if kind == CONFIG and path in self._was.entries:  # read-only inside, but for the moment when git replaces it
+            self._tell(f"changed during the run, and left as it is: {what}. If that was not you, undo it")
+        return False
+
+    def _is_inert(self, disk: Disk, path: str, setting: gitconfig.Setting) -> bool:
+        return inert.is_inert(setting, parent(path), lambda named: self._watchable(disk, named))
+
+    def _is_usual(self, disk: Disk, path: str) -> bool:
+        """As `git worktree add` and `git submodule update` make them."""
+        target = pointed_at(disk, path)
+        if target.links or disk.kind(path) != stat.S_IFREG:
+            return False
+        if path.endswith("/commondir"):
+            return parent(parent(path)) == f"{target.real}/worktrees"
+        return self.writable(target.real)
+
+    def _set_aside(self, path: str, what: str, now: Entry, instead: Entry | None) -> None:
+        """A copy of what was read goes to the state folder. What cannot be copied is renamed where it is."""
+        mode, content = now
+        kept = self._kept.get((path, now))
+        if not kept and isinstance(content, bytes):
+            with suppress(OSError):
+                kept = self._kept[path, now] = self._shelve(path, stat.S_ISLNK(mode), content)
+        restorable = instead and isinstance(instead[1], bytes)
+        with files.holder(path, write=True) as (folder, name):
+            if not kept:
+                kept = f"{parent(path)}/set-aside-{os.urandom(3).hex()}.sample"  # which git never runs
+                os.rename(name, os.path.basename(kept), src_dir_fd=folder, dst_dir_fd=folder)
+            elif not restorable:
+                os.unlink(name, dir_fd=folder)
+        if instead and isinstance(instead[1], bytes):
+            files.put(path, instead[0], instead[1])
+        self._tell(f"set aside {what}, which could run a program outside the sandbox. What was written is in {kept}")
+
+    def _shelve(self, path: str, is_link: bool, content: bytes) -> str:
+        os.makedirs(folders.state(), 0o700, exist_ok=True)
+        os.makedirs(self._shelf, 0o700, exist_ok=True)
+        places = (f"{self._shelf}/{number}-{os.path.basename(path)[:100]}" for number in count(len(self._kept) + 1))
+        place = next(each for each in places if not os.path.lexists(each))
+        files.put(place, stat.S_IFREG | 0o600, b"a link to " * is_link + content)
+        return place
+
+    def _keep_project(self, disk: Disk) -> None:
+        """Without its `.git`, the next run's project would be a wider work tree around this one."""
+        project = self._was.project
+        if project and self.writable(project) and not disk.kind(git := f"{project}/.git"):
+            with suppress(OSError):
+                if (before := self._was.entries.get(git)) and isinstance(before[1], bytes):
+                    files.put(git, before[0], before[1])
+                else:
+                    with files.holder(git, write=True) as (folder, name):
+                        os.mkdir(name, dir_fd=folder)
+                self._tell(f"{git} was removed, and is back, so that the project is not the repository around it")

@@ -1,0 +1,53 @@
+"""Settings that an agent, editor or shell acts on when it opens the project. Branches change them, so they stay
+writable, and every change is reported."""
+
+import stat
+from collections.abc import Callable
+
+from stockade.changes.disk import Disk, Entry
+
+PATHS = (
+    *(".claude/settings.json", ".claude/settings.local.json", ".claude/hooks", ".claude/commands", ".claude/agents"),
+    *(".claude/skills", ".mcp.json", ".codex", ".gemini/settings.json", ".gemini/commands", ".gemini/.env"),
+    *(".cursor/mcp.json", ".cursor/hooks.json", ".vscode/tasks.json", ".vscode/settings.json", ".vscode/launch.json"),
+    *(".vscode/mcp.json", ".idea", ".devcontainer", ".devcontainer.json", ".envrc", "mise.toml", ".mise.toml"),
+    *(".husky", ".pre-commit-config.yaml", "lefthook.yml", "stockade.toml"),
+)
+_MOST = 1000  # entries of one folder, with those beneath it
+
+
+def runs_later(path: str) -> bool:
+    """At any depth, since any folder can be opened. With a HEAD, git takes a folder for a repository."""
+    return any(f"/{each}/" in f"{path}/" for each in PATHS) or path.endswith("/HEAD")
+
+
+class Watch:
+    def __init__(self, trees: list[str], more: list[str], writable: Callable[[str], bool]) -> None:
+        self._trees, self._more, self._writable = trees, more, writable
+        self._entries = self._look()
+
+    def _look(self) -> dict[str, Entry | None]:
+        self._disk = disk = Disk()
+        found: dict[str, Entry | None] = {}
+        todo = [path for path in self._more if disk.kind(path)]
+        todo += [
+            f"{tree}/{path}" for tree in self._trees for path in PATHS if disk.kind(f"{tree}/{path.split('/')[0]}")
+        ]
+        for path in todo:
+            real, _, links = disk.resolve(path)
+            for each in (*(link for link, _ in links), *(disk.tree(real, _MOST) if self._writable(real) else ())):
+                if each not in found and self._writable(each):
+                    found[each] = disk.entry(each)
+                    todo += [each] * (disk.kind(each) == stat.S_IFLNK)
+        return found
+
+    def changes(self) -> list[tuple[str, str]]:
+        """What happened to each file since the last call."""
+        if self._disk.unchanged():
+            return []
+        old, self._entries = self._entries, self._look()
+        return [
+            ("removed" if path not in self._entries else "changed" if path in old else "added", path)
+            for path in sorted(old.keys() | self._entries.keys())
+            if old.get(path) != self._entries.get(path)
+        ]

@@ -1,0 +1,53 @@
+"""A guard's baseline on disk, locked while its run lasts. The next run finishes the check for one that was killed."""
+
+import fcntl
+import os
+from contextlib import ExitStack, suppress
+
+from stockade.core import folders
+
+
+def _folder() -> str:
+    return f"{folders.state()}/guards-v1"
+
+
+def keep(baseline: tuple[object, ...], until: ExitStack) -> None:
+    os.makedirs(folders.state(), 0o700, exist_ok=True)
+    os.makedirs(_folder(), 0o700, exist_ok=True)
+    path = f"{_folder()}/{os.urandom(8).hex()}"
+    file = until.enter_context(open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb", 0))
+    fcntl.flock(file, fcntl.LOCK_EX)
+    until.callback(_remove, path)
+    file.write(ascii(tuple(baseline)).encode())
+
+
+def _remove(path: str) -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(path)
+
+
+def repair() -> list[str]:
+    """Returns what the user should be told."""
+    notices: list[str] = []
+    for name in os.listdir(_folder()) if os.access(_folder(), os.R_OK) else ():
+        with suppress(OSError), open(path := f"{_folder()}/{name}", "rb") as file:
+            if not os.fstat(file.fileno()).st_size:  # its run may be about to lock it
+                continue
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if os.fstat(file.fileno()).st_nlink:
+                notices += _finish(file.read())
+                os.unlink(path)
+    return [f"after a run that was killed: {notice}" for notice in notices]
+
+
+def _finish(stored: bytes) -> list[str]:
+    from ast import literal_eval
+
+    from stockade.changes.guard import Baseline, Guard
+
+    try:
+        guard = Guard(Baseline(*literal_eval(stored.decode())))
+    except (ValueError, SyntaxError):  # cut short, so its command never started
+        return []
+    guard.check()
+    return guard.notices

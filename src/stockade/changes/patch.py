@@ -1,0 +1,71 @@
+"""A change in the format that `git apply` takes."""
+
+import base64
+import difflib
+import os
+import re
+import string
+import zlib
+from collections.abc import Iterator
+
+from stockade.changes import files
+from stockade.changes.layers import ABSENT, FILE, LINK, Change, State
+
+_LONGEST_TEXT = 4 << 20  # comparing lines takes too long beyond this
+_LENGTHS = (string.ascii_uppercase + string.ascii_lowercase).encode()
+BINARY = b"GIT binary patch\n"
+
+
+def _quoted(name: str) -> bytes:
+    raw = os.fsencode(name)
+    escaped = re.sub(rb'[^ -~]|["\\]', lambda match: b"\\%03o" % match[0][0], raw)
+    return raw if escaped == raw and b" " not in raw else b'"%s"' % escaped
+
+
+def _mode(state: State) -> bytes:
+    return b"120000" if state.kind == LINK else b"100755" if state.mode & 0o100 else b"100644"
+
+
+def _content(path: str, state: State) -> bytes:
+    return files.read(path) if state.kind == FILE else files.link_text(path) if state.kind == LINK else b""
+
+
+def _binary(data: bytes) -> Iterator[bytes]:
+    yield BINARY
+    yield b"literal %d\n" % len(data)
+    packed = zlib.compress(data)
+    for at in range(0, len(packed), len(_LENGTHS)):
+        piece = packed[at : at + len(_LENGTHS)]
+        yield b"%c%s\n" % (_LENGTHS[len(piece) - 1], base64.b85encode(piece, pad=True))
+    yield b"\n"
+
+
+def _one(name: str, change: Change, old: State, new: State) -> Iterator[bytes]:
+    a, b = _quoted(f"a/{name}"), _quoted(f"b/{name}")
+    yield b"diff --git %s %s\n" % (a, b)
+    if ABSENT in (old, new):
+        yield b"new file mode %s\n" % _mode(new) if old == ABSENT else b"deleted file mode %s\n" % _mode(old)
+    elif _mode(old) != _mode(new):
+        yield from (b"old mode %s\n" % _mode(old), b"new mode %s\n" % _mode(new))
+    if old.digest == new.digest:
+        return
+    same = b" " + _mode(new) if ABSENT not in (old, new) and _mode(old) == _mode(new) else b""
+    yield b"index %s..%s%s\n" % (old.digest.zfill(40).encode(), new.digest.zfill(40).encode(), same)
+    before, after = _content(change.path, old), _content(change.source, new)
+    if any(b"\0" in each or len(each) > _LONGEST_TEXT for each in (before, after)):
+        yield from _binary(after)
+        return
+    names = a if old != ABSENT else b"/dev/null", b if new != ABSENT else b"/dev/null"
+    lines = (re.findall(rb"[^\n]*\n|[^\n]+", each) for each in (before, after))
+    for line in difflib.diff_bytes(difflib.unified_diff, next(lines), next(lines), *names):
+        yield from (line,) if line.endswith(b"\n") else (line + b"\n", b"\\ No newline at end of file\n")
+
+
+def sections(name: str, change: Change) -> list[Iterator[bytes]]:
+    """The lines of each. A patch knows no folders, and of a mode only whether it is executable."""
+    old, new = (each if each.kind in (FILE, LINK) else ABSENT for each in (change.old, change.new))
+    if (old.kind, _mode(old), old.digest) == (new.kind, _mode(new), new.digest):
+        return []
+    if {old.kind, new.kind} == {FILE, LINK}:
+        return [_one(name, change, old, ABSENT), _one(name, change, ABSENT, new)]
+    return [_one(name, change, old, new)]

@@ -1,0 +1,168 @@
+"""Finds git's control files by following what git would follow: no walk of the work tree, and no call of git."""
+
+import os
+import stat
+from collections.abc import Callable, Container, Iterable
+
+from stockade.changes import gitconfig, gitindex
+from stockade.changes.disk import Disk
+from stockade.changes.gitconfig import Setting
+from stockade.core.paths import Resolved, inside, nearest, parent
+
+CONFIG, HOOKS, POINTER = "config", "hooks", "pointer"
+REMOTES = ("remote.*.url", "remote.*.pushurl", "submodule.*.url", "branch.*.remote", "branch.*.pushremote")
+_MAX_INDEX = 1 << 30
+
+
+def pointed_at(disk: Disk, path: str) -> Resolved:
+    """The folder that a `.git`, `commondir` or `gitdir` entry stands for."""
+    found = disk.resolve(path)
+    if disk.kind(found.real) != stat.S_IFREG:
+        return found
+    text = disk.text(found.real).partition("\0")[0].rstrip("\r\n")
+    target = disk.resolve(os.path.join(parent(path), text.removeprefix("gitdir: ") if path.endswith("/.git") else text))
+    return target._replace(links=found.links + target.links)
+
+
+def local_path(url: str) -> str | None:
+    """The path, if git takes this remote for one."""
+    if url.startswith("file://"):
+        return "/" + url[7:].partition("/")[2]
+    return None if ":" in url.partition("/")[0] else url
+
+
+def outside(disk: Disk, project: str, hostile: Container[str]) -> str | None:
+    """The repository of a linked worktree or a submodule, if it names the project in turn.
+
+    A sandbox can rewrite the project's `.git` file, so that alone grants nothing.
+    """
+    folder, _, links = pointed_at(disk, f"{project}/.git")
+    if any(nearest(path, hostile) for path in (folder, *(link for link, _ in links))):
+        return None
+    if parent(folder).endswith("/worktrees"):
+        common, back = parent(parent(folder)), disk.text(f"{folder}/gitdir").rstrip("\r\n").removesuffix("/.git")
+    else:
+        settings = gitconfig.lenient(disk.text(f"{folder}/config") + "\n" + disk.text(f"{folder}/config.worktree"))
+        common, back = folder, {setting.key: setting.value for setting in settings}.get("core.worktree") or ""
+    mutual = back and disk.resolve(os.path.join(folder, back)).real == project
+    return common if mutual and disk.kind(f"{common}/HEAD") and disk.kind(f"{common}/objects") else None
+
+
+class Repos:
+    """The repositories at `trees`, with their worktrees, submodules, staged nested repositories and local remotes."""
+
+    def __init__(self, disk: Disk, trees: Iterable[str], writable: Callable[[str], bool], trusted: bool) -> None:
+        """Unless the files are `trusted`, an include or a hooks path is not followed: it may name any file."""
+        self._disk, self._writable, self._trusted = disk, writable, trusted
+        self.controls: dict[str, str] = {}  # path, which may be absent: CONFIG, HOOKS or POINTER
+        self.trees: dict[str, str | None] = {}  # each work tree, and its git folder
+        self.folders: set[str] = set()
+        self.foreign: list[str] = []  # the git folders of worktrees that the sandbox cannot write
+        self.unreadable: dict[str, str] = {}
+        self._settings: dict[str, list[Setting]] = {}
+        self._todo = list(trees)
+        self._more: list[str] = []  # git folders; a list, since a chain of them may be of any length
+        while self._todo or self._more:
+            if self._more:
+                self._folder(self._more.pop(), None)
+            elif (tree := self._todo.pop(0)) not in self.trees:
+                self._tree(tree)
+
+    def _control(self, path: str, kind: str) -> str:
+        found = self._disk.resolve(path)
+        self.controls |= {link: POINTER for link, _ in found.links}
+        if self._trusted or not found.links:  # a planted link goes, not the file that it names
+            self.controls.setdefault(found.real, kind)
+        return found.real
+
+    def _hooks(self, path: str) -> None:
+        real = self._control(path, HOOKS)
+        for name in self._disk.names(real) if self._trusted else ():
+            if not name.endswith(".sample") and self._disk.kind(f"{real}/{name}") == stat.S_IFLNK:
+                self._control(f"{real}/{name}", HOOKS)  # the script that it names is what runs
+
+    def _config(self, path: str) -> list[Setting]:
+        if (real := self._control(path, CONFIG)) not in self._settings:
+            self._settings[real] = []
+            for setting in gitconfig.lenient(self._disk.text(real)):
+                included = self._trusted and setting.pattern in ("include.path", "includeif.*.path") and setting.value
+                self._settings[real] += (
+                    self._config(gitconfig.path_of(included, parent(path))) if included else [setting]
+                )
+        return self._settings[real]
+
+    def _tree(self, tree: str) -> None:
+        disk, self.trees[tree] = self._disk, None
+        if disk.kind(f"{tree}/HEAD") and (disk.kind(f"{tree}/objects") or disk.kind(f"{tree}/commondir")):
+            self._folder(tree, None)  # a bare repository, or what git would take for one
+        if kind := disk.kind(f"{tree}/.git"):
+            if kind != stat.S_IFDIR:
+                self._control(f"{tree}/.git", POINTER)
+            self.trees[tree] = folder = pointed_at(disk, f"{tree}/.git").real
+            self._folder(folder, tree)
+
+    def _folder(self, folder: str, tree: str | None) -> None:
+        disk, new = self._disk, folder not in self.folders
+        if disk.kind(folder) != stat.S_IFDIR or not (new or tree):
+            return
+        self.folders.add(folder)
+        settings = self._config(f"{folder}/config") + self._config(f"{folder}/config.worktree")
+        self._hooks(f"{folder}/hooks")
+        if disk.kind(self._control(f"{folder}/commondir", POINTER)):
+            common = pointed_at(disk, f"{folder}/commondir").real
+            self._more.append(common)
+            self._todo += [parent(common)] * common.endswith("/.git")
+            settings = self._config(f"{common}/config") + settings
+        self._follow(settings, folder, tree or folder)
+        if tree and self._writable(tree):
+            sha256 = any(each.key == "extensions.objectformat" and each.value == "sha256" for each in settings)
+            self._todo += self._nested(folder, tree, 32 if sha256 else 20)
+        if new:
+            self._worktrees(disk.resolve(f"{folder}/worktrees").real)
+            self._modules(disk.resolve(f"{folder}/modules").real)
+
+    def _follow(self, settings: list[Setting], folder: str, base: str) -> None:
+        users = [each for path in gitconfig.users_files() for each in self._config(path)] if self._trusted else []
+        for each in users + settings:
+            if each.key == "core.hookspath" and each.value and self._trusted:
+                self._hooks(gitconfig.path_of(each.value, base))
+            elif each.key == "core.worktree" and each.value:
+                self._todo.append(tree := self._disk.resolve(os.path.join(folder, each.value)).real)
+                if tree != base and self._writable(tree) and not self._disk.kind(f"{tree}/.git"):
+                    self._todo += self._nested(folder, tree, 20)
+            elif each.pattern in REMOTES and (path := local_path(each.value or "")):  # a push runs its hooks
+                places = (self._disk.resolve(gitconfig.path_of(path + end, base)).real for end in ("", ".git"))
+                self._todo += filter(self._writable, places)
+
+    def _nested(self, folder: str, tree: str, hash_size: int) -> list[str]:
+        disk = self._disk
+        found: list[str] = []
+        indexes = ["index"]
+        for name in indexes:
+            data = disk.whole(f"{folder}/{name}", _MAX_INDEX)
+            if name == "index" and b"link\0" in data:  # it may be split
+                indexes += [each for each in disk.names(folder) if each.startswith("sharedindex.")]
+            try:
+                if "" in found or not (self._trusted and gitindex.surely_none(data)):
+                    found += gitindex.names(data, hash_size, every="" in found)
+            except ValueError as error:
+                self.unreadable[f"{folder}/{name}"] = str(error)
+        return [disk.resolve(f"{tree}/{name}").real for name in found if disk.kind(f"{tree}/{name}/.git")]
+
+    def _worktrees(self, top: str) -> None:
+        for name in self._disk.names(top):
+            self._more.append(folder := self._disk.resolve(f"{top}/{name}").real)
+            back = self._disk.text(f"{folder}/gitdir").rstrip("\r\n").removesuffix("/.git")
+            if back and self._writable(tree := self._disk.resolve(os.path.join(folder, back)).real):
+                self._todo.append(tree)
+            elif inside(folder, top):
+                self.foreign.append(folder)
+
+    def _modules(self, top: str) -> None:
+        """A submodule's name may hold slashes, and it need not be checked out."""
+        todo = [top]
+        for path in todo:
+            if path != top and self._disk.kind(f"{path}/HEAD"):
+                self._more.append(self._disk.resolve(path).real)
+            elif self._disk.kind(path) == stat.S_IFDIR:
+                todo += [f"{path}/{name}" for name in self._disk.names(path)]

@@ -1,0 +1,127 @@
+"""A review as it is stored: a folder with a layer for each writable grant, and two JSON files.
+
+`run.json` is written before the command starts. `changes.json` is written once, after it has ended.
+"""
+
+import fcntl
+import json
+import os
+import shutil
+from contextlib import suppress
+from typing import Any
+
+from stockade.changes import files, layers
+from stockade.changes.layers import Change, State
+from stockade.core import folders
+from stockade.core.errors import StockadeError
+from stockade.core.paths import inside, nearest
+
+
+def _top() -> str:
+    return f"{folders.state()}/reviews-v1"
+
+
+def _store(path: str, data: object) -> None:
+    with open(f"{path}.new", "w", encoding="ascii") as file:
+        json.dump(data, file)
+    os.replace(f"{path}.new", path)
+
+
+def _load(path: str) -> Any:
+    with open(path, encoding="ascii") as file:
+        try:
+            return json.load(file)
+        except ValueError:
+            raise StockadeError(f"{path} is damaged. The changed files are beside it, under layers") from None
+
+
+class Review:
+    def __init__(self, name: str) -> None:
+        self.name, self.folder = name, f"{_top()}/{name}"
+        self.run: dict[str, Any] = _load(f"{self.folder}/run.json")
+
+    @classmethod
+    def create(cls, project: str | None, command: list[str]) -> "Review":
+        os.makedirs(folders.state(), 0o700, exist_ok=True)
+        os.makedirs(folder := f"{_top()}/{os.urandom(4).hex()}", 0o700)
+        run: dict[str, Any] = {
+            "project": project,
+            "command": command,
+            "started": os.stat(folder).st_ctime_ns,
+            "layers": {},
+        }
+        _store(f"{folder}/run.json", run | {"copies": {}, "trees": {}, "git": [], "controls": [], "rules": []})
+        return cls(os.path.basename(folder))
+
+    @classmethod
+    def every(cls) -> list["Review"]:
+        """The oldest first."""
+        found = []
+        for name in os.listdir(_top()) if os.path.isdir(_top()) else ():
+            with suppress(FileNotFoundError, NotADirectoryError):  # being made, or being removed
+                found.append(cls(name))
+        return sorted(found, key=lambda review: review.run["started"])
+
+    def hold(self) -> None:
+        """Until this process ends."""
+        try:
+            fcntl.flock(os.open(self.folder, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise StockadeError(f"review {self.name} is in use. Wait for its command to end") from None
+
+    def note(self, **facts: object) -> None:
+        self.run |= facts
+        _store(f"{self.folder}/run.json", self.run)
+
+    def add_layer(self, path: str, layer: str) -> None:
+        """A folder gets an empty layer. A file is copied whole."""
+        if path not in self.run["layers"]:
+            os.makedirs(layer, 0o700, exist_ok=True)
+            if os.path.isdir(path):
+                os.mkdir(f"{layer}/upper")
+            else:
+                with open(files.open_to_read(path), "rb") as source, open(f"{layer}/upper", "xb") as copy:
+                    shutil.copyfileobj(source, copy)
+            os.chmod(f"{layer}/upper", os.stat(path).st_mode & 0o1777)
+            copied = {} if os.path.isdir(path) else {path: layers.state(f"{layer}/upper")}
+            self.note(layers=self.run["layers"] | {path: os.path.basename(layer)}, copies=self.run["copies"] | copied)
+
+    def upper(self, path: str) -> str | None:
+        """Where a change to the host's `path` would be."""
+        root = nearest(path, self.run["layers"])
+        return root and f"{self.folder}/layers/{self.run['layers'][root]}/upper{path[len(root) :]}"
+
+    def is_git(self, path: str) -> bool:
+        project = self.run["project"] or "/"  # which may lie in a bare repository
+        known = nearest(path, {*self.run["git"], project}) in self.run["git"] and not inside(project, path)
+        return os.path.basename(path).lower() == ".git" or known
+
+    def entries(self) -> list[tuple[str, str]]:
+        """See `layers.entries`."""
+        found = (
+            each for root in self.run["layers"] for each in layers.entries(root, self.upper(root) or "", self.is_git)
+        )
+        return sorted(found, key=lambda entry: entry[0].split("/"))
+
+    @property
+    def sealed(self) -> bool:
+        return os.path.exists(f"{self.folder}/changes.json")
+
+    def seal(self, commits: list[dict[str, Any]], notes: list[str]) -> None:
+        changes = []
+        for path, source in self.entries():
+            if self.is_git(path) or not (change := layers.change(path, source, self.run["started"])):
+                continue
+            if change.new.kind == layers.OTHER:
+                notes.append(f"{path} is a pipe or a socket, which is not carried over")
+            elif list(change.new) != list(self.run["copies"].get(path, ())):
+                changes.append(change._replace(source=source.removeprefix(self.folder)))
+        _store(f"{self.folder}/changes.json", {"files": changes, "commits": commits, "notes": notes})
+
+    def contents(self) -> tuple[list[Change], list[dict[str, Any]], list[str]]:
+        """The changes to files with each folder before what it holds, the commits, and what is left out."""
+        stored = _load(f"{self.folder}/changes.json")
+        changes = [
+            Change(path, State(*old), State(*new), self.folder + source) for path, old, new, source in stored["files"]
+        ]
+        return changes, stored["commits"], stored["notes"]

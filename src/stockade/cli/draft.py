@@ -1,0 +1,94 @@
+"""The policy file that `learn` is writing. Each try runs under the very text that would be saved."""
+
+import argparse
+import os
+import stat
+from typing import Any
+
+from stockade.changes import files
+from stockade.cli import options
+from stockade.cli.console import say
+from stockade.core.errors import StockadeError, reason
+from stockade.core.paths import parent, resolve
+from stockade.core.text import printable, word
+from stockade.linux.survey import hostile_trees, refuse_planted
+from stockade.policy import flags
+from stockade.policy.amend import amend, spelled
+from stockade.policy.model import Settings
+from stockade.policy.policy import build
+from stockade.policy.show import toml_value
+
+Addition = tuple[str, Any, str]
+
+
+class Draft:
+    def __init__(self, parsed: argparse.Namespace, command: list[str]) -> None:
+        options.repair()
+        self._name = parsed.output or parsed.config or "stockade.toml"
+        found = resolve(os.path.abspath(self._name))
+        self._path, self._mode = found.real, stat.S_IFREG | 0o644
+        given = build(keywords=options.keywords(parsed))
+        self._project = given.project
+        refuse_planted("-o", found, hostile_trees(given, []), "write to")
+        if found.kind == "absent" and self._name != parsed.config:
+            self._text = self._beginning(parsed, command)
+        else:
+            self._text = self._existing(parsed, bool(found.links and found.links[-1][0] == os.path.abspath(self._name)))
+        if not os.access(parent(self._path), os.W_OK):
+            raise StockadeError(f"cannot write {self._name}. Name a file in a writable folder with -o")
+        self._flags: list[Addition] = []
+        for keyword, value in options.keywords(parsed).items():
+            if (key := flags.FLAGS[keyword][0]).startswith("access."):
+                rules = (rule for rule in given.access if f"access.{rule.key}" == key)
+                value = ["-" * rule.optional + spelled(os.path.normpath(rule.path), given.project) for rule in rules]
+            self._flags.append((keyword, value, ""))
+
+    def _beginning(self, parsed: argparse.Namespace, command: list[str]) -> str:
+        if parsed.profile and (parsed.config or parsed.string):
+            raise StockadeError("a policy extends one other. Put `extends` into the file or text, and leave out -p")
+        base = parsed.profile or options.default_profile(command)
+        if parsed.config:
+            base = os.path.join(".", os.path.relpath(os.path.realpath(parsed.config), parent(self._path)))
+        heading = f"# What this needs: {' '.join(map(word, command))[:200]}\n"
+        if parsed.string is not None:
+            build(text=parsed.string)
+            return f"{heading}{parsed.string}\n"
+        return f"{heading}extends = {toml_value(base)}\n"
+
+    def _existing(self, parsed: argparse.Namespace, is_link: bool) -> str:
+        if not (parsed.output or parsed.config):  # a sandbox may have written it
+            raise StockadeError(f"{self._name} exists. To build on it, name it with -c; else name a new file with -o")
+        if is_link:
+            raise StockadeError(f"{self._name} is a link. If you mean its target, name {word(self._path)}")
+        if parsed.profile or parsed.string or os.path.realpath(parsed.config or self._path) != self._path:
+            raise StockadeError(f"{self._name} exists, and so is the policy to build on. Leave out -p, -c and -s")
+        build(file=self._name)
+        self._mode = os.stat(self._path).st_mode
+        return files.read(self._path).decode()
+
+    def _amended(self, additions: list[Addition]) -> str:
+        def short(text: str) -> str:
+            return " ".join(spelled(part, self._project) for part in text.split(" ", 2))
+
+        portable = [
+            (keyword, spelled(value, self._project) if isinstance(value, str) else value, short(comment))
+            for keyword, value, comment in additions
+        ]
+        return amend(self._text, self._flags + portable)
+
+    def settings(self, additions: list[Addition]) -> Settings:
+        return build(text=self._amended(additions), saved_as=self._path)
+
+    def save(self, additions: list[Addition], status: int) -> int:
+        if status and not additions:
+            say(f"the command fails with status {status}, and nothing more was allowed. No policy was written")
+            return status
+        try:
+            files.put(self._path, self._mode, self._amended(additions).encode())
+        except OSError as error:
+            raise StockadeError(
+                f"cannot write {self._name}: {reason(error)}. It would hold:\n{self._amended(additions)}"
+            ) from None
+        verdict = f"the command still fails, with status {status}" if status else "the command works"
+        say(printable(f"{verdict}. Wrote {self._name}; use it with: stockade run -c {word(self._name)} -- COMMAND"))
+        return status

@@ -1,0 +1,119 @@
+"""`stockade learn`."""
+
+import os
+import sys
+import termios
+from contextlib import suppress
+from typing import Any
+
+from stockade.cli import denied, options
+from stockade.cli.console import say
+from stockade.cli.denied import PATH_FLAGS, Grant
+from stockade.cli.draft import Draft
+from stockade.cli.run import launch
+from stockade.core.errors import StockadeError
+from stockade.core.paths import nearest
+from stockade.core.plan import Denial
+from stockade.core.text import printable, word
+from stockade.sandbox.session import Session
+
+_MOST_ROUNDS = 50
+_READS = ("read", "execute")
+
+
+def _may_offer(denial: Denial, session: Session) -> bool:
+    """The command chooses what gets denied, so it could ask for anything."""
+    if not denial.flag:
+        return False
+    flag, value = denied.grant(denial)
+    if flag not in PATH_FLAGS:
+        return True
+    closed = {each.real for each in session.facts.found if each.key in ("deny", "hide", "guard")}
+    plain = os.path.exists(value) and "${" not in value  # else a policy cannot name it
+    return plain and not nearest(denial.target, closed) and not denied.holds_credentials(value)
+
+
+def _ask(question: str) -> bool:
+    with suppress(termios.error):  # the command may have had the terminal type something
+        termios.tcflush(0, termios.TCIFLUSH)
+    os.write(2, f"stockade: {printable(question)} [y/N] ".encode())
+    answer = sys.stdin.readline()
+    if not (answer and sys.stdin.isatty()):
+        os.write(2, b"\n")
+    return answer.strip().lower() in ("y", "yes")
+
+
+class _Learner:
+    def __init__(self, yes: bool) -> None:
+        self._yes = yes
+        self._seen: dict[Grant, Denial] = {}
+        self._asked: set[Grant] = set()
+        self.granted: dict[Grant, Denial] = {}
+
+    def consider(self, session: Session) -> bool:
+        """Says whether anything more was granted."""
+        denials, more = session.denials(), False
+        fresh = {denied.grant(each): each for each in denials if _may_offer(each, session)}
+        if withheld := [each.target for each in denials if not _may_offer(each, session)]:
+            say(printable(f"never offered, as restricted or holding credentials: {', '.join(withheld[:5])}"))
+        self._seen = fresh | self._seen
+        offers = denied.widened(self._seen, 2, session.settings.project)
+        for own, denial in fresh.items():
+            # If the folder was declined in an earlier round, the file alone may still be wanted.
+            offer = own if offers[own] in self._asked and offers[own] not in self.granted else offers[own]
+            if offer not in self._asked:
+                self._asked.add(offer)
+                if self._agrees(offer, denial):
+                    self.granted = {old: why for old, why in self.granted.items() if offers.get(old) != offer}
+                    self.granted[offer], more = denial, True
+        return more
+
+    def _agrees(self, offer: Grant, denial: Denial) -> bool:
+        what, flag = f"it tried to {denial.action} {denial.target}", f"--{offer[0]} {word(offer[1])}"
+        if not self._yes:
+            return _ask(f"{what}. Allow {flag}?")
+        say(printable(f"{what}: " + (f"granted {flag}" if offer[0] in _READS else f"--yes does not grant {flag}")))
+        return offer[0] in _READS
+
+    def additions(self) -> list[tuple[str, Any, str]]:
+        return [
+            (
+                flag.replace("-", "_"),
+                int(value) if flag in ("host-port", "processes") else value,
+                f"to {why.action} {why.target}",
+            )
+            for (flag, value), why in self.granted.items()
+        ]
+
+
+def main(argv: list[str]) -> int:
+    parser = options.Parser(
+        "learn",
+        "[POLICY] [-o FILE] [--yes] -- CMD [ARG...]",
+        "Run a command behind the wall, ask about each thing that it was denied, and run it again until it works. "
+        "Then write the policy. The exit status is that of the last try.",
+        "-o build.toml -- make",
+    )
+    parser.add_argument("-o", "--output", metavar="FILE", help="write or amend this (default: -c's, or stockade.toml)")
+    parser.add_argument("-y", "--yes", action="store_true", help="ask nothing, and grant reads only")
+    options.add_policy(parser)
+    cut = argv.index("--") if "--" in argv else len(argv)
+    parsed, command = parser.parse_args(argv[:cut]), argv[cut + 1 :]
+    if not (command and command[0]):
+        parser.error("no command was given: put it after --")
+    draft, learner = Draft(parsed, command), _Learner(parsed.yes)
+    for _ in range(_MOST_ROUNDS):
+        settings = draft.settings(learner.additions())._replace(explain=True)
+        # Answers that come down a pipe are ours to read.
+        settings = settings._replace(stdin=settings.stdin and sys.stdin.isatty())
+        try:
+            status, session = launch(settings, command, quiet=True, list_denials=False)
+        except StockadeError as error:
+            if not learner.granted:
+                raise
+            say(str(error))
+            return draft.save(learner.additions(), 125)
+        if not status or status == 128 + 2 or not learner.consider(session):
+            break
+        say("running it again")
+    return draft.save(learner.additions(), status)

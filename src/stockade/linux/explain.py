@@ -1,0 +1,66 @@
+"""From the calls that failed inside to denials: those that the plan forbids, and that would have worked outside."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+
+from stockade.changes import files, gitconfig
+from stockade.core.paths import inside, parent, resolve
+from stockade.core.plan import Denial, Plan
+from stockade.core.table import Row
+from stockade.linux.layout import MOVED
+from stockade.linux.observe import OVERFLOW
+from stockade.linux.survey import Survey
+from stockade.linux.why import answer
+
+_NEEDS = {"read": os.R_OK, "execute": os.X_OK, "connect": os.W_OK}
+
+
+def _on_host(path: str, error: str, plan: Plan, facts: Survey) -> str:
+    home = plan.environment.get("HOME", "") if plan.home else ""
+    if home and error == "ENOENT" and inside(path, home):  # whoever asks for ~/data means the user's
+        return facts.home.real + path[len(home) :]
+    return path.removeprefix(MOVED) or "/"
+
+
+def _works_outside(action: str, path: str) -> bool:
+    if action in _NEEDS:
+        return os.access(path, _NEEDS[action])
+    if action == "write" and os.path.exists(path):
+        return os.access(path, os.W_OK)
+    return os.access(parent(path), os.W_OK) and (action == "write" or os.path.lexists(path))
+
+
+def _is_noise(path: str, plan: Plan, facts: Survey) -> bool:
+    """Python does without its caches, and a private HOME has the user's git settings in another form."""
+    replaced = (gitconfig.users_folder(), *gitconfig.users_files()) if plan.home else ()
+    return "/__pycache__" in path or any(inside(path, each) for each in (*replaced, facts.scratch, "/dev/pts"))
+
+
+def _interpreter(program: str) -> str:
+    """A script fails to start if its interpreter is denied."""
+    with suppress(OSError, IndexError):
+        if (start := files.read(program, 256)).startswith(b"#!"):
+            return resolve(os.fsdecode(start[2:].split()[0])).real
+    return program
+
+
+def denials(rows: Iterable[Row], plan: Plan, facts: Survey) -> list[Denial]:
+    found = []
+    for action, seen, error in rows:
+        if action == OVERFLOW:
+            found.append(Denial("read", "further paths, too many to list", ""))
+            continue
+        with suppress(OSError, ValueError):
+            seen = _on_host(seen, error, plan, facts)
+            path = resolve(seen).real
+            if action == "delete":  # a link goes itself
+                path = os.path.join(resolve(parent(seen)).real, os.path.basename(seen))
+            elif action == "look":
+                action = "execute" if os.path.isfile(path) and os.stat(path).st_mode & 0o111 else "read"
+            elif action == "execute" and plan.allows(action, path):
+                path = _interpreter(path)
+            if _works_outside(action, path) and not _is_noise(path, plan, facts):
+                if not (verdict := answer(plan, facts, action, path)).allowed:
+                    found.append(Denial(action, path, verdict.flag))
+    return found

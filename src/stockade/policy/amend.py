@@ -1,0 +1,46 @@
+"""Adding rules to a policy's text, keeping its comments and order."""
+
+from typing import Any
+
+import tomlkit
+from tomlkit.items import Array
+
+from stockade.core import folders
+from stockade.core.paths import inside
+from stockade.core.text import printable
+from stockade.policy import flags
+
+
+def spelled(path: str, project: str | None) -> str:
+    """So that the policy also serves on another machine, or in another checkout."""
+    for top, name in (project, "${PROJECT}"), (folders.home(), "~"):
+        if top and top != "/" and inside(path, top):
+            return name + path[len(top) :]
+    return path
+
+
+def _merge(table: Any, addition: dict[str, Any], comment: str) -> None:
+    for key, value in addition.items():
+        if isinstance(value, dict):
+            if value:
+                table.setdefault(key, {})
+                _merge(table[key], value, comment)
+        elif not isinstance(value, list):
+            table[key] = value
+        elif new := [item for item in value if item not in table.get(key, ())]:
+            table.setdefault(key, [])
+            _extend(table[key], new, comment)
+
+
+def _extend(array: Array, items: list[Any], comment: str) -> None:
+    for item in items:
+        array.add_line(item, comment=printable(comment) or None)
+    array.multiline(True)
+
+
+def amend(text: str, additions: list[tuple[str, Any, str]]) -> str:
+    """Each addition is a flag's keyword, its value, and a comment."""
+    document = tomlkit.parse(text.removeprefix("\ufeff"))
+    for keyword, value, comment in additions:
+        _merge(document, flags.document(keyword, value), comment)
+    return tomlkit.dumps(document)
