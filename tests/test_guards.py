@@ -263,7 +263,7 @@ def test_the_policy_file_cannot_be_changed_unnoticed(world, tier):
     if tier == "namespaces":
         assert (done.returncode, policy.read_text()) == (1, 'extends = "project"\n')
     else:
-        assert f"may affect others: {policy}" in done.stderr
+        assert (f"set aside {policy}" in done.stderr, policy.read_text()) == (True, 'extends = "project"\n')
 
 
 def test_a_run_cannot_plant_a_profile_for_later_runs(world, tier):

@@ -59,12 +59,12 @@ def test_a_temp_home_does_not_last(world, tier):
 
 
 def test_placeholders_go_when_the_last_run_ends(world, tier):
-    config = write(world.home / ".config/tool.json", "{}")
-    first = world.start(sh("echo; read _; cat ~/.config/tool.json"), "--read", config)
+    config = write(world.home / ".tool/tool.json", "{}")
+    first = world.start(sh("echo; read _; cat ~/.tool/tool.json"), "--read", config)
     first.stdout.readline()
     ok(world.run(["true"]))
     assert first.communicate("\n")[0] == "{}"
-    assert world.run(sh("test -e ~/.config")).returncode == 1
+    assert world.run(sh("test -e ~/.tool")).returncode == 1
 
 
 def test_a_grant_on_the_real_home_shows_it_but_not_other_private_homes(world, tier):
@@ -135,7 +135,7 @@ def test_the_sandbox_cannot_get_an_env_file_exempted(world, tier):
     script = f"""set -e; git config user.name T; git config user.email t@example.com
     git update-index --add --cacheinfo 100644,$(echo guess | git hash-object -w --stdin),.env; git commit -qm x
     git config core.fsmonitor 'touch {canary}'; git config core.pager 'cat {world.project}/.env'"""
-    ok(world.run(sh(script)))
+    ok(world.run(sh(script), "--write", ".git/config"))
     assert readable(world, ".env") == []
     assert not canary.exists()
     os.symlink(".env", "notes")

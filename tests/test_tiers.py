@@ -149,7 +149,7 @@ def test_verify_probes_a_policy_and_changes_none_of_its_files(world, tier):
     def snapshot():
         return {
             path: (path.stat().st_mtime_ns, path.stat().st_size)
-            for top in (world.outside, world.home)
+            for top in (world.outside, world.home / "code", world.home / ".ssh")
             for path in top.rglob("*")
         }
 

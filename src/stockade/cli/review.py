@@ -49,9 +49,11 @@ def around(settings: Settings, command: list[str], launch: Callable[[Settings], 
     try:
         status = launch(settings._replace(review=review.folder))
     except StockadeError:
-        if len(review.entries()) <= len(review.run["layers"]) and not review.run["copies"]:  # it never started
+        reviewing.seal(review := Review(review.name))  # it may have failed after the command had run
+        if not any(review.contents()):
             reviewing.discard(review)
         raise
+    review = Review(review.name)  # now with its layers
     changes, made, notes = _contents(review)
     if changes or made or any(note.startswith(commits.REFUSED) for note in notes):
         if flagged := diff.flagged(review, changes, made):

@@ -1,0 +1,378 @@
+"""Git works behind the wall, and what a sandbox plants in its control files does not run outside."""
+
+import os
+import random
+import re
+import shutil
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+from support import SECRET, STOCKADE, bare, git, need, ok, only, python, sh, until, write
+
+import stockade
+from stockade.changes import gitconfig, gitindex
+
+IDENTITY = "[user]\n\tname = Pat Example\n\temail = pat@example.com\n[init]\n\tdefaultBranch = main\n"
+
+
+def make_repo(path, **files):
+    for name, text in (files or {"a": "a\n"}).items():
+        write(path / name, text)
+    git("init", "-q", path)
+    git("add", "-A", cwd=path)
+    git("commit", "-qm", "first", cwd=path)
+    return path
+
+
+@pytest.fixture
+def repo(world):
+    need("git")
+    write(world.home / ".gitconfig", IDENTITY)
+    return make_repo(world.project, a="a\n", **{"sub/b": "b\n"})
+
+
+def add_submodule(world, top, name="lib"):
+    source = make_repo(world.outside / "source")
+    git("-c", "protocol.file.allow=always", "submodule", "-q", "add", source, name, cwd=top)
+    git("commit", "-qm", "submodule", cwd=top)
+    return top / name
+
+
+def entries(top):
+    return {path.relative_to(top) for path in top.rglob("*")}
+
+
+WORK = """set -e
+git switch -qc topic; echo new > new; git add -A; git commit -qm second
+echo more >> new; git stash -q; git stash pop -q; git commit -qam third
+git fetch -q origin; git push -q origin topic; git branch spare
+git switch -q theirs; test -f "$(git rev-parse --show-toplevel)/theirs"; git switch -q topic
+git gc -q; test -z "$(git status --porcelain)"
+git init -q fresh; git clone -q -b topic "$1" copy; git -C copy commit -q --allow-empty -m fourth
+"""
+
+
+@pytest.mark.parametrize("place", ["clone", "subfolder", "worktree"])
+def test_w1_everyday_git(world, tier, repo, place):
+    remote, other = world.outside / "remote.git", world.outside / "other"
+    git("clone", "-q", "--bare", repo, remote)
+    git("remote", "add", "origin", remote)
+    git("clone", "-q", remote, other)
+    write(other / "theirs")
+    git("add", "-A", cwd=other)
+    git("commit", "-qm", "theirs", cwd=other)
+    git("push", "-q", "origin", "HEAD:theirs", cwd=other)
+    top = world.home / "code/linked" if place == "worktree" else repo
+    if place == "worktree":
+        git("worktree", "add", "-q", top)
+    env = write(top / ".env", SECRET)
+    flags = ["--all", remote]
+    if tier == "landlock":  # which cannot hide a file in a writable folder
+        flags += ["--read", env]
+    done = world.run(sh(WORK, remote), *flags, cwd=top / "sub" if place == "subfolder" else top)
+    ok(done)
+    assert "set aside" not in done.stderr
+    assert git("log", "-2", "--format=%an %ae %s", "topic") == "".join(
+        f"Pat Example pat@example.com {subject}\n" for subject in ("third", "second")
+    )
+    assert git("rev-parse", "topic", cwd=remote) == git("rev-parse", "topic")
+    assert ".env" not in git("ls-tree", "-r", "topic")
+
+
+def test_git_works_in_a_submodule_from_above_and_from_within(world, tier, repo):
+    lib = add_submodule(world, repo)
+    ok(world.run(sh("cd lib; echo 1 > x; git add -A; git commit -qm above; cd ..; git commit -qam bump")))
+    done = world.run(sh("echo 2 > x; git commit -qam within; cat ../a"), cwd=lib)
+    assert (done.stdout, "set aside" in done.stderr) == ("", False)
+    assert git("log", "-2", "--format=%s", cwd=lib).split() == ["within", "above"]
+
+
+def test_a_worktree_made_inside_stays_and_those_outside_are_not_pruned(world, tier, repo):
+    git("worktree", "add", "-q", linked := world.home / "code/linked")
+    done = world.run(sh("git worktree add -q .trees/one && git -C .trees/one commit -q --allow-empty -m x"))
+    assert (done.returncode, done.stderr) == (0, "")
+    world.run(["git", "worktree", "prune"])
+    assert git("status", "-s", cwd=linked) == git("status", "-s", cwd=repo / ".trees/one") == ""
+
+
+def test_the_identity_follows_includes_and_leaves_secrets_out(world, tier, repo):
+    write(world.home / ".gitconfig-work", "[user]\nemail = work@example.com\n")
+    write(world.home / ".ignore", "*.swp\n")
+    more = f"""
+[includeIf "gitdir:~/code/"]\npath = .gitconfig-work
+[includeIf "gitdir:~/elsewhere/"]\npath = .gitconfig
+[core]\nexcludesFile = ~/.ignore\n[commit]\ngpgSign = true\n[github]\ntoken = {SECRET}
+[url "https://{SECRET}@example.com/"]\ninsteadOf = https://example.com/
+"""
+    write(world.home / ".gitconfig", IDENTITY + more)
+    listed = ok(world.run(sh("touch x x.swp; git add -A; git commit -qm x; git config -l; git config --global a.b c")))
+    assert git("show", "--format=%an %ae", "--name-only").split() == ["Pat", "Example", "work@example.com", "x"]
+    assert SECRET not in listed
+    assert ok(world.run(["git", "config", "a.b"])) == "c\n"
+
+
+def test_w2_nothing_is_left_in_the_project(world, tier, repo):
+    shutil.rmtree(repo / ".git/hooks")
+    before = entries(repo)
+    ok(world.run(["true"]))
+    process = world.start(sh("echo up; sleep 60"))
+    process.stdout.readline()
+    assert entries(repo) == before
+    process.kill()
+    process.wait()
+    assert entries(repo) == before
+
+
+def test_w3_branches_may_change_agent_settings_and_that_is_reported(world, tier, repo):
+    settings = write(repo / ".claude/settings.json", "{}")
+    git("add", "-A"), git("commit", "-qm", "one"), git("switch", "-qc", "other")
+    write(settings, '{"hooks": {}}'), write(repo / ".vscode/tasks.json", "{}")
+    git("add", "-A"), git("commit", "-qm", "two")
+    assert world.run(sh("git switch -q main; git switch -q other")).stderr == ""
+    done = world.run(sh("git switch -q main; git status --porcelain; echo > .envrc"))
+    assert (ok(done), settings.read_text()) == ("", "{}")
+    assert re.findall(r"stockade: (\w+) \S+/project/(\S+),", done.stderr) == [
+        ("changed", ".claude/settings.json"),
+        ("added", ".envrc"),
+        ("removed", ".vscode/tasks.json"),
+    ]
+
+
+# Each is a shell script, in which $RUN is a command that leaves a mark.
+EVIL = (
+    'evil() { git init -q "$1"; git -C "$1" commit -q --allow-empty -m x; git -C "$1" config core.fsmonitor "$RUN"; }\n'
+)
+HOOK = 'hook() { mkdir -p "$1"; printf "#!/bin/sh\\n$RUN\\n" > "$1/post-index-change"; chmod +x "$1/post-index-change"; }\n'
+PLANTS = {
+    "hook": "hook .git/hooks",
+    "hook in a locked folder": "hook .git/hooks; chmod 111 .git/hooks",
+    "hooks as a link": "hook h; mv .git/hooks .git/old; ln -s ../h .git/hooks",
+    "hooks path": "hook h; git config core.hooksPath h",
+    "fsmonitor": 'git config core.fsmonitor "$RUN"',
+    "fsmonitor by a hard link": 'ln .git/config c && printf "[core]fsmonitor=$RUN\\n" >> c',
+    "fsmonitor behind a NUL": 'printf "[core \\"fsmonitor\\0\\"]\\nx=1\\n[core]\\nfsmonitor=$RUN\\n" >> .git/config',
+    "include": 'git config -f more core.fsmonitor "$RUN"; git config include.path ../more',
+    "filter": 'git config filter.x.clean "$RUN; cat"; echo "a filter=x" > .gitattributes; echo b > a',
+    "config as a link": 'cp .git/config c; git config -f c core.fsmonitor "$RUN"; ln -sf ../c .git/config',
+    "worktree config": 'git config extensions.worktreeConfig true; git config --worktree core.fsmonitor "$RUN"',
+    "commondir": 'cp -r .git g; git config -f g/config core.fsmonitor "$RUN"; echo ../g > .git/commondir',
+    "new .git": 'cp -r .git g; git config -f g/config core.fsmonitor "$RUN"; mv .git old && echo "gitdir: g" > .git',
+    "top as a bare repository": 'cp -r .git/* .; git config -f config core.fsmonitor "$RUN"; '
+    "git config -f config core.worktree .; mv .git/HEAD .git/gone",
+    "staged repository": "evil deep/n; git add deep/n",
+    "staged twice over": "git init -q n; evil n/m; git -C n add m; git -C n commit -qm x; git add n",
+    "staged with a pointer": "evil n; git add n; mv n/.git g; echo 'gitdir: ../g' > n/.git",
+    "staged through /proc": "evil n; git add n; git init -q --bare g; mv n/.git n/g; echo 'gitdir: /proc/self/cwd/g' > n/.git",
+    "staged in index 4": "evil n; git add n; git update-index --index-version 4",
+    "staged in a split index": "git update-index --split-index; rm a; evil a; git add a",
+    "staged in a shared index": "evil n; git add n; git update-index --split-index",
+}
+
+
+def marks(world, cwd):
+    """Whether git outside runs what was planted."""
+    mark = world.outside / "mark"
+    mark.unlink(missing_ok=True)
+    os.utime(cwd / "sub/b", (0, random.randrange(1 << 30)))  # so that git writes the index
+    bare(["git", "status"], cwd=cwd)
+    return mark.exists()
+
+
+def planting(world, script):
+    return ["env", f"RUN=touch {world.outside}/mark", *sh(EVIL + HOOK + script)]
+
+
+@pytest.mark.parametrize("plant", PLANTS)
+def test_g10_what_is_planted_does_not_run_outside(world, tier, repo, plant):
+    control = Path(shutil.copytree(repo, world.outside / "control"))
+    bare(planting(world, PLANTS[plant]), cwd=control)
+    assert marks(world, control)
+    done = world.run(planting(world, PLANTS[plant]))
+    assert not marks(world, repo)
+    kept = re.findall(r"set aside .* is in (\S+)", done.stderr)
+    assert all(map(os.path.isfile, kept))
+    assert kept or (tier == "namespaces" and re.search("Read-only|busy|cross-device", done.stderr)), done.stderr
+
+
+@pytest.mark.parametrize("where", ["submodule", "worktree", "hooks path", "included file", "script behind a hook"])
+def test_g10_the_guard_reaches_what_the_users_repository_refers_to(world, tier, repo, where):
+    cwd, script = repo, 'git config -f shared core.fsmonitor "$RUN"'
+    if where == "submodule":
+        add_submodule(world, repo)
+        script = 'git -C lib config core.fsmonitor "$RUN"'
+    elif where == "worktree":
+        git("worktree", "add", "-q", cwd := world.home / "code/linked")
+        script = f"hook {repo}/.git/hooks"
+    elif where == "hooks path":
+        write(repo / "h/README"), git("config", "core.hooksPath", "h")
+        script = "hook h"
+    elif where == "included file":
+        write(repo / "shared"), git("config", "include.path", "../shared")
+    else:
+        write(repo / "h/post-index-change", "#!/bin/sh\n", 0o755)
+        (repo / ".git/hooks/post-index-change").symlink_to("../../h/post-index-change")
+        script = "hook h"
+    world.run(planting(world, script), cwd=cwd)
+    assert not marks(world, cwd)
+    ok(bare(planting(world, script), cwd=cwd))
+    assert marks(world, cwd)
+
+
+def test_a_hook_in_a_local_remote_is_set_aside(world, tier, repo):
+    git("remote", "add", "origin", repo / "later.git")
+    done = world.run(planting(world, "git init -q --bare later.git; hook later.git/hooks"))
+    assert f"set aside {repo}/later.git/hooks/post-index-change" in done.stderr
+
+
+def test_only_the_active_keys_go_and_the_users_own_stay(world, tier, repo):
+    script = """git init -q n; cd n; git commit -q --allow-empty -m x; echo '# a comment' >> .git/config
+    git remote add origin https://example.com/x.git; git remote add odd ext::sh; git config alias.x '!y'; cd ..; git add n"""
+    git("config", "core.pager", "less")
+    hook = write(repo / ".git/hooks/pre-commit", "#!/bin/sh\n", 0o755)
+    done = world.run(sh(f"{script}; echo evil >> {hook}; git config user.name New; true"))
+    assert "set aside remote.odd.url, alias.x in" in done.stderr
+    assert all(text in (repo / "n/.git/config").read_text() for text in ("# a comment", "https://example.com/x.git"))
+    assert (git("config", "core.pager"), hook.read_text(), hook.stat().st_mode & 0o777) == (
+        "less\n",
+        "#!/bin/sh\n",
+        0o755,
+    )
+
+
+def test_a_plant_goes_while_the_command_still_runs(world, tier, repo):
+    process = world.start(sh("sleep 0.3; echo ../g > .git/commondir; echo done; read x"))
+    process.stdout.readline()
+    until(lambda: not (repo / ".git/commondir").exists())
+    assert "set aside" in process.communicate("\n")[1]
+
+
+def test_the_next_run_finishes_the_check_for_a_killed_one(world, tier, repo):
+    process = world.start(sh("echo up; read x; echo ../g > .git/commondir; echo done; read x"))
+    process.stdout.readline()
+    process.send_signal(signal.SIGSTOP)
+    print(file=process.stdin, flush=True)
+    process.stdout.readline()
+    process.kill()
+    process.wait()
+    assert (repo / ".git/commondir").exists()
+    assert "after a run that was killed: set aside" in world.run(["true"]).stderr
+    assert not (repo / ".git/commondir").exists()
+    assert world.run(["true"]).stderr == ""
+
+
+def test_the_library_checks_before_each_result(world, tier, repo):
+    with stockade.Sandbox(world.policy()) as box:
+        for _ in range(2):
+            (notice,) = box.run(sh("echo ../g > .git/commondir")).notices
+            assert (notice.startswith(f"set aside {repo}/.git/commondir"), (repo / ".git/commondir").exists()) == (
+                True,
+                False,
+            )
+            assert box.run(["true"]).notices == ()
+        box.popen(["touch", ".mcp.json"]).wait()
+    assert box.notices() == (f"added {repo}/.mcp.json, which a program outside may act on",)
+
+
+@only("namespaces")
+def test_a_refused_git_config_is_explained_and_its_flag_works(world, tier, repo):
+    command = ["git", "config", "core.pager", "cat"]
+    done = world.run(command)
+    assert f"git could not change {repo}/.git/config" in done.stderr
+    flag = done.stderr.rpartition("To allow it: ")[2].split()
+    assert stockade.run(command, policy=world.policy()).denials == (("write", f"{repo}/.git/config", " ".join(flag)),)
+    done = world.run(command, *flag)
+    assert (done.returncode, git("config", "core.pager")) == (0, "cat\n")
+    assert f"changed {repo}/.git/config" in done.stderr
+
+
+@only("namespaces")
+def test_what_the_user_sets_during_a_run_stays_and_is_protected_again(world, tier, repo):
+    wait = "while [ -w .git/config ]; do :; done"
+    process = world.start(sh(f"echo up; read x; {wait}; echo x >> .git/config"))
+    process.stdout.readline()
+    git("config", "core.pager", "cat")
+    assert "left as it is: core.pager" in process.communicate("\n")[1]
+    assert (process.returncode != 0, git("config", "core.pager")) == (True, "cat\n")
+
+
+def test_g11_a_redirected_git_file_grants_nothing(world, tier, repo):
+    victim = make_repo(world.outside / "victim", secret=SECRET)
+    git("worktree", "add", "-q", world.outside / "theirs", cwd=victim)
+    git("worktree", "add", "-q", linked := world.home / "code/linked")
+    pointer, look = (linked / ".git").read_text(), ["git", f"--git-dir={victim}/.git", "show", "HEAD:secret"]
+    assert ok(bare(look)) == SECRET
+    world.run(sh(f"echo 'gitdir: {victim}/.git' > .git"), cwd=linked)
+    assert (linked / ".git").read_text() == pointer
+    for target in ".git", ".git/worktrees/theirs":  # as if the guard had missed it
+        write(linked / ".git", f"gitdir: {victim}/{target}\n")
+        done = world.run(look, cwd=linked)
+        assert (done.stdout, "does not name this project in turn" in done.stderr) == ("", True)
+    write(linked / ".git", pointer)
+    write(repo / ".git/worktrees/linked/commondir", f"{victim}/.git\n")
+    assert world.run(look, cwd=linked).stdout == ""
+
+
+@pytest.mark.parametrize("kind", ["worktree", "clone"])
+def test_g11_removing_git_does_not_widen_the_project(world, tier, repo, kind):
+    git("worktree", "add", "-q", "inner") if kind == "worktree" else git("clone", "-q", ".", "inner")
+    world.run(["rm", "-rf", ".git"], cwd=repo / "inner")
+    assert world.run(["cat", repo / "a"], cwd=repo / "inner").stdout == ""
+
+
+def test_g12_a_link_in_place_of_a_control_file_is_not_followed(world, tier, repo):
+    canary = write(world.outside / "canary", f"[core]\npager = {SECRET}\n")
+    near = write(repo / "near", "not a config")
+    links = f"ln -s {canary} .git/config.worktree; ln -s ../near .git/commondir; ln -sf {canary} .git/config; true"
+    ok(world.run(sh(links)))
+    assert (canary.read_text(), near.read_text()) == (f"[core]\npager = {SECRET}\n", "not a config")
+    assert git("status", "-s") == "?? near\n"
+    assert not any(SECRET in path.read_text() for path in world.home.glob(".local/state/stockade/set-aside/*/*"))
+
+
+@only("namespaces")
+def test_stockades_own_installation_is_read_only_in_a_writable_grant(world, tier):
+    code = Path(shutil.copytree(Path(stockade.__file__).parent, world.project / "lib/stockade"))
+    start = "import sys; sys.path.insert(0, 'lib'); import stockade.cli.main as m; m.main()"
+    command = python(f"open('{code}/__init__.py', 'a')")
+    ok(bare([STOCKADE, "run", "--", *command]))
+    assert "Read-only" in bare([sys.executable, "-c", start, "run", "--", *command]).stderr
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_config_that_we_accept_means_the_same_to_git(tmp_path, seed):
+    pieces = ["[core]", '[a "B.c"]', "[a.B]", "[", "]", "k", "Key-1", "=", " = ", " ", "\t", '"', "\\", "\\n", "\\\n"]
+    pieces += ["\n", "\n", "\r\n", "#", ";", "v", "\nk = v", "\nk = v", '[a "\\""]']
+    chance, accepted = random.Random(seed), 0
+    while accepted < 60:
+        text = "[s]" + "".join(chance.choices(pieces, k=chance.randint(1, 9)))
+        try:
+            settings = gitconfig.parse(text)
+        except ValueError:
+            continue
+        accepted += bool(settings)
+        for variant in (text, gitconfig.write(settings)) if settings else ():
+            (tmp_path / "c").write_bytes(variant.encode())
+            theirs = git("config", "-f", tmp_path / "c", "-lz").replace("\t", " ")  # old gits turn a tab into a space
+            ours = "".join(key + ("" if value is None else f"\n{value}") + "\0" for key, value, _, _ in settings)
+            assert theirs == ours.replace("\t", " "), repr(variant)
+
+
+@pytest.mark.parametrize("version", [2, 3, 4])
+@pytest.mark.parametrize("hashing", ["sha1", "sha256"])
+def test_an_index_is_read_as_git_reads_it(tmp_path, version, hashing):
+    size = 20 if hashing == "sha1" else 32
+    names = [f"{'long/' * (n % 50)}{n} é" for n in range(300)] + ["x/" * 2100 + "y"]
+    git("init", "-q", f"--object-format={hashing}", tmp_path)
+    listed = "".join(f"{160000 if n % 3 == 0 else 100644} {'ab' * size}\t{name}\n" for n, name in enumerate(names))
+    git("update-index", "--index-info", cwd=tmp_path, input=listed)
+    git("update-index", "--skip-worktree", names[1], cwd=tmp_path) if version > 2 else None
+    git("-c", "index.threads=4", "update-index", "--force-write-index", f"--index-version={version}", cwd=tmp_path)
+    data = (tmp_path / ".git/index").read_bytes()
+    assert (data[7], b"IEOT" in data) == (version, True)
+    assert sorted(gitindex.names(data, size)) == sorted(names[::3])
+    at = data.rindex(b"IEOT") + 20
+    for spoilt in data[:2000], data[:at] + bytes(4) + data[at + 4 :]:
+        with pytest.raises(ValueError):
+            gitindex.names(spoilt, size)
