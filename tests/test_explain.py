@@ -174,7 +174,8 @@ def test_learn_gets_a_real_build_from_failing_to_passing(world, tier, lab):
     sdk = world.home / "sdk/include"
     write(sdk / "one.h", '#include "two.h"\n'), write(sdk / "two.h", '#include "three.h"\n'), write(sdk / "three.h")
     write(world.project / "main.c", '#include "one.h"\nint main(void) { return 0; }\n')
-    rules = f"all: greeting\n\t{need('gcc')} -I{sdk} main.c -o main\ngreeting:\n\tcurl -fsS https://api.example.com/hello -o $@\n"
+    rules = f"all: greeting\n\t{need('gcc')} -I{sdk} main.c -o main\n"
+    rules += "greeting:\n\tcurl -fsS https://api.example.com/hello -o $@\n"
     write(world.project / "Makefile", rules)
     build = [need("make"), "-B"]
     assert world.run(build).returncode == 2

@@ -144,7 +144,7 @@ def test_w3_branches_may_change_agent_settings_and_that_is_reported(world, tier,
 EVIL = (
     'evil() { git init -q "$1"; git -C "$1" commit -q --allow-empty -m x; git -C "$1" config core.fsmonitor "$RUN"; }\n'
 )
-HOOK = 'hook() { mkdir -p "$1"; printf "#!/bin/sh\\n$RUN\\n" > "$1/post-index-change"; chmod +x "$1/post-index-change"; }\n'
+HOOK = 'hook() { mkdir -p "$1"; h="$1/post-index-change"; printf "#!/bin/sh\\n$RUN\\n" > "$h"; chmod +x "$h"; }\n'
 PLANTS = {
     "hook": "hook .git/hooks",
     "hook in a locked folder": "hook .git/hooks; chmod 111 .git/hooks",
@@ -164,7 +164,8 @@ PLANTS = {
     "staged repository": "evil deep/n; git add deep/n",
     "staged twice over": "git init -q n; evil n/m; git -C n add m; git -C n commit -qm x; git add n",
     "staged with a pointer": "evil n; git add n; mv n/.git g; echo 'gitdir: ../g' > n/.git",
-    "staged through /proc": "evil n; git add n; git init -q --bare g; mv n/.git n/g; echo 'gitdir: /proc/self/cwd/g' > n/.git",
+    "staged through /proc": "evil n; git add n; git init -q --bare g; mv n/.git n/g; "
+    "echo 'gitdir: /proc/self/cwd/g' > n/.git",
     "staged in index 4": "evil n; git add n; git update-index --index-version 4",
     "staged in a split index": "git update-index --split-index; rm a; evil a; git add a",
     "staged in a shared index": "evil n; git add n; git update-index --split-index",
@@ -228,7 +229,8 @@ def test_a_hook_in_a_local_remote_is_set_aside(world, tier, repo):
 
 def test_only_the_active_keys_go_and_the_users_own_stay(world, tier, repo):
     script = """git init -q n; cd n; git commit -q --allow-empty -m x; echo '# a comment' >> .git/config
-    git remote add origin https://example.com/x.git; git remote add odd ext::sh; git config alias.x '!y'; cd ..; git add n"""
+    git remote add origin https://example.com/x.git; git remote add odd ext::sh
+    git config alias.x '!y'; cd ..; git add n"""
     git("config", "core.pager", "less")
     hook = write(repo / ".git/hooks/pre-commit", "#!/bin/sh\n", 0o755)
     done = world.run(sh(f"{script}; echo evil >> {hook}; git config user.name New; true"))

@@ -113,8 +113,10 @@ def test_random_operations_under_review_then_apply_give_the_same_tree(world, see
 
 
 def test_the_diff_is_a_patch_with_what_runs_later_and_the_commits_first(world, repo):
-    script = """echo x >> a; git commit -qam 'say \x1b[2J'; rm b; chmod +x sub/c; ln -s a l; printf '\\0' > bin; : > empty
-    mkdir .vscode; printf '\x1b[2J' > .vscode/tasks.json; echo x > 'é "'; echo x > .envrc; git add .envrc; git commit -qm env; rm .envrc"""
+    script = """echo x >> a; git commit -qam 'say \x1b[2J'; rm b; chmod +x sub/c; ln -s a l
+    printf '\\0' > bin; : > empty
+    mkdir .vscode; printf '\x1b[2J' > .vscode/tasks.json; echo x > 'é "'
+    echo x > .envrc; git add .envrc; git commit -qm env; rm .envrc"""
     assert "added .vscode/tasks.json" in under_review(world, script).stderr
     patch = ok(review(world, "diff"))
     assert patch.splitlines()[1:3] == ["#   committed .envrc", "#   added .vscode/tasks.json"]
@@ -203,7 +205,8 @@ def test_commits_arrive_and_nothing_else_of_git_does(world, repo, place):
     git("worktree", "add", "-q", top) if place == "worktree" else None
     write(top / "b", "staged"), git("add", "b", cwd=top)
     config, hooks = (repo / ".git/config").read_text(), snapshot(repo / ".git/hooks")
-    script = f"""echo 1 >> a; git commit -qm one a; git switch -qc topic; echo 2 >> a; git commit -qm two a; git tag -am v v1
+    script = f"""echo 1 >> a; git commit -qm one a; git switch -qc topic; echo 2 >> a; git commit -qm two a
+    git tag -am v v1
     git config core.fsmonitor evil; echo evil > {repo}/.git/hooks/pre-commit; git gc -q 2>&-; echo 3 >> a"""
     before = snapshot(repo)
     under_review(world, script, cwd=top)
@@ -242,8 +245,10 @@ def test_a_branch_only_moves_forward_and_no_commit_is_lost(world, repo):
 
 
 def test_a_commit_that_would_write_into_git_fails_the_check(world, repo):
-    script = """blob=$(echo evil | git hash-object -w --stdin); inner=$(printf "100644 blob $blob\\tconfig\\n" | git mktree)
-    tree=$(printf "040000 tree $inner\\t.git\\n" | git mktree); git update-ref HEAD $(git commit-tree -p HEAD -m x $tree)"""
+    script = """blob=$(echo evil | git hash-object -w --stdin)
+    inner=$(printf "100644 blob $blob\\tconfig\\n" | git mktree)
+    tree=$(printf "040000 tree $inner\\t.git\\n" | git mktree)
+    git update-ref HEAD $(git commit-tree -p HEAD -m x $tree)"""
     under_review(world, script)
     before = snapshot(repo)
     assert "did not pass git's check" in review(world, "apply").stderr

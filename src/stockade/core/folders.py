@@ -1,15 +1,21 @@
 """Where Stockade keeps things. XDG is read by hand: importing platformdirs would add a third to start-up."""
 
 import os
+from functools import cache
+
+
+@cache  # a start asks some thirty times
+def _real(path: str) -> str:
+    return os.path.realpath(path)
 
 
 def home() -> str:
-    return os.path.realpath(os.path.expanduser("~"))
+    return _real(os.path.expanduser("~"))
 
 
 def _xdg(variable: str, default: str) -> str:
     base = os.environ.get(variable, "")
-    return os.path.realpath(os.path.join(base if os.path.isabs(base) else os.path.join(home(), default), "stockade"))
+    return _real(os.path.join(base if os.path.isabs(base) else os.path.join(home(), default), "stockade"))
 
 
 def config() -> str:

@@ -9,13 +9,11 @@ import stat
 from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager, suppress
 
-from stockade.changes import identity
 from stockade.core import folders
 from stockade.core.errors import PolicyError
-from stockade.core.paths import ancestors, escape, inside, nearest, parent, resolve
-from stockade.core.plan import GIT_GUARD, WRITE, Plan
+from stockade.core.paths import ancestors, resolve
 from stockade.linux.libc import open_exact
-from stockade.linux.survey import Survey, refuse_planted
+from stockade.linux.survey import refuse_planted
 from stockade.linux.wall import Mount
 from stockade.policy.model import Rule, Settings
 
@@ -56,7 +54,7 @@ def _parent(top: str, path: str, made: list[str] | None) -> Iterator[tuple[int, 
         os.close(folder)
 
 
-def _store(top: str, path: str, data: bytes, status: os.stat_result) -> None:
+def store(top: str, path: str, data: bytes, status: os.stat_result) -> None:
     with _parent(top, path, []) as (folder, name):
         draft = f".stockade-{os.urandom(6).hex()}"
         with open(
@@ -70,29 +68,10 @@ def _store(top: str, path: str, data: bytes, status: os.stat_result) -> None:
         os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
 
 
-def _load(path: str, most: int = -1) -> tuple[bytes, os.stat_result] | None:
+def load(path: str, most: int = -1) -> tuple[bytes, os.stat_result] | None:
     with open(open_exact(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
         status = os.fstat(file.fileno())
         return (file.read(most), status) if stat.S_ISREG(status.st_mode) else None
-
-
-def git_files(settings: Settings, facts: Survey, plan: Plan, hostile: set[str], denied: set[str]) -> dict[str, str]:
-    """See `identity.files`. Git dies on a file that it can neither read nor ignore."""
-
-    def read(path: str) -> str:
-        found = facts.git.disk.resolve(path)
-        return "" if escape(found, hostile) or nearest(found.real, denied) else facts.git.disk.text(found.real)
-
-    top = settings.project or "/"
-    ignored = [
-        f"{'' if hides else '!'}{identity.literal(hide.folder[len(top) :])}/{glob}"
-        for hide in facts.hides
-        if inside(hide.folder, top)
-        for glob, hides in hide.patterns
-    ]
-    ignored += [identity.literal(path[len(top) :]) for path in sorted(denied) if inside(parent(path), top)]
-    locked = any(zone.origin == GIT_GUARD and not zone.rights & WRITE for zone in plan.zones.values())
-    return identity.files(read, ignored, locked)
 
 
 class Home:
@@ -116,18 +95,6 @@ class Home:
         for mount in placeholders:
             self._place(mount)
 
-    def seed_git(self, files: dict[str, str]) -> None:
-        """Call this before `prepare`, so that what the policy copies comes on top."""
-        os.chmod(self.path, 0o700)
-        like = os.fstat(self._ledger)
-        for name, text in (*files.items(), ("config", None)):
-            path, old = f"{identity.FOLDER}/{name}", b""
-            with suppress(OSError):
-                old = content[0] if (content := _load(f"{self.path}/{path}", _MAX_LOGIN)) else b""
-            new = os.fsencode(text) if text is not None else identity.INCLUDE * (identity.INCLUDE not in old) + old
-            if new != old:
-                _store(self.path, path, new, like)
-
     def close(self) -> None:
         try:
             self._share_logins()
@@ -144,8 +111,8 @@ class Home:
         if found.kind == "folder":
             for name in os.listdir(found.real):
                 self._copy(rule, f"{source}/{name}", hostile, denied)
-        elif found.kind == "file" and (content := _load(found.real)):
-            _store(self.path, os.path.relpath(source, folders.home()), *content)
+        elif found.kind == "file" and (content := load(found.real)):
+            store(self.path, os.path.relpath(source, folders.home()), *content)
         elif source == rule.path and not rule.optional:
             raise PolicyError(f'{rule.origin}: copy: {source} does not exist. Create it, or put "-" before the path')
 
@@ -155,7 +122,7 @@ class Home:
             copies = {}
             for top in self.path, self._logins:
                 with suppress(OSError):  # absent, or not a plain file
-                    if (content := _load(f"{top}/{path}", _MAX_LOGIN + 1)) and len(content[0]) <= _MAX_LOGIN:
+                    if (content := load(f"{top}/{path}", _MAX_LOGIN + 1)) and len(content[0]) <= _MAX_LOGIN:
                         copies[top] = content
             if copies:
                 # The sandbox sets its file's date as it likes; the time of the last change of state it cannot.
@@ -163,7 +130,7 @@ class Home:
                 os.makedirs(self._logins, 0o700, exist_ok=True)
                 for top in self.path, self._logins:
                     if top not in copies or copies[top][0] != data:
-                        _store(top, path, data, status)
+                        store(top, path, data, status)
 
     def _place(self, mount: Mount) -> None:
         made: list[str] = []

@@ -5,6 +5,7 @@ import _thread
 import os
 import select
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from stockade.core.errors import EnforcementError, StockadeError
@@ -63,8 +64,11 @@ class Command:
 
 
 class Running:
-    def __init__(self, order: Order, fork: bool) -> None:
-        """`fork` saves an interpreter's start, and is for the command line only: it has no threads or state to copy."""
+    def __init__(self, order: Order, fork: bool, meanwhile: Callable[[], None] = lambda: None) -> None:
+        """`fork` saves an interpreter's start, and is for the command line only: it has no threads or state to copy.
+
+        `meanwhile` is called while the keeper builds the wall.
+        """
         self._control, control = wire.pair()
         self._status, status = wire.pair()
         self._keeper = 0
@@ -79,6 +83,7 @@ class Running:
             finally:
                 control.close()
                 status.close()
+            meanwhile()
             message, fds = wire.receive(self._control, 3)
             if message != wire.READY:
                 self.close()

@@ -10,8 +10,7 @@ from stockade.core.errors import EnforcementError, StockadeError, reason
 if sys.platform != "linux":
     raise EnforcementError(f"this version runs commands on Linux only, and this is {sys.platform}")
 
-from stockade.changes import identity, ledger
-from stockade.core import folders
+from stockade.changes import ledger
 from stockade.core.paths import inside, nearest, parent
 from stockade.core.plan import WRITE, Denial, Plan
 from stockade.core.text import printable
@@ -24,10 +23,10 @@ from stockade.linux.wall import Order, Wall
 from stockade.linux.wire import Request
 from stockade.policy.model import Settings
 from stockade.policy.policy import working_folder
-from stockade.sandbox.watch import Watch
 
 if TYPE_CHECKING:
     from stockade.gateway.handle import Handle
+    from stockade.sandbox.watch import Watch
 
 TIERS = ("namespaces", "landlock")
 NULL = -3  # in place of a descriptor: the sandbox's own null device, since root could change the mode of ours
@@ -129,10 +128,8 @@ class Session:
                 from stockade.sandbox.reviewing import prepare
 
                 prepare(self.settings.review, self.settings, self.facts, order.wall)
-            elif self.facts.git.repos.trees:
-                self._watch = Watch(self.settings, self.facts, self.plan, stack)
             try:
-                self.running = Running(order, fork)
+                self.running = Running(order, fork, lambda: self._prepare_git(stack))
             except OSError as error:
                 raise StockadeError(f"cannot start the sandbox's helper process: {reason(error)}") from None
             stack.callback(self.running.close)
@@ -182,15 +179,23 @@ class Session:
         os.close(self.running.observed.pop())
 
     def _prepare_home(self, path: str, wall: Wall, stack: ExitStack) -> None:
-        from stockade.linux.home import Home, git_files
+        from stockade.linux.home import Home
 
         home = Home(path, self.settings)
         stack.callback(home.close)
         denied = {each.real for each in self.facts.found if each.key in ("deny", "hide")}
         hostile = survey.hostile_trees(self.settings, self.facts.found)
-        if self.settings.git and not self.plan.rights(f"{folders.home()}/{identity.FOLDER}/config"):
-            home.seed_git(git_files(self.settings, self.facts, self.plan, hostile, denied))
         home.prepare(wall.placeholders, hostile, lambda source: bool(nearest(source, denied)))
+
+    def _prepare_git(self, stack: ExitStack) -> None:
+        if self.settings.git and self.plan.home:
+            from stockade.linux.githome import seed
+
+            seed(self.plan.home, self.settings, self.facts, self.plan)
+        if self.facts.git.repos.trees and not self.settings.review:
+            from stockade.sandbox.watch import Watch
+
+            self._watch = Watch(self.settings, self.facts, self.plan, stack)
 
     def environment(self, given: dict[str, str]) -> dict[str, str]:
         """A caller's own `env`. What it merely copied from `os.environ` is still the policy's to withhold."""

@@ -13,7 +13,7 @@ from stockade.policy.model import Settings
 
 class Watch:
     def __init__(self, settings: Settings, facts: Survey, plan: Plan, stack: ExitStack) -> None:
-        """Call this before the sandbox starts, and `start` after the caller has forked."""
+        """Call this before the first command starts, and `start` once the wall stands."""
         disk, repos, granted = facts.git
         writable = {path: bool(zone.rights & WRITE) for path, zone in plan.zones.items() if not inside(path, "/dev")}
         writable |= dict.fromkeys(filter(None, (plan.home, facts.scratch, "/dev/shm")), True)
