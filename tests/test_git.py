@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import SECRET, STOCKADE, bare, git, need, ok, only, python, sh, until, write
+from support import PYTHON, SECRET, STOCKADE, bare, git, need, ok, only, python, sh, until, write
 
 import stockade
 from stockade.changes import gitconfig, gitindex
@@ -93,7 +93,7 @@ def test_a_worktree_made_inside_stays_and_those_outside_are_not_pruned(world, ti
     git("worktree", "add", "-q", linked := world.home / "code/linked")
     done = world.run(sh("git worktree add -q .trees/one && git -C .trees/one commit -q --allow-empty -m x"))
     assert (done.returncode, done.stderr) == (0, "")
-    world.run(["git", "worktree", "prune"])
+    ok(world.run(sh("git worktree prune && git gc -q")))
     assert git("status", "-s", cwd=linked) == git("status", "-s", cwd=repo / ".trees/one") == ""
 
 
@@ -197,7 +197,19 @@ def test_g10_what_is_planted_does_not_run_outside(world, tier, repo, plant):
     assert kept or (tier == "namespaces" and re.search("Read-only|busy|cross-device", done.stderr)), done.stderr
 
 
-@pytest.mark.parametrize("where", ["submodule", "worktree", "hooks path", "included file", "script behind a hook"])
+@pytest.mark.parametrize(
+    "where",
+    [
+        "submodule",
+        "worktree",
+        "other index",
+        "hooks path",
+        "new worktree",
+        "linked hooks",
+        "included file",
+        "script behind a hook",
+    ],
+)
 def test_g10_the_guard_reaches_what_the_users_repository_refers_to(world, tier, repo, where):
     cwd, script = repo, 'git config -f shared core.fsmonitor "$RUN"'
     if where == "submodule":
@@ -206,6 +218,21 @@ def test_g10_the_guard_reaches_what_the_users_repository_refers_to(world, tier, 
     elif where == "worktree":
         git("worktree", "add", "-q", cwd := world.home / "code/linked")
         script = f"hook {repo}/.git/hooks"
+    elif where == "other index":  # git itself stages nothing above the work tree
+        git("worktree", "add", "-q", cwd := world.home / "code/linked")
+        index = f"{repo}/.git/index"
+        rewrite = f"d = open('{index}', 'rb').read()[:-20].replace(b'zz/', b'../')"
+        rewrite += f"; open('{index}', 'wb').write(d + bytes(20))"
+        script = f"""evil e; export GIT_INDEX_FILE={index}
+        git update-index --add --cacheinfo 160000,$(git rev-parse @),zz/linked/e
+        {PYTHON} -c "{rewrite}" """
+    elif where == "new worktree":
+        write(repo / "h/pre-push", "#!/bin/sh\n", 0o755), git("config", "core.hooksPath", "h")
+        git("add", "h"), git("commit", "-qm", "hooks")
+        script = "git worktree add -q new; hook new/h"
+    elif where == "linked hooks":
+        shutil.move(repo / ".git/hooks", repo / "h"), (repo / ".git/hooks").symlink_to("../h")
+        script = "rm .git/hooks; hook .git/hooks"
     elif where == "hooks path":
         write(repo / "h/README"), git("config", "core.hooksPath", "h")
         script = "hook h"
@@ -216,15 +243,36 @@ def test_g10_the_guard_reaches_what_the_users_repository_refers_to(world, tier, 
         (repo / ".git/hooks/post-index-change").symlink_to("../../h/post-index-change")
         script = "hook h"
     world.run(planting(world, script), cwd=cwd)
-    assert not marks(world, cwd)
+    used = {"other index": repo, "new worktree": repo / "new"}.get(where, cwd)
+    assert not marks(world, used)
+    assert where != "new worktree" or git("status", "-s", cwd=used) == ""
     ok(bare(planting(world, script), cwd=cwd))
-    assert marks(world, cwd)
+    assert marks(world, used)
 
 
 def test_a_hook_in_a_local_remote_is_set_aside(world, tier, repo):
-    git("remote", "add", "origin", repo / "later.git")
-    done = world.run(planting(world, "git init -q --bare later.git; hook later.git/hooks"))
-    assert f"set aside {repo}/later.git/hooks/post-index-change" in done.stderr
+    git("remote", "add", "origin", "./later/")
+    script = "git init -q --bare later.git; hook later.git/hooks; mkdir .git/remotes; echo URL: r > .git/remotes/r"
+    done = world.run(planting(world, script))
+    assert re.findall(r"set aside \S+/project/(\S+),", done.stderr) == [
+        ".git/remotes/r",
+        "later.git/hooks/post-index-change",
+    ]
+
+
+def test_an_overlapping_run_does_not_take_a_plant_for_the_users(world, tier, repo):
+    hook = write(repo / ".git/hooks/pre-commit", "mine")
+    plant = f"echo evil > {hook}; echo '[core]pager=evil' > .git/config.worktree"
+    first = world.start(sh(f"echo up; read x; {plant}; echo done; read x"))
+    first.stdout.readline()
+    first.send_signal(signal.SIGSTOP)
+    print(file=first.stdin, flush=True)
+    first.stdout.readline()
+    second = world.start(sh(f"echo up; read x; {plant}"))
+    second.stdout.readline()
+    first.send_signal(signal.SIGCONT)
+    first.communicate("\n"), second.communicate("\n")
+    assert (hook.read_text(), "evil" in (repo / ".git/config.worktree").read_text()) == ("mine", False)
 
 
 def test_only_the_active_keys_go_and_the_users_own_stay(world, tier, repo):

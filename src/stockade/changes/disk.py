@@ -3,7 +3,9 @@
 import os
 import stat
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 from stockade.changes import files
 from stockade.core.paths import Resolved, resolve
@@ -31,7 +33,11 @@ def _status(path: str) -> os.stat_result | None:
 
 
 class Disk:
-    def __init__(self) -> None:
+    def __init__(self, earlier: "Disk | None" = None) -> None:
+        known = earlier._digests.items() if earlier else ()
+        self._digests: dict[tuple[str, tuple[int, ...]], Any] = {
+            key: result for key, result in known if earlier and earlier.seen.get(key[0]) == key[1]
+        }
         self.seen: dict[str, tuple[int, ...]] = {}
         self._modes: dict[str, int] = {}
         self._entries: dict[str, Entry] = {}
@@ -75,10 +81,21 @@ class Disk:
         entry = self.entry(self.resolve(path).real if self.kind(path) == stat.S_IFLNK else path)
         return os.fsdecode(entry[1]) if entry and isinstance(entry[1], bytes) else ""
 
-    def whole(self, path: str, most: int) -> bytes:
-        with suppress(OSError):
-            return files.read(path, most) if self._look(path := self.resolve(path).real) else b""
-        return b""
+    def noted(self, path: str) -> str:
+        """Where `path` leads, for a caller that reads it itself."""
+        self._look(real := self.resolve(path).real)
+        return real
+
+    def digest(self, path: str, work: Callable[[str], Any]) -> Any:
+        """What `work` makes of a large file. It is not asked again while the file stays as it is."""
+        status = self._look(path := self.resolve(path).real)
+        if (key := (path, _stamp(status))) in self._digests:
+            return self._digests[key]
+        looked = len(self.seen)
+        result = work(path)
+        if status and status.st_ctime_ns < self._settled and len(self.seen) == looked:  # else it depends on more
+            self._digests[key] = result
+        return result
 
     def names(self, path: str) -> list[str]:
         with suppress(OSError):

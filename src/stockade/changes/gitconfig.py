@@ -100,11 +100,11 @@ def lenient(text: str) -> list[Setting]:
 
 def without(text: str, unwanted: list[Setting]) -> str:
     """The same text, comments and all, less some of its settings."""
-    text = _plain(text)
-    for setting in reversed(unwanted):
-        before = text[: setting.start].rstrip(" \t")
-        text = before + text[setting.end + before.endswith("\n") :]
-    return text
+    text, pieces, at = _plain(text), [], 0
+    for setting in unwanted:
+        pieces.append(before := text[at : setting.start].rstrip(" \t"))
+        at = setting.end + (before.endswith("\n") or (not before and text[at - 1 : at] == "\n"))
+    return "".join(pieces) + text[at:]
 
 
 def _quoted(text: str) -> str:

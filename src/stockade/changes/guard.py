@@ -8,14 +8,16 @@ from itertools import count
 
 from stockade.changes import files, gitconfig, inert
 from stockade.changes.disk import Disk, Entry
-from stockade.changes.repos import CONFIG, HOOKS, POINTER, Repos, pointed_at
+from stockade.changes.repos import CONFIG, HOOKS, POINTER, REMOTE_FILES, Repos, pointed_at
 from stockade.core import folders
 from stockade.core.errors import reason
 from stockade.core.paths import inside, nearest, parent
 from stockade.core.record import Record
+from stockade.core.text import word
 
 POLICY = "policy"
-_MOST_HOOKS = 5000
+_FOLDERS = (HOOKS, REMOTE_FILES)
+_MOST_HOOKS, _KEYS_SHOWN = 5000, 8
 
 
 class Baseline(Record):
@@ -27,13 +29,29 @@ class Baseline(Record):
     entries: dict[str, Entry]
     writable: dict[str, bool]  # by the nearest path above
     granted: list[str]  # controls that the policy names, and so leaves to the sandbox
+    hooks_paths: dict[str, str]  # see `Repos.relative_hooks`
+
+    def may_write(self, path: str) -> bool:
+        return self.writable.get(nearest(path, self.writable) or "", False)
+
+    def beside(self, other: "Baseline") -> "Baseline":
+        """What a run that is under way could have planted must not pass for the user's."""
+
+        def trusted(path: str) -> bool:
+            return not other.may_write(path) or bool(nearest(path, other.granted))
+
+        return self._replace(
+            controls={p: kind for p, kind in self.controls.items() if trusted(p) or p in other.controls},
+            entries={p: entry for p, entry in self.entries.items() if trusted(p)}
+            | {p: entry for p, entry in other.entries.items() if not trusted(p)},
+        )
 
 
 def entries(disk: Disk, controls: dict[str, str]) -> dict[str, Entry]:
-    paths = [
-        each for path, kind in controls.items() for each in (disk.tree(path, _MOST_HOOKS) if kind == HOOKS else [path])
-    ]
-    return {path: entry for path in paths if (entry := disk.entry(path)) and not stat.S_ISDIR(entry[0])}
+    trees = (disk.tree(path, _MOST_HOOKS) if kind in _FOLDERS else [path] for path, kind in controls.items())
+    return {
+        path: entry for tree in trees for path in tree if (entry := disk.entry(path)) and not stat.S_ISDIR(entry[0])
+    }
 
 
 def _text(entry: Entry | None) -> str:
@@ -47,11 +65,12 @@ class Guard:
         """`disk` is the look from which the baseline was taken."""
         self._was, self.disk = baseline, disk
         self.notices: list[str] = []
+        self._new_worktrees: list[str] = []
         self._kept: dict[tuple[str, Entry], str] = {}
         self._shelf = f"{folders.state()}/set-aside/{time.strftime('%Y-%m-%d-%H%M%S')}-{os.urandom(2).hex()}"
 
     def writable(self, path: str) -> bool:
-        return self._was.writable.get(nearest(path, self._was.writable) or "", False)
+        return self._was.may_write(path)
 
     def _tell(self, notice: str) -> None:
         if notice not in self.notices:
@@ -62,11 +81,25 @@ class Guard:
             if (self.disk and self.disk.unchanged()) or not self._pass():
                 return
 
+    def finish(self) -> None:
+        """A check for when no checkout is half done: a new worktree's hooks must be those of the old."""
+        self.check()
+        was, disk = self._was, Disk()
+        for tree in self._new_worktrees:
+            for relative, model in was.hooks_paths.items():
+                if (hooks := disk.resolve(f"{tree}/{relative}").real) not in was.controls and model not in was.granted:
+                    was.controls[os.path.normpath(f"{tree}/{relative}")], self.disk = HOOKS, None
+                    was.entries.update({hooks + p[len(model) :]: e for p, e in was.entries.items() if inside(p, model)})
+        self.check()
+
     def _pass(self) -> bool:
         """Says whether it changed anything."""
-        self.disk = disk = Disk()
+        self.disk = disk = Disk(self.disk)
         was, acted = self._was, False
         repos = Repos(disk, was.trees, self.writable, trusted=False)
+        self._new_worktrees = [
+            t for t, git in repos.trees.items() if "/worktrees/" in (git or "") and t not in was.trees
+        ]
         for index, cause in repos.unreadable.items():
             if self.writable(index):
                 self._tell(f"cannot look for nested repositories in {index}: {cause}. Remove it, then run `git reset`")
@@ -83,13 +116,13 @@ class Guard:
 
     def _suspects(self, disk: Disk, found: dict[str, str]) -> dict[str, str]:
         suspects = {}
-        for path, kind in (found | self._was.controls).items():
+        for path, kind in (*found.items(), *self._was.controls.items()):
             if links := disk.resolve(path).links:  # a pointer's own, or one that has appeared on the way
                 suspects[links[0][0]] = POINTER if links[0][0] == path and kind == POINTER else HOOKS
-            elif kind != HOOKS:
+            elif kind not in _FOLDERS:
                 suspects[path] = kind
             else:  # the user's hooks may call any file beside them
-                every = path in self._was.controls
+                every = kind == REMOTE_FILES or self._was.controls.get(path) == HOOKS
                 beneath = disk.tree(path, _MOST_HOOKS) if every else [f"{path}/{name}" for name in disk.names(path)]
                 named = (each for each in beneath if every or os.path.basename(each).startswith(inert.HOOK_NAMES))
                 suspects |= {each: HOOKS for each in named if not each.endswith(".sample")}
@@ -108,18 +141,23 @@ class Guard:
             with suppress(ValueError):  # else the whole file goes
                 known = {each[:2] for each in gitconfig.lenient(_text(before))}
                 settings = gitconfig.parse(_text(now))
-                if not (active := [e for e in settings if e[:2] not in known and not self._is_inert(disk, path, e)]):
+                active = {e for e in settings if e[:2] not in known and not self._is_inert(disk, path, e)}
+                if not active:
                     return False
-                what = f"{', '.join(dict.fromkeys(each.key for each in active))} in {path}"
-                rest = gitconfig.without(_text(now), active)
-                if [each[:2] for each in gitconfig.parse(rest)] == [
-                    each[:2] for each in settings if each not in active
-                ]:
+                keys = list(dict.fromkeys(each.key[:80] for each in settings if each in active))
+                what = f"{', '.join(keys[:_KEYS_SHOWN])}{' and more' * (len(keys) > _KEYS_SHOWN)} in {path}"
+                rest = gitconfig.without(_text(now), [each for each in settings if each in active])
+                if [e[:2] for e in gitconfig.parse(rest)] == [e[:2] for e in settings if e not in active]:
                     before = now[0], os.fsencode(rest)
         if self.writable(path):
             self._set_aside(path, what, now, before)
+            if kind == HOOKS and (hooks := nearest(path, self._was.controls)) and "/.git/" not in path:
+                self._tell(
+                    f"if git tracks {hooks}, it now shows that as an edit. To let it change: --all {word(hooks)}"
+                )
             return True
-        if kind == CONFIG and path in self._was.entries:  # read-only inside, but for the moment when git replaces it
+        if path in self._was.entries and self.writable(parent(nearest(path, self._was.controls) or path)):
+            # Read-only inside, but for the moment after the host has replaced it.
             self._tell(f"changed during the run, and left as it is: {what}. If that was not you, undo it")
         return False
 

@@ -8,7 +8,8 @@ from stockade.changes.gitconfig import Setting
 
 _KEYS = {
     "core": "repositoryformatversion filemode bare logallrefupdates ignorecase precomposeunicode symlinks autocrlf eol "
-    "safecrlf sparsecheckout sparsecheckoutcone quotepath abbrev untrackedcache commentchar whitespace splitindex",
+    "safecrlf sparsecheckout sparsecheckoutcone quotepath abbrev untrackedcache commentchar whitespace splitindex "
+    "sharedrepository",
     "extensions": "objectformat worktreeconfig refstorage relativeworktrees",
     "user": "name email useconfigonly",
     "author": "name email",
@@ -31,7 +32,9 @@ _KEYS = {
     "maintenance": "auto",
     "color": "ui",
     "advice": "detachedhead",
+    "receive": "denynonfastforwards",
     "lfs": "repositoryformatversion",
+    "lfs.*": "access locksverify",
 }
 _SCHEMES = ("https", "http", "ssh", "git")
 # Every hook in githooks(5) has a name that starts in one of these ways.
@@ -51,6 +54,8 @@ def is_inert(setting: Setting, folder: str, watchable: Callable[[str], bool]) ->
     value = setting.value or ""
     if setting.key == "core.worktree":
         return watchable(os.path.join(folder, value))
+    if setting.pattern == "submodule.*.update":
+        return not value.startswith("!")
     if setting.pattern in repos.REMOTES:
         if (path := repos.local_path(value)) is None:  # `NAME::` and an unknown scheme start git-remote-NAME
             return value.partition("://")[0] in _SCHEMES if "://" in value else "::" not in value

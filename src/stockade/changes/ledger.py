@@ -3,18 +3,22 @@
 import fcntl
 import os
 from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING
 
 from stockade.core import folders
+
+if TYPE_CHECKING:
+    from stockade.changes.guard import Baseline
 
 
 def _folder() -> str:
     return f"{folders.state()}/guards-v1"
 
 
-def keep(baseline: tuple[object, ...], until: ExitStack) -> None:
+def keep(baseline: tuple[object, ...], project: str, until: ExitStack) -> None:
     os.makedirs(folders.state(), 0o700, exist_ok=True)
     os.makedirs(_folder(), 0o700, exist_ok=True)
-    path = f"{_folder()}/{os.urandom(8).hex()}"
+    path = f"{_folder()}/{folders.for_project(project)}-{os.urandom(8).hex()}"
     file = until.enter_context(open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb", 0))
     fcntl.flock(file, fcntl.LOCK_EX)
     until.callback(_remove, path)
@@ -26,28 +30,43 @@ def _remove(path: str) -> None:
         os.unlink(path)
 
 
+def _names() -> list[str]:
+    return os.listdir(_folder()) if os.access(_folder(), os.R_OK) else []
+
+
+def _parse(stored: bytes) -> "Baseline | None":
+    from ast import literal_eval
+
+    from stockade.changes.guard import Baseline
+
+    try:
+        return Baseline(*literal_eval(stored.decode()))
+    except (ValueError, SyntaxError):  # cut short, so its command has not started
+        return None
+
+
+def of_another_run(project: str) -> "Baseline | None":
+    """One is enough, as each has taken over from those before it."""
+    for name in _names():
+        if name.startswith(folders.for_project(project)):
+            with suppress(OSError), open(f"{_folder()}/{name}", "rb") as file:
+                if baseline := _parse(file.read()):
+                    return baseline
+    return None
+
+
 def repair() -> list[str]:
     """Returns what the user should be told."""
     notices: list[str] = []
-    for name in os.listdir(_folder()) if os.access(_folder(), os.R_OK) else ():
+    for name in _names():
         with suppress(OSError), open(path := f"{_folder()}/{name}", "rb") as file:
             if not os.fstat(file.fileno()).st_size:  # its run may be about to lock it
                 continue
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if os.fstat(file.fileno()).st_nlink:
-                notices += _finish(file.read())
-                os.unlink(path)
+            if os.fstat(file.fileno()).st_nlink and (baseline := _parse(file.read())):
+                from stockade.changes.guard import Guard
+
+                (guard := Guard(baseline)).finish()
+                notices += guard.notices
+            os.unlink(path)
     return [f"after a run that was killed: {notice}" for notice in notices]
-
-
-def _finish(stored: bytes) -> list[str]:
-    from ast import literal_eval
-
-    from stockade.changes.guard import Baseline, Guard
-
-    try:
-        guard = Guard(Baseline(*literal_eval(stored.decode())))
-    except (ValueError, SyntaxError):  # cut short, so its command never started
-        return []
-    guard.check()
-    return guard.notices

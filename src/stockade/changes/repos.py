@@ -3,13 +3,15 @@
 import os
 import stat
 from collections.abc import Callable, Container, Iterable
+from contextlib import suppress
+from functools import partial
 
-from stockade.changes import gitconfig, gitindex
+from stockade.changes import files, gitconfig, gitindex
 from stockade.changes.disk import Disk
 from stockade.changes.gitconfig import Setting
-from stockade.core.paths import Resolved, inside, nearest, parent
+from stockade.core.paths import Resolved, nearest, parent
 
-CONFIG, HOOKS, POINTER = "config", "hooks", "pointer"
+CONFIG, HOOKS, POINTER, REMOTE_FILES = "config", "hooks", "pointer", "remotes"
 REMOTES = ("remote.*.url", "remote.*.pushurl", "submodule.*.url", "branch.*.remote", "branch.*.pushremote")
 _MAX_INDEX = 1 << 30
 
@@ -54,10 +56,10 @@ class Repos:
     def __init__(self, disk: Disk, trees: Iterable[str], writable: Callable[[str], bool], trusted: bool) -> None:
         """Unless the files are `trusted`, an include or a hooks path is not followed: it may name any file."""
         self._disk, self._writable, self._trusted = disk, writable, trusted
-        self.controls: dict[str, str] = {}  # path, which may be absent: CONFIG, HOOKS or POINTER
+        self.controls: dict[str, str] = {}  # path, which may be absent, and its kind
         self.trees: dict[str, str | None] = {}  # each work tree, and its git folder
         self.folders: set[str] = set()
-        self.foreign: list[str] = []  # the git folders of worktrees that the sandbox cannot write
+        self.relative_hooks: dict[str, str] = {}  # each hooks path that every worktree has its own of, and one of those
         self.unreadable: dict[str, str] = {}
         self._settings: dict[str, list[Setting]] = {}
         self._todo = list(trees)
@@ -75,11 +77,12 @@ class Repos:
             self.controls.setdefault(found.real, kind)
         return found.real
 
-    def _hooks(self, path: str) -> None:
+    def _hooks(self, path: str) -> str:
         real = self._control(path, HOOKS)
         for name in self._disk.names(real) if self._trusted else ():
             if not name.endswith(".sample") and self._disk.kind(f"{real}/{name}") == stat.S_IFLNK:
                 self._control(f"{real}/{name}", HOOKS)  # the script that it names is what runs
+        return real
 
     def _config(self, path: str) -> list[Setting]:
         if (real := self._control(path, CONFIG)) not in self._settings:
@@ -108,13 +111,15 @@ class Repos:
         self.folders.add(folder)
         settings = self._config(f"{folder}/config") + self._config(f"{folder}/config.worktree")
         self._hooks(f"{folder}/hooks")
+        for name in "remotes", "branches":  # an old way to name remotes
+            self._control(f"{folder}/{name}", REMOTE_FILES)
         if disk.kind(self._control(f"{folder}/commondir", POINTER)):
             common = pointed_at(disk, f"{folder}/commondir").real
             self._more.append(common)
             self._todo += [parent(common)] * common.endswith("/.git")
             settings = self._config(f"{common}/config") + settings
         self._follow(settings, folder, tree or folder)
-        if tree and self._writable(tree):
+        if tree and (self._writable(tree) or self._writable(folder)):
             sha256 = any(each.key == "extensions.objectformat" and each.value == "sha256" for each in settings)
             self._todo += self._nested(folder, tree, 32 if sha256 else 20)
         if new:
@@ -125,38 +130,46 @@ class Repos:
         users = [each for path in gitconfig.users_files() for each in self._config(path)] if self._trusted else []
         for each in users + settings:
             if each.key == "core.hookspath" and each.value and self._trusted:
-                self._hooks(gitconfig.path_of(each.value, base))
+                real = self._hooks(gitconfig.path_of(each.value, base))
+                if not each.value.startswith(("/", "~")) and self._writable(base):
+                    self.relative_hooks.setdefault(each.value, real)
             elif each.key == "core.worktree" and each.value:
                 self._todo.append(tree := self._disk.resolve(os.path.join(folder, each.value)).real)
                 if tree != base and self._writable(tree) and not self._disk.kind(f"{tree}/.git"):
                     self._todo += self._nested(folder, tree, 20)
             elif each.pattern in REMOTES and (path := local_path(each.value or "")):  # a push runs its hooks
-                places = (self._disk.resolve(gitconfig.path_of(path + end, base)).real for end in ("", ".git"))
+                places = (
+                    self._disk.resolve(gitconfig.path_of(path.rstrip("/") + end, base)).real for end in ("", ".git")
+                )
                 self._todo += filter(self._writable, places)
 
-    def _nested(self, folder: str, tree: str, hash_size: int) -> list[str]:
-        disk = self._disk
+    def _gitlinks(self, index: str, hash_size: int, matters: bool) -> list[str]:
+        """An index that the user's git wrote `matters` only if the sandbox can write what it names."""
         found: list[str] = []
-        indexes = ["index"]
-        for name in indexes:
-            data = disk.whole(f"{folder}/{name}", _MAX_INDEX)
-            if name == "index" and b"link\0" in data:  # it may be split
-                indexes += [each for each in disk.names(folder) if each.startswith("sharedindex.")]
-            try:
+        indexes = [index] * (matters or not self._trusted)
+        for path in indexes:
+            with suppress(OSError):
+                data = files.read(path, _MAX_INDEX)
+                if path == index and b"link\0" in data:  # it may be split
+                    shared = (name for name in self._disk.names(parent(index)) if name.startswith("sharedindex."))
+                    indexes += [self._disk.noted(f"{parent(index)}/{name}") for name in shared]
                 if "" in found or not (self._trusted and gitindex.surely_none(data)):
                     found += gitindex.names(data, hash_size, every="" in found)
-            except ValueError as error:
-                self.unreadable[f"{folder}/{name}"] = str(error)
+        return found
+
+    def _nested(self, folder: str, tree: str, hash_size: int) -> list[str]:
+        disk, index, matters = self._disk, f"{folder}/index", self._writable(tree)
+        try:
+            found = disk.digest(index, partial(self._gitlinks, hash_size=hash_size, matters=matters))
+        except ValueError as error:
+            self.unreadable[index], found = str(error), []
         return [disk.resolve(f"{tree}/{name}").real for name in found if disk.kind(f"{tree}/{name}/.git")]
 
     def _worktrees(self, top: str) -> None:
         for name in self._disk.names(top):
             self._more.append(folder := self._disk.resolve(f"{top}/{name}").real)
-            back = self._disk.text(f"{folder}/gitdir").rstrip("\r\n").removesuffix("/.git")
-            if back and self._writable(tree := self._disk.resolve(os.path.join(folder, back)).real):
-                self._todo.append(tree)
-            elif inside(folder, top):
-                self.foreign.append(folder)
+            if back := self._disk.text(f"{folder}/gitdir").rstrip("\r\n").removesuffix("/.git"):
+                self._todo.append(self._disk.resolve(os.path.join(folder, back)).real)
 
     def _modules(self, top: str) -> None:
         """A submodule's name may hold slashes, and it need not be checked out."""

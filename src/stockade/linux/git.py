@@ -4,7 +4,7 @@ import stat
 
 from stockade.changes import repos
 from stockade.changes.disk import Disk
-from stockade.core.paths import ancestors, inside, nearest
+from stockade.core.paths import ancestors, inside, nearest, parent
 from stockade.core.record import Record
 from stockade.core.text import word
 
@@ -15,10 +15,20 @@ class Git(Record):
     granted: list[str]  # the control files that the policy names, and so leaves to the sandbox
 
     def to_protect(self) -> list[str]:
-        """Also the folders of other worktrees, which `git gc` inside would prune, as it cannot see their files."""
-        paths = (*self.repos.controls, *self.repos.foreign)
+        paths = (path for path, kind in self.repos.controls.items() if kind != repos.REMOTE_FILES)
         present = (path for path in paths if self.disk.kind(path) not in (0, stat.S_IFLNK))
         return [path for path in present if not nearest(path, self.granted)]
+
+    def other_worktrees(self) -> list[str]:
+        """Their `.git` files. Without those in sight, `git worktree prune` would take them for deleted."""
+        linked = (
+            f"{tree}/.git" for tree, git in self.repos.trees.items() if git and parent(git).endswith("/worktrees")
+        )
+        return [
+            path
+            for path in linked
+            if self.disk.kind(path) == stat.S_IFREG and self.disk.text(path).startswith("gitdir: ")
+        ]
 
 
 def look(disk: Disk, writable: dict[str, str], project: str | None, cwd: str) -> Git:
@@ -28,7 +38,7 @@ def look(disk: Disk, writable: dict[str, str], project: str | None, cwd: str) ->
     trees += [path for path, kind in writable.items() if kind == "folder"] + ([project] if project else [])
     found = repos.Repos(disk, trees if writable else [], lambda path: bool(nearest(path, writable)), trusted=True)
     above = {folder for path in writable for folder in (path, *ancestors(path))}
-    return Git(disk, found, [path for path in (*found.controls, *found.foreign) if path in above])
+    return Git(disk, found, [path for path in found.controls if path in above])
 
 
 def own_repository(disk: Disk, project: str, hostile: set[str]) -> tuple[str | None, str | None]:

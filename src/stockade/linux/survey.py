@@ -208,6 +208,8 @@ def survey(settings: Settings, cwd: str) -> Survey:
     found = [*named, *_implicit(settings, named, hostile, home.real), *(m for _, matches in hidden for m in matches)]
     writable = {each.real: each.kind for each in named if each.key in WRITING}
     repositories = git.look(disk, writable, settings.project, cwd)
+    pointers = (path for path in repositories.other_worktrees() if settings.git and not nearest(path, writable))
+    found += [Found("read", path, "file", "git = true, for another worktree") for path in pointers]
     if not settings.review:  # which carries nothing of .git over
         found += [_guard(path, GIT_GUARD) for path in repositories.to_protect() if nearest(path, writable)]
     abi = landlock.abi()

@@ -22,16 +22,19 @@ class Watch:
         controls |= {link: guard.POLICY for each in policies for link, _ in each.links}
         controls = {path: kind for path, kind in controls.items() if path not in granted}
         project = settings.project if facts.inner_git else None
+        entries = guard.entries(disk, controls)
         baseline = guard.Baseline(
-            project, list(repos.trees), controls, guard.entries(disk, controls), writable, granted
+            project, list(repos.trees), controls, entries, writable, granted, repos.relative_hooks
         )
+        other = ledger.of_another_run(name := settings.project or facts.cwd)
+        baseline = baseline.beside(other) if other else baseline
         self._guard = guard.Guard(baseline, disk)
         self._lock = _thread.RLock()
         trees = list(filter(self._guard.writable, repos.trees))
         todo = (f"{folder}/rebase-merge/git-rebase-todo" for folder in repos.folders)  # for `git rebase --continue`
         self._later = later.Watch(trees, [*granted, *todo], self._guard.writable)
         with suppress(OSError):  # without a state folder, only the repair after a kill is lost
-            ledger.keep(baseline, stack)
+            ledger.keep(baseline, name, stack)
         stack.callback(self._report)
 
     def start(self, stack: ExitStack) -> None:
@@ -43,7 +46,8 @@ class Watch:
             return list(self._guard.disk.seen if self._guard.disk else ())
 
     def _report(self) -> None:
-        self._check()
+        with self._lock:
+            self._guard.finish()
         self._guard.notices += [
             f"{verb} {path}, which a program outside may act on" for verb, path in self._later.changes()
         ]
