@@ -20,6 +20,7 @@ _KINDS = {
     "bin/go": ("src", "pkg", "go.env", "VERSION"),
     "bin/java": ("conf", "jmods", "release"),
     "bin/volta": ("tools",),
+    "codex-package.json": ("codex-package.json", "codex-path", "codex-resources"),
 }
 
 
@@ -74,11 +75,20 @@ class _Search:
             for link in links.values():
                 yield from self.program(link)
 
+    def packages(self, program: str) -> Iterator[Resolved]:
+        """A Node program loads its dependencies from every node_modules above it, so the outermost is the whole."""
+        above, modules, _ = program.partition("/node_modules/")
+        if modules and (tree := f"{above}/node_modules") not in self.seen and not nearest(tree, self.granted):
+            self.seen.add(tree)
+            if found := self.follow(tree):
+                yield found
+
     def program(self, link: str) -> Iterator[Resolved]:
         """A link on PATH to a program installed elsewhere, as pipx, uv and npm make them."""
         found = self.follow(link)
         if found and found.kind == "file" and os.access(found.real, os.X_OK):
             yield found
+            yield from self.packages(found.real)
             if parent(found.real) not in self.seen:
                 yield from self.installation(parent(found.real))
                 python = f"{parent(found.real)}/python"
