@@ -1,0 +1,94 @@
+"""`stockade home`."""
+
+import fcntl
+import os
+from contextlib import ExitStack, suppress
+
+from stockade.cli import options
+from stockade.cli.console import say
+from stockade.core import folders
+from stockade.core.errors import StockadeError
+from stockade.core.text import printable
+from stockade.linux.libc import open_exact
+from stockade.linux.scratch import remove_tree
+from stockade.policy.expand import no_project
+from stockade.policy.policy import build, working_folder
+
+
+def _parser(action: str, usage: str, description: str) -> options.Parser:
+    parser = options.Parser(f"home {action}", usage, description, "-p claude")
+    parser.add_argument("-p", "--profile", metavar="NAME", default="project", help="default: project")
+    return parser
+
+
+def _home(profile: str) -> str:
+    settings = build(profile=profile)
+    if settings.home != "project":
+        raise StockadeError(f'the {profile} profile keeps no private HOME. Name one that has home.keep = "project"')
+    if not settings.project:
+        raise StockadeError(no_project(working_folder()))
+    return f"{folders.state()}/homes-v1/{profile}/{folders.for_project(settings.project)}/home"
+
+
+def _hold(home: str, stack: ExitStack) -> None:
+    """Keep runs out of this home: each takes a shared lock on the same file before it touches it."""
+    ledger = os.open(f"{home}.placeholders", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+    stack.callback(os.close, ledger)
+    try:
+        fcntl.flock(ledger, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise StockadeError(f"a run is using {home}, so nothing was removed. End that run first") from None
+
+
+def _forget_login(shared: str, homes: list[str]) -> None:
+    """The homes lose their copies too, or the next run would share one again."""
+    for folder, _, names in os.walk(shared):
+        for home in homes:
+            # Runs never read a login through a link or from a folder, so those may stay.
+            with suppress(FileNotFoundError, NotADirectoryError), ExitStack() as stack:
+                if os.path.realpath(place := home + folder.removeprefix(shared)) == place:
+                    stack.callback(os.close, held := open_exact(place))
+                    for name in names:
+                        with suppress(FileNotFoundError, IsADirectoryError):
+                            os.unlink(name, dir_fd=held)
+    remove_tree(shared)
+
+
+def _path(argv: list[str]) -> None:
+    parser = _parser("path", "[-p NAME]", "Print where this project's private HOME is kept. A sandbox wrote it.")
+    print(_home(parser.parse_args(argv).profile))
+
+
+def _reset(argv: list[str]) -> None:
+    parser = _parser("reset", "[-p NAME] [--login]", "Empty this project's private HOME. The profile's login stays.")
+    parser.add_argument("--login", action="store_true", help="also remove the login, for every project")
+    parsed = parser.parse_args(argv)
+    home, shared = _home(parsed.profile), f"{folders.state()}/logins-v1/{parsed.profile}"
+    projects = os.path.dirname(os.path.dirname(home))
+    signing_out = parsed.login and os.path.isdir(shared)
+    homes = [f"{projects}/{name}/home" for name in os.listdir(projects)] if os.path.isdir(projects) else []
+    homes = [each for each in homes if (signing_out or each == home) and os.path.isdir(each)]
+    with ExitStack() as stack:
+        for each in homes:
+            _hold(each, stack)
+        if home in homes:
+            remove_tree(home)
+            os.makedirs(home, 0o700, exist_ok=True)  # for a run that is waiting for the lock
+            say(f"emptied {printable(home)}")
+        else:
+            say(f"this project has no HOME for the {parsed.profile} profile. Name another with -p")
+        if signing_out:
+            _forget_login(shared, homes)
+            say(f"removed the {parsed.profile} profile's login from every project")
+        elif os.path.isdir(shared):
+            say("the login that projects share was kept. To remove it too: --login")
+
+
+def main(argv: list[str]) -> int:
+    actions = {"path": _path, "reset": _reset}
+    parser = options.Parser(
+        "home", "(path | reset) [-p NAME]", "Show or empty this project's private HOME.", "reset -p claude"
+    )
+    parser.add_argument("action", choices=actions, help="each has its own --help")
+    actions[parser.parse_args(argv[:1]).action](argv[1:])
+    return 0
