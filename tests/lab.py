@@ -6,10 +6,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import mock_models
 import trustme
 from support import PATH, bare, missing, need, ok, write
 
-CERTIFIED = "*.example.com", "*.example.net", "pinned.test"  # and so not example.org
+CERTIFIED = "*.example.com", "*.example.net", "pinned.test", *mock_models.HOSTS  # and so not example.org
 
 
 class Lab:
@@ -51,5 +52,10 @@ class Lab:
         entries = map(json.loads, (self.folder / "seen").read_text().splitlines())
         return [entry for entry in entries if entry["kind"] == kind]
 
+    def script(self, *commands):
+        """The shell commands that the mock models ask an agent to run."""
+        write(self.folder / "script", json.dumps(commands))
+
     def forget(self):
         write(self.folder / "seen")
+        self.script()

@@ -1,6 +1,7 @@
 """The test network: two network namespaces joined by a cable, with no route out. `lab.py` starts this program.
 
-The near one stands for the user's machine. The far one has a name server, web servers, sshd and a company's proxy.
+The near one stands for the user's machine. The far one has a name server, web servers, sshd, a company's proxy
+and the agents' APIs.
 """
 
 import base64
@@ -21,6 +22,7 @@ import dns.message
 import dns.rcode
 import dns.rdatatype
 import dns.rrset
+import mock_models
 
 NEAR = "10.9.0.1/24", "203.0.113.1/24", "fd00:9::1/64", "2001:db8::1/64"
 FAR = "10.9.0.2/24", "203.0.113.2/24", "fd00:9::2/64", "2001:db8::2/64"
@@ -30,8 +32,8 @@ side, folder = sys.argv[1], Path(sys.argv[2])
 
 
 def note(kind, **facts):
-    with open(folder / "seen", "a") as file:
-        file.write(json.dumps({"kind": kind, **facts}) + "\n")
+    with open(folder / "seen", "ab", buffering=0) as file:  # in one write, so that long notes do not mix
+        file.write(json.dumps({"kind": kind, **facts}).encode() + b"\n")
 
 
 class Names(socketserver.BaseRequestHandler):
@@ -41,7 +43,7 @@ class Names(socketserver.BaseRequestHandler):
         name = question.name.to_text().lower()
         note("dns", name=name)
         address = RECORDS.get(name.split(".")[0], "203.0.113.2")
-        if not name.endswith((".example.com.", ".example.org.")):
+        if not name.endswith((".example.com.", ".example.org.")) and name[:-1] not in mock_models.HOSTS:
             reply.set_rcode(dns.rcode.NXDOMAIN)
         elif question.rdtype == (kind := dns.rdatatype.AAAA if ":" in address else dns.rdatatype.A):
             reply.answer.append(dns.rrset.from_text(question.name, 1, "IN", kind, address))
@@ -58,8 +60,10 @@ class Web(SimpleHTTPRequestHandler):
     def log_message(self, *args):
         pass
 
-    def say(self, body, status=200):
+    def say(self, body, status=200, kind=None):
         self.send_response(status)
+        if kind:
+            self.send_header("Content-Type", kind)
         self.send_header("Content-Length", len(body))
         self.end_headers()
         self.wfile.write(body)
@@ -114,6 +118,15 @@ class SecureWeb(Web):
         context.load_cert_chain(folder / "server.pem")
         self.request = context.wrap_socket(self.request, server_side=True)
         super().setup()
+
+    def parse_request(self):
+        parsed = super().parse_request()
+        if parsed and self.headers["Host"] in mock_models.HOSTS:
+            self.command = "API"
+        return parsed
+
+    def do_API(self):
+        mock_models.answer(self, json.loads((folder / "script").read_text()), note)
 
     def finish(self):
         super().finish()
