@@ -330,3 +330,27 @@ def test_home_explains_bad_input(world):
     refused(world.cli("home", "path", "-p", "permissive"), "keeps no private HOME")
     refused(world.cli("home", "path", cwd=world.home), "cannot be the project")
     assert "has no HOME" in world.cli("home", "reset", "--login").stderr
+
+
+def test_claude_asks_about_a_key_only_once(world, lab, installed, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
+    ending = ok(world.run(sh('printf %s "$ANTHROPIC_API_KEY" | tail -c 20'), "-p", "claude"))
+    answers = {
+        "hasCompletedOnboarding": True,
+        "projects": {str(world.project): {"hasTrustDialogAccepted": True}},
+        "customApiKeyResponses": {"approved": [ending]},
+    }
+    write(home_of(world, "-p", "claude") / ".claude.json", json.dumps(answers))
+    Screen(world, world.argv(["claude", "go"])).expect(DONE)
+
+
+def test_a_link_planted_in_a_project_that_holds_skills_is_not_followed(world):
+    skill = write(world.outside / "egrets/SKILL.md", "Count.").parent
+    (world.home / ".claude/skills").mkdir(parents=True)
+    (world.home / ".claude/skills/egrets").symlink_to(skill)
+    ok(world.run(sh("ln -s SKILL.md egrets/alias"), cwd=world.outside))
+    assert ok(world.run(sh("cat ~/.claude/skills/egrets/alias"), "-p", "claude")) == "Count."
+    ok(world.run(["ln", "-s", world.key, "egrets/key"], cwd=world.outside))
+    read = sh("cat ~/.claude/skills/egrets/key")
+    assert ok(bare(read)) == SECRET
+    refused(world.run(read, "-p", "claude"), "may have planted")

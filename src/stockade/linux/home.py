@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 
 from stockade.core import folders
 from stockade.core.errors import PolicyError
-from stockade.core.paths import ancestors, resolve
+from stockade.core.paths import Resolved, ancestors, resolve
 from stockade.linux.libc import open_exact
 from stockade.linux.survey import refuse_planted
 from stockade.linux.wall import Mount
@@ -74,6 +74,16 @@ def load(path: str, most: int = -1) -> tuple[bytes, os.stat_result] | None:
         return (file.read(most), status) if stat.S_ISREG(status.st_mode) else None
 
 
+def _earlier_projects(found: Resolved) -> set[str]:
+    """The folders above its links that are the project of some private HOME, as a repository of dotfiles may be."""
+    if not found.links:
+        return set()
+    from glob import glob
+
+    kept = {os.path.basename(path) for path in glob("homes-v1/*/*", root_dir=folders.state(), include_hidden=True)}
+    return {folder for link, _ in found.links for folder in ancestors(link) if folders.for_project(folder) in kept}
+
+
 class Home:
     def __init__(self, path: str, settings: Settings) -> None:
         self.path = path
@@ -104,7 +114,8 @@ class Home:
 
     def _copy(self, rule: Rule, source: str, hostile: Container[str], denied: Callable[[str], bool]) -> None:
         found = resolve(source)
-        refuse_planted(f"{rule.origin}: copy", found, hostile, "copy it yourself from")
+        for trees in hostile, _earlier_projects(found):
+            refuse_planted(f"{rule.origin}: copy", found, trees, "copy it yourself from")
         on_the_way = (resolve(folder).real for folder in ancestors(source)) if found.kind == "folder" else ()
         if denied(found.real) or (found.links and found.real in on_the_way):  # a link that goes in a circle
             return
