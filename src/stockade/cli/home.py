@@ -27,7 +27,7 @@ def _home(profile: str) -> str:
         raise StockadeError(f'the {profile} profile keeps no private HOME. Name one that has home.keep = "project"')
     if not settings.project:
         raise StockadeError(no_project(working_folder()))
-    return f"{folders.state()}/homes-v1/{profile}/{folders.for_project(settings.project)}/home"
+    return folders.lasting("home", profile, settings.project)
 
 
 def _hold(home: str, stack: ExitStack) -> None:
@@ -63,7 +63,7 @@ def _reset(argv: list[str]) -> None:
     parser = _parser("reset", "[-p NAME] [--login]", "Empty this project's private HOME. The profile's login stays.")
     parser.add_argument("--login", action="store_true", help="also remove the login, for every project")
     parsed = parser.parse_args(argv)
-    home, shared = _home(parsed.profile), f"{folders.state()}/logins-v1/{parsed.profile}"
+    home, shared = _home(parsed.profile), folders.logins(parsed.profile)
     projects = os.path.dirname(os.path.dirname(home))
     signing_out = parsed.login and os.path.isdir(shared)
     homes = [f"{projects}/{name}/home" for name in os.listdir(projects)] if os.path.isdir(projects) else []

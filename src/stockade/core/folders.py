@@ -32,3 +32,12 @@ def for_project(project: str) -> str:
 
     name = "".join(c for c in os.path.basename(project) if c.isascii() and c.isalnum())[:20]
     return f"{name}-{blake2b(os.fsencode(project), digest_size=10).hexdigest()}"
+
+
+def lasting(kind: str, profile: str | None, project: str) -> str:
+    """A private "home" or "cache"."""
+    return os.path.join(state(), f"{kind}s-v1", profile or ".none", for_project(project), kind)
+
+
+def logins(profile: str | None) -> str:
+    return os.path.join(state(), "logins-v1", profile or ".none")

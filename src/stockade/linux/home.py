@@ -88,7 +88,7 @@ class Home:
     def __init__(self, path: str, settings: Settings) -> None:
         self.path = path
         self._settings = settings
-        self._logins = f"{folders.state()}/logins-v1/{settings.profile or '.none'}"
+        self._logins = folders.logins(settings.profile)
         for folder in (folders.state() if settings.home == "project" else path, path):
             os.makedirs(folder, 0o700, exist_ok=True)
         # Beside the home, out of the sandbox's reach: the placeholders that runs have made, each ending in NUL.

@@ -21,7 +21,7 @@ _DEVICE = READ | WRITE
 def _lasting(settings: Settings, facts: Survey, kind: str) -> str:
     if not settings.project:
         raise PolicyError(f"a private {kind} is kept for each project: {no_project(facts.cwd)}")
-    return f"{facts.state}/{kind}s-v1/{settings.profile or '.none'}/{folders.for_project(settings.project)}/{kind}"
+    return folders.lasting(kind, settings.profile, settings.project)
 
 
 def _gaps(settings: Settings, facts: Survey, namespaces: bool, unix_sockets: bool) -> list[Gap]:
