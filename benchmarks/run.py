@@ -72,6 +72,13 @@ def measure(tier, small, large):
     whole = command(*run, *grep, cwd=large)
     met.append(compare("`stockade run -- grep -r`, with start-up / bare", None, 15, command(*grep, cwd=large), whole))
     met.append(compare("start-up, large project / empty", 1.1, 40, start, command(*run, "true", cwd=large)))
+    few = "grep", "-r", "needle", "d0"
+    plain, traced = (command(*run[:-1], *flag, "--", *few, cwd=large) for flag in ([], ["--explain"]))
+    compare("`grep -r` over 2,500 files, `--explain` / without", None, 9, plain, traced)
+    if tier == "namespaces":
+        script = f"{' '.join(run[:-1])} --review -- sh -c 'date +%N > new' && {STOCKADE} review apply"
+        empty, full = (command("sh", "-c", f"({script}) 2> /dev/null", cwd=top) for top in (small, large))
+        met.append(compare("`--review` and `apply` of one file, large project / empty", 1.1, 15, empty, full))
     return all(met)
 
 

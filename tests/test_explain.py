@@ -223,6 +223,20 @@ def test_learn_never_offers_a_restricted_path_or_a_credential_store(world, tier)
     assert not (world.project / "stockade.toml").exists()
 
 
+def test_learn_does_not_reach_a_secret_by_its_folder(world):
+    wanted = [write(world.outside / "other" / name, SECRET * (name == ".env")) for name in ("a", "b", ".env")]
+    policy = write(world.project / "p.toml", 'extends = "project"\naccess.write = []\naccess.deny = []\n')
+    assert learn(world, ["cat", *wanted], "-c", policy, "--yes").stdout == ""
+    assert tomllib.loads(policy.read_text())["access"]["read"] == list(map(str, wanted[:2]))
+
+
+def test_a_flag_names_the_link_that_the_command_went_by(world, tier):
+    (world.home / "ext").symlink_to(write(world.outside / "real/f").parent)
+    for keywords in {}, {"read": world.outside / "real"}:
+        assert list(explained(world, sh("cat ~/ext/f"), **keywords).values()) == [f"--read {world.home}/ext/f"]
+    ok(world.run(sh("cat ~/ext/f"), "--read", world.home / "ext/f"))
+
+
 def test_learn_yes_grants_reads_only_and_no_means_no(world, tier, lab):
     data = write(world.outside / "in/data")
     command = sh(f"cat {data}; echo x > {world.outside}/in/data; curl -fs https://api.example.com/hello")

@@ -102,11 +102,10 @@ def test_random_operations_under_review_then_apply_give_the_same_tree(world, see
     ok(world.run(command, "--review"))
     assert snapshot(world.project) == before != snapshot(direct)
     patch = ok(review(world, "diff", text=False))
-    # Git cannot put a file where a folder is that holds empty folders, or a folder where a link was.
-    if bare([need("git"), "apply"], cwd=patched, input=patch, text=False).returncode == 0:
-        assert snapshot(patched, for_git=True) == snapshot(direct, for_git=True)
-    else:
-        assert any(isinstance(old[1], dict) or isinstance(old, str) for old in before.values())
+    # A patch knows no empty folder, so git cannot put a file where one is.
+    ok(bare(["find", patched, "-mindepth", "1", "-type", "d", "-empty", "-delete"]))
+    git("apply", "--allow-empty", cwd=patched, input=patch, text=False)
+    assert snapshot(patched, for_git=True) == snapshot(direct, for_git=True)
     ok(review(world, "apply"))
     assert snapshot(world.project) == snapshot(direct)
     assert not list(world.home.glob(".local/state/stockade/reviews-v1/*"))
@@ -242,6 +241,55 @@ def test_a_branch_only_moves_forward_and_no_commit_is_lost(world, repo):
     assert git("log", "--format=%s").split() == ["mine", "first"]
     assert git("for-each-ref", "--format=%(subject)", "refs/stockade").split("\n")[0] == "theirs"
     assert git("for-each-ref", "refs/stockade").count("stash") == 1
+
+
+def test_commits_that_no_branch_of_the_project_holds_are_kept_too(world, repo):
+    nested = make_repo(repo / "ignored")
+    script = """for n in 1 2; do echo $n > a; git stash -qm stash$n; done
+    git worktree add -q --detach /tmp/w; git -C /tmp/w commit -q --allow-empty -m detached
+    cd ignored; git switch -qc topic; git commit -q --allow-empty -m nested; git switch -q main"""
+    under_review(world, script)
+    ok(review(world, "apply"))
+    kept = git("for-each-ref", "--format=%(subject)", "refs/stockade").replace("On main: ", "").split()
+    assert (sorted(kept), git("log", "-1", "--format=%s", "topic", cwd=nested)) == (
+        ["detached", "stash1", "stash2"],
+        "nested\n",
+    )
+
+
+def test_what_the_user_does_in_git_meanwhile_stands(world, repo):
+    git("commit", "-q", "--allow-empty", "-m", "oops")
+    process = world.start(sh("git pack-refs --all; touch x; echo up; read x"), "--review")
+    process.stdout.readline()
+    git("reset", "-q", "--hard", "HEAD~")
+    process.communicate("\n")
+    ok(review(world, "apply"))
+    under_review(world, "echo run | tee a b; git commit -qam run")
+    write(repo / "a", "mine"), git("add", "a")
+    assert "you have staged" in review(world, "apply", "--skip-conflicts").stderr
+    assert (git("log", "--format=%s"), git("status", "-s")) == ("first\n", "M  a\n M b\n?? x\n")
+
+
+def test_a_folder_that_the_user_moves_in_is_not_deleted(world, repo):
+    notes = write(world.home / "notes/mine").parent
+    process = world.start(sh("rm -r sub; echo up; read x"), "--review")
+    process.stdout.readline()
+    notes.rename(repo / "sub/notes")
+    process.communicate("\n")
+    refused(review(world, "apply"), "sub/notes/mine")
+
+
+def test_the_diff_hides_no_mode_and_no_script_and_is_short_for_a_long_file(world):
+    write(world.project / "key", "k", 0o600)
+    write(world.project / "lock", "".join(f"{{\n{n}\n}},\n" for n in range(20_000)))
+    under_review(
+        world,
+        "echo x >> key; chmod 666 key; mkdir -m 777 d; touch d/x; printf 'evil #\\0' > .envrc; sed -i s/000$/x/ lock",
+    )
+    shown = ok(review(world, "diff", "--color"))
+    assert all(text in shown for text in ("key (mode 666)", "d (mode 777)", "+evil #\\x00"))
+    assert shown.count("@@ -") == 19 + 2
+    git("apply", "--check", input=ok(review(world, "diff")))
 
 
 def test_a_commit_that_would_write_into_git_fails_the_check(world, repo):

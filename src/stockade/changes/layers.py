@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from stockade.changes import files
+from stockade.core.paths import nearest
 from stockade.core.record import Record
 
 FOLDER, FILE, LINK, OTHER = "folder", "file", "link", "other"
@@ -72,11 +73,21 @@ def entries(root: str, upper: str, is_git: Callable[[str], bool]) -> Iterator[tu
         todo += [(f"{path}/{name}", "", True) for name in gone]
 
 
-def change(path: str, source: str, started: int) -> Change | None:
+def was_moved(path: str, since: int) -> bool:
+    """Renaming a folder changes its own time of change, but not that of its content, nor its time of modification."""
+    status = files.status(path)
+    return bool(status and stat.S_ISDIR(status.st_mode) and status.st_mtime_ns < status.st_ctime_ns >= since)
+
+
+def change(path: str, source: str, started: int, moved: set[str]) -> Change | None:
     """Nobody can set back a file's time of change, so that tells what the user did after the run had `started`."""
     old, new = state(path), state(source) if source else ABSENT
     if old == new:
         return None
-    if old.kind != FOLDER and (status := files.status(path)) and status.st_ctime_ns >= started:
+    if (
+        old.kind != FOLDER
+        and (status := files.status(path))
+        and (status.st_ctime_ns >= started or nearest(path, moved))
+    ):
         old = UNKNOWN
     return Change(path, old, new, source)

@@ -1,17 +1,16 @@
 """A change in the format that `git apply` takes."""
 
 import base64
-import difflib
 import os
 import re
 import string
 import zlib
 from collections.abc import Iterator
 
-from stockade.changes import files
+from stockade.changes import files, hunks
 from stockade.changes.layers import ABSENT, FILE, LINK, Change, State
 
-_LONGEST_TEXT = 4 << 20  # comparing lines takes too long beyond this
+_LONGEST_TEXT = 16 << 20
 _LENGTHS = (string.ascii_uppercase + string.ascii_lowercase).encode()
 BINARY = b"GIT binary patch\n"
 
@@ -40,7 +39,7 @@ def _binary(data: bytes) -> Iterator[bytes]:
     yield b"\n"
 
 
-def _one(name: str, change: Change, old: State, new: State) -> Iterator[bytes]:
+def _one(name: str, change: Change, old: State, new: State, as_text: bool) -> Iterator[bytes]:
     a, b = _quoted(f"a/{name}"), _quoted(f"b/{name}")
     yield b"diff --git %s %s\n" % (a, b)
     if ABSENT in (old, new):
@@ -52,20 +51,21 @@ def _one(name: str, change: Change, old: State, new: State) -> Iterator[bytes]:
     same = b" " + _mode(new) if ABSENT not in (old, new) and _mode(old) == _mode(new) else b""
     yield b"index %s..%s%s\n" % (old.digest.zfill(40).encode(), new.digest.zfill(40).encode(), same)
     before, after = _content(change.path, old), _content(change.source, new)
-    if any(b"\0" in each or len(each) > _LONGEST_TEXT for each in (before, after)):
+    if any(len(each) > _LONGEST_TEXT or (b"\0" in each and not as_text) for each in (before, after)):
         yield from _binary(after)
         return
-    names = a if old != ABSENT else b"/dev/null", b if new != ABSENT else b"/dev/null"
-    lines = (re.findall(rb"[^\n]*\n|[^\n]+", each) for each in (before, after))
-    for line in difflib.diff_bytes(difflib.unified_diff, next(lines), next(lines), *names):
+    if before or after:
+        yield b"--- %s\n" % (a if old != ABSENT else b"/dev/null")
+        yield b"+++ %s\n" % (b if new != ABSENT else b"/dev/null")
+    for line in hunks.lines(*(re.findall(rb"[^\n]*\n|[^\n]+", each) for each in (before, after))):
         yield from (line,) if line.endswith(b"\n") else (line + b"\n", b"\\ No newline at end of file\n")
 
 
-def sections(name: str, change: Change) -> list[Iterator[bytes]]:
+def sections(name: str, change: Change, as_text: bool = False) -> list[Iterator[bytes]]:
     """The lines of each. A patch knows no folders, and of a mode only whether it is executable."""
     old, new = (each if each.kind in (FILE, LINK) else ABSENT for each in (change.old, change.new))
     if (old.kind, _mode(old), old.digest) == (new.kind, _mode(new), new.digest):
         return []
     if {old.kind, new.kind} == {FILE, LINK}:
-        return [_one(name, change, old, ABSENT), _one(name, change, ABSENT, new)]
-    return [_one(name, change, old, new)]
+        return [_one(name, change, old, ABSENT, as_text), _one(name, change, ABSENT, new, as_text)]
+    return [_one(name, change, old, new, as_text)]

@@ -32,7 +32,9 @@ def _load(path: str) -> Any:
         try:
             return json.load(file)
         except ValueError:
-            raise StockadeError(f"{path} is damaged. The changed files are beside it, under layers") from None
+            raise StockadeError(
+                f"{path} is damaged. Save what you need from the layers beside it, and remove that folder"
+            ) from None
 
 
 class Review:
@@ -50,7 +52,9 @@ class Review:
             "started": os.stat(folder).st_ctime_ns,
             "layers": {},
         }
-        _store(f"{folder}/run.json", run | {"copies": {}, "trees": {}, "git": [], "controls": [], "rules": []})
+        _store(
+            f"{folder}/run.json", run | {"copies": {}, "trees": {}, "refs": {}, "git": [], "controls": [], "rules": []}
+        )
         return cls(os.path.basename(folder))
 
     @classmethod
@@ -58,9 +62,13 @@ class Review:
         """The oldest first."""
         found = []
         for name in os.listdir(_top()) if os.path.isdir(_top()) else ():
-            with suppress(FileNotFoundError, NotADirectoryError):  # being made, or being removed
+            with suppress(FileNotFoundError, NotADirectoryError, StockadeError):  # half made, half removed or damaged
                 found.append(cls(name))
         return sorted(found, key=lambda review: review.run["started"])
+
+    @classmethod
+    def named(cls, name: str) -> "list[Review]":
+        return [cls(name)] if name.isalnum() and os.path.exists(f"{_top()}/{name}/run.json") else []
 
     def hold(self) -> None:
         """Until this process ends."""
@@ -108,9 +116,12 @@ class Review:
         return os.path.exists(f"{self.folder}/changes.json")
 
     def seal(self, commits: list[dict[str, Any]], notes: list[str]) -> None:
-        changes = []
-        for path, source in self.entries():
-            if self.is_git(path) or not (change := layers.change(path, source, self.run["started"])):
+        changes, entries = [], self.entries()
+        moved_in = {path for path, _ in entries if layers.was_moved(path, self.run["started"])} - set(
+            self.run["layers"]
+        )
+        for path, source in entries:
+            if self.is_git(path) or not (change := layers.change(path, source, self.run["started"], moved_in)):
                 continue
             if change.new.kind == layers.OTHER:
                 notes.append(f"{path} is a pipe or a socket, which is not carried over")

@@ -8,7 +8,7 @@ from stockade.changes.layers import ABSENT, FOLDER, Change
 from stockade.changes.review import Review
 from stockade.core.paths import inside, nearest
 from stockade.core.text import printable
-from stockade.sandbox.commits import Commits
+from stockade.sandbox.bundle import Commits
 
 _BOLD, _RED, _GREEN, _YELLOW, _CYAN = 1, 31, 32, 33, 36
 _IN_HUNK = {b"+": _GREEN, b"-": _RED, b"@": _CYAN}
@@ -41,6 +41,20 @@ def _block(heading: str, items: Iterable[str], colour: int = 0) -> Iterator[Line
         yield colour, f"{printable(line)}\n".encode()
 
 
+def _unshown(review: Review, todo: list[Change]) -> Iterator[str]:
+    os.umask(umask := os.umask(0))
+    parents = {os.path.dirname(each.path) for each in todo}
+    for each in todo:
+        _, old, new, _ = each
+        odd = (
+            (old.mode ^ new.mode) & (0o1777 if new.kind == FOLDER else 0o666)
+            if old.kind == new.kind
+            else new.mode & umask
+        )
+        if odd or not (patch.sections("", each) or each.path in parents):
+            yield f"{_verb(each)} {_name(review, each.path)}" + f" (mode {new.mode:o})" * (new != ABSENT)
+
+
 def _coloured(section: Iterator[bytes], whole: bool) -> Iterator[Line]:
     in_hunk = False
     for line in section:
@@ -65,19 +79,12 @@ def lines(
     if form == "names":
         yield from ((0, printable(f"{_verb(each):<8}{_name(review, each.path)}").encode() + b"\n") for each in todo)
         return
-    parents = {os.path.dirname(each.path) for each in todo}
-    unshown = [
-        each for each in todo if not patch.sections("", each) and (each.path not in parents or _verb(each) == "changed")
-    ]
-    described = (
-        f"{_verb(each)} {_name(review, each.path)}" + f" (mode {each.new.mode:o})" * (each.new != ABSENT)
-        for each in unshown
-    )
-    yield from _block("Folders and modes that a patch cannot hold", described)
+    yield from _block("Folders and modes that a patch cannot hold", _unshown(review, todo))
     for change in sorted(todo, key=lambda each: not runs_later(review, each.path)):
         # Git would refuse the whole patch for a path outside the project.
         mark = b"" if inside(change.path, review.run["project"] or "\0") else b"# "
-        for section in patch.sections(_name(review, change.path).removeprefix("/"), change):
+        as_text = form == "screen" and runs_later(review, change.path)  # a shell reads past a NUL
+        for section in patch.sections(_name(review, change.path).removeprefix("/"), change, as_text):
             yield from ((colour, mark + line) for colour, line in _coloured(section, form == "whole" and not mark))
 
 

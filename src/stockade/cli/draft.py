@@ -26,7 +26,7 @@ class Draft:
         options.repair()
         self._name = parsed.output or parsed.config or "stockade.toml"
         found = resolve(os.path.abspath(self._name))
-        self._path, self._mode = found.real, stat.S_IFREG | 0o644
+        self._path, self._mode = found.real, stat.S_IFREG | (0o600 if parsed.env else 0o644)
         given = build(keywords=options.keywords(parsed))
         self._project = given.project
         refuse_planted("-o", found, hostile_trees(given, []), "write to")
@@ -64,7 +64,7 @@ class Draft:
             raise StockadeError(f"{self._name} exists, and so is the policy to build on. Leave out -p, -c and -s")
         build(file=self._name)
         self._mode = os.stat(self._path).st_mode
-        return files.read(self._path).decode()
+        return ""  # it is read for each try, as the user may edit it meanwhile
 
     def _amended(self, additions: list[Addition]) -> str:
         def short(text: str) -> str:
@@ -74,7 +74,7 @@ class Draft:
             (keyword, spelled(value, self._project) if isinstance(value, str) else value, short(comment))
             for keyword, value, comment in additions
         ]
-        return amend(self._text, self._flags + portable)
+        return amend(self._text or files.read(self._path).decode(), self._flags + portable)
 
     def settings(self, additions: list[Addition]) -> Settings:
         return build(text=self._amended(additions), saved_as=self._path)

@@ -12,7 +12,7 @@ from stockade.cli.denied import PATH_FLAGS, Grant
 from stockade.cli.draft import Draft
 from stockade.cli.run import launch
 from stockade.core.errors import StockadeError
-from stockade.core.paths import nearest
+from stockade.core.paths import inside, nearest
 from stockade.core.plan import Denial
 from stockade.core.text import printable, word
 from stockade.sandbox.session import Session
@@ -55,12 +55,14 @@ class _Learner:
         denials, more = session.denials(), False
         fresh = {denied.grant(each): each for each in denials if _may_offer(each, session)}
         if withheld := [each.target for each in denials if not _may_offer(each, session)]:
-            say(printable(f"never offered, as restricted or holding credentials: {', '.join(withheld[:5])}"))
+            say(printable(f"not offered, being restricted, a credential or oddly named: {', '.join(withheld[:5])}"))
         self._seen = fresh | self._seen
         offers = denied.widened(self._seen, 2, session.settings.project)
         for own, denial in fresh.items():
             # If the folder was declined in an earlier round, the file alone may still be wanted.
             offer = own if offers[own] in self._asked and offers[own] not in self.granted else offers[own]
+            if any(inside(path, os.path.realpath(offer[1])) for path in withheld if offer != own):
+                offer = own
             if offer not in self._asked:
                 self._asked.add(offer)
                 if self._agrees(offer, denial):

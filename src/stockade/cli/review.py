@@ -18,8 +18,8 @@ from stockade.core.text import printable, word
 from stockade.policy.expand import find_project
 from stockade.policy.model import Settings
 from stockade.policy.policy import working_folder
-from stockade.sandbox import commits, reviewing
-from stockade.sandbox.commits import Commits
+from stockade.sandbox import branches, reviewing
+from stockade.sandbox.bundle import REFUSED, Commits
 from stockade.sandbox.git import GitError
 
 _SHOWN = 20
@@ -55,7 +55,7 @@ def around(settings: Settings, command: list[str], launch: Callable[[Settings], 
         raise
     review = Review(review.name)  # now with its layers
     changes, made, notes = _contents(review)
-    if changes or made or any(note.startswith(commits.REFUSED) for note in notes):
+    if changes or made or any(note.startswith(REFUSED) for note in notes):
         if flagged := diff.flagged(review, changes, made):
             say(_listed("these would run later, outside the sandbox:", flagged))
         say(f"{_summary(changes, made)} in review {review.name}. Next: stockade review diff, then apply or discard")
@@ -71,7 +71,7 @@ def _of_project() -> list[Review]:
 
 
 def _pick(name: str | None) -> Review:
-    found = [each for each in Review.every() if each.name == name] if name else _of_project()
+    found = Review.named(name) if name else _of_project()
     if not found:
         missing = f"there is no review {name!r}" if name else "this project has no review"
         raise StockadeError(f"{missing}. `stockade review list --all` lists them; `stockade run --review` makes one")
@@ -129,13 +129,13 @@ def _apply(parsed: argparse.Namespace) -> None:
     todo, made = [each for each in todo if each.path not in conflicts], [] if parsed.only else made
     try:
         said = [f"{path} stays, as it is not empty" for path in apply.apply(todo, review.name)[:1]]
-        said += [line for each in made for line in commits.take_in(review, each)]
+        said += [line for each in made for line in branches.take_in(review, each)]
     except (OSError, GitError) as error:
         raise StockadeError(f"{reason(error)}\nThe review is kept. Mend that, and apply it again") from None
     if flagged := diff.flagged(review, todo, made):
         say(_listed("these run later, outside the sandbox:", flagged))
     said = [f"applied {_summary(todo, made)}", *said, *notes]
-    if parsed.only or conflicts or any(note.startswith(commits.REFUSED) for note in notes):
+    if parsed.only or conflicts or any(note.startswith(REFUSED) for note in notes):
         said.append(f"review {review.name} keeps the rest. To drop it: stockade review discard {review.name}")
     else:
         apply.make_lasting(list(review.run["layers"]))

@@ -60,7 +60,11 @@ def main(argv: list[str]) -> int:
     if action == "connect" and ("://" in target or "/" not in target):
         target, verdict = answer_for_host(settings, target)
     else:
-        verdict = answer(plan, facts, action, target := _real(action, target))
+        spelled, target = os.path.abspath(os.path.expanduser(target)), _real(action, target)
+        shown = {link for each in facts.found for link, _ in each.links} | dict(facts.home.links).keys()
+        unseen = [link for link, _ in resolve(spelled).links if link not in shown and not plan.rights(link)]
+        via = spelled if unseen and plan.tier == "namespaces" and resolve(spelled).real == target else ""
+        verdict = answer(plan, facts, action, target, via)
         remarks = _remarks(plan, facts, action, target, verdict.allowed)
     lines = [f"{'allowed' if verdict.allowed else 'denied'}: {action} {target}", f"  rule: {verdict.rule}"]
     if not verdict.allowed:

@@ -53,7 +53,8 @@ def denials(rows: Iterable[Row], plan: Plan, facts: Survey) -> list[Denial]:
             continue
         with suppress(OSError, ValueError):
             seen = _on_host(seen, error, plan, facts)
-            path = resolve(seen).real
+            path, _, links = resolve(seen)  # the keeper has followed those that are there inside
+            via = seen if links and error == "ENOENT" and action != "delete" else ""
             if action == "delete":  # a link goes itself
                 path = os.path.join(resolve(parent(seen)).real, os.path.basename(seen))
             elif action == "look":
@@ -61,6 +62,6 @@ def denials(rows: Iterable[Row], plan: Plan, facts: Survey) -> list[Denial]:
             elif action == "execute" and plan.allows(action, path):
                 path = _interpreter(path)
             if _works_outside(action, path) and not _is_noise(path, plan, facts):
-                if not (verdict := answer(plan, facts, action, path)).allowed:
+                if not (verdict := answer(plan, facts, action, path, via)).allowed:
                     found.append(Denial(action, path, verdict.flag))
     return found

@@ -30,11 +30,13 @@ def _granting(action: str, path: str) -> str:
     return f"--{_FLAGS.get(action, action)} {word(there)}"
 
 
-def answer(plan: Plan, facts: Survey, action: str, path: str) -> Answer:
-    """`path` holds no link."""
+def answer(plan: Plan, facts: Survey, action: str, path: str, via: str = "") -> Answer:
+    """`path` holds no link. `via` leads to it through a link that is not there inside, and that a grant would bring."""
     action = "list" if action == "read" and os.path.isdir(path) else action
     bit, subject = ACTIONS[action], parent(path) if action == "delete" else path
     above = sorted((each for each in facts.found if inside(path, each.real)), key=lambda each: -len(each.real))
+    if plan.allows(action, path) and via:
+        return Answer(False, "its target is granted, but not the link that leads there", _granting(action, via))
     if plan.allows(action, path):
         grants = (each for each in above if GIVES.get(each.key, 0) & bit and inside(subject, each.real))
         return Answer(True, next(map(_named, grants), "every sandbox has it"))
@@ -51,4 +53,4 @@ def answer(plan: Plan, facts: Survey, action: str, path: str) -> Answer:
         return Answer(False, _named(cuts[0]), _lifting(cuts[0], bool(bit & CHANGE), path))
     if plan.rights(subject) & bit:
         return Answer(False, "a restriction on something beneath it depends on that")
-    return Answer(False, "no rule grants it", _granting(action, path))
+    return Answer(False, "no rule grants it", _granting(action, via or path))

@@ -3,7 +3,6 @@
 from typing import Any
 
 import tomlkit
-from tomlkit.items import Array
 
 from stockade.core import folders
 from stockade.core.paths import inside
@@ -28,14 +27,10 @@ def _merge(table: Any, addition: dict[str, Any], comment: str) -> None:
         elif not isinstance(value, list):
             table[key] = value
         elif new := [item for item in value if item not in table.get(key, ())]:
-            table.setdefault(key, [])
-            _extend(table[key], new, comment)
-
-
-def _extend(array: Array, items: list[Any], comment: str) -> None:
-    for item in items:
-        array.add_line(item, comment=printable(comment) or None)
-    array.multiline(True)
+            array = table.get(key, tomlkit.array())
+            for item in new:
+                array.add_line(item, comment=printable(comment) or None)
+            table[key] = array.multiline(True)
 
 
 def amend(text: str, additions: list[tuple[str, Any, str]]) -> str:

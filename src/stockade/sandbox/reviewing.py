@@ -9,11 +9,12 @@ from stockade.linux.scratch import remove_tree
 from stockade.linux.survey import Survey
 from stockade.linux.wall import Wall
 from stockade.policy.model import Settings
+from stockade.sandbox import bundle
 
 
 def prepare(folder: str, settings: Settings, facts: Survey, wall: Wall) -> None:
     review = Review(os.path.basename(folder))
-    if not review.run["layers"]:  # else this is git, fetching the commits
+    if first := not review.run["layers"]:  # else this is git, fetching the commits
         repos = facts.git.repos
         review.note(
             trees={tree: git for tree, git in repos.trees.items() if git in repos.folders},
@@ -33,14 +34,14 @@ def prepare(folder: str, settings: Settings, facts: Survey, wall: Wall) -> None:
             if os.path.exists(work := f"{mount.layer}/work"):  # the kernel takes a used one for damaged
                 remove_tree(work)
             os.mkdir(work)
+    if first:
+        bundle.note_refs(review)
 
 
 def seal(review: Review) -> None:
     """Also for a run that was killed."""
     if not review.sealed:
-        from stockade.sandbox.commits import export
-
-        review.seal(*export(review))
+        review.seal(*bundle.export(review))
 
 
 def discard(review: Review) -> None:
