@@ -140,7 +140,7 @@ def test_a_named_root_is_the_default_working_folder(world, tier):
 
 def test_popen(world, box):
     with box.popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
-        assert Path(f"/proc/{process.pid}/cmdline").read_bytes() == b"cat\0"
+        until(lambda: Path(f"/proc/{process.pid}/cmdline").read_bytes() == b"cat\0")  # set late in exec
         print("one", file=process.stdin, flush=True)
         assert process.stdout.readline() == "one\n"
         with pytest.raises(subprocess.TimeoutExpired):

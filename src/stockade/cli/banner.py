@@ -57,7 +57,7 @@ def _rows(plan: Plan, settings: Settings) -> dict[str, list[str]]:
         above = plan.rights(parent(path)) if path != "/" else 0
         if not zone.implicit and zone.rights != above and zone.kind != "absent":
             label = "readonly" if zone.rights == VIEW and above & CHANGE else rights_name(zone.rights)
-            shown = "~" + path[len(home) :] if inside(path, home) and home != "/" else path
+            shown = zone.shown or ("~" + path[len(home) :] if inside(path, home) and home != "/" else path)
             rows.setdefault(label, []).append(printable(shown))
     for paths in rows.values():
         if len(paths) > _SHOWN:
@@ -67,7 +67,8 @@ def _rows(plan: Plan, settings: Settings) -> dict[str, list[str]]:
     rows["read"] += [
         text for key, text in (("system_dirs", "system folders"), ("toolchains", "toolchains")) if key in origins
     ]
-    rows["network"] = _reach(settings, plan) if settings.needs_gateway else [_NETWORK[plan.network]]
+    gateway = settings.needs_gateway and plan.network in _NETWORK
+    rows["network"] = _reach(settings, plan) if gateway else [_NETWORK.get(plan.network, plan.network)]
     rows["secrets"] = [
         printable(f"{name} for {' '.join(s.hosts)}") for name, s in settings.secrets if name in plan.placeholders
     ]

@@ -1,6 +1,7 @@
 """Stockade's own words, which go to stderr."""
 
 import os
+import sys
 from contextlib import suppress
 
 from stockade.core.text import printable
@@ -11,4 +12,7 @@ TIMED_OUT, REFUSED, CANNOT_EXECUTE, NOT_FOUND = 124, 125, 126, 127
 def say(message: str) -> None:
     text = "stockade: " + "".join(f"{printable(line)}\n" for line in message.split("\n"))
     with suppress(OSError):  # a closed stderr is no reason to stop the command
-        os.write(2, text.encode())
+        if os.name == "nt" and os.isatty(2):  # a console takes its own code page, which Python goes around
+            print(text, end="", file=sys.stderr, flush=True)
+        else:
+            os.write(2, text.encode())

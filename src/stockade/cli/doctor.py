@@ -28,6 +28,10 @@ def main(argv: list[str]) -> int:
     else:
         if "kernel" in found:
             print(f"Linux {found['kernel']} on {found['machine']}, Landlock ABI {found['landlock_abi'] or 'none'}")
+        if "minifilter" in found:
+            print(f"Windows {found['version']} on {found['machine']}")
+            print("minifilter:", found["minifilter"]["reason"] or "a driver is there")
+        print(f"isolation: {found['isolation']}")
         for name, tier in found["tiers"].items():
             print(f"{name} tier:", "works" if tier["available"] else f"does not work ({tier['reason']})")
         print(f"\nRuns use the {found['tier']} tier, which enforces:" if found["tier"] else "\nRuns are refused.")

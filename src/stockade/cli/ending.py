@@ -6,8 +6,7 @@ import os
 from stockade.cli.console import CANNOT_EXECUTE, NOT_FOUND, REFUSED, TIMED_OUT
 from stockade.core.plan import Denial
 from stockade.core.text import word
-from stockade.linux.launch import Command
-from stockade.sandbox.session import Session
+from stockade.sandbox.backend import Command, Session
 
 _BY_SIGNAL = (128 + 1, 128 + 2, 128 + 13, 128 + 15)  # as a shell reports the end of its command
 
@@ -17,6 +16,13 @@ def not_started(error: OSError, program: str, session: Session) -> tuple[int, li
 
     if error.filename != program:
         return REFUSED, [f"cannot enter the working folder {error.filename}: {error.strerror}"]
+    if os.name == "nt":
+        missing = isinstance(error, FileNotFoundError)
+        return (
+            (NOT_FOUND, [f"{program}: not found"])
+            if missing
+            else (CANNOT_EXECUTE, [f"cannot execute {program}: {error.strerror}"])
+        )
     path = (
         program if "/" in program else which(program, os.F_OK, session.request([program], []).search) or which(program)
     )
@@ -44,12 +50,14 @@ def _denied(denial: Denial) -> str:
         "write": f"git could not change {denial.target}: it is read-only, as git outside runs the programs that it "
         "names. Make the change outside, or use `git -c KEY=VALUE`",
     }
+    if os.name == "nt" and denial.action != "fork":
+        what[denial.action] = f"the minifilter refused to {denial.action} {denial.target}"
     return f"{what[denial.action]}. " + (f"To allow it: {denial.flag}" if denial.flag else "No flag allows that")
 
 
 def denials(session: Session) -> list[str]:
     found = session.denials()
-    if not session.settings.explain:
+    if not session.settings.explain or os.name == "nt":
         return list(map(_denied, found))
     from stockade.cli.denied import explained
 
@@ -63,13 +71,13 @@ def ended(command: Command, session: Session, quiet: bool) -> tuple[int, list[st
     if session.gateway_died:
         said.append("the network gateway stopped during the run, so the network was off from then on")
     if command.lost:
-        return REFUSED, [*said, str(session.running.ended())]
+        return REFUSED, [*said, str(session.ended())]
     if command.limit == "timeout":
         return TIMED_OUT, [*said, f"stopped by the timeout of {settings.timeout:g} s. Raise it with --timeout"]
     if command.limit == "memory":
         said.append(f"stopped by the memory limit of {settings.memory} MB. Raise it with --memory")
     elif code and settings.memory and not quiet:
         said.append(f"if it failed to allocate, the cause is the memory limit of {settings.memory} MB (--memory)")
-    if code > 0 and code not in _BY_SIGNAL and not (quiet or settings.explain):
+    if code > 0 and code not in _BY_SIGNAL and not (quiet or settings.explain or os.name == "nt"):
         said.append("the command failed. To see whether something was denied, run it again with --explain")
     return (code if code >= 0 else 128 - code), said

@@ -6,10 +6,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from stockade.core.request import NULL
 from stockade.linux import wire
 from stockade.linux.launch import Command
 from stockade.linux.libc import signal
-from stockade.sandbox.session import NULL, Session
+from stockade.policy.model import Settings
+from stockade.sandbox.session import Session
 
 if TYPE_CHECKING:
     from stockade.cli.tee import Tee
@@ -21,7 +23,7 @@ _TO_GROUP = (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGTSTP, signa
 _TO_COMMAND = (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
 
 
-def find_terminal() -> tuple[int, int] | None:
+def _find_terminal() -> tuple[int, int] | None:
     """The user's terminal, if there is one: where to read keys, and where to show output."""
     ttys = [fd for fd in (1, 2) if os.isatty(fd)]
     if ttys and os.isatty(0):
@@ -31,6 +33,13 @@ def find_terminal() -> tuple[int, int] | None:
     if os.isatty(0):
         return 0, (ttys or [0])[0]
     return (ttys[-1], ttys[0]) if ttys else None
+
+
+def open_session(settings: Settings) -> tuple[Session, tuple[int, int] | None]:
+    """And the user's terminal."""
+    outer = _find_terminal()
+    streams = tuple(fd for fd in (0, 1, 2) if fd or settings.stdin)
+    return Session(settings, fork=True, terminal=bool(outer), streams=streams), outer
 
 
 def _is_null(fd: int) -> bool:

@@ -2,46 +2,21 @@
 
 import os
 import re
-import stat
 import time
 from contextlib import suppress
 
 from stockade import __version__
+from stockade.cli import logfile
 from stockade.cli.console import say
 from stockade.core.errors import StockadeError, reason
-from stockade.core.paths import resolve
 from stockade.core.text import printable
-from stockade.linux.libc import open_exact
-from stockade.linux.survey import hostile_trees, refuse_planted
 from stockade.policy.show import to_toml
-from stockade.sandbox.session import Session
+from stockade.sandbox.backend import Session
 
 _SHORTEST = 6  # masking a value such as "1" or "true" would garble the output, and hide nothing
 # These say where and who, and turn up in ordinary output.
-_PLAIN = re.compile(r"HOME|PWD|OLDPWD|PATH|TMPDIR|SHELL|USER|LOGNAME|TERM|LANG|LC_\w+|_")
+_PLAIN = re.compile(r"HOME|PWD|OLDPWD|PATH|TMPDIR|SHELL|USER|LOGNAME|TERM|LANG|LC_\w+|_|USERPROFILE|SYSTEMROOT|WINDIR")
 _LONGEST_LINE = 1 << 16
-
-
-def _create(path: str, session: Session) -> int:
-    if path in ("/dev/stdout", "/dev/stderr"):
-        return os.dup(1 if path == "/dev/stdout" else 2)
-    found = resolve(os.path.abspath(path))
-    hostile = hostile_trees(session.settings, session.facts.found)
-    refuse_planted("--log", found, hostile, "log to")
-    if os.path.islink(path) and any(os.path.commonpath([found.real, tree]) == tree for tree in hostile):
-        raise StockadeError(f"--log: {path} is a link to a file that a sandbox may have chosen. Remove it")
-    if found.real in map(os.path.realpath, session.settings.files):
-        raise StockadeError(f"--log: {path} is the policy file. Name another file")
-    folder = open_exact(os.path.dirname(found.real))
-    try:
-        flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND | os.O_NOFOLLOW | os.O_NONBLOCK
-        fd = os.open(os.path.basename(found.real), flags, 0o600, dir_fd=folder)
-    finally:
-        os.close(folder)
-    if stat.S_ISREG(os.fstat(fd).st_mode):
-        with suppress(PermissionError):  # someone else's file
-            os.fchmod(fd, 0o600)
-    return fd
 
 
 class Log:
@@ -49,7 +24,7 @@ class Log:
 
     def __init__(self, path: str, session: Session, argv: list[str]) -> None:
         try:
-            self._fd = _create(path, session)
+            self._fd = logfile.create(path, session)
         except OSError as error:
             raise StockadeError(
                 f"cannot write the log {path}: {error.strerror}. Name a file in a writable folder"

@@ -20,6 +20,7 @@ COMMANDS = {
     "verify": "run real probes behind the wall and report each",
     "clean": "remove what crashed runs left",
 }
+_LINUX_ONLY = ("learn", "review", "home")
 _HELP = """\
 usage: stockade COMMAND [OPTION...]
        stockade (-c FILE | -s TOML) [-l LOG] [-q] (-x | --) CMD [ARG...]
@@ -49,6 +50,8 @@ def _dispatch(argv: list[str]) -> int:
         return run.main(argv[first == "run" :], short_form=first != "run")
     if first not in COMMANDS:
         raise StockadeError(f"{first!r} is not one of {', '.join(COMMANDS)}. To run a program: stockade run -- PROGRAM")
+    if first in _LINUX_ONLY and sys.platform != "linux":
+        raise StockadeError(f"`stockade {first}` is for Linux only")
     status: int = __import__(f"stockade.cli.{first}", fromlist=["main"]).main(argv[1:])
     return status
 
@@ -72,4 +75,5 @@ def main() -> NoReturn:
         status = REFUSED
     except KeyboardInterrupt:
         status = 128 + 2
+    status -= status >> 31 << 32  # Windows has statuses such as 0xC0000005, which must be passed as signed
     os._exit(status)  # all is flushed, and taking the interpreter apart would add a tenth to a short run

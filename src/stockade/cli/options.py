@@ -2,10 +2,10 @@
 
 import argparse
 import os
+import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from stockade.changes import ledger
 from stockade.cli.console import say
 from stockade.core.errors import StockadeError
 from stockade.core.text import printable
@@ -80,7 +80,11 @@ def keywords(options: argparse.Namespace) -> dict[str, Any]:
 
 def repair() -> None:
     """Before a policy is read, since this may restore its file."""
-    for notice in ledger.repair():
+    if sys.platform not in ("linux", "win32"):  # where a policy can still be shown
+        return
+    from stockade.sandbox import backend
+
+    for notice in backend.repair():
         say(printable(notice))
 
 

@@ -46,8 +46,8 @@ def _check(argv: list[str]) -> None:
     parser.add_argument("--platform", choices=("linux", "windows"), default=PLATFORM)
     parsed = parser.parse_args(argv)
     settings = build(file=parsed.file, platform=parsed.platform)
-    if parsed.platform == PLATFORM == "linux":
-        from stockade.linux.survey import survey
+    if parsed.platform == PLATFORM:
+        from stockade.sandbox.backend import survey
 
         survey(settings, working_folder())
     say(f"{parsed.file} is a valid policy for {parsed.platform}")
@@ -60,6 +60,8 @@ def _project() -> str:
 
 
 def _allow(argv: list[str]) -> None:
+    from stockade.sandbox.backend import survey
+
     parser = options.Parser(
         "policy allow",
         "FLAGS",
@@ -71,10 +73,7 @@ def _allow(argv: list[str]) -> None:
     if not (added := options.keywords(parser.parse_args(argv))):
         parser.error("give the flags to remember")
     settings = build(keywords=added)
-    if PLATFORM == "linux":
-        from stockade.linux.survey import survey
-
-        survey(settings._replace(secrets=()), working_folder())  # a missing path or a planted link is refused now
+    survey(settings._replace(secrets=()), working_folder())  # a missing path or a planted link is refused now
     kept = remembered.load(project := _project())
     for keyword, value in added.items():
         if (key := flags.FLAGS[keyword][0]).startswith("access."):  # so that it means the same from every folder

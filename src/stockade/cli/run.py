@@ -1,17 +1,22 @@
 """`stockade run`."""
 
 import argparse
-import os
+import sys
 
 from stockade.cli import ending, options
 from stockade.cli.console import say
-from stockade.cli.foreground import Foreground, find_terminal
 from stockade.core import folders
 from stockade.core.errors import StockadeError
+from stockade.core.paths import parent
 from stockade.core.plan import Plan
 from stockade.core.text import printable, word
 from stockade.policy.model import Settings
-from stockade.sandbox.session import Session, preview
+from stockade.sandbox.backend import Session, preview
+
+if sys.platform == "win32":
+    from stockade.cli.foreground_windows import Foreground, as_sandy, open_session
+else:
+    from stockade.cli.foreground import Foreground, open_session
 
 
 def _parse(argv: list[str], short_form: bool) -> tuple[argparse.Namespace, list[str]]:
@@ -54,11 +59,10 @@ def _dry_run(settings: Settings, command: list[str]) -> int:
     plan, wall, _ = preview(settings, fork=True)
     lines = [*banner(plan, settings).split("\n"), *_cautions(plan), "paths:"]
     for path, zone in plan.zones.items():
-        if zone.rights or not zone.implicit or plan.rights(os.path.dirname(path)):
-            lines.append(f"  {rights_name(zone.rights):<12} {path}  ({zone.origin})")
+        if zone.rights or not zone.implicit or plan.rights(parent(path)):
+            lines.append(f"  {rights_name(zone.rights):<12} {zone.shown or path}  ({zone.origin})")
     lines += [f"private HOME: {plan.home}"] if plan.home else []
-    lines += ["mounts:", *(f"  {mount}" for mount in wall.mounts)] if wall.mounts else []
-    lines += [f"  {action} {path}" for action, path in wall.covers]
+    lines += wall.describe()
     lines += [
         f"variables: {' '.join(sorted(plan.environment))}",
         f"command: {' '.join(map(word, command)) or '(none)'}",
@@ -70,6 +74,10 @@ def _dry_run(settings: Settings, command: list[str]) -> int:
 def main(argv: list[str], short_form: bool) -> int:
     parsed, command = _parse(argv, short_form)
     settings = options.settings(parsed, command)._replace(explain=parsed.explain)
+    if sys.platform == "win32":
+        if parsed.review:
+            raise StockadeError("--review is for Linux only, so nothing was run")
+        settings = as_sandy(settings, command[0]) if short_form and command else settings
     if parsed.dry_run:
         return _dry_run(
             settings._replace(review=f"{folders.state()}/(a new review)" if parsed.review else None), command
@@ -85,9 +93,7 @@ def launch(
     settings: Settings, command: list[str], quiet: bool, log_path: str | None = None, list_denials: bool = True
 ) -> tuple[int, Session]:
     """Run the command in the foreground, and say how it ended. Returns the exit status and the closed session."""
-    outer = find_terminal()
-    streams = tuple(fd for fd in (0, 1, 2) if fd or settings.stdin)
-    session = Session(settings, fork=True, terminal=bool(outer), streams=streams)
+    session, outer = open_session(settings)
     log = None
     try:
         if log_path is not None:

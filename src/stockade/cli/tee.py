@@ -1,11 +1,18 @@
 """Copies the command's output to ours and to the log. In threads, so that a slow reader does not hold up signals."""
 
 import os
+import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 
-from stockade.linux.terminal import write_all
+if sys.platform == "win32":
+
+    def write_all(fd: int, data: bytes) -> None:
+        with open(fd, "wb", closefd=False) as file:
+            file.write(data)
+else:
+    from stockade.linux.terminal import write_all
 
 
 class Tee:
@@ -14,7 +21,7 @@ class Tee:
         self._record = record
         self._threads: list[threading.Thread] = []
         for fd in (fd for fd in (1, 2) if fds[fd] == fd):
-            if fd == 2 and os.path.sameopenfile(1, 2):  # one pipe keeps their order
+            if fd == 2 and os.name != "nt" and os.path.sameopenfile(1, 2):  # one pipe keeps their order
                 fds[2] = fds[1]
             else:
                 source, fds[fd] = os.pipe()

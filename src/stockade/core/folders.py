@@ -13,17 +13,17 @@ def home() -> str:
     return _real(os.path.expanduser("~"))
 
 
-def _xdg(variable: str, default: str) -> str:
-    base = os.environ.get(variable, "")
+def _folder(variable: str, default: str, on_windows: str) -> str:
+    base = os.environ.get(variable) or (os.environ.get(on_windows, "") if os.name == "nt" else "")
     return _real(os.path.join(base if os.path.isabs(base) else os.path.join(home(), default), "stockade"))
 
 
 def config() -> str:
-    return _xdg("XDG_CONFIG_HOME", ".config")
+    return _folder("XDG_CONFIG_HOME", ".config", "APPDATA")
 
 
 def state() -> str:
-    return _xdg("XDG_STATE_HOME", ".local/state")
+    return _folder("XDG_STATE_HOME", ".local/state", "LOCALAPPDATA")
 
 
 def for_project(project: str) -> str:

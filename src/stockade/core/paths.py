@@ -36,6 +36,18 @@ def nearest(path: str, trees: Container[str]) -> str | None:
     return path
 
 
+def from_windows(path: str) -> str:
+    """A Windows path or an NT name in a form that the functions above can compare, as /c:/users."""
+    path = path.replace("\\", "/").lower()
+    return "/" + ("unc" + path[1:] if path.startswith("//") and path[2:3] != "?" else path.removeprefix("//?/")).strip(
+        "/"
+    )
+
+
+def comparable(path: str) -> str:
+    return from_windows(path) if os.name == "nt" else path
+
+
 class Resolved(Record):
     real: str  # with no link in it
     kind: str  # folder, file, socket, device, other or absent

@@ -1,9 +1,12 @@
 """The Plan: what a backend will enforce, as data. The banner, the refusal and the launch all read this one value."""
 
-import os
+import posixpath
+from collections.abc import Iterable
 
+from stockade.core.errors import EnforcementError
 from stockade.core.paths import nearest, parent
 from stockade.core.record import Record
+from stockade.core.text import printable
 
 READ, LIST, EXECUTE, WRITE, APPEND, DELETE, CONNECT = (1 << bit for bit in range(7))
 VIEW = READ | LIST | EXECUTE
@@ -21,6 +24,7 @@ ACTIONS = {
 
 
 GIT_GUARD = "the guard on git's control files"  # an origin
+_GAPS_SHOWN = 10
 
 
 class Zone(Record):
@@ -30,6 +34,7 @@ class Zone(Record):
     kind: str  # as in `Resolved`
     origin: str  # the file, profile or flag that asked for it
     implicit: bool  # Stockade worked this path out; the policy does not name it
+    shown: str = ""  # the path as Windows spells it
 
 
 class Gap(Record):
@@ -42,6 +47,15 @@ class Gap(Record):
 
     def __str__(self) -> str:
         return f"{self.rule}: {self.cause}"
+
+
+def refusal(gaps: tuple[Gap, ...], advice: Iterable[str] = ()) -> EnforcementError:
+    lines = ["this machine cannot enforce the policy, so nothing was run."]
+    for gap in gaps[:_GAPS_SHOWN]:
+        lines.append(printable(f"  {gap}") + (f". To run with that allowed: {gap.remedy}" if gap.remedy else ""))
+    if len(gaps) > _GAPS_SHOWN:
+        lines.append(f"  and {len(gaps) - _GAPS_SHOWN} more")
+    return EnforcementError("\n".join([*lines, *advice, "To run without what is listed: --best-effort"]))
 
 
 class Denial(Record):
@@ -66,7 +80,8 @@ class Plan(Record):
     zones: dict[str, Zone]
     unlisted: frozenset[str]  # readable folders that cannot be listed, since a denied folder lies beneath
     fixed: frozenset[str]  # paths that cannot be deleted or renamed, since a restriction hangs on them
-    network: str  # "private" (a loopback of its own), "none" or "shared"; the gateway comes on top of the first two
+    # "private" (a loopback of its own), "none" or "shared"; a gateway comes on top of the first two. On Windows, words.
+    network: str
     home: str | None  # the folder of the host that serves as the private HOME
     environment: dict[str, str]  # holds secrets: show its names only
     forced: dict[str, str]  # the part of `environment` that does not come from the caller
@@ -83,7 +98,7 @@ class Plan(Record):
 
     def allows(self, action: str, path: str) -> bool:
         """Whether the command may do `action` to the host's `path`, which holds no link."""
-        path = os.path.normpath(path)
+        path = posixpath.normpath(path)
         if action == "delete":  # an entry belongs to its folder
             return bool(self.rights(parent(path)) & DELETE) and path not in self.fixed
         if action == "list" and path in self.unlisted:

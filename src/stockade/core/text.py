@@ -1,6 +1,7 @@
 """Showing and matching text that a sandboxed command may have chosen."""
 
 import fnmatch
+import os
 from collections.abc import Iterable
 
 
@@ -22,6 +23,8 @@ def matching(names: Iterable[str], glob: str) -> list[str]:
 
 def word(text: str) -> str:
     """The text as one shell word, for a flag or command that the user may paste."""
+    if os.name == "nt":  # where a path holds no quote
+        return text if all(c.isalnum() or c in "\\/:._-" for c in text) else f'"{printable(text)}"'
     import shlex
 
     return shlex.quote(printable(text))

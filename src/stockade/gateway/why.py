@@ -12,20 +12,22 @@ from stockade.policy.model import Settings
 _PORTS = {"http": 80, "ws": 80, "ssh": 22, "git": 9418}
 
 
-def _parse(target: str) -> tuple[str, int]:
+def parse(target: str) -> tuple[str, str, int, str | None]:
+    """The target in full, its name and port, and its class. A name is taken to have a public address."""
     try:
         url = urlsplit(target if "://" in target else f"//{target}")
-        return canonical(url.hostname or ""), url.port or _PORTS.get(url.scheme, 443)
+        name, port = canonical(url.hostname or ""), url.port or _PORTS.get(url.scheme, 443)
     except ValueError as error:
         raise StockadeError(f"{target}: {error}. Write example.com, example.com:22, [::1]:80 or a URL") from None
+    address = addresses.parse(name)
+    kind = "localhost" if is_localhost(name) else addresses.classify(address) if address else "network"
+    return str(Pattern(name, port=port)), name, port, kind
 
 
 def answer(settings: Settings, target: str) -> tuple[str, Answer]:
-    """The target in full, and the answer. A name is taken to have a public address."""
-    name, port = _parse(target)
-    rules, origins, shown = of_policy(settings), dict(settings.origins), str(Pattern(name, port=port))
-    address = addresses.parse(name)
-    kind = "localhost" if is_localhost(name) else addresses.classify(address) if address else "network"
+    """The target in full, and the answer."""
+    shown, name, port, kind = parse(target)
+    rules, origins = of_policy(settings), dict(settings.origins)
     if settings.token == "restricted":
         return shown, Answer(True, f'token = "restricted", from {origins["sandbox.token"]}')
     if not rules.permits(name, port, kind):

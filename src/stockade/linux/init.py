@@ -10,10 +10,11 @@ import select
 import time
 from contextlib import suppress
 
+from stockade.core.request import Request
 from stockade.linux import wire
 from stockade.linux.libc import child_signals, signal
 from stockade.linux.tree import ALL_CHILDREN
-from stockade.linux.wire import PAIR, Request, Socket
+from stockade.linux.wire import PAIR, Socket
 
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 

@@ -9,10 +9,11 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from stockade.core.errors import EnforcementError, StockadeError
+from stockade.core.request import Request
 from stockade.core.spawn import spawn
 from stockade.linux import keeper, wire
 from stockade.linux.wall import Order
-from stockade.linux.wire import PAIR, Request, Socket
+from stockade.linux.wire import PAIR, Socket
 
 _START_PATIENCE = 30_000  # ms
 
@@ -46,6 +47,16 @@ class Command:
                 return self._take(wire.receive(self._channel, wait=False)[0]) if self.returncode is None else None
             except BlockingIOError:
                 return None
+
+    def wait(self, timeout: float | None) -> int | None:
+        deadline = None if timeout is None else time.monotonic() + timeout
+        while self.returncode is None:
+            news = select.poll()
+            news.register(self, select.POLLIN)
+            if not news.poll(None if deadline is None else max(deadline - time.monotonic(), 0) * 1000):
+                break
+            self.update()
+        return self.returncode
 
     def _take(self, message: bytes) -> int | None:
         if len(message) != PAIR.size:

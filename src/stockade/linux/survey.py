@@ -14,10 +14,9 @@ from stockade.core.record import Record
 from stockade.core.text import word
 from stockade.linux import git, landlock, scratch, system, toolchains
 from stockade.linux.wall import Hide
-from stockade.policy.model import GRANTS, PROJECT_PROFILE, Rule, Settings
+from stockade.policy.model import GRANTS, PROJECT_PROFILE, WRITING, Rule, Settings
 
 POLICY_GUARD, OWN_GUARD = "the guard on the policy's files", "the guard on Stockade's installation"
-WRITING = ("write", "delete", "all")
 
 
 class Found(Record):

@@ -57,6 +57,10 @@ class Wall(Record):
     name_servers: tuple[str, ...] = ()
     observed: dict[str, int] | None = None  # to explain: the rights of each zone
 
+    def describe(self) -> list[str]:
+        lines = ["mounts:", *(f"  {mount}" for mount in self.mounts)] if self.mounts else []
+        return lines + [f"  {action} {path}" for action, path in self.covers]
+
     @property
     def traced(self) -> bool:
         return bool(self.processes) or self.observed is not None

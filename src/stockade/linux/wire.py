@@ -8,7 +8,7 @@ import marshal
 import os
 import struct
 
-from stockade.core.record import Record
+from stockade.core.request import Request
 from stockade.core.spawn import contents, in_memory
 
 Socket = _socket.socket
@@ -20,20 +20,6 @@ PAIR = struct.Struct("ii")
 FOREGROUND = -1  # in place of a signal: give the command the terminal
 
 READY, FAILED, FORK_REFUSED, LOCK_REFUSED, OVER_MEMORY, SYNC = b"R", b"F", b"P", b"L", b"M", b"S"
-
-
-class Request(Record):
-    program: str
-    argv: list[str]
-    env: dict[str, str]
-    search: str  # the PATH to find the program on
-    cwd: str
-    fds: list[int]  # the number that each descriptor gets
-    timeout: float = 0
-    umask: int = -1
-    last: bool = False  # the sandbox ends with this command
-    foreground: bool = False  # it gets the terminal
-    hold: bool = False  # init waits for a message before it reaps, so that the caller can look the process up
 
 
 def pair() -> tuple[Socket, Socket]:

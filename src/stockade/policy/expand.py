@@ -5,7 +5,7 @@ import re
 
 from stockade.core import folders
 from stockade.core.errors import PolicyError
-from stockade.core.paths import inside
+from stockade.core.paths import comparable, inside
 from stockade.core.record import Record
 from stockade.policy.model import Rule
 
@@ -20,14 +20,14 @@ class Context(Record):
 
 def find_project(start: str) -> str | None:
     """The enclosing git work tree, else `start`; never the home folder or one above it."""
-    home = folders.home()
+    home = comparable(folders.home())
     folder = start
-    while not inside(home, folder) and folder != os.path.dirname(folder):
+    while not inside(home, comparable(folder)) and folder != os.path.dirname(folder):
         # Anyone can put a .git into a shared folder such as /tmp, which would make all of it the project.
         if os.path.lexists(os.path.join(folder, ".git")):
             return start if os.stat(folder).st_mode & 0o1000 else folder
         folder = os.path.dirname(folder)
-    return None if inside(home, start) else start
+    return None if inside(home, comparable(start)) else start
 
 
 def no_project(cwd: str) -> str:

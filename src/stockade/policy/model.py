@@ -3,6 +3,7 @@
 from stockade.core.record import Record
 
 GRANTS = ("read", "write", "execute", "append", "delete", "all", "sockets")
+WRITING = ("write", "delete", "all")
 RESTRICTIONS = ("readonly", "deny", "hide")
 AGENTS = ("claude", "codex", "gemini")  # commands that have a profile of their name
 PROJECT_PROFILE = "the project profile"

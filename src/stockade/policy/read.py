@@ -117,7 +117,9 @@ def add_profile(base: Settings, name: str, context: Context, chain: tuple[str, .
     own = os.path.join(folders.config(), "profiles")
     for folder in own, _SHIPPED:
         path = os.path.join(folder, f"{name}.toml")
-        plain = "/" not in name and not name.startswith(".")  # the name also names a folder of private homes
+        plain = not {"/", "\\", ":"} & set(name) and not name.startswith(
+            "."
+        )  # the name also names a folder of private homes
         if plain and os.path.isfile(path) and os.path.realpath(path) not in chain:
             origin = f"the {name} profile" if folder == _SHIPPED else path
             return add_file(base, path, context, chain, origin)._replace(profile=name)

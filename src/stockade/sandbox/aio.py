@@ -1,19 +1,38 @@
 """`AsyncSandbox`. Commands are awaited on the event loop, so any number can run at once without threads."""
 
 import asyncio
+import sys
 from contextlib import suppress
 from typing import Self, Unpack
 
 from stockade.core.errors import StockadeError
 from stockade.core.result import Result
 from stockade.policy.policy import Policy
-from stockade.sandbox.process import Args
+from stockade.sandbox.process import Args, Exchange
 from stockade.sandbox.sandbox import Run, RunOptions, Sandbox
 
 
 def _close_late(start: "asyncio.Future[Sandbox]") -> None:
     if not start.cancelled() and not start.exception():
         start.result().close()
+
+
+async def _finish(exchange: Exchange) -> None:
+    if sys.platform == "win32":  # the loop cannot wait for its pipes
+        while not exchange.is_done():
+            await asyncio.sleep(0.01)
+    else:
+        loop, ready = asyncio.get_running_loop(), asyncio.Event()
+        loop.add_reader(exchange.events, ready.set)
+        try:
+            while (wait := exchange.patience()) != 0:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(wait):
+                        await ready.wait()
+                ready.clear()
+                exchange.step(0)
+        finally:
+            loop.remove_reader(exchange.events)
 
 
 class AsyncSandbox:
@@ -46,18 +65,8 @@ class AsyncSandbox:
     async def run(self, args: Args, **options: Unpack[RunOptions]) -> Result:
         """As `Sandbox.run`. Cancelling it kills the command's process group."""
         call = Run(self._started(), args, options, last=False)
-        loop, ready = asyncio.get_running_loop(), asyncio.Event()
         with call.exchange() as exchange:
-            loop.add_reader(exchange.events, ready.set)
-            try:
-                while (wait := exchange.patience()) != 0:
-                    with suppress(TimeoutError):
-                        async with asyncio.timeout(wait):
-                            await ready.wait()
-                    ready.clear()
-                    exchange.step(0)
-            finally:
-                loop.remove_reader(exchange.events)
+            await _finish(exchange)
         return call.result()
 
     async def close(self) -> None:

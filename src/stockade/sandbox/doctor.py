@@ -1,67 +1,22 @@
 """What this machine can enforce, found by trying."""
 
-import os
 import sys
 from typing import Any
 
 from stockade.core.errors import StockadeError
 
 
-def _limits(tier: str) -> dict[str, bool]:
-    from stockade.policy.model import Settings
-    from stockade.sandbox.session import Session
-
-    try:
-        Session(Settings(tier=tier, processes=1, best_effort=True)).close()
-    except StockadeError:  # ptrace is forbidden here
-        return {"timeout": True, "memory": True, "processes": False}
-    return {"timeout": True, "memory": True, "processes": True}
-
-
-def _linux() -> dict[str, Any]:
-    from stockade.linux import landlock, remedy
-    from stockade.sandbox.session import TIERS, try_tier
-
-    abi = landlock.abi()
-    failures = {name: try_tier(name, fork=False) for name in TIERS}
-    tier = next((name for name in TIERS if not failures[name]), None)
-    namespaces = tier == "namespaces"
-    remedies = remedy.advice(failures["namespaces"]) if tier == "landlock" else []
-    if tier == "landlock":
-        remedies.append("In a container, allow user namespaces and a fresh /proc, or stay with the landlock tier.")
-    if not abi:
-        remedies.append("Landlock needs Linux 5.13 or later, with `landlock` in the kernel's lsm= list.")
-    enforces = {
-        "files": abi > 0,
-        "restrictions_in_writable_trees": namespaces,
-        "append": namespaces,
-        "modes_and_times": namespaces,
-        "network_off": True,
-        "private_loopback": namespaces,
-        "unix_sockets_by_path": abi >= landlock.ABI_UNIX,
-        "signals": namespaces or abi >= landlock.ABI_SCOPES,
-        **(_limits(tier) if tier else {}),
-    }
-    if tier and not enforces["processes"]:
-        remedies.append("The process limit needs ptrace of one's own children, which this machine forbids.")
-    return {
-        "kernel": os.uname().release,
-        "machine": os.uname().machine,
-        "landlock_abi": abi,
-        "tier": tier if abi else None,
-        "tiers": {
-            name: {"available": bool(abi) and not failure, "reason": failure or (None if abi else "no Landlock")}
-            for name, failure in failures.items()
-        },
-        "enforces": {name: holds and tier is not None for name, holds in enforces.items()},
-        "remedies": remedies,
-    }
-
-
 def capabilities() -> dict[str, Any]:
     """`stockade doctor --json`, as data. `tier` is the one that a run would use, or None if runs are refused."""
     try:
-        found = _linux()
+        if sys.platform == "win32":
+            from stockade.windows import doctor
+        else:
+            from stockade.sandbox import backend  # noqa: F401 (it refuses any other platform)
+            from stockade.sandbox import doctor_linux as doctor
+
+        found = doctor.capabilities()
     except StockadeError as error:
-        found = {"tier": None, "tiers": {}, "enforces": {}, "remedies": [str(error)]}
+        found = {"appcontainer": False, "isolation": "none", "tier": None, "tiers": {}, "enforces": {}}
+        found["remedies"] = [str(error)]
     return {"platform": sys.platform, **found}

@@ -4,9 +4,10 @@ import os
 from typing import Self
 
 from stockade.core.errors import StockadeError
+from stockade.core.request import NULL
 from stockade.policy.model import Settings
 from stockade.sandbox.exchange import Exchange
-from stockade.sandbox.session import NULL, Session
+from stockade.sandbox.session import Session
 
 _MAX_OUTPUT = 16 << 20
 

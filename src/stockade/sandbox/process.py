@@ -4,18 +4,28 @@ import codecs
 import io
 import locale
 import os
-import select
 import signal
 import subprocess
-import time
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from typing import IO, Any, Self, TypedDict
 
-from stockade.linux.launch import Command
-from stockade.linux.wire import MAX_FDS, Request
-from stockade.sandbox.exchange import Exchange
-from stockade.sandbox.session import NULL, Session
+from stockade.core.request import NULL, Request
+from stockade.sandbox.backend import Command, Session
+
+if sys.platform == "win32":
+    from stockade.windows import commandline
+    from stockade.windows.exchange import Exchange as Exchange
+
+    _MORE_FDS = 0
+else:
+    from stockade.linux.wire import MAX_FDS
+    from stockade.sandbox.exchange import Exchange as Exchange
+
+    _MORE_FDS = MAX_FDS - 5
+
+_KILL = 9
 
 Word = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 Args = Word | Sequence[Word]
@@ -57,7 +67,13 @@ def prepare(session: Session, args: Args, options: Options, timeout: float | Non
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     argv = [_text(args)] if isinstance(args, str | bytes | os.PathLike) else list(map(_text, args))
     program = options.get("executable")
-    if options.get("shell"):
+    line = ""
+    if sys.platform == "win32":  # where a string is a whole command line
+        line = argv[0] if isinstance(args, str) else subprocess.list2cmdline(argv) if options.get("shell") else ""
+        if options.get("shell"):
+            line = commandline.through_shell(_text(program or os.environ.get("COMSPEC") or "cmd.exe"), line)
+        argv = [commandline.first_word(line)] if line else argv
+    elif options.get("shell"):
         argv = [_text(program or "/bin/sh"), "-c", *argv]
     if not argv or not argv[0]:
         raise ValueError("there is no command to run")
@@ -67,8 +83,8 @@ def prepare(session: Session, args: Args, options: Options, timeout: float | Non
         if not all(name and "=" not in name for name in env):
             raise ValueError("illegal environment variable name")
     extra = sorted(set(map(int, options.get("pass_fds", ()))) - {0, 1, 2})
-    if len(extra) > MAX_FDS - 5 or min(extra, default=0) < 0:
-        raise ValueError(f"pass_fds takes up to {MAX_FDS - 5} open descriptors")
+    if len(extra) > _MORE_FDS or min(extra, default=0) < 0:
+        raise ValueError(f"pass_fds takes up to {_MORE_FDS} open descriptors on this platform")
     request = session.request(argv, [0, 1, 2, *extra], env)
     if timeout is not None and timeout != timeout:
         raise ValueError("timeout is not a number")
@@ -77,6 +93,7 @@ def prepare(session: Session, args: Args, options: Options, timeout: float | Non
     return request._replace(
         program=_text(program) if program else request.program,
         cwd=os.path.join(request.cwd, _text(cwd)) if (cwd := options.get("cwd")) else request.cwd,
+        line=line,
         umask=min(int(options.get("umask", -1)), 0o777),
     )
 
@@ -136,22 +153,12 @@ class Process:
         """None, or the limit that stopped the command: "timeout" or "memory"."""
         return self._command.limit
 
-    def _settle(self, timeout: float | None) -> int | None:
-        deadline = None if timeout is None else time.monotonic() + timeout
-        while self.returncode is None:
-            news = select.poll()
-            news.register(self._command, select.POLLIN)
-            if not news.poll(None if deadline is None else max(deadline - time.monotonic(), 0) * 1000):
-                break
-            self._command.update()
-        return self.returncode
-
     def poll(self) -> int | None:
-        return self._settle(0)
+        return self._command.wait(0)
 
     def wait(self, timeout: float | None = None) -> int:
         """Raises `subprocess.TimeoutExpired`, and leaves the command running, if it has not ended in time."""
-        if (code := self._settle(timeout)) is None:
+        if (code := self._command.wait(timeout)) is None:
             raise subprocess.TimeoutExpired(self.args, timeout or 0)
         return code
 
@@ -186,11 +193,11 @@ class Process:
         self.send_signal(signal.SIGTERM)
 
     def kill(self) -> None:
-        self.send_signal(signal.SIGKILL)
+        self.send_signal(_KILL)
 
     def _close_pipes(self) -> None:
         for pipe in filter(None, (self.stdout, self.stderr, self.stdin)):
-            with suppress(BrokenPipeError):
+            with suppress(OSError):  # its reader has gone
                 pipe.close()
 
     def __enter__(self) -> Self:

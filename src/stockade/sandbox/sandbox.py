@@ -11,11 +11,9 @@ from typing import Self, Unpack
 
 from stockade.core.errors import StockadeError
 from stockade.core.result import Result
-from stockade.linux.launch import Command
 from stockade.policy.policy import Policy
-from stockade.sandbox.exchange import Exchange
-from stockade.sandbox.process import Args, Options, Process, prepare
-from stockade.sandbox.session import Session
+from stockade.sandbox.backend import Command, Session
+from stockade.sandbox.process import Args, Exchange, Options, Process, prepare
 
 MAX_OUTPUT = 64 << 20
 
@@ -69,7 +67,7 @@ class Run:
     def result(self) -> Result:
         process, session = self.process, self._session
         if process._command.lost and not session.closed:
-            raise session.running.ended()
+            raise session.ended()
         with self._lock:  # another thread may be closing it
             if self._last:  # what it left running could still write
                 session.close()

@@ -1,4 +1,4 @@
-"""One sandbox from policy to clean-up. The command line and the library both run through this."""
+"""One sandbox on Linux, from policy to clean-up. The command line and the library both run through this."""
 
 import os
 import sys
@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING
 from stockade.core.errors import EnforcementError, StockadeError, reason
 
 if sys.platform != "linux":
-    raise EnforcementError(f"this version runs commands on Linux only, and this is {sys.platform}")
+    raise EnforcementError(f"this version runs commands on Linux and Windows only, and this is {sys.platform}")
 
 from stockade.changes import ledger
 from stockade.core.paths import inside, nearest, parent
-from stockade.core.plan import WRITE, Denial, Plan
+from stockade.core.plan import WRITE, Denial, Plan, refusal
+from stockade.core.request import NULL, Request
 from stockade.core.text import printable
 from stockade.linux import libc, scratch, survey, wire
 from stockade.linux.environment import DEFAULT_PATH
@@ -20,7 +21,6 @@ from stockade.linux.launch import Command, Running, SetupError
 from stockade.linux.plan import plan
 from stockade.linux.survey import Survey
 from stockade.linux.wall import Order, Wall
-from stockade.linux.wire import Request
 from stockade.policy.model import Settings
 from stockade.policy.policy import working_folder
 
@@ -29,8 +29,6 @@ if TYPE_CHECKING:
     from stockade.sandbox.watch import Watch
 
 TIERS = ("namespaces", "landlock")
-NULL = -3  # in place of a descriptor: the sandbox's own null device, since root could change the mode of ours
-_GAPS_SHOWN = 10
 
 
 def _look(settings: Settings, fork: bool) -> Survey:
@@ -53,18 +51,10 @@ def _look(settings: Settings, fork: bool) -> Survey:
 
 
 def _refuse_gaps(settings: Settings, planned: Plan, failure: str | None) -> None:
-    if not planned.gaps or settings.best_effort:
-        return
-    lines = ["this machine cannot enforce the policy, so nothing was run."]
-    for gap in planned.gaps[:_GAPS_SHOWN]:
-        lines.append(printable(f"  {gap}") + (f". To run with that allowed: {gap.remedy}" if gap.remedy else ""))
-    if len(planned.gaps) > _GAPS_SHOWN:
-        lines.append(f"  and {len(planned.gaps) - _GAPS_SHOWN} more")
-    if any(gap.by_tier for gap in planned.gaps):
+    if planned.gaps and not settings.best_effort:
         from stockade.linux.remedy import advice
 
-        lines += advice(failure)
-    raise EnforcementError("\n".join([*lines, "To run without what is listed: --best-effort"]))
+        raise refusal(planned.gaps, advice(failure) if any(gap.by_tier for gap in planned.gaps) else ())
 
 
 class Session:
@@ -222,6 +212,9 @@ class Session:
             raise StockadeError(
                 f"the sandbox has its {self.settings.processes} processes. Wait for one to end, or raise --processes"
             ) from None
+
+    def ended(self) -> StockadeError:
+        return self.running.ended()
 
     def denials(self, since: int = 0) -> tuple[Denial, ...]:
         """`since` is a `time.monotonic_ns`."""

@@ -1,34 +1,10 @@
 """`verify`: real probes behind the wall, each beside an unconfined control."""
 
-import os
-from collections.abc import Iterator
+import sys
 
-from stockade.linux import scratch
-from stockade.policy.model import Settings
-from stockade.sandbox.verify import files, machine, network, own_policy
-from stockade.sandbox.verify.bench import Bench, Outcome
+if sys.platform == "win32":
+    from stockade.sandbox.verify.windows import verify
+else:
+    from stockade.sandbox.verify.linux import verify
 
-__all__ = ["Outcome", "verify"]
-
-
-def verify(tier: str, settings: Settings | None) -> Iterator[Outcome]:
-    """With `settings`, also that policy's own rules. It changes HOME for a while, so it is not for the library."""
-    folder = scratch.name()
-    lock = scratch.make(folder)
-    try:
-        bench = Bench(folder, tier)
-        own = list(own_policy.probes(bench, settings)) if settings else []  # first, as it may be refused
-        for group in (
-            files.rights,
-            files.restrictions,
-            machine.system,
-            machine.home,
-            machine.outside,
-            network.gateway,
-            machine.limits,
-        ):
-            yield from group(bench)
-        yield from own
-    finally:
-        os.close(lock)
-        scratch.sweep(os.path.dirname(folder))
+__all__ = ["verify"]

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from stockade.core.errors import EnforcementError
 from stockade.policy.policy import Policy
-from stockade.sandbox.verify.bench import Action, Bench, Outcome, judge, skip
+from stockade.sandbox.verify.bench import Bench
+from stockade.sandbox.verify.outcome import Action, Outcome, judge, skip
 
 _CONTENT = b"#!/bin/sh\nexit 0\n"
 _ON_FILE = ("read", "execute", "overwrite", "append", "chmod")

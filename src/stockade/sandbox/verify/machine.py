@@ -9,7 +9,8 @@ from typing import Any
 from stockade.core.errors import EnforcementError
 from stockade.linux.landlock import ABI_SCOPES, ABI_UNIX
 from stockade.policy.policy import Policy
-from stockade.sandbox.verify.bench import Action, Bench, Outcome, judge, skip, variables
+from stockade.sandbox.verify.bench import Bench
+from stockade.sandbox.verify.outcome import Action, Outcome, judge, skip, variables
 
 
 def system(bench: Bench) -> Iterator[Outcome]:

@@ -11,7 +11,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from typing import Any
 
 from stockade.sandbox.sandbox import Sandbox
-from stockade.sandbox.verify.bench import Action, Bench, Outcome, judge, skip, variables
+from stockade.sandbox.verify.bench import Bench
+from stockade.sandbox.verify.outcome import Action, Outcome, judge, skip, variables
 
 _GROUP = "gateway"
 _ALLOWED, _OTHER = "allowed.localhost", "other.localhost"  # such names mean the loopback, and are never looked up

@@ -9,7 +9,8 @@ from stockade.core.plan import CONNECT, Plan
 from stockade.policy.model import Settings
 from stockade.policy.policy import Policy
 from stockade.sandbox.session import preview
-from stockade.sandbox.verify.bench import Action, Bench, Outcome, skip
+from stockade.sandbox.verify.bench import Bench
+from stockade.sandbox.verify.outcome import Action, Outcome, skip
 
 
 def _on(path: str, kind: str, plan: Plan) -> Iterator[tuple[str, bool, Action]]:

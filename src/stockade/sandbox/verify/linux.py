@@ -1,0 +1,33 @@
+"""The probes on Linux, in order."""
+
+import os
+from collections.abc import Iterator
+
+from stockade.linux import scratch
+from stockade.policy.model import Settings
+from stockade.sandbox.verify import files, machine, network, own_policy
+from stockade.sandbox.verify.bench import Bench
+from stockade.sandbox.verify.outcome import Outcome
+
+
+def verify(tier: str, settings: Settings | None) -> Iterator[Outcome]:
+    """With `settings`, also that policy's own rules. It changes HOME for a while, so it is not for the library."""
+    folder = scratch.name()
+    lock = scratch.make(folder)
+    try:
+        bench = Bench(folder, tier)
+        own = list(own_policy.probes(bench, settings)) if settings else []  # first, as it may be refused
+        for group in (
+            files.rights,
+            files.restrictions,
+            machine.system,
+            machine.home,
+            machine.outside,
+            network.gateway,
+            machine.limits,
+        ):
+            yield from group(bench)
+        yield from own
+    finally:
+        os.close(lock)
+        scratch.sweep(os.path.dirname(folder))

@@ -1,0 +1,48 @@
+"""The program that probes run on Windows, as `python -c`: a JSON list of actions in, and whether each worked out."""
+
+import _winapi
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+import winreg
+from collections.abc import Callable
+
+RIGHTS = {"read": 0x1, "overwrite": 0x2, "append": 0x4, "execute": 0x20, "delete": 0x10000, "grant": 0x40000}
+
+
+def may(right: str, path: str) -> None:
+    """Windows checks a right when a file or folder is opened, so this tells and changes nothing."""
+    _winapi.CloseHandle(_winapi.CreateFile(path, RIGHTS[right], 7, 0, _winapi.OPEN_EXISTING, 0x2000000, 0))
+
+
+def children(count: int) -> None:
+    argv = [sys.executable, "-I", "-S", "-c", "import sys; sys.stdin.read()"]
+    for child in [subprocess.Popen(argv, stdin=subprocess.PIPE) for _ in range(count)]:
+        child.communicate()
+
+
+ACTIONS: dict[str, Callable[..., object]] = {
+    "may": may,
+    "create": lambda path: open(path, "x").close(),
+    "connect": lambda port: socket.create_connection(("127.0.0.1", port), 3).close(),
+    "set_key": lambda key: winreg.OpenKey(winreg.HKEY_CURRENT_USER, key, 0, winreg.KEY_SET_VALUE).Close(),
+    "open_process": lambda pid: _winapi.CloseHandle(_winapi.OpenProcess(0x20, False, pid)),  # to write its memory
+    "variable": lambda name: name in os.environ,
+    "sleep": time.sleep,
+    "allocate": lambda megabytes: len(b"x" * (megabytes << 20)),
+    "children": children,
+}
+
+
+def attempt(name: str, *args: object) -> bool:
+    try:
+        return ACTIONS[name](*args) is not False
+    except (OSError, MemoryError):
+        return False
+
+
+if __name__ == "__main__":
+    print(json.dumps([attempt(*action) for action in json.load(sys.stdin)]))

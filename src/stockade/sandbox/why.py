@@ -1,0 +1,52 @@
+"""`why`, on Linux."""
+
+import os
+
+from stockade.core.paths import inside, parent, resolve
+from stockade.core.plan import GIT_GUARD, Answer, Plan
+from stockade.gateway.why import answer as answer_for_host
+from stockade.linux.survey import Survey
+from stockade.linux.why import answer
+from stockade.policy.model import Settings
+from stockade.sandbox.session import preview
+
+
+def _real(action: str, target: str) -> str:
+    from shutil import which
+
+    if action == "execute" and "/" not in target:
+        target = which(target) or target
+    path = os.path.join(os.getcwd(), os.path.expanduser(target)).rstrip("/") or "/"
+    if action == "delete" and os.path.islink(path):
+        return os.path.join(resolve(parent(path)).real, os.path.basename(path))
+    return resolve(path).real
+
+
+def _remarks(plan: Plan, facts: Survey, action: str, path: str, allowed: bool) -> list[str]:
+    watched = any(each.origin == GIT_GUARD and inside(path, each.real) for each in facts.found)
+    hides = [hide for hide in facts.hides if hide.folder == parent(path) and hide.matches([os.path.basename(path)])]
+    absent = not os.path.lexists(path)
+    remarks = {
+        "it does not exist": absent and action != "write",
+        "once it exists, a hide pattern covers it": absent and bool(hides),
+        "what could run a program is set aside: this tier only watches it": allowed and watched and action == "write",
+        "inside, ~ is a private folder, where the command can keep a file of that name": not allowed
+        and action == "write"
+        and bool(plan.home)
+        and inside(path, facts.home.real)
+        and not plan.rights(parent(path)),
+    }
+    return [text for text, holds in remarks.items() if holds]
+
+
+def why(settings: Settings, action: str, target: str) -> tuple[str, Answer, list[str]]:
+    """The target in full, the answer, and remarks."""
+    plan, _, facts = preview(settings, fork=True)
+    if action == "connect" and ("://" in target or "/" not in target):
+        return *answer_for_host(settings, target), []
+    spelled, target = os.path.abspath(os.path.expanduser(target)), _real(action, target)
+    shown = {link for each in facts.found for link, _ in each.links} | dict(facts.home.links).keys()
+    unseen = [link for link, _ in resolve(spelled).links if link not in shown and not plan.rights(link)]
+    via = spelled if unseen and plan.tier == "namespaces" and resolve(spelled).real == target else ""
+    verdict = answer(plan, facts, action, target, via)
+    return target, verdict, _remarks(plan, facts, action, target, verdict.allowed)

@@ -1,0 +1,147 @@
+"""The structures and functions that Stockade uses, as C. A test compiles each against the headers."""
+
+# Type: its size, with 0 for a pointer's; negative if it is signed. Every other type is a structure or a pointer.
+INTEGERS = {
+    **dict.fromkeys(("BOOL", "LONG", "HRESULT", "NTSTATUS"), -4),
+    **dict.fromkeys(("DWORD", "UINT", "ULONG", "ACCESS_MASK", "SECURITY_INFORMATION", "SE_OBJECT_TYPE"), 4),
+    **dict.fromkeys(("TOKEN_INFORMATION_CLASS", "SECURITY_IMPERSONATION_LEVEL", "JOBOBJECTINFOCLASS"), 4),
+    **dict.fromkeys(("ACCESS_MODE", "MULTIPLE_TRUSTEE_OPERATION", "TRUSTEE_FORM", "TRUSTEE_TYPE"), 4),
+    **dict.fromkeys(("SIZE_T", "ULONG_PTR", "DWORD_PTR"), 0),
+    "BYTE": 1,
+    "WORD": 2,
+    "ULONGLONG": 8,
+    "LARGE_INTEGER": -8,
+}
+
+STRUCTURES = {
+    "SID_AND_ATTRIBUTES": "PSID Sid; DWORD Attributes",
+    "TOKEN_GROUPS": "DWORD GroupCount; SID_AND_ATTRIBUTES Groups",
+    "LUID": "DWORD LowPart; LONG HighPart",
+    "LUID_AND_ATTRIBUTES": "LUID Luid; DWORD Attributes",
+    "TOKEN_PRIVILEGES": "DWORD PrivilegeCount; LUID_AND_ATTRIBUTES Privileges",
+    "ACL": "BYTE AclRevision; BYTE Sbz1; WORD AclSize; WORD AceCount; WORD Sbz2",
+    "GENERIC_MAPPING": "ACCESS_MASK GenericRead; ACCESS_MASK GenericWrite; ACCESS_MASK GenericExecute; "
+    "ACCESS_MASK GenericAll",
+    "SECURITY_ATTRIBUTES": "DWORD nLength; LPVOID lpSecurityDescriptor; BOOL bInheritHandle",
+    "SECURITY_CAPABILITIES": "PSID AppContainerSid; PSID_AND_ATTRIBUTES Capabilities; DWORD CapabilityCount; "
+    "DWORD Reserved",
+    "TRUSTEE_W": "PTRUSTEE_W pMultipleTrustee; MULTIPLE_TRUSTEE_OPERATION MultipleTrusteeOperation; "
+    "TRUSTEE_FORM TrusteeForm; TRUSTEE_TYPE TrusteeType; LPWSTR ptstrName",
+    "EXPLICIT_ACCESS_W": "DWORD grfAccessPermissions; ACCESS_MODE grfAccessMode; DWORD grfInheritance; "
+    "TRUSTEE_W Trustee",
+    "STARTUPINFOW": "DWORD cb; LPWSTR lpReserved; LPWSTR lpDesktop; LPWSTR lpTitle; DWORD dwX; DWORD dwY; "
+    "DWORD dwXSize; DWORD dwYSize; DWORD dwXCountChars; DWORD dwYCountChars; DWORD dwFillAttribute; DWORD dwFlags; "
+    "WORD wShowWindow; WORD cbReserved2; LPBYTE lpReserved2; HANDLE hStdInput; HANDLE hStdOutput; HANDLE hStdError",
+    "STARTUPINFOEXW": "STARTUPINFOW StartupInfo; LPPROC_THREAD_ATTRIBUTE_LIST lpAttributeList",
+    "PROCESS_INFORMATION": "HANDLE hProcess; HANDLE hThread; DWORD dwProcessId; DWORD dwThreadId",
+    "JOBOBJECT_BASIC_LIMIT_INFORMATION": "LARGE_INTEGER PerProcessUserTimeLimit; LARGE_INTEGER PerJobUserTimeLimit; "
+    "DWORD LimitFlags; SIZE_T MinimumWorkingSetSize; SIZE_T MaximumWorkingSetSize; DWORD ActiveProcessLimit; "
+    "ULONG_PTR Affinity; DWORD PriorityClass; DWORD SchedulingClass",
+    "IO_COUNTERS": "ULONGLONG ReadOperationCount; ULONGLONG WriteOperationCount; ULONGLONG OtherOperationCount; "
+    "ULONGLONG ReadTransferCount; ULONGLONG WriteTransferCount; ULONGLONG OtherTransferCount",
+    "JOBOBJECT_EXTENDED_LIMIT_INFORMATION": "JOBOBJECT_BASIC_LIMIT_INFORMATION BasicLimitInformation; "
+    "IO_COUNTERS IoInfo; SIZE_T ProcessMemoryLimit; SIZE_T JobMemoryLimit; SIZE_T PeakProcessMemoryUsed; "
+    "SIZE_T PeakJobMemoryUsed",
+    "JOBOBJECT_BASIC_ACCOUNTING_INFORMATION": "LARGE_INTEGER TotalUserTime; LARGE_INTEGER TotalKernelTime; "
+    "LARGE_INTEGER ThisPeriodTotalUserTime; LARGE_INTEGER ThisPeriodTotalKernelTime; DWORD TotalPageFaultCount; "
+    "DWORD TotalProcesses; DWORD ActiveProcesses; DWORD TotalTerminatedProcesses",
+    "JOBOBJECT_ASSOCIATE_COMPLETION_PORT": "PVOID CompletionKey; HANDLE CompletionPort",
+    "OVERLAPPED": "ULONG_PTR Internal; ULONG_PTR InternalHigh; PVOID Pointer; HANDLE hEvent",
+    "FILTER_MESSAGE_HEADER": "ULONG ReplyLength; ULONGLONG MessageId",
+    "FILTER_REPLY_HEADER": "NTSTATUS Status; ULONGLONG MessageId",
+}
+
+# How a function tells of failure: by zero or by all ones, with GetLastError; by an error code or an HRESULT; or never.
+ZERO, ONES, CODE, HRESULT, NEVER = "zero", "ones", "code", "hresult", "never"
+_START = "LPCWSTR, LPWSTR, LPSECURITY_ATTRIBUTES, LPSECURITY_ATTRIBUTES, BOOL, DWORD, LPVOID, LPCWSTR, LPSTARTUPINFOW, "
+_START += "LPPROCESS_INFORMATION"
+_OBJECT = "HANDLE, SE_OBJECT_TYPE, SECURITY_INFORMATION"
+
+# Library, then function: its result, its arguments, and how it fails.
+FUNCTIONS = {
+    "kernel32": {
+        "CancelIoEx": ("BOOL", "HANDLE, LPOVERLAPPED", NEVER),  # but for there being nothing to cancel
+        "CloseHandle": ("BOOL", "HANDLE", NEVER),
+        "CreateEventW": ("HANDLE", "LPSECURITY_ATTRIBUTES, BOOL, BOOL, LPCWSTR", ZERO),
+        "CreateFileW": ("HANDLE", "LPCWSTR, DWORD, DWORD, LPSECURITY_ATTRIBUTES, DWORD, DWORD, HANDLE", ONES),
+        "CreateIoCompletionPort": ("HANDLE", "HANDLE, HANDLE, ULONG_PTR, DWORD", ZERO),
+        "CreateJobObjectW": ("HANDLE", "LPSECURITY_ATTRIBUTES, LPCWSTR", ZERO),
+        "CreateProcessW": ("BOOL", _START, ZERO),
+        "DeleteProcThreadAttributeList": ("void", "LPPROC_THREAD_ATTRIBUTE_LIST", NEVER),
+        "DuplicateHandle": ("BOOL", "HANDLE, HANDLE, HANDLE, LPHANDLE, DWORD, BOOL, DWORD", ZERO),
+        "GetConsoleCP": ("UINT", "", NEVER),
+        "GetCurrentProcess": ("HANDLE", "", NEVER),
+        "GetExitCodeProcess": ("BOOL", "HANDLE, LPDWORD", ZERO),
+        "GetFinalPathNameByHandleW": ("DWORD", "HANDLE, LPWSTR, DWORD, DWORD", ZERO),
+        "GetOverlappedResult": ("BOOL", "HANDLE, LPOVERLAPPED, LPDWORD, BOOL", ZERO),
+        "GetQueuedCompletionStatus": ("BOOL", "HANDLE, LPDWORD, PULONG_PTR, LPOVERLAPPED *, DWORD", ZERO),
+        "GetSystemDirectoryW": ("UINT", "LPWSTR, UINT", ZERO),
+        "InitializeProcThreadAttributeList": ("BOOL", "LPPROC_THREAD_ATTRIBUTE_LIST, DWORD, DWORD, PSIZE_T", ZERO),
+        "IsProcessInJob": ("BOOL", "HANDLE, HANDLE, PBOOL", ZERO),
+        "LocalFree": ("HLOCAL", "HLOCAL", NEVER),
+        "LockFileEx": ("BOOL", "HANDLE, DWORD, DWORD, DWORD, DWORD, LPOVERLAPPED", ZERO),
+        "PostQueuedCompletionStatus": ("BOOL", "HANDLE, DWORD, ULONG_PTR, LPOVERLAPPED", ZERO),
+        "QueryDosDeviceW": ("DWORD", "LPCWSTR, LPWSTR, DWORD", ZERO),
+        "QueryInformationJobObject": ("BOOL", "HANDLE, JOBOBJECTINFOCLASS, LPVOID, DWORD, LPDWORD", ZERO),
+        "ResumeThread": ("DWORD", "HANDLE", ONES),
+        "SetInformationJobObject": ("BOOL", "HANDLE, JOBOBJECTINFOCLASS, LPVOID, DWORD", ZERO),
+        "TerminateJobObject": ("BOOL", "HANDLE, UINT", ZERO),
+        "TerminateProcess": ("BOOL", "HANDLE, UINT", NEVER),  # but for its having ended
+        "UnlockFileEx": ("BOOL", "HANDLE, DWORD, DWORD, DWORD, LPOVERLAPPED", NEVER),  # closing the file does it too
+        "UpdateProcThreadAttribute": (
+            "BOOL",
+            "LPPROC_THREAD_ATTRIBUTE_LIST, DWORD, DWORD_PTR, PVOID, SIZE_T, PVOID, PSIZE_T",
+            ZERO,
+        ),
+        "WaitForSingleObject": ("DWORD", "HANDLE, DWORD", ONES),
+    },
+    "advapi32": {
+        "AccessCheck": (
+            "BOOL",
+            "PSECURITY_DESCRIPTOR, HANDLE, DWORD, PGENERIC_MAPPING, PPRIVILEGE_SET, LPDWORD, LPDWORD, LPBOOL",
+            ZERO,
+        ),
+        "ConvertStringSecurityDescriptorToSecurityDescriptorW": (
+            "BOOL",
+            "LPCWSTR, DWORD, PSECURITY_DESCRIPTOR *, PULONG",
+            ZERO,
+        ),
+        "CreateProcessAsUserW": ("BOOL", f"HANDLE, {_START}", ZERO),
+        "CreateRestrictedToken": (
+            "BOOL",
+            "HANDLE, DWORD, DWORD, PSID_AND_ATTRIBUTES, DWORD, PLUID_AND_ATTRIBUTES, "
+            "DWORD, PSID_AND_ATTRIBUTES, PHANDLE",
+            ZERO,
+        ),
+        "DuplicateToken": ("BOOL", "HANDLE, SECURITY_IMPERSONATION_LEVEL, PHANDLE", ZERO),
+        "FreeSid": ("PVOID", "PSID", NEVER),
+        "GetSecurityDescriptorDacl": ("BOOL", "PSECURITY_DESCRIPTOR, LPBOOL, PACL *, LPBOOL", ZERO),
+        "GetSecurityDescriptorSacl": ("BOOL", "PSECURITY_DESCRIPTOR, LPBOOL, PACL *, LPBOOL", ZERO),
+        "GetSecurityInfo": ("DWORD", f"{_OBJECT}, PSID *, PSID *, PACL *, PACL *, PSECURITY_DESCRIPTOR *", CODE),
+        "GetTokenInformation": ("BOOL", "HANDLE, TOKEN_INFORMATION_CLASS, LPVOID, DWORD, PDWORD", ZERO),
+        "LookupPrivilegeValueW": ("BOOL", "LPCWSTR, LPCWSTR, PLUID", ZERO),
+        "OpenProcessToken": ("BOOL", "HANDLE, DWORD, PHANDLE", ZERO),
+        "SetEntriesInAclW": ("DWORD", "ULONG, PEXPLICIT_ACCESS_W, PACL, PACL *", CODE),
+        "SetSecurityInfo": ("DWORD", f"{_OBJECT}, PSID, PSID, PACL, PACL", CODE),
+        "SetTokenInformation": ("BOOL", "HANDLE, TOKEN_INFORMATION_CLASS, LPVOID, DWORD", ZERO),
+    },
+    "user32": {
+        "CloseDesktop": ("BOOL", "HDESK", NEVER),
+        "CreateDesktopW": ("HDESK", "LPCWSTR, LPCWSTR, LPDEVMODEW, DWORD, ACCESS_MASK, LPSECURITY_ATTRIBUTES", ZERO),
+    },
+    "userenv": {
+        "CreateAppContainerProfile": ("HRESULT", "PCWSTR, PCWSTR, PCWSTR, PSID_AND_ATTRIBUTES, DWORD, PSID *", HRESULT),
+        "DeleteAppContainerProfile": ("HRESULT", "PCWSTR", HRESULT),
+        "DeriveAppContainerSidFromAppContainerName": ("HRESULT", "PCWSTR, PSID *", HRESULT),
+    },
+    "fltlib": {
+        "FilterConnectCommunicationPort": (
+            "HRESULT",
+            "LPCWSTR, DWORD, LPCVOID, WORD, LPSECURITY_ATTRIBUTES, HANDLE *",
+            HRESULT,
+        ),
+        "FilterGetMessage": ("HRESULT", "HANDLE, PFILTER_MESSAGE_HEADER, DWORD, LPOVERLAPPED", HRESULT),
+        "FilterReplyMessage": ("HRESULT", "HANDLE, PFILTER_REPLY_HEADER, DWORD", HRESULT),
+        "FilterSendMessage": ("HRESULT", "HANDLE, LPVOID, DWORD, LPVOID, DWORD, LPDWORD", HRESULT),
+    },
+}

@@ -1,0 +1,70 @@
+"""Makes a wall's grants, and asks Windows whether the sandbox's token now has them and no more."""
+
+from contextlib import ExitStack, suppress
+
+from stockade.core.errors import reason
+from stockade.core.plan import Gap
+from stockade.windows import constants as c
+from stockade.windows import ledger
+from stockade.windows.acl import Secured
+from stockade.windows.security import Token
+from stockade.windows.wall import Grant, Wall
+
+
+class NotConfined(Exception):
+    """Windows reported success for something that did not take."""
+
+
+def access(token: Token, kind: str, path: str) -> int:
+    with ExitStack() as stack:
+        return Secured(kind, path, stack).access(token)
+
+
+def _give(grant: Grant, sid: str, low: bool, record: ledger.Ledger) -> None:
+    label = low and grant.changes
+    with ledger.alone(), ExitStack() as stack:
+        target = Secured(grant.kind, grant.path, stack, c.WRITE_DAC | c.WRITE_OWNER * label)
+        record.note("grant", grant.kind, grant.path, sid)
+        target.set_rights(sid, grant.mask)
+        # A label that the user set is left alone. One that another run set stays until both have ended.
+        if label and (not target.has_label() or ledger.labelled_by_another(grant.kind, grant.path, record.path)):
+            record.note("label", grant.kind, grant.path)
+            target.set_label(low=True)
+
+
+def _why_not(grant: Grant, error: OSError) -> str:
+    if isinstance(error, PermissionError):
+        return "you may not edit its permissions. Use a folder of your own, or get Full control of this one"
+    return "it does not exist" if isinstance(error, FileNotFoundError) and grant.kind == "key" else reason(error)
+
+
+def give(wall: Wall, token: Token, sid: str, record: ledger.Ledger) -> list[str]:
+    """Returns a warning for each that cannot be given."""
+    warnings, low = [], wall.token == "restricted" and wall.integrity == "low"
+    for grant in wall.grants:
+        try:
+            # A new entry is copied to every file beneath, which can take many seconds.
+            if not grant.changes and access(token, grant.kind, grant.path) & grant.mask == grant.mask:
+                continue
+            if grant.system:
+                warnings += [f"{grant.path} is not granted: Stockade edits no system folder"] * (not grant.implicit)
+                continue
+            _give(grant, sid, low, record)
+        except OSError as error:
+            if grant.path == wall.temp:
+                raise
+            warnings += [f"{grant.path} is not granted: {_why_not(grant, error)}"] * (not grant.implicit)
+            continue
+        if access(token, grant.kind, grant.path) & grant.mask != grant.mask:
+            raise NotConfined(f"the grant on {grant.path} did not take")
+    return warnings
+
+
+def breaches(wall: Wall, token: Token) -> list[Gap]:
+    """A restriction outside every grant holds unless the path's own permissions let such a token in."""
+    gaps = []
+    for closed in wall.closed:
+        with suppress(FileNotFoundError, PermissionError):  # what the user cannot look at, the sandbox cannot open
+            if access(token, closed.kind, closed.path) & closed.mask:
+                gaps.append(Gap(f"the restriction on {closed.path}", "its own permissions let every such sandbox in"))
+    return gaps

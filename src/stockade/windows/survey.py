@@ -1,0 +1,116 @@
+"""Every look at the machine that a plan needs. Paths are resolved here, once."""
+
+import fnmatch
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import PurePath
+
+from stockade.core import folders
+from stockade.core.errors import PolicyError, reason
+from stockade.core.paths import from_windows, inside, nearest
+from stockade.core.text import word
+from stockade.policy.expand import no_project
+from stockade.policy.model import GRANTS, PROJECT_PROFILE, WRITING, Rule, Settings
+from stockade.windows import security
+from stockade.windows.wall import Found, Survey
+from stockade.windows.win32 import system_folder
+
+_PROGRAM_FOLDERS = ("PROGRAMFILES", "PROGRAMFILES(X86)", "PROGRAMW6432")
+
+
+def _found(rule: Rule, path: str) -> Found:
+    real = os.path.realpath(path)
+    return Found(
+        rule.key, real, "folder" if os.path.isdir(real) else "file" if os.path.exists(real) else "absent", rule.origin
+    )
+
+
+def hostile_trees(settings: Settings, found: list[Found] | tuple[Found, ...]) -> set[str]:
+    """Where a sandbox may have written."""
+    trees = [each.real for each in found if each.key in WRITING and each.kind == "folder"]
+    return {from_windows(path) for path in (*trees, folders.state(), settings.project) if path}
+
+
+def refuse_planted(what: str, path: str, hostile: set[str], remedy: str) -> None:
+    real = os.path.realpath(path)
+    for above in PurePath(path).parents:
+        tree = nearest(from_windows(os.path.realpath(above)), hostile)
+        if tree and not inside(from_windows(real), tree):
+            raise PolicyError(
+                f"{what}: a link or junction in {path} leads out of a folder where a sandbox may have planted it. "
+                f"If you mean its target, {remedy} {word(real)}"
+            )
+
+
+def _named(settings: Settings) -> list[Found]:
+    pairs = [(rule, _found(rule, rule.path)) for rule in settings.access if rule.key != "hide"]
+    hostile = hostile_trees(settings, [each for _, each in pairs])
+    for rule, each in pairs:
+        if each.kind == "absent" and rule.key != "deny" and not rule.optional:
+            raise PolicyError(
+                f"{rule.origin}: {rule.key}: {rule.path} does not exist. "
+                'Create it, or put "-" before the path to skip it when absent'
+            )
+        if rule.key in GRANTS:
+            refuse_planted(f"{rule.origin}: {rule.key}", rule.path, hostile, "grant")
+    return [each for _, each in pairs if each.kind != "absent" or each.key == "deny"]
+
+
+def _hidden(settings: Settings) -> Iterator[Found]:
+    last: dict[str, Rule] = {}
+    for rule in settings.access:
+        folder, glob = os.path.split(rule.path)
+        if rule.key == "hide" and os.path.isdir(folder):
+            last |= {os.path.join(folder, name): rule for name in fnmatch.filter(os.listdir(folder), glob)}
+    for path, rule in last.items():
+        environment = rule.origin == PROJECT_PROFILE and os.path.isfile(os.path.join(path, "pyvenv.cfg"))
+        if not rule.exception and not environment:
+            yield _found(rule, path)
+
+
+def _toolchains(hostile: set[str]) -> Iterator[Found]:
+    """The folders on PATH. One that holds a virtual environment's scripts stands for the environment."""
+    home = from_windows(folders.home())
+    for entry in dict.fromkeys(each.strip('"') for each in os.environ.get("PATH", "").split(";")):
+        if os.path.isabs(entry) and os.path.isdir(real := os.path.realpath(entry)):
+            real = above if os.path.isfile(os.path.join(above := os.path.dirname(real), "pyvenv.cfg")) else real
+            if not (inside(home, from_windows(real)) or any(nearest(from_windows(p), hostile) for p in (entry, real))):
+                yield Found("read", real, "folder", "toolchains", True)
+
+
+def _lasting(settings: Settings, kind: str, cwd: str) -> str:
+    if not settings.project:
+        raise PolicyError(f"a private {kind} is kept for each project: {no_project(cwd)}")
+    return folders.lasting(kind, settings.profile, settings.project)
+
+
+def survey(settings: Settings, cwd: str) -> Survey:
+    try:
+        found = [*_named(settings), *_hidden(settings)]
+        found += _toolchains(hostile_trees(settings, found)) if settings.toolchains else []
+    except OSError as error:
+        raise PolicyError(
+            f"cannot look at what the policy names: {reason(error)}. Mend that path, or remove the rule"
+        ) from None
+    system = [os.path.dirname(system_folder()), *filter(None, map(os.environ.get, _PROGRAM_FOLDERS))]
+    name = f"stockade-{os.urandom(10).hex()}"
+    temp = os.path.join(os.path.realpath(tempfile.gettempdir()), name)
+    home = (
+        _lasting(settings, "home", cwd) if settings.home == "project" else settings.home and os.path.join(temp, "home")
+    )
+    with ExitStack() as stack:
+        elevated = security.own_token(stack).is_elevated()
+    return Survey(
+        tuple(found),
+        tuple(dict.fromkeys(map(os.path.realpath, system))),
+        (folders.state(), folders.config(), *map(os.path.realpath, settings.files)),
+        dict(os.environ),
+        cwd,
+        name,
+        temp,
+        home,
+        _lasting(settings, "cache", cwd) if settings.cache else None,
+        elevated,
+    )

@@ -1,0 +1,108 @@
+"""These tests run in a Windows Python: under Wine, where tests/test_wine.py starts them, or on Windows."""
+
+import ctypes
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import doubles
+import pytest
+
+from stockade import StockadeError
+from stockade.cli import main
+from stockade.windows import win32
+
+UNDER_WINE = hasattr(ctypes.WinDLL("ntdll"), "wine_get_version")
+PYTHON = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
+SECRET = "fake-secret-7c1e90"
+wine_only = pytest.mark.skipif(not UNDER_WINE, reason="shows what happens where Windows' calls do not confine")
+real_windows = pytest.mark.skipif(UNDER_WINE, reason="needs real Windows: Wine does not confine")
+
+
+def python(code, *args):
+    return [PYTHON, "-I", "-S", "-c", code, *map(str, args)]
+
+
+def until(condition):
+    deadline = time.monotonic() + 30  # only keeps a failing test from hanging
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.02)
+    return result
+
+
+class World:
+    def __init__(self, top):
+        self.top, self.launcher = top, [sys.executable, "-P", "-m", "stockade"]
+        self.home, self.outside, self.temp, self.kernel = (top / name for name in ("home", "outside", "tmp", "kernel"))
+        self.project, self.state = self.home / "project", top / "state"
+        for folder in self.project, self.outside, self.temp, self.kernel:
+            folder.mkdir(parents=True)
+
+    def cli(self, *args, **options):
+        options = {"input": "", "capture_output": True, "encoding": "utf-8", "timeout": 300, **options}
+        return subprocess.run([*self.launcher, *map(str, args)], **options)
+
+    def here(self, *args):
+        """The command line in this process, since Wine takes seconds to start one. Returns its status, or its error."""
+        try:
+            return main._dispatch(list(map(str, args)))
+        except StockadeError as error:
+            return str(error)
+
+    def start(self, *args):
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        return subprocess.Popen([*self.launcher, *map(str, args)], **pipes, text=True)
+
+    def left(self):
+        """The doubles' profiles, exemptions and permissions, and Stockade's ledgers and temp folders."""
+        found = [*self.kernel.iterdir(), *self.temp.iterdir(), *self.state.glob("stockade/ledgers-v1/*")]
+        return sorted(path.name.partition("-")[0] for path in found)
+
+
+@pytest.fixture
+def world(tmp_path, monkeypatch):
+    made = World(Path(os.path.realpath(tmp_path)))
+    folders = {"USERPROFILE": made.home, "TEMP": made.temp, "TMP": made.temp, "DOUBLE_STATE": made.kernel}
+    for name, folder in (folders | {"XDG_STATE_HOME": made.state, "XDG_CONFIG_HOME": made.top / "config"}).items():
+        monkeypatch.setenv(name, str(folder))
+    monkeypatch.delenv("TMPDIR", raising=False)
+    monkeypatch.setattr("tempfile.tempdir", None)
+    monkeypatch.chdir(made.project)
+    return made
+
+
+class Double:
+    def __init__(self):
+        self.library = doubles.load()
+
+    def __getitem__(self, name):
+        return ctypes.c_int32.in_dll(self.library, name).value
+
+    def __setitem__(self, name, value):
+        ctypes.c_int32.in_dll(self.library, name).value = value
+
+    def ignore(self, what):
+        (ctypes.c_char * 32).in_dll(self.library, "ignored").value = what.encode()
+
+
+@pytest.fixture
+def double(world, monkeypatch):
+    if "DOUBLE_DLL" not in os.environ:
+        pytest.skip("needs the doubles, which tests/test_wine.py builds")
+    made = Double()
+    made.ignore("")
+    made["driver"], made["sessions"] = 0x80070002, 0
+    monkeypatch.setattr(win32, "export", doubles.export)
+    win32.bound.cache_clear()
+    world.launcher = [sys.executable, doubles.__file__]
+    yield made
+    win32.bound.cache_clear()
+
+
+@pytest.fixture
+def wall(request):
+    """Real Windows, or else the doubles."""
+    return request.getfixturevalue("double") if UNDER_WINE else None

@@ -1,0 +1,309 @@
+/* Stands in for what Wine lacks or only pretends to do. Each function has the prototype of the real headers.
+ *
+ * It confines nothing. It remembers what it was told, and answers as Microsoft's documentation says that Windows does.
+ * Profiles and permissions are files in the folder DOUBLE_STATE, so that they outlive a killed process.
+ */
+#include <windows.h>
+#include <aclapi.h>
+#include <fltuser.h>
+#include <sddl.h>
+#include <stdio.h>
+#include <userenv.h>
+
+#define DOUBLE(name, ...) typeof(name) double_##name __attribute__((dllexport)); \
+    typeof(name(__VA_ARGS__)) WINAPI double_##name
+#define EXPORT __attribute__((dllexport))
+
+EXPORT LONG live_sids;
+EXPORT char ignored[32]; /* the one thing to report success for, and not do */
+static BOOL does(const char *what) { return strcmp(ignored, what) != 0; }
+
+/* The state folder */
+
+static const WCHAR *place(WCHAR *path, const WCHAR *kind, const WCHAR *name) {
+    unsigned hash = 0;
+    while (*name) hash = hash * 31 + towlower(*name++);
+    DWORD length = GetEnvironmentVariableW(L"DOUBLE_STATE", path, MAX_PATH);
+    swprintf(path + length, 40, L"\\%ls-%u", kind, hash);
+    return path;
+}
+
+static BOOL load(const WCHAR *kind, const WCHAR *name, void *data, size_t size) {
+    WCHAR path[2 * MAX_PATH];
+    FILE *file = _wfopen(place(path, kind, name), L"rb");
+    if (file) fread(data, 1, size, file), fclose(file);
+    return file != NULL;
+}
+
+static void save(const WCHAR *kind, const WCHAR *name, const void *data, size_t size) {
+    WCHAR path[2 * MAX_PATH];
+    FILE *file = _wfopen(place(path, kind, name), L"wb");
+    fwrite(data, 1, size, file), fclose(file);
+    if (!size) DeleteFileW(path);
+}
+
+/* Profiles */
+
+DOUBLE(DeriveAppContainerSidFromAppContainerName, 0, 0)(PCWSTR name, PSID *sid) {
+    SID_IDENTIFIER_AUTHORITY packages = {SECURITY_APP_PACKAGE_AUTHORITY};
+    DWORD hash = 0;
+    while (*name) hash = hash * 31 + *name++;
+    InterlockedIncrement(&live_sids);
+    return AllocateAndInitializeSid(&packages, 8, 2, hash, 2, 3, 4, 5, 6, 7, sid) ? S_OK : E_FAIL;
+}
+
+DOUBLE(CreateAppContainerProfile, 0, 0, 0, 0, 0, 0)
+(PCWSTR name, PCWSTR shown, PCWSTR about, PSID_AND_ATTRIBUTES capabilities, DWORD count, PSID *sid) {
+    const WCHAR *allowed = L"-_. abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789";
+    if (wcslen(name) > 64 || name[wcsspn(name, allowed)] || !shown || !about || !capabilities != !count) return E_INVALIDARG;
+    save(L"profile", name, "!", 1);
+    if (!does("a fresh profile")) return HRESULT_FROM_WIN32(ERROR_ALREADY_EXISTS);
+    return double_DeriveAppContainerSidFromAppContainerName(name, sid);
+}
+
+DOUBLE(DeleteAppContainerProfile, 0)(PCWSTR name) { return save(L"profile", name, "", 0), S_OK; }
+DOUBLE(FreeSid, 0)(PSID sid) { return InterlockedDecrement(&live_sids), FreeSid(sid); }
+
+/* Tokens. Handles are small numbers, which index a table of who each stands for. */
+
+typedef BYTE Sid[SECURITY_MAX_SID_SIZE];
+typedef struct { BOOL known, container, opted_out; DWORD count; Sid package, level, sids[8]; } Who;
+static Who table[1 << 14];
+static __thread Who starting;
+static Who *who(HANDLE handle) { return &table[(ULONG_PTR)handle / 4 % ARRAYSIZE(table)]; }
+static void keep(Sid to, PSID from) { CopySid(sizeof(Sid), to, from); }
+static void named(Sid to, const WCHAR *text) { PSID sid; ConvertStringSidToSidW(text, &sid), keep(to, sid), LocalFree(sid); }
+
+DOUBLE(UpdateProcThreadAttribute, 0, 0, 0, 0, 0, 0, 0)
+(LPPROC_THREAD_ATTRIBUTE_LIST list, DWORD flags, DWORD_PTR kind, PVOID value, SIZE_T size, PVOID old, PSIZE_T old_size) {
+    if (kind == PROC_THREAD_ATTRIBUTE_SECURITY_CAPABILITIES && size == sizeof(SECURITY_CAPABILITIES)) {
+        SECURITY_CAPABILITIES *given = value;
+        starting = (Who){.known = does("container"), .container = TRUE, .count = given->CapabilityCount};
+        keep(starting.package, given->AppContainerSid), named(starting.level, L"LW");
+        for (DWORD i = 0; i < starting.count; i++) keep(starting.sids[i], given->Capabilities[i].Sid);
+        if (!does("capabilities")) named(starting.sids[starting.count++], L"S-1-15-3-3");
+        return TRUE;
+    }
+    if (kind == PROC_THREAD_ATTRIBUTE_ALL_APPLICATION_PACKAGES_POLICY && size == sizeof(DWORD))
+        return starting.opted_out = *(DWORD *)value == PROCESS_CREATION_ALL_APPLICATION_PACKAGES_OPT_OUT && does("opt-out"), TRUE;
+    if (kind == PROC_THREAD_ATTRIBUTE_JOB_LIST && !does("job")) return TRUE;
+    return UpdateProcThreadAttribute(list, flags, kind, value, size, old, old_size);
+}
+
+#define START LPCWSTR a, LPWSTR b, LPSECURITY_ATTRIBUTES c, LPSECURITY_ATTRIBUTES d, WINBOOL e, DWORD f, LPVOID g, \
+    LPCWSTR h, LPSTARTUPINFOW i, LPPROCESS_INFORMATION made
+DOUBLE(CreateProcessW, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0)(START) {
+    return CreateProcessW(a, b, c, d, e, f, g, h, i, made) && (*who(made->hProcess) = starting, TRUE);
+}
+DOUBLE(CreateProcessAsUserW, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0)(HANDLE token, START) {
+    return CreateProcessAsUserW(token, a, b, c, d, e, f, g, h, i, made) && (*who(made->hProcess) = *who(token), TRUE);
+}
+DOUBLE(OpenProcessToken, 0, 0, 0)(HANDLE process, DWORD access, PHANDLE token) {
+    Who it = process == GetCurrentProcess() ? (Who){0} : *who(process);
+    return OpenProcessToken(process, access, token) && (*who(*token) = it, TRUE);
+}
+DOUBLE(DuplicateToken, 0, 0, 0)(HANDLE token, SECURITY_IMPERSONATION_LEVEL level, PHANDLE copy) {
+    return DuplicateToken(token, level, copy) && (*who(*copy) = *who(token), TRUE);
+}
+
+DOUBLE(CreateRestrictedToken, 0, 0, 0, 0, 0, 0, 0, 0, 0)
+(HANDLE token, DWORD flags, DWORD a, PSID_AND_ATTRIBUTES b, DWORD c, PLUID_AND_ATTRIBUTES d, DWORD count,
+ PSID_AND_ATTRIBUTES sids, PHANDLE made) {
+    Who it = {.known = TRUE, .count = does("restricting") ? count : 0};
+    it.opted_out = flags & DISABLE_MAX_PRIVILEGE && does("privileges");
+    for (DWORD i = 0; i < it.count; i++) keep(it.sids[i], sids[i].Sid);
+    named(it.level, L"HI");
+    /* Under Wine most things belong to the administrators, so that group stays. */
+    return CreateRestrictedToken(token, flags, 0, NULL, c, d, count, sids, made) && (*who(*made) = it, TRUE);
+}
+
+DOUBLE(SetTokenInformation, 0, 0, 0, 0)(HANDLE token, TOKEN_INFORMATION_CLASS kind, LPVOID value, DWORD size) {
+    if (kind == TokenIntegrityLevel && does("integrity")) keep(who(token)->level, ((TOKEN_MANDATORY_LABEL *)value)->Label.Sid);
+    return SetTokenInformation(token, kind, value, size);
+}
+
+DOUBLE(GetTokenInformation, 0, 0, 0, 0, 0)(HANDLE token, TOKEN_INFORMATION_CLASS kind, LPVOID out, DWORD size, PDWORD used) {
+    Who *it = who(token);
+    TOKEN_GROUPS *groups = out;
+    if (kind == TokenElevation) return ((TOKEN_ELEVATION *)out)->TokenIsElevated = does("elevation"), TRUE;
+    if (kind == TokenAppContainerSid)
+        return ((TOKEN_APPCONTAINER_INFORMATION *)out)->TokenAppContainer = it->known && it->container ? it->package : NULL, TRUE;
+    if (kind == TokenCapabilities || kind == TokenRestrictedSids) {
+        groups->GroupCount = it->known && it->container == (kind == TokenCapabilities) ? it->count : 0;
+        for (DWORD i = 0; i < groups->GroupCount; i++) (groups->Groups + i)->Sid = it->sids[i];
+        return TRUE;
+    }
+    if (kind == TokenIntegrityLevel && it->known) return ((TOKEN_MANDATORY_LABEL *)out)->Label.Sid = it->level, TRUE;
+    if (kind == TokenPrivileges && it->opted_out) {
+        ((TOKEN_PRIVILEGES *)out)->PrivilegeCount = 1;
+        return LookupPrivilegeValueW(NULL, L"SeChangeNotifyPrivilege", &((TOKEN_PRIVILEGES *)out)->Privileges[0].Luid);
+    }
+    return GetTokenInformation(token, kind, out, size, used);
+}
+
+/* The user's rights, cut down to those of the sandbox's SIDs, and to reading if the object's label is above its level. */
+DOUBLE(AccessCheck, 0, 0, 0, 0, 0, 0, 0, 0)
+(PSECURITY_DESCRIPTOR object, HANDLE token, DWORD wanted, PGENERIC_MAPPING mapping, PPRIVILEGE_SET privileges,
+ LPDWORD size, LPDWORD granted, LPBOOL allowed) {
+    Who *it = who(token);
+    DWORD second = 0;
+    BOOL present, defaulted;
+    PACL dacl = NULL, sacl = NULL;
+    ACCESS_ALLOWED_ACE *ace;
+    Sid packages, low;
+    if (!AccessCheck(object, token, wanted, mapping, privileges, size, granted, allowed)) return FALSE;
+    if (!it->known || !does("second check")) return TRUE;
+    named(packages, L"S-1-15-2-1"), named(low, L"LW");
+    GetSecurityDescriptorDacl(object, &present, &dacl, &defaulted), GetSecurityDescriptorSacl(object, &present, &sacl, &defaulted);
+    for (DWORD i = 0; dacl && GetAce(dacl, i, (void **)&ace); i++) {
+        BOOL fits = it->container && (EqualSid(&ace->SidStart, it->package) || (!it->opted_out && EqualSid(&ace->SidStart, packages)));
+        for (DWORD n = 0; n < it->count; n++) fits |= EqualSid(&ace->SidStart, it->sids[n]);
+        second |= fits ? ace->Mask : 0;
+    }
+    BOOL labelled = (sacl && sacl->AceCount) || mapping->GenericAll == KEY_ALL_ACCESS; /* Wine keeps no key's label */
+    if (!it->container && EqualSid(it->level, low) && !labelled) second &= mapping->GenericRead | mapping->GenericExecute;
+    return *allowed = (*granted &= second) != 0, TRUE;
+}
+
+/* Permissions of files. Wine would turn them into Unix modes. Each starts as the user's alone, and none is inherited. */
+
+static WCHAR *path_of(HANDLE file, WCHAR *path) { return GetFinalPathNameByHandleW(file, path, 1000, 0), path; }
+
+DOUBLE(GetSecurityInfo, 0, 0, 0, 0, 0, 0, 0, 0)
+(HANDLE object, SE_OBJECT_TYPE type, SECURITY_INFORMATION parts, PSID *owner, PSID *group, PACL *dacl, PACL *sacl,
+ PSECURITY_DESCRIPTOR *whole) {
+    if (type != SE_FILE_OBJECT) return GetSecurityInfo(object, type, parts, owner, group, dacl, sacl, whole);
+    WCHAR path[1000];
+    DWORD_PTR entries[1024], label[32], user[32];
+    DWORD size = 16384;
+    BOOL present, defaulted;
+    SECURITY_DESCRIPTOR made;
+    Sid system, anyone;
+    named(system, L"SY"), named(anyone, L"S-1-15-2-1");
+    if (!load(L"dacl", path_of(object, path), entries, sizeof entries)) {
+        GetTokenInformation(GetCurrentProcessToken(), TokenUser, user, sizeof user, &size);
+        InitializeAcl((PACL)entries, sizeof entries, ACL_REVISION);
+        AddAccessAllowedAce((PACL)entries, ACL_REVISION, FILE_ALL_ACCESS, ((TOKEN_USER *)user)->User.Sid);
+        if (wcsstr(path, L"public")) AddAccessAllowedAce((PACL)entries, ACL_REVISION, FILE_GENERIC_READ | FILE_GENERIC_EXECUTE, anyone);
+    }
+    InitializeSecurityDescriptor(&made, SECURITY_DESCRIPTOR_REVISION);
+    SetSecurityDescriptorOwner(&made, system, FALSE), SetSecurityDescriptorGroup(&made, system, FALSE);
+    SetSecurityDescriptorDacl(&made, TRUE, (PACL)entries, FALSE);
+    if (load(L"label", path, label, sizeof label)) SetSecurityDescriptorSacl(&made, TRUE, (PACL)label, FALSE);
+    size = 16384;
+    MakeSelfRelativeSD(&made, *whole = LocalAlloc(0, size), &size);
+    *sacl = NULL;
+    GetSecurityDescriptorDacl(*whole, &present, dacl, &defaulted), GetSecurityDescriptorSacl(*whole, &present, sacl, &defaulted);
+    return ERROR_SUCCESS;
+}
+
+DOUBLE(SetSecurityInfo, 0, 0, 0, 0, 0, 0, 0)
+(HANDLE object, SE_OBJECT_TYPE type, SECURITY_INFORMATION parts, PSID owner, PSID group, PACL dacl, PACL sacl) {
+    WCHAR path[1000];
+    if (type != SE_FILE_OBJECT) return SetSecurityInfo(object, type, parts, owner, group, dacl, sacl);
+    path_of(object, path);
+    if (parts == DACL_SECURITY_INFORMATION && does("grant")) {
+        Sleep(2); /* so that an edit without the lock would lose an entry */
+        save(L"dacl", path, dacl, dacl->AceCount > 1 + !!wcsstr(path, L"public") ? dacl->AclSize : 0);
+    }
+    if (parts == LABEL_SECURITY_INFORMATION && does("label")) save(L"label", path, sacl, sacl->AceCount ? sacl->AclSize : 0);
+    return ERROR_SUCCESS;
+}
+
+DOUBLE(CreateFileW, 0, 0, 0, 0, 0, 0, 0)(LPCWSTR path, DWORD access, DWORD a, LPSECURITY_ATTRIBUTES b, DWORD c, DWORD d, HANDLE e) {
+    if (wcsstr(path, L"foreign") && access & (WRITE_DAC | WRITE_OWNER)) return SetLastError(ERROR_ACCESS_DENIED), INVALID_HANDLE_VALUE;
+    return CreateFileW(path, access, a, b, c, d, e);
+}
+
+/* Jobs. Wine kills a job, but forgets its limits. */
+
+static JOBOBJECT_EXTENDED_LIMIT_INFORMATION limits[ARRAYSIZE(table)];
+static JOBOBJECT_ASSOCIATE_COMPLETION_PORT listener;
+
+DOUBLE(SetInformationJobObject, 0, 0, 0, 0)(HANDLE job, JOBOBJECTINFOCLASS kind, LPVOID value, DWORD size) {
+    if (kind == JobObjectExtendedLimitInformation) {
+        limits[who(job) - table] = *(JOBOBJECT_EXTENDED_LIMIT_INFORMATION *)value;
+        if (!does("limits")) limits[who(job) - table].JobMemoryLimit = 0;
+    }
+    if (kind == JobObjectAssociateCompletionPortInformation) listener = *(JOBOBJECT_ASSOCIATE_COMPLETION_PORT *)value;
+    return SetInformationJobObject(job, kind, value, size);
+}
+
+DOUBLE(QueryInformationJobObject, 0, 0, 0, 0, 0)(HANDLE job, JOBOBJECTINFOCLASS kind, LPVOID out, DWORD size, LPDWORD used) {
+    if (kind == JobObjectExtendedLimitInformation) return *(JOBOBJECT_EXTENDED_LIMIT_INFORMATION *)out = limits[who(job) - table], TRUE;
+    return QueryInformationJobObject(job, kind, out, size, used);
+}
+
+EXPORT void reach_limit(BOOL memory) {
+    DWORD message = memory ? JOB_OBJECT_MSG_JOB_MEMORY_LIMIT : JOB_OBJECT_MSG_ACTIVE_PROCESS_LIMIT;
+    PostQueuedCompletionStatus(listener.CompletionPort, message, (ULONG_PTR)listener.CompletionKey, NULL);
+}
+
+/* The minifilter's driver. Its port is an event. The structures are laid out by the compiler, as the driver's are. */
+
+typedef struct { DWORD type; ULONG size; ULONG64 request; } Header;
+typedef struct { Header header; ULONG64 session; ULONG pid; WCHAR workspace[520]; } Registration;
+typedef struct { Header header; ULONG64 session; } Unregistration;
+typedef struct { Header header; ULONG fail_mode, timeout, failures, cache_size, cache_time; } Config;
+typedef struct { Header header; ULONG64 session; ULONG pid, tid, op, a, b; WCHAR path[520], other[520]; } FileCheck;
+typedef struct { Header header; ULONG64 session; ULONG pid, tid, op, a, b; WCHAR key[520], value[256]; } KeyCheck;
+typedef struct { Header header; ULONG decision, cache_time; } Decision;
+
+EXPORT HRESULT driver = HRESULT_FROM_WIN32(ERROR_FILE_NOT_FOUND);
+EXPORT LONG connected, sessions, fails_closed, root_pid;
+static HANDLE port;
+static ULONG64 session;
+static PFILTER_MESSAGE_HEADER volatile inbox;
+static LPOVERLAPPED waiting;
+static volatile LONG verdict;
+
+DOUBLE(FilterConnectCommunicationPort, 0, 0, 0, 0, 0, 0)
+(LPCWSTR name, DWORD options, LPCVOID context, WORD size, LPSECURITY_ATTRIBUTES security, HANDLE *made) {
+    const ULONG *given = context;
+    if (driver != S_OK) return driver;
+    if (connected) return HRESULT_FROM_WIN32(ERROR_CONNECTION_COUNT_LIMIT);
+    if (wcscmp(name, L"\\AgentshPort") || options || size != 8 || given[0] != 0x10000 || given[1] != GetCurrentProcessId())
+        return E_INVALIDARG;
+    return connected = 1, fails_closed = 0, inbox = NULL, *made = port = CreateEventW(NULL, TRUE, FALSE, NULL), S_OK;
+}
+
+DOUBLE(CloseHandle, 0)(HANDLE handle) { return connected &= handle != port, CloseHandle(handle); }
+
+DOUBLE(FilterSendMessage, 0, 0, 0, 0, 0, 0)(HANDLE to, LPVOID in, DWORD size, LPVOID out, DWORD room, LPDWORD used) {
+    Header *header = in;
+    if (to != port || !used || header->size != size) return E_INVALIDARG;
+    if (header->type == 104 && size == sizeof(Config)) return fails_closed = ((Config *)in)->fail_mode == 1, S_OK;
+    if (header->type == 100 && size == sizeof(Registration))
+        return sessions++, session = ((Registration *)in)->session, root_pid = ((Registration *)in)->pid, S_OK;
+    if (header->type == 101 && size == sizeof(Unregistration)) return sessions--, S_OK;
+    return E_INVALIDARG;
+}
+
+DOUBLE(FilterGetMessage, 0, 0, 0, 0)(HANDLE from, PFILTER_MESSAGE_HEADER buffer, DWORD size, LPOVERLAPPED overlapped) {
+    if (from != port || size < sizeof *buffer + sizeof(FileCheck)) return E_INVALIDARG;
+    ResetEvent(overlapped->hEvent), overlapped->Internal = STATUS_PENDING, waiting = overlapped, inbox = buffer;
+    return HRESULT_FROM_WIN32(ERROR_IO_PENDING);
+}
+
+static void complete(DWORD status) { inbox = NULL, waiting->Internal = status, SetEvent(waiting->hEvent); }
+DOUBLE(CancelIoEx, 0, 0)(HANDLE handle, LPOVERLAPPED overlapped) { return inbox && (complete(0xC0000120), TRUE); }
+
+DOUBLE(FilterReplyMessage, 0, 0, 0)(HANDLE to, PFILTER_REPLY_HEADER reply, DWORD size) {
+    Decision *given = (Decision *)(reply + 1);
+    if (size != sizeof *reply + sizeof *given || reply->MessageId != 77 || given->header.request != 5) return E_INVALIDARG;
+    return verdict = given->decision, S_OK;
+}
+
+/* Returns 0 for allow, 1 for deny, and -1 if no answer came. */
+EXPORT LONG ask(BOOL about_key, ULONG op, const WCHAR *name) {
+    for (int i = 0; i < 2000 && !inbox; i++) Sleep(5);
+    if (!inbox) return -1;
+    *inbox = (FILTER_MESSAGE_HEADER){sizeof(FILTER_REPLY_HEADER) + sizeof(Decision), 77};
+    FileCheck *file = (FileCheck *)(inbox + 1);
+    KeyCheck *key = (KeyCheck *)(inbox + 1);
+    if (about_key) *key = (KeyCheck){{2, sizeof *key, 5}, session, .op = op}, wcscpy(key->key, name);
+    else *file = (FileCheck){{1, sizeof *file, 5}, session, .op = op}, wcscpy(file->path, name);
+    verdict = -1, complete(0);
+    for (int i = 0; i < 2000 && verdict < 0; i++) Sleep(5);
+    return verdict;
+}

@@ -1,0 +1,103 @@
+"""What only real Windows can show. Each denial first shows the action succeeding unconfined."""
+
+import json
+import socket
+import subprocess
+from pathlib import Path
+
+import pytest
+from conftest import PYTHON, SECRET, python, real_windows
+
+import stockade
+
+pytestmark = real_windows
+TOKENS = {
+    "appcontainer": "allow.system_dirs = true",
+    "low": 'sandbox.token = "restricted"',
+    "medium": 'sandbox = { token = "restricted", integrity = "medium" }',
+}
+
+
+def policy(text, **keywords):
+    return stockade.Policy.parse(text).extend(read=Path(PYTHON).parent).extend(**keywords)
+
+
+def denied(command, wanted):
+    subprocess.run(command, check=True, capture_output=True)
+    done = stockade.run(command, policy=wanted, capture_output=True, text=True)
+    return done.returncode == 1 and "Error" in done.stderr  # Python started, and the action failed
+
+
+def permissions(path):
+    return subprocess.run(["icacls", path, "/t"], capture_output=True, check=True).stdout
+
+
+def test_verify_passes(world):
+    found = json.loads(world.cli("verify", "--json", timeout=1800).stdout)
+    assert [each for each in found["probes"] if each["status"] != "pass"] == []
+    assert stockade.capabilities()["isolation"] == "partial"
+
+
+@pytest.mark.parametrize("token", TOKENS)
+def test_a_grant_works_nothing_else_does_and_no_entry_stays(world, token):
+    (secret := world.home / "secret").write_text(SECRET)
+    (world.project / "old").write_text("")
+    before, wanted = permissions(world.project), policy(TOKENS[token], all=world.project)
+    stockade.run(
+        python("import os; open('new', 'w').close(); os.remove('new'); open('old', 'w')"), policy=wanted, check=True
+    )
+    assert denied(python(f"open(r'{secret}')"), wanted)
+    assert denied(python(f"open(r'{world.outside}\\x', 'w')"), wanted)
+    assert permissions(world.project) == before
+
+
+@pytest.mark.parametrize("token", TOKENS)
+def test_one_run_ending_does_not_disturb_another(world, token):
+    wanted = policy(TOKENS[token], all=world.project)
+    with stockade.Sandbox(wanted) as first, stockade.Sandbox(wanted) as second:
+        first.close()
+        second.run(python("open('new', 'w')"), check=True)
+
+
+def test_a_junction_in_the_project_leads_neither_a_grant_nor_the_command_out(world):
+    (world.outside / "secret").write_text(SECRET)
+    subprocess.run(["cmd", "/c", "mklink", "/j", "out", world.outside], check=True, capture_output=True)
+    assert denied(python("open('out/secret')"), policy(TOKENS["appcontainer"], all=world.project))
+    with pytest.raises(stockade.PolicyError, match="leads out of"):
+        stockade.Sandbox(policy(TOKENS["appcontainer"], read="out"))
+
+
+def test_this_machine_is_closed_until_localhost_opens_it(world):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        command = python(f"import socket; socket.create_connection({server.getsockname()}, 3)")
+        assert denied(command, policy(TOKENS["appcontainer"], network=True))
+        with stockade.Sandbox(policy(TOKENS["appcontainer"], localhost=True, lan=True)) as box:
+            assert (box.run(command).returncode == 0) != any("stays blocked" in text for text in box.warnings)
+
+
+def test_without_system_dirs_the_programs_folder_is_closed(world):
+    command = ["cmd", "/c", "dir", "C:\\Program Files"]
+    assert stockade.run(command, policy=policy(TOKENS["appcontainer"])).returncode == 0
+    assert stockade.run(command, policy=policy("")).returncode != 0
+
+
+def test_the_limits_hold(world):
+    base = TOKENS["appcontainer"]
+    assert stockade.run(
+        python("b'x' * (300 << 20); import time; time.sleep(5)"), policy=policy(base, memory=100)
+    ).returncode
+    child = python(f"import subprocess; subprocess.run({python('pass')!r})")
+    assert stockade.run(child, policy=policy(base, processes=2)).returncode == 0
+    assert denied(child, policy(base, processes=1))
+
+
+def test_ctrl_c_reaches_the_command_and_stockade_outlasts_it(world):
+    code = "import ctypes, time\ntry: ctypes.windll.kernel32.GenerateConsoleCtrlEvent(0, 0); time.sleep(30)\n"
+    argv = [
+        "-s",
+        TOKENS["medium"],
+        "-x",
+        *python(f"{code}except KeyboardInterrupt: time.sleep(1); raise SystemExit(7)"),
+    ]
+    assert world.cli(*argv, creationflags=subprocess.CREATE_NEW_CONSOLE).returncode == 7
+    assert world.left() == []
