@@ -64,6 +64,8 @@ class World:
 
 @pytest.fixture
 def world(tmp_path, monkeypatch):
+    if not UNDER_WINE:  # pytest's folder names only its owner, which a restricted token is not
+        subprocess.run(["icacls", tmp_path, "/grant", f"{os.environ['USERNAME']}:(OI)(CI)F"], check=True)
     made = World(Path(os.path.realpath(tmp_path)))
     folders = {"USERPROFILE": made.home, "TEMP": made.temp, "TMP": made.temp, "DOUBLE_STATE": made.kernel}
     for name, folder in (folders | {"XDG_STATE_HOME": made.state, "XDG_CONFIG_HOME": made.top / "config"}).items():

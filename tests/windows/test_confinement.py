@@ -9,6 +9,7 @@ import pytest
 from conftest import PYTHON, SECRET, python, real_windows
 
 import stockade
+from stockade.windows.grants import access
 
 pytestmark = real_windows
 TOKENS = {
@@ -42,6 +43,7 @@ def test_verify_passes(world):
 def test_a_grant_works_nothing_else_does_and_no_entry_stays(world, token):
     (secret := world.home / "secret").write_text(SECRET)
     (world.project / "old").write_text("")
+    subprocess.run(["icacls", world.project, "/inheritance:d"], check=True)  # which must stay so
     before, wanted = permissions(world.project), policy(TOKENS[token], all=world.project)
     stockade.run(
         python("import os; open('new', 'w').close(); os.remove('new'); open('old', 'w')"), policy=wanted, check=True
@@ -75,10 +77,11 @@ def test_this_machine_is_closed_until_localhost_opens_it(world):
             assert (box.run(command).returncode == 0) != any("stays blocked" in text for text in box.warnings)
 
 
-def test_without_system_dirs_the_programs_folder_is_closed(world):
-    command = ["cmd", "/c", "dir", "C:\\Program Files"]
-    assert stockade.run(command, policy=policy(TOKENS["appcontainer"])).returncode == 0
-    assert stockade.run(command, policy=policy("")).returncode != 0
+@pytest.mark.parametrize("system_dirs", [True, False])
+def test_system_dirs_is_what_is_open_to_all_packages(world, system_dirs):
+    subprocess.run(["icacls", world.outside, "/grant", "*S-1-15-2-1:RX"], check=True)
+    with stockade.Sandbox(policy(TOKENS["appcontainer"] * system_dirs)) as box:  # few programs start without it
+        assert bool(access(box._session._running.token, "folder", str(world.outside))) == system_dirs
 
 
 def test_the_limits_hold(world):

@@ -8,6 +8,7 @@ from stockade.core.plan import Denial
 from stockade.core.text import word
 from stockade.sandbox.backend import Command, Session
 
+_DIED_LOADING = (0xC0000022, 0xC0000135, 0xC0000142)  # on Windows
 _BY_SIGNAL = (128 + 1, 128 + 2, 128 + 13, 128 + 15)  # as a shell reports the end of its command
 
 
@@ -78,6 +79,8 @@ def ended(command: Command, session: Session, quiet: bool) -> tuple[int, list[st
         said.append(f"stopped by the memory limit of {settings.memory} MB. Raise it with --memory")
     elif code and settings.memory and not quiet:
         said.append(f"if it failed to allocate, the cause is the memory limit of {settings.memory} MB (--memory)")
+    if code in _DIED_LOADING and not settings.system_dirs and settings.token == "appcontainer":
+        said.append("it could not load its libraries. Most programs need system_dirs = true in [allow]")
     if code > 0 and code not in _BY_SIGNAL and not (quiet or settings.explain or os.name == "nt"):
         said.append("the command failed. To see whether something was denied, run it again with --explain")
     return (code if code >= 0 else 128 - code), said

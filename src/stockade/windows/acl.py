@@ -61,7 +61,9 @@ class Secured:
         entry.Trustee.TrusteeForm, entry.Trustee.ptstrName = c.TRUSTEE_IS_SID, security.sid_in_memory(sid, self._stack)
         call("SetEntriesInAclW", 1, entry, self._dacl.value, changed := new("PACL"))
         dacl = owned(self._stack, changed.value, "LocalFree")
-        call("SetSecurityInfo", *self._object, c.DACL_SECURITY_INFORMATION, None, None, dacl, None)
+        call("GetSecurityDescriptorControl", self._whole, control := new("WORD"), new("DWORD"))
+        protected = c.PROTECTED_DACL_SECURITY_INFORMATION * bool(control.value & c.SE_DACL_PROTECTED)  # and stays so
+        call("SetSecurityInfo", *self._object, c.DACL_SECURITY_INFORMATION | protected, None, None, dacl, None)
 
     def has_label(self) -> bool:
         """One of its own, and not by inheritance."""

@@ -115,6 +115,7 @@ FUNCTIONS = {
         ),
         "DuplicateToken": ("BOOL", "HANDLE, SECURITY_IMPERSONATION_LEVEL, PHANDLE", ZERO),
         "FreeSid": ("PVOID", "PSID", NEVER),
+        "GetSecurityDescriptorControl": ("BOOL", "PSECURITY_DESCRIPTOR, PSECURITY_DESCRIPTOR_CONTROL, LPDWORD", ZERO),
         "GetSecurityDescriptorDacl": ("BOOL", "PSECURITY_DESCRIPTOR, LPBOOL, PACL *, LPBOOL", ZERO),
         "GetSecurityDescriptorSacl": ("BOOL", "PSECURITY_DESCRIPTOR, LPBOOL, PACL *, LPBOOL", ZERO),
         "GetSecurityInfo": ("DWORD", f"{_OBJECT}, PSID *, PSID *, PACL *, PACL *, PSECURITY_DESCRIPTOR *", CODE),

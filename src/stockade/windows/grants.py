@@ -11,6 +11,9 @@ from stockade.windows.security import Token
 from stockade.windows.wall import Grant, Wall
 
 
+_NEEDS_USER = "Your own account needs those rights there by name, which a folder from Python's mkdtemp lacks"
+
+
 class NotConfined(Exception):
     """Windows reported success for something that did not take."""
 
@@ -56,7 +59,7 @@ def give(wall: Wall, token: Token, sid: str, record: ledger.Ledger) -> list[str]
             warnings += [f"{grant.path} is not granted: {_why_not(grant, error)}"] * (not grant.implicit)
             continue
         if access(token, grant.kind, grant.path) & grant.mask != grant.mask:
-            raise NotConfined(f"the grant on {grant.path} did not take")
+            raise NotConfined(f"the grant on {grant.path} did not take. {_NEEDS_USER}")
     return warnings
 
 

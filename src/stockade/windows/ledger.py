@@ -10,7 +10,7 @@ import os
 import shutil
 import stat
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import IO
 
 from stockade.core import folders
@@ -68,7 +68,7 @@ def _remove_tree(path: str) -> None:
 
 
 def _undo(entry: list[str], ledger: str) -> None:
-    with ExitStack() as stack, suppress(FileNotFoundError):
+    with ExitStack() as stack:
         match entry:
             case ["profile", name]:
                 appcontainer.delete_profile(name)
@@ -86,9 +86,16 @@ def _settle(ledger: str) -> list[str]:
     """Only what could not be undone stays in the ledger."""
     left: list[list[str]] = []
     said = []
-    for entry in reversed(_entries(ledger)):
+    for entry in reversed(entries := _entries(ledger)):
         try:
             _undo(entry, ledger)
+        except FileNotFoundError:
+            if entry[:2] == ["label", "folder"] and not any(
+                entry[2].startswith(each[1]) for each in entries if each[0] == "temp"
+            ):
+                said.append(
+                    f"{entry[2]} has gone. If it was moved, it is still labelled low: see `icacls /setintegritylevel`"
+                )
         except OSError as error:
             left.insert(0, entry)
             said.append(f"could not undo `{' '.join(entry)}` ({reason(error)}). `stockade clean` tries again")

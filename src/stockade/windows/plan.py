@@ -151,6 +151,8 @@ def _warnings(settings: Settings, facts: Survey, token: str, files: _Files) -> l
         "localhost stays blocked: opening it takes an administrator": settings.localhost
         and token == "appcontainer"
         and not facts.elevated,
+        "at medium integrity the command can read and end your other programs": token == "restricted"
+        and settings.integrity == "medium",
         "named_pipes = false is not enforced: a restricted token can always make pipes": token == "restricted"
         and not settings.named_pipes,
         f"{', '.join(not_given)}: not given, as only Linux has that": not_given,

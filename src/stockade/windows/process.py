@@ -83,7 +83,8 @@ def suspended(start: Start, identity: Identity, jobs: list[Job], owner: ExitStac
         info.lpDesktop = ctypes.addressof(desktop) if identity.desktop else None
         info.hStdInput, info.hStdOutput, info.hStdError = streams
         flags = c.CREATE_SUSPENDED | c.CREATE_UNICODE_ENVIRONMENT | c.EXTENDED_STARTUPINFO_PRESENT
-        flags |= 0 if call("GetConsoleCP") else c.CREATE_NO_WINDOW
+        if not call("GetConsoleCP"):  # a restricted token is reported to fail at making a console
+            flags |= c.DETACHED_PROCESS if identity.primary else c.CREATE_NO_WINDOW
         block = _text("".join(f"{name}={start.env[name]}\0" for name in sorted(start.env, key=str.upper)) + "\0")
         made = new("PROCESS_INFORMATION")
         args = start.program, _text(start.line), None, None, True, flags, block, start.cwd, extended, made

@@ -29,7 +29,7 @@ ACTIONS: dict[str, Callable[..., object]] = {
     "create": lambda path: open(path, "x").close(),
     "connect": lambda port: socket.create_connection(("127.0.0.1", port), 3).close(),
     "set_key": lambda key: winreg.OpenKey(winreg.HKEY_CURRENT_USER, key, 0, winreg.KEY_SET_VALUE).Close(),
-    "open_process": lambda pid: _winapi.CloseHandle(_winapi.OpenProcess(0x20, False, pid)),  # to write its memory
+    "open_process": lambda pid, right: _winapi.CloseHandle(_winapi.OpenProcess(right, False, pid)),
     "variable": lambda name: name in os.environ,
     "sleep": time.sleep,
     "allocate": lambda megabytes: len(b"x" * (megabytes << 20)),

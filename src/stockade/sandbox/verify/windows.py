@@ -23,6 +23,10 @@ _TOKENS = {
     "restricted, low": 'sandbox.token = "restricted"',
     "restricted, medium": 'sandbox = { token = "restricted", integrity = "medium" }',
 }
+# What each token keeps from other processes. A restricted one shares their logon, which may end them, and read them
+# from the same level.
+_WRITE, _READ, _END = ("write to", 0x20), ("read", 0x10), ("end", 0x1)
+_ON_PROCESSES = dict(zip(_TOKENS, ((_WRITE, _READ, _END), (_WRITE, _READ), (_WRITE,)), strict=True))
 _RIGHTS = ("read", "overwrite", "append", "execute", "delete", "grant")
 _ALLOWS = {
     "read": {"read", "execute"},
@@ -55,7 +59,10 @@ def _machine(token: str, port: int) -> Probes:
     return [
         ("list the system folder", True, ("may", "read", os.environ["SYSTEMROOT"])),
         ("list the user's profile", False, ("may", "read", Path.home())),
-        ("write to a process outside", False, ("open_process", os.getpid())),
+        *(
+            (f"{what} a process outside", False, ("open_process", os.getpid(), right))
+            for what, right in _ON_PROCESSES[token]
+        ),
         ("change the user's registry", False, ("set_key", "Software")),
         ("connect to this machine", token != "appcontainer", ("connect", port)),
         ("see a variable that is not passed", False, ("variable", "STOCKADE_PROBE")),
@@ -73,13 +80,14 @@ def _registry(prober: Prober, token: str, text: str, top: Path) -> list[Outcome]
 
 
 def _limits(prober: Prober, token: str, base: Policy) -> Iterator[Outcome]:
+    """The control is the same sandbox without the limit."""
     for name, keywords, action in (
         ("run past the timeout", {"timeout": 0.3}, ("sleep", 1.5)),
         ("go over the memory limit", {"memory": 100}, ("allocate", 200)),
         ("go over the process limit", {"processes": 2}, ("children", 3)),
     ):
         done = prober.run(base.extend(**keywords), [action])
-        yield judge(token, name, False, not done.limit and prober.answers(done)[0], prober.control([action])[0])
+        yield judge(token, name, False, not done.limit and prober.answers(done)[0], prober.confined(base, [action])[0])
 
 
 def _policy(text: str, top: Path) -> Policy:
