@@ -38,11 +38,11 @@ def test_each_right_has_its_mask_and_masks_on_one_path_add_up():
     }
 
 
-def test_paths_have_no_case_and_a_grant_that_adds_nothing_is_left_out():
+def test_paths_have_no_case_and_a_drive_is_not_granted():
     result, wall = planned(
         "access = { all = ['C:\\Work'], read = ['c:/work/Sub', 'C:\\Workshop', 'D:\\', '\\\\host\\share\\x'] }"
     )
-    assert list(masks(wall)) == ["C:\\Work", "C:\\Workshop", "\\\\host\\share\\x"]
+    assert list(masks(wall)) == ["C:\\Work", "c:\\work\\Sub", "C:\\Workshop", "\\\\host\\share\\x"]
     assert [result.rights(from_windows(path)) for path in ("\\\\?\\C:\\WORK\\sub\\f", "C:\\workshop", "D:\\x")] == [
         ALL,
         VIEW,
@@ -72,6 +72,7 @@ def test_restrictions_that_can_hold_cut_the_grants_and_are_checked_later():
     result, wall = planned("access = { all = ['C:\\a\\x', 'C:\\b\\x'], deny = ['C:\\a'], readonly = ['C:\\b'] }")
     assert (result.gaps, masks(wall)) == ((), {"C:\\b\\x": 0x1200A9})
     assert [each.path for each in wall.closed] == ["C:\\a", "C:\\b"]
+    assert len(planned("access = { all = ['C:\\a'], readonly = ['C:\\a'] }")[1].closed) == 1
 
 
 @pytest.mark.parametrize(
@@ -144,7 +145,7 @@ def test_a_program_is_found_on_the_path_before_the_working_folder():
 def test_what_cmd_would_act_on_does_not_go_to_a_script(word):
     assert commandline.build("a.exe", ["a", word], "cmd")[0] == "a.exe"
     with pytest.raises(StockadeError):
-        commandline.build("a.BAT", ["a", word], "cmd")
+        commandline.build("a.BAT. ", ["a", word], "cmd")
 
 
 def question(operation, name, other="", session=9):

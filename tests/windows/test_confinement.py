@@ -26,7 +26,10 @@ def policy(text, **keywords):
 def denied(command, wanted):
     subprocess.run(command, check=True, capture_output=True)
     done = stockade.run(command, policy=wanted, capture_output=True, text=True)
-    return done.returncode == 1 and "Error" in done.stderr  # Python started, and the action failed
+    stockade.run(python("import socket, subprocess"), policy=wanted, check=True)
+    return done.returncode == 1 and any(
+        name in done.stderr for name in ("PermissionError", "TimeoutError", "WinError 1816")
+    )
 
 
 def permissions(path):

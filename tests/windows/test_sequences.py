@@ -113,6 +113,14 @@ def test_a_failure_of_any_call_leaves_nothing_behind(world, double, monkeypatch,
         assert not (building and place[0] != "CreateFileW" and os.listdir()), place
 
 
+def test_a_damaged_ledger_and_a_locked_temp_file_stop_no_clean_up(world, double):
+    with stockade.Sandbox(policy(RESTRICTED)) as box:
+        (junk := world.state / "stockade/ledgers-v1/junk").write_text("junk\n")
+        box.run("mkdir %TEMP%\\a\\b & echo>%TEMP%\\a\\b\\x & attrib +r %TEMP%\\a\\b\\x", shell=True)
+        assert list(world.temp.glob("*/a/b/x"))
+    assert (world.left(), ledger.repair()) == (["junk"], [f"{junk} is damaged. Undo what it lists, and remove it"])
+
+
 def test_a_profile_that_exists_is_used_and_removed(world, double):
     double.ignore("a fresh profile")
     stockade.run(MARK, policy=policy(CONTAINER), check=True)

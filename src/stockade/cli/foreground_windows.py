@@ -3,6 +3,7 @@
 import os
 import signal
 from collections.abc import Callable
+from fnmatch import fnmatch
 
 from stockade.cli.tee import Tee
 from stockade.core import folders
@@ -19,12 +20,11 @@ def as_sandy(settings: Settings, program: str) -> Settings:
         found = commandline.find(program, os.environ.get("PATH", ""), os.getcwd(), os.path.isfile)
     except FileNotFoundError:
         return settings
-    folder = os.path.dirname(os.path.realpath(found))
-    if inside(from_windows(folders.home()), from_windows(folder)):
+    folder = os.path.dirname(found)
+    hides = any(rule.key == "hide" and fnmatch(folder, rule.path) for rule in settings.access)  # a grant would lift it
+    if hides or inside(from_windows(folders.home()), from_windows(os.path.realpath(folder))):
         return settings
-    return settings._replace(
-        access=(*settings.access, Rule("read", os.path.dirname(found), "-", "the program's folder"))
-    )
+    return settings._replace(access=(*settings.access, Rule("read", folder, "-", "the program's folder")))
 
 
 def open_session(settings: Settings) -> tuple[Session, None]:

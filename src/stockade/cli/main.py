@@ -1,6 +1,7 @@
 """Picks the command, and turns every failure into a message and an exit status."""
 
 import gc
+import io
 import os
 import sys
 from typing import NoReturn
@@ -61,6 +62,8 @@ def main() -> NoReturn:
     for fd in range(3):  # if one is closed, the next file that we open would take its place
         if (null := os.open(os.devnull, os.O_RDWR)) > fd:
             os.close(null)
+    if sys.platform == "win32" and isinstance(sys.stdout, io.TextIOWrapper):  # a pipe would get the ANSI code page
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         status = _dispatch(sys.argv[1:])
         if sys.stdout:

@@ -15,7 +15,7 @@ PLATFORM = "windows" if os.name == "nt" else "linux"
 
 def working_folder() -> str:
     try:
-        return os.getcwd()
+        return os.path.realpath(os.getcwd()) if os.name == "nt" else os.getcwd()  # Windows keeps junctions in it
     except FileNotFoundError:
         raise PolicyError("the working folder has been deleted. Change into one that exists") from None
 

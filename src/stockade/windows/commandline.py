@@ -41,7 +41,7 @@ def through_shell(shell: str, text: str) -> str:
 
 def build(program: str, argv: list[str], shell: str, line: str = "") -> tuple[str, str]:
     """The file to start, and its command line. `line` is one that the caller wrote."""
-    if program.lower().endswith(_SCRIPTS):
+    if program.lower().rstrip(". ").endswith(_SCRIPTS):  # Windows drops those from a name
         return shell, through_shell(shell, line or " ".join(map(_for_script, [program, *argv[1:]])))
     return program, line or list2cmdline(argv)
 

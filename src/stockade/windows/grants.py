@@ -10,7 +10,6 @@ from stockade.windows.acl import Secured
 from stockade.windows.security import Token
 from stockade.windows.wall import Grant, Wall
 
-
 _NEEDS_USER = "Your own account needs those rights there by name, which a folder from Python's mkdtemp lacks"
 
 

@@ -7,10 +7,10 @@ A ledger is a file of JSON lines. Its run holds a lock on it, which Windows drop
 import json
 import msvcrt
 import os
-import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from pathlib import Path
 from typing import IO
 
 from stockade.core import folders
@@ -55,16 +55,24 @@ def _ledgers() -> list[str]:
 
 
 def labelled_by_another(kind: str, path: str, ledger: str) -> bool:
-    return any(["label", kind, path] in _entries(other) for other in _ledgers() if other != ledger)
+    line = json.dumps(["label", kind, path]).encode() + b"\n"  # as text, so that a damaged ledger stops nobody
+    return any(line in Path(other).read_bytes() for other in _ledgers() if other != ledger)
 
 
-def _remove_tree(path: str) -> None:
-    def make_writable(remove: object, entry: str, _: object) -> None:
-        if os.path.lexists(entry):
-            os.chmod(entry, stat.S_IWRITE)
-            (os.rmdir if os.path.isdir(entry) else os.unlink)(entry)
-
-    shutil.rmtree(f"\\\\?\\{path}", onerror=make_writable)  # it follows no link or junction
+def _remove_tree(top: str) -> None:
+    """Of any depth (shutil.rmtree recurses), following no link or junction."""
+    entries, inner = [f"\\\\?\\{top}"], []
+    for path in entries:
+        attributes = os.lstat(path).st_file_attributes
+        if attributes & stat.FILE_ATTRIBUTE_READONLY and not attributes & stat.FILE_ATTRIBUTE_REPARSE_POINT:
+            os.chmod(path, stat.S_IWRITE)
+        if attributes & stat.FILE_ATTRIBUTE_DIRECTORY and not attributes & stat.FILE_ATTRIBUTE_REPARSE_POINT:
+            inner.append(path)
+            entries += [f"{path}\\{name}" for name in os.listdir(path)]
+        else:
+            os.unlink(path)
+    for path in reversed(inner):
+        os.rmdir(path)
 
 
 def _undo(entry: list[str], ledger: str) -> None:

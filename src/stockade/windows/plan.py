@@ -87,7 +87,8 @@ class _Files:
                     f"{rule.key} {rule.real} ({rule.origin}) grants nothing, as a restriction covers it"
                 )
         shown = min(rules, key=lambda rule: (rule.implicit, rule.key in GIVES))
-        if rights & ~inherited and shown.origin != "system_dirs":
+        # One that the policy names is always made, as the grant above it may fail.
+        if rights & ~(inherited if shown.implicit else 0) and shown.origin != "system_dirs":
             system = bool(nearest(path, self._system))
             self.grants.append(Grant(shown.kind, shown.real, mask, bool(rights & CHANGE), shown.implicit, system))
         for cut in (each for each in rules if each.key in RESTRICTIONS):
@@ -96,7 +97,7 @@ class _Files:
 
     def _restrict(self, cut: Found, inherited: int, own: int) -> None:
         lost = inherited & ~own & (CHANGE if cut.key == "readonly" else ALL)
-        if not lost and not own and cut.kind != "absent":
+        if not lost and (not own or cut.key == "readonly") and cut.kind != "absent":
             reading = c.FILE_READ_DATA * (cut.key != "readonly")
             self.closed.append(Grant(cut.kind, cut.real, _CHANGING | reading))
         elif lost and cut.key == "hide" and own and not lost & VIEW:

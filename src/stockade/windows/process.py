@@ -118,8 +118,8 @@ class Command:
     def stop(self, limit: str | None = None) -> None:
         """Kill it, and all that it started."""
         with self._lock:
-            if not self.released and self.wait(0) is None:
-                self.limit = self.limit or limit
+            if not self.released:
+                self.limit = self.limit or (limit if self.wait(0) is None else None)
                 self._job.kill()
 
     def signal(self, number: int, group: bool = False) -> None:
@@ -131,13 +131,22 @@ class Command:
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
         while self.returncode is None:
             left = max(deadline - time.monotonic(), 0)
-            if call("WaitForSingleObject", self._process, int(min(left, _SLICE) * 1000)) != c.WAIT_TIMEOUT:
+            try:
+                if call("WaitForSingleObject", self._process, int(min(left, _SLICE) * 1000)) != c.WAIT_TIMEOUT:
+                    self._take_status()
+                elif not left:
+                    break
+            except OSError:
+                if not self.released:  # else another thread has closed the sandbox
+                    raise
+        return self.returncode
+
+    def _take_status(self) -> None:
+        with self._lock:
+            if self.returncode is None:
                 call("GetExitCodeProcess", self._process, code := new("DWORD"))
                 self.returncode = code.value
                 self._timer.cancel()
-            elif not left:
-                break
-        return self.returncode
 
     def close(self) -> None:
         """One that still runs keeps its handles and its timeout, until the sandbox closes."""
@@ -149,6 +158,7 @@ class Command:
         with self._lock:
             with suppress(OSError):
                 self.wait(0)
-            self.released, self.returncode = True, KILLED if self.returncode is None else self.returncode
+            self.returncode = KILLED if self.returncode is None else self.returncode
+            self.released = True
             self._timer.cancel()
             self._handles.close()

@@ -78,10 +78,11 @@ class Session:
 
     def _complete(self, wall: Wall, failures: list[str], stack: ExitStack) -> None:
         running = self._running
-        self.plan = self.plan._replace(gaps=(*self.plan.gaps, *grants.breaches(wall, running.token)))
-        _refuse_gaps(self.settings, self.plan)
         layer = self._connect(wall, stack)
         warnings = [*failures, *self.plan.warnings, *running.grant()]
+        # After the grants, since one may reach a restricted file by another name.
+        self.plan = self.plan._replace(gaps=(*self.plan.gaps, *grants.breaches(wall, running.token)))
+        _refuse_gaps(self.settings, self.plan)
         if wall.memory or wall.processes:
             running.job.listen(self._on_limit, stack)
         self._cwd = wall.temp  # Windows does not start a program in a folder that it cannot open
