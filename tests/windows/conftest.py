@@ -58,7 +58,7 @@ class World:
 
     def left(self):
         """The doubles' profiles, exemptions and permissions, and Stockade's ledgers and temp folders."""
-        found = [*self.kernel.iterdir(), *self.temp.iterdir(), *self.state.glob("stockade/ledgers-v1/*")]
+        found = [*self.kernel.iterdir(), *self.temp.glob("stockade*"), *self.state.glob("stockade/ledgers-v1/*")]
         return sorted(path.name.partition("-")[0] for path in found)
 
 

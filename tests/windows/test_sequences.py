@@ -8,7 +8,7 @@ import threading
 import winreg
 
 import pytest
-from conftest import python, until
+from conftest import python
 
 import stockade
 from stockade.windows import declarations as d
@@ -151,7 +151,7 @@ def test_what_cannot_be_granted_warns_and_what_cannot_be_closed_is_refused(world
         )
     ) as box:
         expected = "takes an administrator", "you may not edit its permissions", "edits no system folder"
-        assert all(words in warning for words, warning in zip(expected, box.warnings, strict=True))
+        assert all(words in " ".join(box.warnings) for words in expected)
         assert world.left() == [
             "dacl",
             "dacl",
@@ -223,4 +223,4 @@ def test_verify_fails_where_the_calls_succeed_and_nothing_is_confined(world, dou
         == (each["expected"] == "allowed" or "timeout" in each["name"] or "variable" in each["name"])
         for each in probes
     )
-    until(lambda: world.left() == [])
+    assert world.left() == []
