@@ -33,8 +33,9 @@ def compare(name, target, turns, base, ours):
     return target is None or ratio <= target
 
 
-def command(*argv, cwd=None):
-    return lambda: subprocess.run(argv, cwd=cwd, check=True, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
+def command(*argv, cwd=None, stderr=None):
+    quiet = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": stderr}
+    return lambda: subprocess.run(argv, cwd=cwd, check=True, **quiet)
 
 
 def make_tree(top, files):
@@ -73,11 +74,13 @@ def measure(tier, small, large):
     met.append(compare("`stockade run -- grep -r`, with start-up / bare", None, 15, command(*grep, cwd=large), whole))
     met.append(compare("start-up, large project / empty", 1.1, 40, start, command(*run, "true", cwd=large)))
     few = "grep", "-r", "needle", "d0"
-    plain, traced = (command(*run[:-1], *flag, "--", *few, cwd=large) for flag in ([], ["--explain"]))
+    plain, traced = (
+        command(*run[:-1], *flag, "--", *few, cwd=large, stderr=subprocess.DEVNULL) for flag in ([], ["--explain"])
+    )
     compare("`grep -r` over 2,500 files, `--explain` / without", None, 9, plain, traced)
     if tier == "namespaces":
         script = f"{' '.join(run[:-1])} --review -- sh -c 'date +%N > new' && {STOCKADE} review apply"
-        empty, full = (command("sh", "-c", f"({script}) 2> /dev/null", cwd=top) for top in (small, large))
+        empty, full = (command("sh", "-c", script, cwd=top, stderr=subprocess.DEVNULL) for top in (small, large))
         met.append(compare("`--review` and `apply` of one file, large project / empty", 1.1, 15, empty, full))
     return all(met)
 

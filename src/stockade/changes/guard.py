@@ -84,6 +84,8 @@ class Guard:
     def finish(self) -> None:
         """A check for when no checkout is half done: a new worktree's hooks must be those of the old."""
         self.check()
+        if not self._new_worktrees:
+            return
         was, disk = self._was, Disk()
         for tree in self._new_worktrees:
             for relative, model in was.hooks_paths.items():
