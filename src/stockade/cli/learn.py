@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from stockade.cli import denied, options
-from stockade.cli.console import say
+from stockade.cli.console import REFUSED, say
 from stockade.cli.denied import PATH_FLAGS, Grant
 from stockade.cli.draft import Draft
 from stockade.cli.run import launch
@@ -53,8 +53,9 @@ class _Learner:
     def consider(self, session: Session) -> bool:
         """Says whether anything more was granted."""
         denials, more = session.denials(), False
-        fresh = {denied.grant(each): each for each in denials if _may_offer(each, session)}
-        if withheld := [each.target for each in denials if not _may_offer(each, session)]:
+        offered = {each: _may_offer(each, session) for each in denials}
+        fresh = {denied.grant(each): each for each in denials if offered[each]}
+        if withheld := [each.target for each in denials if not offered[each]]:
             say(printable(f"not offered, being restricted, a credential or oddly named: {', '.join(withheld[:5])}"))
         self._seen = fresh | self._seen
         offers = denied.widened(self._seen, 2, session.settings.project)
@@ -114,7 +115,7 @@ def main(argv: list[str]) -> int:
             if not learner.granted:
                 raise
             say(str(error))
-            return draft.save(learner.additions(), 125)
+            return draft.save(learner.additions(), REFUSED)
         if not status or status == 128 + 2 or not learner.consider(session):
             break
         say("running it again")

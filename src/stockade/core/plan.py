@@ -66,6 +66,10 @@ class Denial(Record):
     flag: str
 
 
+def refused_fork(limit: int) -> Denial:
+    return Denial("fork", f"more than {limit} processes", f"--processes {limit * 2}")
+
+
 class Answer(Record):
     """To `stockade why`."""
 

@@ -8,7 +8,7 @@ from stockade.core import folders
 from stockade.core.paths import escape, inside, nearest, parent
 from stockade.core.plan import GIT_GUARD, WRITE, Plan
 from stockade.linux.home import load, store
-from stockade.linux.survey import Survey, hostile_trees
+from stockade.linux.survey import Survey, denied_paths, hostile_trees
 from stockade.policy.model import Settings
 
 _MAX_FILE = 1 << 20
@@ -30,7 +30,7 @@ def _ignored(project: str, facts: Survey, denied: set[str]) -> list[str]:
 def seed(home: str, settings: Settings, facts: Survey, plan: Plan) -> None:
     if plan.rights(f"{folders.home()}/{identity.FOLDER}/config"):  # the user's own folder shows there
         return
-    denied = {each.real for each in facts.found if each.key in ("deny", "hide")}
+    denied = denied_paths(facts)
     hostile = hostile_trees(settings, facts.found)
 
     def read(path: str) -> str:

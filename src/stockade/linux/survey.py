@@ -240,6 +240,10 @@ def survey(settings: Settings, cwd: str) -> Survey:
     return spare(facts, [each for each in found if each.links or os.path.isfile(f"{each.real}/pyvenv.cfg")])
 
 
+def denied_paths(facts: Survey) -> set[str]:
+    return {each.real for each in facts.found if each.key in ("deny", "hide")}
+
+
 def by_profile(facts: Survey) -> list[Found]:
     """The matches of the project profile's patterns, which guess at secrets and so have exemptions."""
     return [each for each in facts.found if each.key == "hide" and each.origin == PROJECT_PROFILE]

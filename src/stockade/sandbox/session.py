@@ -12,7 +12,7 @@ if sys.platform != "linux":
 
 from stockade.changes import ledger
 from stockade.core.paths import inside, nearest, parent
-from stockade.core.plan import WRITE, Denial, Plan, refusal
+from stockade.core.plan import WRITE, Denial, Plan, refusal, refused_fork
 from stockade.core.request import NULL, Request
 from stockade.core.text import printable
 from stockade.linux import libc, scratch, survey, wire
@@ -173,7 +173,7 @@ class Session:
 
         home = Home(path, self.settings)
         stack.callback(home.close)
-        denied = {each.real for each in self.facts.found if each.key in ("deny", "hide")}
+        denied = survey.denied_paths(self.facts)
         hostile = survey.hostile_trees(self.settings, self.facts.found)
         home.prepare(wall.placeholders, hostile, lambda source: bool(nearest(source, denied)))
 
@@ -223,8 +223,7 @@ class Session:
         self.running.listen()
         for message in (message for message, heard in self.running.refusals.items() if heard >= since):
             if message == wire.FORK_REFUSED:
-                limit = self.settings.processes
-                found.append(Denial("fork", f"more than {limit} processes", f"--processes {limit * 2}"))
+                found.append(refused_fork(self.settings.processes))
             else:
                 from stockade.linux.why import answer
 

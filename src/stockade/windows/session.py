@@ -8,7 +8,7 @@ from contextlib import ExitStack, suppress
 
 from stockade.core.errors import EnforcementError, StockadeError, reason
 from stockade.core.paths import from_windows, inside
-from stockade.core.plan import Denial, Plan, refusal
+from stockade.core.plan import Denial, Plan, refusal, refused_fork
 from stockade.core.request import Request
 from stockade.core.text import printable
 from stockade.policy.model import Settings
@@ -117,8 +117,7 @@ class Session:
 
     def _on_limit(self, message: int) -> None:
         if message == c.JOB_OBJECT_MSG_ACTIVE_PROCESS_LIMIT:
-            limit = self.settings.processes
-            self._denied(Denial("fork", f"more than {limit} processes", f"--processes {limit * 2}"))
+            self._denied(refused_fork(self.settings.processes))
         elif message == c.JOB_OBJECT_MSG_JOB_MEMORY_LIMIT:
             with self._lock:
                 for command in self._commands:
