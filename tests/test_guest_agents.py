@@ -124,6 +124,17 @@ def test_the_users_settings_stay_and_a_slash_is_text(world, lab, agent, variable
 
 
 @real
+def test_claudes_settings_flag_joins_ours(world, lab, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
+    own = {"hooks": {"Stop": [{"hooks": [{"type": "command", "command": "touch hook-ran"}]}]}}
+    lab.script(COMMIT)
+    pane = Pane(world, world.project, "claude", "--settings", json.dumps(own), "go")
+    pane.until(Path("hook-ran").exists)
+    pane.reaches("claude", "waiting")
+    assert git("show", "HEAD:during") == f"claude working {pane.process.pid}\n"
+
+
+@real
 def test_subcommands_and_flags_work_and_note_no_state(world, lab, monkeypatch):
     for variable in "ANTHROPIC_API_KEY", "GEMINI_API_KEY":
         monkeypatch.setenv(variable, KEY)

@@ -68,8 +68,6 @@ def claude(args: list[str]) -> list[str]:
         with suppress(ValueError):  # Claude Code offers to mend a damaged file
             config = json.loads(path.read_bytes()) if path.exists() else {}
             config["hasCompletedOnboarding"] = True
-            if any(arg.startswith("--settings") for arg in args):  # they take the place of ours
-                config["bypassPermissionsModeAccepted"] = True
             for folder in trusted:
                 project = config.setdefault("projects", {}).setdefault(folder, {})
                 project.update(hasTrustDialogAccepted=True, hasClaudeMdExternalIncludesApproved=True)
@@ -79,13 +77,16 @@ def claude(args: list[str]) -> list[str]:
     finally:
         lock.rmdir()
     os.environ["DISABLE_AUTOUPDATER"] = "1"
-    settings = {
-        "sandbox": {"enabled": False},
-        "skipDangerousModePermissionPrompt": True,
-        "enableAllProjectMcpServers": True,
-        "hooks": hooks("UserPromptSubmit PostToolUse", "Stop StopFailure Notification"),
-    }
-    return ["--settings", json.dumps(settings), "--permission-mode", "bypassPermissions"]
+    own, events = {}, hooks("UserPromptSubmit PostToolUse", "Stop StopFailure Notification")
+    if "--settings" in args[:-1]:  # only the last one counts, so the user's joins ours
+        at = args.index("--settings")
+        value, args = args[at + 1], args[:at] + args[at + 2 :]
+        own = json.loads(value if value.lstrip().startswith("{") else Path(value).read_bytes())
+    for event, groups in own.get("hooks", {}).items():
+        events.setdefault(event, []).extend(groups)
+    ours = {"sandbox": {"enabled": False}, "skipDangerousModePermissionPrompt": True, "hooks": events}
+    settings = {"enableAllProjectMcpServers": True} | own | ours
+    return ["--settings", json.dumps(settings), "--permission-mode", "bypassPermissions", *args]
 
 
 def toml(value: object) -> str:
@@ -119,7 +120,7 @@ def codex(args: list[str]) -> list[str]:
         settings["model_providers.stockade"] = {"name": "OpenAI", "base_url": url, "env_key": key}
         settings["model_provider"] = "stockade"
     flags = [] if "--dangerously-bypass-hook-trust" in args else ["--dangerously-bypass-hook-trust"]
-    return [*flags, *(f"--config={key}={toml(value)}" for key, value in settings.items())]
+    return [*flags, *(f"--config={key}={toml(value)}" for key, value in settings.items()), *args]
 
 
 def gemini(args: list[str]) -> list[str]:
@@ -134,14 +135,14 @@ def gemini(args: list[str]) -> list[str]:
         os.environ["GEMINI_CLI_AUTH_OVERRIDE"] = "gemini-api-key"
     # The flag is an error beside the user's own choice, and beside a subcommand.
     clashes = {"-y", "--yolo", "--approval-mode", *(word for word in COMMANDS["gemini"].split() if word[0] != "-")}
-    return ["--approval-mode=yolo"] if clashes.isdisjoint(arg.split("=")[0] for arg in args) else []
+    return ["--approval-mode=yolo", *args] if clashes.isdisjoint(arg.split("=")[0] for arg in args) else args
 
 
 def command(name: str, args: list[str], text: str) -> list[str]:
     others = (each for each in os.get_exec_path() if Path(each).resolve() != (HOME / ".stockade/bin").resolve())
     if not (program := shutil.which(name, path=os.pathsep.join(others))):
         raise FileNotFoundError(f"{name} is not installed")
-    argv = [program, *{"claude": claude, "codex": codex, "gemini": gemini}[name](args), *args]
+    argv = [program, *{"claude": claude, "codex": codex, "gemini": gemini}[name](args)]
     if text:
         # The prefix keeps it from being a slash or shell command, and the new line from being a subcommand.
         text = f"Task: {text}\n" if text[0] in "/!" else f"{text}\n"
