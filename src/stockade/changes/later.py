@@ -41,6 +41,9 @@ class Watch:
                     todo += [each] * (disk.kind(each) == stat.S_IFLNK)
         return found
 
+    def paths(self) -> list[str]:
+        return list(self._entries)
+
     def changes(self) -> list[tuple[str, str]]:
         """What happened to each file since the last call."""
         if self._disk.unchanged():

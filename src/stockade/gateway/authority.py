@@ -1,7 +1,8 @@
-"""The certificate authority of one run. Its key exists only in the gateway's memory."""
+"""The certificate authority of one run, whose key exists only in the gateway's memory, or of one workspace."""
 
 import datetime
 import functools
+import hashlib
 import os
 import ssl
 
@@ -21,9 +22,11 @@ def _named(text: str) -> x509.Name:
 
 
 class Authority:
-    def __init__(self) -> None:
-        self._key, self._server_key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
-        self._name = _named(f"Stockade gateway {os.urandom(4).hex()}")
+    def __init__(self, seed: str = "") -> None:
+        drawn = hashlib.sha512(seed.encode() or os.urandom(32)).digest()
+        self._key = ec.derive_private_key(int.from_bytes(drawn[:31]) + 1, ec.SECP256R1())
+        self._server_key = ec.generate_private_key(ec.SECP256R1())
+        self._name = _named(f"Stockade gateway {drawn[-4:].hex()}")
         signs_certificates = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
         self.certificate = self._sign(self._name, self._key, x509.BasicConstraints(True, 0), signs_certificates)
         self.as_server = functools.lru_cache(256)(self._as_server)

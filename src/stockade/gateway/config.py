@@ -17,6 +17,7 @@ class Config(Record):
     published: tuple[int, ...]  # the port of each listener that is passed along
     remembered: str | None  # the file of `policy allow`, whose hosts apply at once
     private_loopback: bool  # a refused connection to localhost may then be meant for a server inside
+    seed: str = ""  # of the authority's key, for a workspace: its programs outlast a gateway
 
 
 # The gateway's descriptors. The published listeners follow.

@@ -27,7 +27,7 @@ def _library_folders() -> list[str]:
     return list(dict.fromkeys(folders))
 
 
-def _publish(port: int, stack: ExitStack) -> list[int]:
+def listen_on_loopback(port: int, stack: ExitStack) -> list[int]:
     import socket
 
     fds = []
@@ -51,6 +51,7 @@ class Handle:
         bundle: int | None,
         remembered: str | None,
         private_loopback: bool,
+        seed: str = "",
     ) -> None:
         """`bundle` is a file that gets the certificates that programs inside should trust."""
         if any(name.lower().endswith("_proxy") for name in os.environ):
@@ -67,9 +68,9 @@ class Handle:
             if name in placeholders
         )
         with ExitStack() as theirs, ExitStack() as self._ours:
-            listeners = [(port, fd) for port in settings.publish for fd in _publish(port, theirs)]
+            listeners = [(port, fd) for port in settings.publish for fd in listen_on_loopback(port, theirs)]
             config = Config(
-                of_policy(settings), swaps, tuple(port for port, _ in listeners), remembered, private_loopback
+                of_policy(settings), swaps, tuple(port for port, _ in listeners), remembered, private_loopback, seed
             )
             self._denials = in_memory(b"")
             self._ours.callback(os.close, self._denials)
@@ -81,7 +82,7 @@ class Handle:
             self._ours.callback(self._end)
             theirs.close()
             # Without secrets nothing waits for it: its listener exists already, and connections queue there.
-            authority = self._await(ready) if swaps else b""
+            authority = self._await(ready) if swaps or seed else b""
             if bundle is not None:
                 with open(bundle, "wb", closefd=False) as file:
                     file.write(authority + trust.certificates())

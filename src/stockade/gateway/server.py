@@ -43,10 +43,10 @@ class Gateway:
         self._rules: tuple[object, Rules] = None, settings.rules
         self._channel = socket.socket(fileno=config.CHANNEL)
         self._channel_lock = threading.Lock()
-        if settings.swaps:
+        if settings.swaps or settings.seed:
             from stockade.gateway import authority
 
-            self.authority = authority.Authority()
+            self.authority = authority.Authority(settings.seed)
 
     def rules(self) -> Rules:
         """The policy's, with what `policy allow` has added since the start."""

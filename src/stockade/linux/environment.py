@@ -25,10 +25,10 @@ def placeholders(settings: Settings, outer: dict[str, str], salt: str) -> dict[s
     return found
 
 
-def for_gateway(bundle: str | None) -> dict[str, str]:
+def for_gateway(bundle: str | None, address: tuple[str, int] | None = None) -> dict[str, str]:
     from stockade.core.door import PROXY
 
-    proxy = "http://{}:{}".format(*PROXY)
+    proxy = "http://{}:{}".format(*address or PROXY)
     lower = {"http_proxy": proxy, "https_proxy": proxy, "no_proxy": "localhost,127.0.0.1,::1,0.0.0.0,127.0.0.0/8"}
     # glibc then asks over TCP, which reaches the gateway in both tiers, and tries a name as it stands first.
     variables = lower | {name.upper(): value for name, value in lower.items()} | {"RES_OPTIONS": "use-vc ndots:0"}

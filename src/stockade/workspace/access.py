@@ -1,0 +1,79 @@
+"""The parts of a policy that a workspace has: its network, its secrets and its variables."""
+
+import hashlib
+import os
+from fnmatch import fnmatchcase
+from typing import Any
+
+from stockade.core.errors import PolicyError
+from stockade.linux import environment
+from stockade.policy import remembered
+from stockade.policy.model import Secret, Settings
+from stockade.policy.policy import Policy, build
+from stockade.workspace.store import Spec
+
+KEYWORDS = ("network", "lan", "localhost", "host", "host_port", "publish", "secret", "env")
+_SWITCHES, _LISTS = ("network", "lan", "localhost"), ("hosts", "host_ports", "publish", "passed")
+# These describe the host, and would mislead in the guest.
+_HOST_ONLY = (
+    *("PATH", "HOME", "USER", "LOGNAME", "SHELL", "PWD", "TMPDIR", "TERM", "COLUMNS", "LINES", "LANG*", "LC_*"),
+    *("EDITOR", "VISUAL", "PAGER", "VIRTUAL_ENV", "CONDA_PREFIX", "PYENV_*", "UV_PYTHON_INSTALL_DIR", "NVM_*"),
+    *("RUSTUP_*", "JAVA_HOME", "GOROOT", "LOCALE_ARCHIVE", "TERMINFO_DIRS", "TZDIR", "SSH_*", "XDG_*"),
+)
+
+
+def stored(settings: Settings, remember: bool) -> dict[str, Any]:
+    """As it stands now, so that a policy file in the project cannot be widened by the guest's commits."""
+    secrets = {name: secret._asdict() for name, secret in settings.secrets}
+    rest = {"secrets": secrets, "variables": dict(settings.variables), "remember": remember}
+    return {name: getattr(settings, name) for name in (*_SWITCHES, *_LISTS)} | rest
+
+
+def of_agent(agent: str, project: str) -> Settings:
+    return build(profile=agent, root=project if os.path.isdir(project) else None)
+
+
+def settings(spec: Spec) -> Settings:
+    """With the profile of each agent that has been started, and what `policy allow` keeps."""
+    parts = [*(stored(of_agent(agent, spec.project), False) for agent in spec.agents), spec.access]
+    fields: dict[str, Any] = {name: any(part[name] for part in parts) for name in _SWITCHES}
+    fields |= {name: tuple(dict.fromkeys(each for part in parts for each in part[name])) for name in _LISTS}
+    secrets = {name: Secret(tuple(s["hosts"]), s["optional"]) for part in parts for name, s in part["secrets"].items()}
+    variables = {name: value for part in parts for name, value in part["variables"].items()}
+    found = Settings(inherit=False, secrets=tuple(secrets.items()), variables=tuple(variables.items()), **fields)
+    if not spec.access["remember"]:
+        return found
+    flags = {name: value for name, value in remembered.load(spec.project).items() if name in KEYWORDS}
+    return Policy(found._replace(remembered=remembered.path(spec.project))).extend(**flags)._settings
+
+
+def callers_variables(settings: Settings) -> dict[str, str]:
+    """What the policy takes from the environment."""
+    globs, secrets = settings.passed, dict(settings.secrets)
+    return {k: v for k, v in os.environ.items() if k in secrets or any(fnmatchcase(k, glob) for glob in globs)}
+
+
+def placeholders(settings: Settings, seed: str, strict: bool) -> dict[str, str]:
+    """Each stays the same for the workspace's life. Unless `strict`, a secret that cannot be had is left out."""
+    found = {}
+    for name, secret in settings.secrets:
+        salt = hashlib.sha256(f"{seed} {name}".encode()).hexdigest()[:16]
+        try:
+            found |= environment.placeholders(Settings(secrets=((name, secret),)), dict(os.environ), salt)
+        except PolicyError:
+            if strict:
+                raise
+    return found
+
+
+def variables(settings: Settings, ours: dict[str, str], stand_ins: dict[str, str]) -> dict[str, str]:
+    outer = {k: v for k, v in os.environ.items() if k in stand_ins or not any(fnmatchcase(k, g) for g in _HOST_ONLY)}
+    # With a host, `build` keeps the user's own proxy out.
+    found, forced = environment.build(settings._replace(hosts=("any",)), outer, ours, stand_ins)
+    return {name: value for name, value in found.items() if name != "PATH" or name in forced}
+
+
+def described(settings: Settings) -> str:
+    classes = {"network": "the internet", "lan": "private networks", "localhost": "this machine's services"}
+    parts = [words for name, words in classes.items() if getattr(settings, name)]
+    return ", ".join([*parts, *settings.allowed_hosts, *(f"localhost:{p}" for p in settings.host_ports)]) or "none"

@@ -1,0 +1,78 @@
+"""Bringing files that are not committed, such as a build, to the same place in the project."""
+
+import os
+import posixpath
+import shutil
+import stat
+from contextlib import suppress
+from typing import Any
+
+from stockade.changes import files
+from stockade.core.errors import StockadeError, reason
+from stockade.workspace import forward, programs, ssh
+from stockade.workspace.git import syncing
+from stockade.workspace.store import Spec
+
+
+def _in_git(path: str) -> bool:
+    return ".git" in (name.lower().rstrip(". ") for name in path.split("/"))
+
+
+def check(path: str) -> str:
+    plain = posixpath.normpath(path).removeprefix("/workspace/")
+    if plain.startswith("/") or plain.split("/")[0] in (".", "..") or _in_git(plain) or not plain.isprintable():
+        raise StockadeError(f"--artifacts {path!r}: name a file or folder below the project's top, and outside .git")
+    return plain
+
+
+def _download(spec: Spec, source: str, staging: str) -> None:
+    """No links and no devices, into a new folder: so what a hostile rsync names can lead nowhere else."""
+    literal = "".join(f"\\{c}" if c in "*?[\\" else c for c in source) if set(source) & set("*?[") else source
+    link = ssh.Link(spec)
+    argv = [programs.find("rsync"), "-rtps", "--chmod=D700,u+rw", "--exclude=.git", "-e", "ssh -F ssh_config"]
+    done = programs.capture([*argv, f"{ssh.HOST}:{literal}", staging], b"", 3600, cwd=link.folder)
+    if done.returncode:
+        raise StockadeError(f"{source} was not copied: {programs.last_words(done.stderr, 4)}")
+
+
+def _place(source: str, project: str, path: str) -> None:
+    """No step follows a link, since a commit of the guest's may have put one there."""
+    names = path.split("/")
+    for depth in range(1, len(names)):
+        with suppress(FileExistsError), files.holder("/".join([project, *names[:depth]])) as (folder, name):
+            os.mkdir(name, dir_fd=folder)
+    with files.holder(f"{project}/{path}") as (folder, name), open(source, "rb") as old:
+        mode = 0o777 if os.fstat(old.fileno()).st_mode & stat.S_IXUSR else 0o666
+        draft = f".stockade-{os.urandom(6).hex()}"
+        try:
+            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder), "wb") as new:
+                shutil.copyfileobj(old, new)
+            os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
+        finally:
+            with suppress(FileNotFoundError):
+                os.unlink(draft, dir_fd=folder)
+
+
+def bring(spec: Spec, tree: str, path: str, dry_run: bool) -> dict[str, Any]:
+    """`path` has been through `check`, and lies in the guest's `tree`."""
+    with syncing(spec) as git:
+        shutil.rmtree(staging := f"{spec.folder}/artifacts", ignore_errors=True)
+        os.makedirs(f"{staging}/{posixpath.dirname(path)}")
+        try:
+            _download(spec, f"{tree}/{path}", f"./artifacts/{posixpath.dirname(path)}/")
+            found = (f"{at}/{name}"[len(staging) + 1 :] for at, _, names in os.walk(staging) for name in names)
+            paths = sorted(each for each in found if f"{each}/".startswith(f"{path}/") and not _in_git(each))
+            tracked = set(git("--literal-pathspecs", "ls-files", "-z", "--", path).split("\0"))
+            skipped = dict.fromkeys(forward.runs_later(git, git.tree, paths), "it would run outside the workspace")
+            skipped |= dict.fromkeys(tracked.intersection(paths), "git tracks it, so it comes by a commit")
+            for each in paths:
+                try:
+                    if each not in skipped and not dry_run:
+                        _place(f"{staging}/{each}", spec.project, each)
+                except NotADirectoryError:
+                    skipped[each] = "a link or a file stands where its folder should be"
+                except OSError as error:
+                    skipped[each] = reason(error)
+            return {"path": path, "files": [each for each in paths if each not in skipped], "skipped": skipped}
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)

@@ -1,0 +1,205 @@
+"""A QEMU microVM with two disks and a serial port, and no network card.
+
+A machine boots once for each image and size, and is saved before it has seen any workspace. Every start is a
+copy-on-write clone of that snapshot, which then mounts the workspace's disk: see guest/init.py.
+"""
+
+import hashlib
+import json
+import os
+import shutil
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from stockade.core.errors import StockadeError
+from stockade.workspace import daemon, disk, images, programs
+from stockade.workspace.backends import Say, cpu
+from stockade.workspace.backends.monitor import MonitorError, migrate
+from stockade.workspace.store import Spec
+
+_QEMU = "qemu-system-x86_64"
+_READY = b"stockade-ready\n"
+_BOOT = 300  # seconds, on a busy machine that emulates
+_NOBODY = 65534
+_SANDBOX = "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny"
+_KERNEL = "console=ttyS0 quiet panic=-1 reboot=t root=/dev/vda rootfstype=squashfs ro init=/usr/lib/stockade/init"
+
+
+def _line(sock: socket.socket) -> bytes:
+    """Byte by byte, since what follows is ssh's."""
+    line = b""
+    while not line.endswith(b"\n") and len(line) < 1000:
+        if not (byte := sock.recv(1)):
+            raise ConnectionResetError("the machine has ended")
+        line += byte
+    return line
+
+
+class Machine:
+    def __init__(self, spec: Spec) -> None:
+        self._spec, self._image = spec, images.folder(spec.image)
+        self._qemu = daemon.Daemon(spec.folder, "qemu")
+        self._disk, self._port = f"{spec.folder}/disk", f"{spec.folder}/serial"
+        self._started = Path(spec.folder, "started")  # without it, QEMU may be waiting for a command that was killed
+
+    def running(self) -> bool:
+        return self._qemu.alive() and self._started.exists()
+
+    def console(self) -> str:
+        return self._qemu.log
+
+    def _hardware(self, host: cpu.Cpu) -> list[str]:
+        """All that a snapshot depends on."""
+        if host.accel == "kvm":
+            model, accel, clock = "host" + ",vmx=off,svm=off" * (not (host.can_nest and self._spec.nested)), "kvm", ""
+        else:  # without the clock's rate, four emulated boots in ten hang
+            model, accel, clock = "max,svm=off", "tcg,tb-size=64", f" tsc_early_khz={host.khz} tsc=reliable"
+        return [
+            *("-M", "microvm,memory-backend=ram", "-accel", accel, "-cpu", model, "-sandbox", _SANDBOX),
+            *("-m", str(self._spec.memory), "-smp", str(self._spec.vcpus)),
+            *("-nodefaults", "-no-user-config", "-display", "none", "-no-reboot", "-serial", "stdio"),
+            *("-global", "virtio-mmio.force-legacy=false", "-append", f"{_KERNEL}{clock} cryptomgr.notests"),
+            *("-device", "virtio-blk-device,drive=image", "-device", "virtio-blk-device,drive=disk"),
+            *("-device", "virtio-serial-device,max_ports=2", "-device", "virtserialport,chardev=port,nr=1"),
+            *("-device", "virtio-rng-device"),
+        ]
+
+    @contextmanager
+    def _launch(self, host: cpu.Cpu, data: str, ram: str | None = None, saving: bool = False) -> Iterator[socket.socket]:
+        """QEMU gets its files as descriptors, so that for root it can run as a user who reaches none of our folders."""
+        with ExitStack() as stack:
+            ours, theirs = map(stack.enter_context, socket.socketpair())
+            fds = [stack.enter_context(disk.listen(self._port)).detach(), theirs.detach()]
+
+            def lend(path: str, mode: int = 0o644) -> str:
+                fds.append(os.open(path, os.O_RDONLY))
+                if not os.geteuid():
+                    os.chown(path, _NOBODY if mode == 0o600 else 0, -1)
+                    os.chmod(path, mode)
+                return f"/proc/self/fd/{fds[-1]}"
+
+            try:
+                backing = f"file,mem-path={lend(ram, 0o600)},share={'on' if saving else 'off'}" if ram else "ram"
+                argv = [
+                    *(programs.find(_QEMU), *self._hardware(host), "-name", f"stockade-{self._spec.name}"),
+                    *("-object", f"memory-backend-{backing},id=ram,size={self._spec.memory}M"),
+                    *("-kernel", lend(f"{self._image}/kernel"), "-initrd", lend(f"{self._image}/initrd")),
+                    *("-drive", f"id=image,if=none,format=raw,readonly=on,file={lend(f'{self._image}/root')}"),
+                    *("-drive", f"id=disk,if=none,format=raw,discard=unmap,file={lend(data, 0o600)}"),
+                    *("-chardev", f"socket,id=port,fd={fds[0]},server=on,wait=off"),
+                    *("-chardev", f"socket,id=qmp,fd={fds[1]}", "-mon", "chardev=qmp,mode=control"),
+                    *("-incoming", "defer") * bool(ram and not saving),
+                ]
+                groups = [os.stat("/dev/kvm").st_gid] if host.accel == "kvm" else []
+                user = {} if os.geteuid() else {"user": _NOBODY, "group": _NOBODY, "extra_groups": groups}
+                Path(self._qemu.log).write_bytes(b"")
+                self._qemu.start(argv, pass_fds=fds, env={}, **user)
+            finally:
+                for fd in fds:
+                    os.close(fd)
+            try:
+                yield ours
+            except BaseException:
+                self._qemu.stop()
+                raise
+
+    def _await_guest(self, patience: float) -> socket.socket:
+        with disk.connect(self._port, patience) as sock:
+            if not _line(sock).endswith(_READY):
+                raise ConnectionResetError("the last connection has not ended yet")
+            return sock.dup()
+
+    def _snapshot(self, host: cpu.Cpu, say: Say) -> str:
+        program = os.stat(programs.find(_QEMU))
+        hardware = [each.partition(" tsc_early_khz")[0] for each in self._hardware(host)]
+        # The counter's rate is measured anew at each boot of the host, and differs in the last digits.
+        key = repr((hardware, host.identity, host.khz // 1000, program.st_size, program.st_mtime_ns))
+        folder = f"{self._image}/snapshot-{hashlib.sha256(key.encode()).hexdigest()[:16]}"
+        with daemon.locked(f"{self._image}/.lock"):
+            if not os.path.isdir(folder):
+                say("booting a machine of this size once, so that later starts are quick")
+                shutil.rmtree(draft := f"{self._image}/.draft", ignore_errors=True)
+                os.mkdir(draft)
+                for name, megabytes in ("ram", self._spec.memory), ("blank", 1):
+                    with open(f"{draft}/{name}", "wb") as file:
+                        file.truncate(megabytes << 20)
+                with self._launch(host, f"{draft}/blank", f"{draft}/ram", saving=True) as monitor:
+                    self._await_guest(_BOOT).close()
+                    time.sleep(0.2)  # for the guest to see that, and wait for the next connection
+                    migrate(monitor, f"{draft}/devices", restoring=False)
+                self._qemu.stop()
+                disk.commit(draft, folder)
+        return folder
+
+    def _clone(self, host: cpu.Cpu, say: Say) -> None:
+        folder = self._snapshot(host, say)
+        try:
+            with self._launch(host, self._disk, f"{folder}/ram") as monitor:
+                migrate(monitor, f"{folder}/devices", restoring=True)
+        except (MonitorError, OSError):
+            shutil.rmtree(folder, ignore_errors=True)  # the next start takes a new one
+            raise
+
+    def _create(self) -> None:
+        with open(draft := f"{self._disk}.draft", "wb") as file:
+            file.truncate(self._spec.disk << 30)
+        programs.run("mke2fs", "-qFt", "ext4", "-m0", "-E", "lazy_itable_init=1,lazy_journal_init=1", draft)
+        disk.commit(draft, self._disk)
+
+    def _failure(self, error: Exception) -> str:
+        return programs.last_words(self._qemu.last_words()) or str(error)
+
+    def start(self, say: Say) -> None:
+        self._qemu.stop()
+        self._started.unlink(missing_ok=True)
+        if not os.path.isdir(self._image):
+            raise StockadeError(f"the workspace's disk lies over an image that is gone. Put {self._image} back")
+        if not os.path.exists(self._disk):
+            self._create()
+        os.truncate(self._disk, max(self._spec.disk << 30, os.path.getsize(self._disk)))  # the guest grows into it
+        if (host := cpu.look()).reason:
+            say(f"the machine is emulated, and about 20 times slower than with KVM: {host.reason}")
+        elif self._spec.nested and not host.can_nest:
+            say("the guest cannot run virtual machines of its own, as the kvm module has nested=0")
+        if self._spec.snapshot:
+            try:
+                self._clone(host, say)
+            except (MonitorError, OSError) as error:
+                say(f"booting afresh, as the snapshot did not work ({self._failure(error)})")
+        try:
+            if not self._qemu.alive():
+                with self._launch(host, self._disk):
+                    self._await_guest(_BOOT).close()
+        except (MonitorError, OSError) as error:
+            raise StockadeError(f"the machine did not boot: {self._failure(error)}. See `stockade doctor`") from None
+        self._started.touch()
+
+    def _greet(self, greeting: dict[str, object]) -> socket.socket:
+        with self._await_guest(5) as sock:
+            sock.settimeout(120)  # after a crash, the disk's journal is replayed first
+            sock.sendall(json.dumps(greeting | {"time": time.time()}).encode() + b"\n")
+            return sock.dup()
+
+    def connect(self, files: dict[str, str]) -> socket.socket:
+        greeting = {"seed": os.urandom(64).hex(), "name": self._spec.name, "nested": self._spec.nested, "files": files}
+        with self._greet(greeting) as sock:
+            if (answer := _line(sock)) != b"ok\n":
+                raise ConnectionError(f"the guest said: {programs.last_words(answer)}")
+            sock.settimeout(None)
+            return sock.dup()
+
+    def stop(self) -> None:
+        for _ in range(3):
+            with suppress(OSError):
+                if self.running():
+                    with self._greet({"stop": True}):
+                        daemon.wait_until(lambda: not self._qemu.alive(), 60)
+                break
+        self._qemu.stop()
+        self._started.unlink(missing_ok=True)
+
+    def destroy(self) -> None:
+        self._qemu.stop()

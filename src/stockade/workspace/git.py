@@ -1,0 +1,81 @@
+"""The host's git, in the user's repository, with nothing switched on that would run a program of the project's."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from subprocess import CompletedProcess
+
+from stockade.changes.gitconfig import Setting
+from stockade.core.errors import StockadeError
+from stockade.workspace import daemon, programs, ssh
+from stockade.workspace.store import Spec
+
+GUEST = f"{ssh.HOST}:/workspace"
+_SETTINGS = (
+    *("core.hooksPath=/dev/null", "core.fsmonitor=false", "gc.auto=0", "maintenance.auto=false", "core.fsync=all"),
+    *("submodule.recurse=false", "merge.autoStash=false", "protocol.version=2", "protocol.ssh.allow=always"),
+    *("fetch.fsckObjects=true", "fetch.unpackLimit=1"),  # as one pack, so that nothing stays of what fails the checks
+)
+_KEPT = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM", "GIT_EXEC_PATH")
+
+
+class Git:
+    def __init__(self, tree: str, link: ssh.Link | None = None, lock: int | None = None) -> None:
+        if not os.path.lexists(f"{tree}/.git"):
+            raise StockadeError(f"the repository at {tree} has gone. Put it back, or clone it there")
+        self.tree, self._fds = tree, [lock] if lock else []
+        self._env = {name: value for name, value in os.environ.items() if name in _KEPT or not name.startswith("GIT_")}
+        self._env |= {"GIT_LFS_SKIP_SMUDGE": "1", "GIT_OPTIONAL_LOCKS": "0", "GIT_NO_REPLACE_OBJECTS": "1"}
+        self._env |= {"GIT_SSH_COMMAND": link.shell_command(), "GIT_SSH_VARIANT": "ssh"} if link else {}
+
+    def attempt(self, *args: str, input: str = "") -> CompletedProcess[bytes]:
+        """It has a session of its own, and holds the lock, so that it finishes its step if we are killed."""
+        argv = [programs.find("git"), *(f for each in _SETTINGS for f in ("-c", each)), "-C", self.tree, *args]
+        return programs.capture(argv, os.fsencode(input), 3600, env=self._env, pass_fds=self._fds)
+
+    def __call__(self, *args: str, input: str = "") -> str:
+        if (done := self.attempt(*args, input=input)).returncode:
+            raise StockadeError(f"git {args[0]} failed: {programs.last_words(done.stderr)}")
+        return os.fsdecode(done.stdout).removesuffix("\n")
+
+    def refs(self, prefix: str) -> dict[str, str]:
+        """By the rest of their names."""
+        rows = (row.split(" ") for row in self("for-each-ref", "--format=%(refname) %(objectname)", prefix).split("\n"))
+        return {row[0].removeprefix(prefix): row[1] for row in rows if row[0]}
+
+    def count(self, tip: str, *known: str) -> int:
+        return int(self("rev-list", "--count", "--stdin", input="\n^".join([tip, *known]) + "\n"))
+
+    def branch(self) -> str:
+        """Empty if there is none."""
+        return self("branch", "--show-current")
+
+    def settings(self) -> list[Setting]:
+        pairs = (each.partition("\n") for each in self("config", "-z", "--list").split("\0"))
+        return [Setting(key, value if newline else None) for key, newline, value in pairs if key]
+
+    def check_branch(self, name: str) -> str:
+        if "\0" in name or name[:1] == "-" or self.attempt("check-ref-format", f"refs/heads/{name}").returncode:
+            raise StockadeError(f"{name!r} cannot be a branch's name. See `git help check-ref-format`")
+        return name
+
+
+def arrived(spec: Spec) -> str:
+    return f"refs/remotes/stockade/{spec.name}/"
+
+
+def saved(spec: Spec) -> str:
+    return f"refs/stockade/{spec.name}/"
+
+
+@contextmanager
+def syncing(spec: Spec) -> Iterator[Git]:
+    """One sync at a time. So a lock on one of the workspace's refs was left by a crash."""
+    with daemon.locked(f"{spec.folder}/sync.lock") as lock:
+        git = Git(spec.project, ssh.Link(spec), lock)
+        common = git("rev-parse", "--path-format=absolute", "--git-common-dir")
+        for prefix in arrived(spec), saved(spec):
+            for stale in Path(common, prefix).rglob("*.lock"):
+                stale.unlink()
+        yield git

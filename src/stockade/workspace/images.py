@@ -1,0 +1,54 @@
+"""The images in the state folder. One never changes, since each workspace's disk lies over the one it started with."""
+
+import os
+import shutil
+from typing import Any
+
+from stockade.core.errors import StockadeError
+from stockade.workspace import daemon, disk, store
+
+
+def root() -> str:
+    return disk.state_folder("images-v1")
+
+
+def folder(image: str) -> str:
+    return f"{root()}/{image}"
+
+
+def _size(path: str) -> int:
+    """On disk, since snapshots are sparse."""
+    return sum(os.lstat(f"{at}/{name}").st_blocks * 512 for at, _, names in os.walk(path) for name in names)
+
+
+def _described() -> dict[str, dict[str, Any]]:
+    """The newest last. A build in progress has a name that starts with a dot."""
+    names = (name for name in sorted(os.listdir(root())) if not name.startswith("."))
+    return {name: found for name in names if (found := disk.load(f"{folder(name)}/image.json"))}
+
+
+def _users(image: str) -> list[str]:
+    return [spec.name for spec in store.every() if spec.image == image]
+
+
+def every() -> list[dict[str, Any]]:
+    return [
+        {"id": name, **found, "bytes": _size(folder(name)), "workspaces": _users(name)}
+        for name, found in _described().items()
+    ]
+
+
+def newest(packages: tuple[str, ...]) -> str | None:
+    fitting = [name for name, found in _described().items() if set(packages) <= set(found["packages"])]
+    return fitting[-1] if fitting else None
+
+
+def remove(image: str) -> None:
+    with daemon.locked(f"{root()}/.lock"), store.registry():
+        if image not in _described():
+            raise StockadeError(f"there is no image {image!r}. See `stockade workspace image list`")
+        if users := _users(image):
+            raise StockadeError(f"the image is in use by {', '.join(users)}. Destroy those workspaces first")
+        shutil.rmtree(draft := f"{root()}/.draft", ignore_errors=True)
+        os.rename(folder(image), draft)  # so that no half of it is ever taken for an image
+        shutil.rmtree(draft)

@@ -1,0 +1,89 @@
+"""The programs that workspaces need on the host, and how to get each."""
+
+import os
+import select
+import shutil
+import subprocess
+import time
+from typing import Any
+
+from stockade.core.errors import StockadeError
+from stockade.core.spawn import in_memory
+
+# Its package in Debian and Ubuntu, or None; and whether only `image build` needs it.
+NEEDED = {
+    "qemu-system-x86_64": ("qemu-system-x86", False),
+    "mke2fs": ("e2fsprogs", False),
+    "ssh": ("openssh-client", False),
+    "ssh-keygen": ("openssh-client", False),
+    "setpriv": ("util-linux", False),
+    "git": ("git", False),
+    "rsync": ("rsync", False),
+    "caddy": ("caddy", False),
+    "mmdebstrap": ("mmdebstrap debian-archive-keyring", True),
+    "newuidmap": ("uidmap", True),
+    "mksquashfs": ("squashfs-tools", True),
+    "micromamba": (None, True),
+}
+_MOST_OUTPUT = 256 << 20
+
+
+def locate(name: str) -> str | None:
+    """A relative entry of PATH is left out: it would lead into the project, where commits from the guest land."""
+    folders = [*filter(os.path.isabs, os.get_exec_path()), "/usr/sbin", "/sbin"]
+    return shutil.which(name, path=os.pathsep.join(folders))
+
+
+def remedy(name: str) -> str:
+    package = NEEDED[name][0]
+    return f"sudo apt install {package}" if package else "conda install -c conda-forge micromamba (or see its own guide)"
+
+
+def require(*names: str) -> None:
+    if missing := [name for name in names if not locate(name)]:
+        lines = (f"{name} is missing. To install it: {remedy(name)}" for name in missing)
+        raise StockadeError("\n".join(lines))
+
+
+def find(name: str) -> str:
+    require(name)
+    return locate(name) or name
+
+
+def last_words(output: bytes, lines: int = 3) -> str:
+    return " / ".join(line.strip() for line in os.fsdecode(output).strip().splitlines()[-lines:])[-600:]
+
+
+def run(name: str, *args: str, **options: Any) -> bytes:
+    options.setdefault("stdin", subprocess.DEVNULL)
+    done = subprocess.run([find(name), *args], capture_output=True, **options)
+    if done.returncode:
+        raise StockadeError(f"{name} failed: {last_words(done.stderr) or f'status {done.returncode}'}")
+    return bytes(done.stdout)
+
+
+def capture(argv: list[str], input: bytes, timeout: float, **options: Any) -> subprocess.CompletedProcess[bytes]:
+    """`subprocess.run` for a program that passes on what a guest says, which may be endless."""
+    deadline, pipe = time.monotonic() + timeout, subprocess.PIPE
+    with open(in_memory(input), "rb") as stdin:
+        stdin.seek(0)
+        child = subprocess.Popen(argv, stdin=stdin, stdout=pipe, stderr=pipe, start_new_session=True, **options)
+    with child:
+        assert child.stdout and child.stderr
+        said = {child.stdout.fileno(): bytearray(), child.stderr.fileno(): bytearray()}
+        waiting, left = select.poll(), len(said)
+        for fd in said:
+            waiting.register(fd, select.POLLIN)
+        try:
+            while left:
+                if time.monotonic() > deadline or sum(map(len, said.values())) > _MOST_OUTPUT:
+                    raise StockadeError("the guest's answer did not end. `stockade workspace stop` stops it anyway")
+                for fd, _ in waiting.poll(1000):
+                    said[fd] += (data := os.read(fd, 1 << 16))
+                    if not data:
+                        waiting.unregister(fd)
+                        left -= 1
+        except BaseException:
+            os.killpg(child.pid, 15)
+            raise
+    return subprocess.CompletedProcess(argv, child.returncode, *map(bytes, said.values()))

@@ -1,0 +1,91 @@
+"""The one ssh connection to a guest. The supervisor holds it, and all else opens a channel on it."""
+
+import os
+import shlex
+import socket
+import subprocess
+from pathlib import Path
+
+from stockade.core.errors import StockadeError
+from stockade.workspace import disk, programs
+from stockade.workspace.store import Spec
+
+HOST = "stockade-guest"
+DOOR = "/run/stockade/door"
+SSHD = "/usr/sbin/sshd -i -e -f /run/stockade/sshd_config"
+# Nothing of the user's may reach the guest, whatever their own ssh config says.
+_CAREFUL = (
+    *("User agent", f"HostKeyAlias {HOST}", "StrictHostKeyChecking yes", "UpdateHostKeys no", "IdentitiesOnly yes"),
+    *("IdentityAgent none", "ForwardAgent no", "ForwardX11 no", "BatchMode yes", "LogLevel ERROR"),
+    "KexAlgorithms curve25519-sha256",  # the stream never leaves the machine, and an emulated guest is slow
+)
+# Paths are relative to the workspace's folder, since a socket's address holds only 108 bytes.
+_OURS = (
+    *("IdentityFile key", "UserKnownHostsFile known_hosts", "GlobalKnownHostsFile /dev/null", "ControlPath master"),
+    *("ProxyCommand false", "EscapeChar none", "StreamLocalBindUnlink yes", "ExitOnForwardFailure yes"),
+    *("ServerAliveInterval 15", "ServerAliveCountMax 8"),
+)
+_SERVER = (
+    *("HostKey /run/stockade/host_key", "AuthorizedKeysFile /run/stockade/authorized_keys", "StrictModes no"),
+    *("AuthenticationMethods publickey", "UsePAM no", "PrintMotd no", "PrintLastLog no", "LogLevel ERROR"),
+    *("MaxSessions 1000", "LoginGraceTime 0", "StreamLocalBindUnlink yes", "AllowAgentForwarding no"),
+    *("AcceptEnv GIT_PROTOCOL", "Subsystem sftp internal-sftp"),
+)
+
+
+def _lines(*lines: str) -> str:
+    return "".join(f"{line}\n" for line in lines)
+
+
+class Link:
+    def __init__(self, spec: Spec) -> None:
+        self.name, self.folder = spec.name, spec.folder
+
+    def prepare(self) -> dict[str, str]:
+        """Write the host's files, with new keys the first time, and return the guest's."""
+        folder = Path(self.folder)
+        if not (folder / "known_hosts").exists():
+            for name in "key", "host_key":
+                (folder / name).unlink(missing_ok=True)
+                programs.run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "", "-f", name, cwd=folder)
+                disk.flush(f"{folder}/{name}", f"{folder}/{name}.pub")
+            disk.write(f"{folder}/known_hosts", f"{HOST} {(folder / 'host_key.pub').read_text()}")
+        disk.write(f"{folder}/ssh_config", _lines(*_CAREFUL, *_OURS))
+        keys = {"host_key": (folder / "host_key").read_text(), "authorized_keys": (folder / "key.pub").read_text()}
+        return keys | {"sshd_config": _lines(*_SERVER)}
+
+    def argv(self, *options: str, command: str | None = None) -> list[str]:
+        """To be run in `folder`."""
+        return [programs.find("ssh"), "-F", "ssh_config", *options, HOST, *([command] if command else [])]
+
+    def shell_command(self) -> str:
+        """For git, which adds the host and the command."""
+        return f"cd {shlex.quote(self.folder)} && exec {shlex.join(self.argv()[:-1])}"
+
+    def hold(self, stream: socket.socket, door: int) -> "subprocess.Popen[bytes]":
+        """It dies with the caller, since an orphan would keep the guest's only port."""
+        Path(self.folder, "master").unlink(missing_ok=True)
+        argv = self.argv("-MN", "-oProxyCommand=-", "-R", f"{DOOR}:127.0.0.1:{door}")
+        return subprocess.Popen(
+            [programs.find("setpriv"), "--pdeathsig=KILL", *argv], stdin=stream, stdout=stream, cwd=self.folder
+        )
+
+    def forward(self, here: str, port: int, on: bool = True) -> None:
+        argv = self.argv("-O", "forward" if on else "cancel", "-L", f"{here}:localhost:{port}")
+        programs.run("ssh", *argv[1:], cwd=self.folder, timeout=10)
+
+    def run(self, *command: str, input: bytes = b"", timeout: float = 600) -> bytes:
+        done = programs.capture(self.argv(command=shlex.join(command)), input, timeout, cwd=self.folder)
+        if done.returncode == 255:
+            raise StockadeError(f"the connection to {self.name} was lost. Run the command again")
+        if done.returncode:
+            raise StockadeError(programs.last_words(done.stderr) or f"{command[0]} failed in the guest")
+        return done.stdout
+
+    def for_editors(self, proxy: list[str]) -> str:
+        def quoted(name: str) -> str:
+            return '"{}"'.format(os.path.join(self.folder, name).replace("\\", "\\\\").replace('"', '\\"'))
+
+        own = f"ProxyCommand {shlex.join(proxy)}", f"IdentityFile {quoted('key')}"
+        lines = *own, f"UserKnownHostsFile {quoted('known_hosts')}", *_CAREFUL
+        return _lines(f"Host stockade-{self.name}", *(f"  {line}".replace("%", "%%") for line in lines))

@@ -1,0 +1,110 @@
+"""What is kept of each workspace, and finding one by its name or its project."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from stockade.core.errors import StockadeError
+from stockade.policy.expand import find_project
+from stockade.policy.policy import working_folder
+from stockade.workspace import daemon, disk
+
+_NAME = re.compile(r"[a-z0-9]([a-z0-9-]{0,38}[a-z0-9])?")  # a label of a host name, and a part of a ref's
+
+
+def root() -> str:
+    return disk.state_folder("workspaces-v1")
+
+
+def registry() -> AbstractContextManager[int]:
+    """Held briefly, to add or remove a workspace."""
+    return daemon.locked(f"{root()}/.lock")
+
+
+@dataclass
+class Spec:
+    name: str
+    project: str
+    image: str
+    branch: str  # that /workspace started on
+    disk: int  # GB
+    memory: int  # MB
+    vcpus: int
+    nested: bool
+    snapshot: bool
+    sync_mode: str
+    idle: int  # seconds
+    mdns: bool
+    agent: str | None  # that /workspace opens with
+    access: dict[str, Any]  # see access.py
+    seed: str  # of the gateway's key and placeholders, which must outlast the supervisor as the guest's programs do
+    named: bool  # by the user, and so not the project's default
+    backend: str = "qemu"
+    agents: list[str] = field(default_factory=list)  # whose profiles are added to `access`
+    shared: list[str] = field(default_factory=list)  # the host's branches that the guest may see
+    filled: bool = False  # whether the repository has arrived
+    running: bool = False  # whether it should be. If it is not, something crashed.
+
+    @property
+    def folder(self) -> str:
+        return f"{root()}/{self.name}"
+
+    def save(self) -> None:
+        disk.save(f"{self.folder}/workspace.json", asdict(self))
+
+
+@contextmanager
+def changing(name: str, waiting: Callable[[], object] = lambda: None) -> Iterator[Spec]:
+    """Held to start, stop or change a workspace. The lock lies outside its folder, which may go meanwhile."""
+    with daemon.locked(f"{root()}/.{check_name(name)}.lock", waiting):
+        yield find(name)
+
+
+def check_name(name: str) -> str:
+    if not _NAME.fullmatch(name):
+        raise StockadeError(f"{name!r} cannot be a workspace's name. Use up to 40 of a-z, 0-9 and inner hyphens")
+    return name
+
+
+def peek(name: str) -> Spec | None:
+    path = f"{root()}/{check_name(name)}/workspace.json"
+    try:
+        return Spec(**found) if (found := disk.load(path)) else None
+    except TypeError:
+        raise StockadeError(f"{path} is damaged, or from a later Stockade. Upgrade, or move its folder away") from None
+
+
+def every() -> list[Spec]:
+    return [spec for name in sorted(os.listdir(root())) if _NAME.fullmatch(name) and (spec := peek(name))]
+
+
+def project_at(path: str | None) -> str:
+    start = os.path.realpath(path) if path else working_folder()
+    if not os.path.isdir(start):
+        raise StockadeError(f"{start} is not a folder. Name the project's folder")
+    if not (project := find_project(start)) or not os.path.lexists(f"{project}/.git"):
+        raise StockadeError(f"{start} is in no git repository, and a workspace hands back commits. Run `git init`")
+    return project
+
+
+def of_project(project: str) -> Spec | None:
+    ours = [spec for spec in every() if spec.project == project]
+    if len(fitting := [spec for spec in ours if not spec.named] or ours) > 1:
+        raise StockadeError(f"this project has several workspaces. Name one: {', '.join(each.name for each in ours)}")
+    return fitting[0] if fitting else None
+
+
+def find(name: str | None) -> Spec:
+    if spec := of_project(find_project(working_folder()) or "") if name is None else peek(name):
+        return spec
+    names = ", ".join(each.name for each in every())
+    missing = "this project has no workspace" if name is None else f"there is no workspace {name!r}"
+    raise StockadeError(f"{missing}. `stockade workspace start` makes one" + f". Or name one of: {names}" * bool(names))
+
+
+def free_name(project: str) -> str:
+    base = re.sub("[^a-z0-9]+", "-", os.path.basename(project).lower())[:30].strip("-") or "workspace"
+    return next(name for number in range(1, 10_000) if not peek(name := f"{base}-{number}" if number > 1 else base))

@@ -1,0 +1,115 @@
+"""A sync, always started by the host: commits go both ways, and a branch on either side only ever fast-forwards."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from stockade.core.errors import StockadeError
+from stockade.workspace import answers, forward, incoming
+from stockade.workspace.git import GUEST, Git, arrived, saved, syncing
+from stockade.workspace.ssh import Link
+from stockade.workspace.store import Spec
+
+UNFINISHED = ("conflict", "held", "blocked")
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:10]) + f" and {len(names) - 10} more" * (len(names) > 10)
+
+
+def push(git: Git, tips: dict[str, str], more: Iterable[str] = ()) -> None:
+    """The guest sees these as `host/BRANCH`."""
+    if refs := [*(f"+{tip}:refs/remotes/host/{name}" for name, tip in tips.items()), *more]:
+        plain = "--quiet", "--no-verify", "--no-follow-tags", "--no-signed", "--recurse-submodules=no"
+        git("push", *plain, GUEST, *refs)
+
+
+def fill(spec: Spec) -> None:
+    """Put the repository into a new guest. It can be done again after a crash."""
+    with syncing(spec) as git:
+        if not (tip := git.refs("refs/heads/").get(spec.branch)):
+            raise StockadeError(f"the branch {spec.branch} has gone. Start again with --fresh")
+        answers.ask(Link(spec), "create", kind=git("rev-parse", "--show-object-format"))
+        tags = git("for-each-ref", "--format=+%(refname):%(refname)", f"--merged={tip}", "refs/tags/").split()
+        push(git, {spec.branch: tip}, tags[-2000:])
+        answers.ask(Link(spec), "check_out", branch=spec.branch)
+        incoming.publish(git, spec, {"branches": {spec.branch: tip}, "loose": []})
+
+
+def fetch(spec: Spec, dirty: bool) -> None:
+    """What the automatic modes do. No branch moves."""
+    with syncing(spec) as git:
+        incoming.publish(git, spec, incoming.fetch(git, spec, dirty=dirty), dirty=dirty)
+
+
+def _compare(git: Git, name: str, ours: str | None, theirs: str | None, known: list[str]) -> dict[str, Any]:
+    row: dict[str, Any] = {"branch": name, "result": "same", "received": 0, "sent": 0, "detail": ""}
+    if not theirs:
+        return row | {"result": "sent", "sent": git.count(ours or "", *known)}
+    if not ours:
+        new = git.count(theirs, *known)
+        return row | {"result": "fetched" if new else "same", "received": new}
+    if ours != theirs:
+        row |= {"received": git.count(theirs, ours), "sent": git.count(ours, theirs)}
+        row["result"] = "sent" if not row["received"] else "conflict" if row["sent"] else "received"
+    if row["result"] == "received":
+        tree = forward.tree_of(git, name) or git.tree
+        if paths := forward.runs_later(git, tree, forward.changed(git, ours, theirs)):
+            row |= {"result": "held", "detail": _some(paths)}
+    return row
+
+
+def both_ways(spec: Spec, only: str | None, dry_run: bool) -> dict[str, Any]:
+    """Only the branches in `spec.shared` leave the host or move on it."""
+    with syncing(spec) as git:
+        heads, before = git.refs("refs/heads/"), git.refs(arrived(spec))
+        offer = incoming.fetch(git, spec, only)
+        theirs = offer["branches"]
+        ours = {name: tip for name, tip in heads.items() if name in spec.shared and only in (None, name)}
+        if only and not (ours or theirs):
+            raise StockadeError(f"neither side has a branch {only!r}. See `stockade workspace status`")
+        unsent = {name: tip for name, tip in ours.items() if offer["host"].get(name) != tip}
+        known = [*before.values(), *(tip for name, tip in heads.items() if name not in unsent)]
+        names = sorted({*theirs, *(ours if only else unsent)})
+        rows = [_compare(git, name, ours.get(name), theirs.get(name), known) for name in names]
+        kept = []
+        if not dry_run:
+            kept = incoming.publish(git, spec, offer, only)
+            for row in rows:
+                if row["result"] == "received":
+                    row["detail"] = forward.fast_forward(git, row["branch"], theirs[row["branch"]])
+                    row["result"] = "blocked" if row["detail"] else "received"
+            _send(git, spec, unsent, [row for row in rows if row["result"] == "sent"], ours)
+        return {"branches": rows, "kept": kept, "complete": not any(row["result"] in UNFINISHED for row in rows)}
+
+
+def _send(git: Git, spec: Spec, unsent: dict[str, str], rows: list[dict[str, Any]], ours: dict[str, str]) -> None:
+    push(git, unsent)
+    if moves := {row["branch"]: ours[row["branch"]] for row in rows}:
+        problems = answers.ask(Link(spec), "advance", {str: str}, moves=moves)
+        for row in rows:
+            if problem := problems.get(name := row["branch"]):
+                row |= {"result": "blocked", "detail": problem[:600]}
+            else:
+                git("update-ref", "--no-deref", f"{arrived(spec)}{name}", moves[name])
+
+
+def known_tips(spec: Spec) -> list[str]:
+    """A commit is synced if one of these has it. Only what the guest has seen is named to it."""
+    git = Git(spec.project)
+    shared = [tip for name, tip in git.refs("refs/heads/").items() if name in spec.shared]
+    return [*shared, *git.refs(arrived(spec)).values(), *git.refs(f"{saved(spec)}kept/").values()]
+
+
+def left_out(spec: Spec) -> list[str]:
+    """What the project has, and the guest does not."""
+    git, notes = Git(spec.project), []
+    if changed := git("status", "--porcelain", "--no-renames", "-z", "--untracked-files=normal").split("\0")[:-1]:
+        names = _some([each[3:] for each in changed])
+        notes.append(f"not in the workspace, as they are uncommitted: {names}. Commit them, and sync")
+    if (branch := git.branch()) and branch not in spec.shared:
+        notes.append(f"the workspace does not have this branch. To send it: stockade workspace sync --branch {branch}")
+    if git("ls-files", ".gitmodules"):
+        notes.append("submodules are left out. Allow their host, and run `git submodule update --init` in the guest")
+    if not git.attempt("grep", "-q", "--cached", "filter=lfs", "--", ".gitattributes").returncode:
+        notes.append("files in Git LFS are only pointers in the guest")
+    return notes
