@@ -7,11 +7,12 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from stockade.core.errors import EnforcementError, PolicyError, StockadeError
     from stockade.core.result import Denial, Result
+    from stockade.doctor import capabilities
     from stockade.policy.policy import Policy
     from stockade.sandbox.aio import AsyncSandbox
-    from stockade.sandbox.doctor import capabilities
     from stockade.sandbox.process import Process
     from stockade.sandbox.sandbox import Sandbox, run
+    from stockade.workspace.api import Workspace
 
 __all__ = [
     "AsyncSandbox",
@@ -23,6 +24,7 @@ __all__ = [
     "Result",
     "Sandbox",
     "StockadeError",
+    "Workspace",
     "capabilities",
     "run",
 ]
@@ -30,11 +32,12 @@ __all__ = [
 _MODULES = {
     "core.errors": ("EnforcementError", "PolicyError", "StockadeError"),
     "core.result": ("Denial", "Result"),
+    "doctor": ("capabilities",),
     "policy.policy": ("Policy",),
     "sandbox.aio": ("AsyncSandbox",),
-    "sandbox.doctor": ("capabilities",),
     "sandbox.process": ("Process",),
     "sandbox.sandbox": ("Sandbox", "run"),
+    "workspace.api": ("Workspace",),
 }
 
 if not TYPE_CHECKING:  # a type checker should still flag a misspelt name

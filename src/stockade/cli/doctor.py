@@ -3,7 +3,7 @@
 import json
 
 from stockade.cli.options import Parser
-from stockade.sandbox.doctor import capabilities
+from stockade.doctor import capabilities
 
 _NAMES = {
     "files": "rights on files and folders",
@@ -38,4 +38,10 @@ def main(argv: list[str]) -> int:
         for name, holds in found["enforces"].items():
             print(f"  {'yes' if holds else 'no ':<4}{_NAMES.get(name, name)}")
         print("", *found["remedies"] or ["`stockade verify` tests the wall with real probes."], sep="\n")
+        if machines := found.get("workspaces"):
+            lines = [f"{name} is missing. To install it: {remedy}" for name, remedy in machines["missing"].items()]
+            lines += ["every program that they need is there"] * (not lines)
+            nested = "with" if machines["nested"] else "without"
+            lines += [f"guests use KVM, {nested} nested virtualisation"] * (machines["accel"] == "kvm")
+            print("\nWorkspaces:", *lines, *machines["notes"], sep="\n  ")
     return 0 if found["tier"] else 1

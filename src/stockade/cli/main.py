@@ -17,11 +17,12 @@ COMMANDS = {
     "review": "show, apply or discard what `run --review` changed",
     "policy": "write, show or check a policy; remember flags for this project",
     "home": "show or reset this project's private HOME",
+    "workspace": "give an agent a machine of its own, and take back only commits",
     "doctor": "say what this machine can enforce, and how to get the rest",
     "verify": "run real probes behind the wall and report each",
     "clean": "remove what crashed runs left",
 }
-_LINUX_ONLY = ("learn", "review", "home")
+_LINUX_ONLY = ("learn", "review", "home", "workspace")
 _HELP = """\
 usage: stockade COMMAND [OPTION...]
        stockade (-c FILE | -s TOML) [-l LOG] [-q] (-x | --) CMD [ARG...]
@@ -42,7 +43,7 @@ def _dispatch(argv: list[str]) -> int:
         print(f"stockade {__version__}")
         return 0
     if first in ("-h", "--help", "help", ""):
-        commands = "\n".join(f"  {name:<8}{summary}" for name, summary in COMMANDS.items())
+        commands = "\n".join(f"  {name:<11}{summary}" for name, summary in COMMANDS.items())
         print(_HELP.format(commands=commands), file=sys.stdout if first else sys.stderr)
         return 0 if first else REFUSED
     if first == "run" or first.startswith("-"):

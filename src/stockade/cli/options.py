@@ -3,7 +3,7 @@
 import argparse
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NoReturn
 
 from stockade.cli.console import say
@@ -48,7 +48,7 @@ def number(text: str) -> float:
     return int(text) if text.isdigit() else float(text)
 
 
-def add_policy(parser: Parser) -> None:
+def add_policy(parser: Parser, only: Collection[str] = flags.FLAGS) -> None:
     group = parser.add_argument_group(
         "POLICY (a profile, then a file or text, then flags; default: the agent's profile, else project)"
     )
@@ -56,12 +56,12 @@ def add_policy(parser: Parser) -> None:
     source = group.add_mutually_exclusive_group()
     source.add_argument("-c", "--config", metavar="FILE", action=_Once, help="a policy file")
     source.add_argument("-s", "--string", metavar="TOML", action=_Once, help="a policy as text")
-    add_flags(group)
+    add_flags(group, only)
 
 
-def add_flags(group: "argparse._ActionsContainer") -> None:
-    for keyword, (_, metavar, summary) in flags.FLAGS.items():
-        flag = flags.spelled(keyword)
+def add_flags(group: "argparse._ActionsContainer", only: Collection[str] = flags.FLAGS) -> None:
+    for keyword in only:
+        flag, (_, metavar, summary) = flags.spelled(keyword), flags.FLAGS[keyword]
         if metavar:
             kind = number if metavar in ("N", "S", "MB") else str
             action = "append" if flags.repeats(keyword) else "store"

@@ -22,10 +22,15 @@ _HOST_ONLY = (
 )
 
 
-def stored(settings: Settings, remember: bool) -> dict[str, Any]:
+def remembering(settings: Settings, project: str) -> Settings:
+    """Marks it for the flags of `policy allow`, which are read at each start and so can be forgotten."""
+    return settings._replace(remembered=remembered.path(project))
+
+
+def stored(settings: Settings) -> dict[str, Any]:
     """As it stands now, so that a policy file in the project cannot be widened by the guest's commits."""
     secrets = {name: secret._asdict() for name, secret in settings.secrets}
-    rest = {"secrets": secrets, "variables": dict(settings.variables), "remember": remember}
+    rest = {"secrets": secrets, "variables": dict(settings.variables), "remember": bool(settings.remembered)}
     return {name: getattr(settings, name) for name in (*_SWITCHES, *_LISTS)} | rest
 
 
@@ -35,7 +40,7 @@ def of_agent(agent: str, project: str) -> Settings:
 
 def settings(spec: Spec) -> Settings:
     """With the profile of each agent that has been started, and what `policy allow` keeps."""
-    parts = [*(stored(of_agent(agent, spec.project), False) for agent in spec.agents), spec.access]
+    parts = [*(stored(of_agent(agent, spec.project)) for agent in spec.agents), spec.access]
     fields: dict[str, Any] = {name: any(part[name] for part in parts) for name in _SWITCHES}
     fields |= {name: tuple(dict.fromkeys(each for part in parts for each in part[name])) for name in _LISTS}
     secrets = {name: Secret(tuple(s["hosts"]), s["optional"]) for part in parts for name, s in part["secrets"].items()}
@@ -44,7 +49,7 @@ def settings(spec: Spec) -> Settings:
     if not spec.access["remember"]:
         return found
     flags = {name: value for name, value in remembered.load(spec.project).items() if name in KEYWORDS}
-    return Policy(found._replace(remembered=remembered.path(spec.project))).extend(**flags)._settings
+    return Policy(remembering(found, spec.project)).extend(**flags)._settings
 
 
 def callers_variables(settings: Settings) -> dict[str, str]:
@@ -55,7 +60,7 @@ def callers_variables(settings: Settings) -> dict[str, str]:
 
 def placeholders(settings: Settings, seed: str, strict: bool) -> dict[str, str]:
     """Each stays the same for the workspace's life. Unless `strict`, a secret that cannot be had is left out."""
-    found = {}
+    found: dict[str, str] = {}
     for name, secret in settings.secrets:
         salt = hashlib.sha256(f"{seed} {name}".encode()).hexdigest()[:16]
         try:

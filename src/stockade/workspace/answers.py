@@ -1,11 +1,11 @@
 """Reading what a guest says. Its root may be hostile, so nothing is used before its shape is checked."""
 
 import json
+from types import NoneType
 from typing import Any
 
 from stockade.core.errors import StockadeError
-from stockade.workspace.furnish import OWN
-from stockade.workspace.ssh import Link
+from stockade.workspace.ssh import OWN, Link
 
 
 def _fits(value: Any, shape: Any) -> bool:
@@ -30,7 +30,7 @@ def read(data: bytes, shape: Any) -> Any:
     raise StockadeError("the guest's answer makes no sense. See whether its ~/.bashrc prints something")
 
 
-def ask(link: Link, action: str, shape: Any = type(None), **arguments: object) -> Any:
+def ask(link: Link, action: str, shape: Any = NoneType, timeout: float = 600, **arguments: object) -> Any:
     """Call a function of guest/repo.py."""
     command = "/usr/bin/python3", "-IS", f"{OWN}/repo.py", action
-    return read(link.run(*command, input=json.dumps(arguments).encode()), shape)
+    return read(link.run(*command, input=json.dumps(arguments).encode(), timeout=timeout), shape)

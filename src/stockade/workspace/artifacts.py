@@ -9,7 +9,7 @@ from typing import Any
 
 from stockade.changes import files
 from stockade.core.errors import StockadeError, reason
-from stockade.workspace import forward, programs, ssh
+from stockade.workspace import forward, programs, ssh, terminal
 from stockade.workspace.git import syncing
 from stockade.workspace.store import Spec
 
@@ -53,8 +53,12 @@ def _place(source: str, project: str, path: str) -> None:
                 os.unlink(draft, dir_fd=folder)
 
 
-def bring(spec: Spec, tree: str, path: str, dry_run: bool) -> dict[str, Any]:
-    """`path` has been through `check`, and lies in the guest's `tree`."""
+def bring(spec: Spec, branch: str | None, path: str, dry_run: bool) -> dict[str, Any]:
+    """`path` has been through `check`, and lies in the branch's worktree if it has one, else in /workspace."""
+    tree = "/workspace"
+    with suppress(StockadeError):
+        said = ssh.Link(spec).run(*terminal.SHELL, "where", *terminal.place(spec, branch)) if branch else b""
+        tree = os.fsdecode(said).strip() if said.startswith(b"/") and b"\0" not in said else tree
     with syncing(spec) as git:
         shutil.rmtree(staging := f"{spec.folder}/artifacts", ignore_errors=True)
         os.makedirs(f"{staging}/{posixpath.dirname(path)}")

@@ -64,7 +64,18 @@ def _pack(draft: str, packages: Iterable[str], lock: int, progress: Progress) ->
     # The subordinate ids cannot enter the user's own folders, and /tmp may be too small.
     env |= {"TMPDIR": "/var/tmp", "HOME": "/nonexistent", "LC_ALL": "C.UTF-8"}
     # Uncompressed files cost an emulated guest least.
-    squash = [programs.find("mksquashfs"), "-", "root", "-tar", "-quiet", "-no-progress", "-comp", "lz4", "-noD", "-noF"]
+    squash = [
+        programs.find("mksquashfs"),
+        "-",
+        "root",
+        "-tar",
+        "-quiet",
+        "-no-progress",
+        "-comp",
+        "lz4",
+        "-noD",
+        "-noF",
+    ]
     said: list[bytes] = []
     pipe, null = subprocess.PIPE, subprocess.DEVNULL
     with (

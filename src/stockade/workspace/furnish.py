@@ -12,9 +12,9 @@ from stockade.linux import environment
 from stockade.policy.model import AGENTS, Settings
 from stockade.workspace import access
 from stockade.workspace.git import Git
+from stockade.workspace.ssh import OWN
 from stockade.workspace.store import Spec
 
-OWN = "/home/agent/.stockade"
 _GUEST = Path(__file__).with_name("guest")
 _PATH = f"{OWN}/bin:/home/agent/.local/bin:/usr/local/bin:/usr/bin:/usr/sbin:/opt/tools/bin"
 _PERSONAL = ("user.", "author.", "committer.", "pull.", "merge.", "rebase.", "diff.", "init.")

@@ -36,7 +36,9 @@ def locate(name: str) -> str | None:
 
 def remedy(name: str) -> str:
     package = NEEDED[name][0]
-    return f"sudo apt install {package}" if package else "conda install -c conda-forge micromamba (or see its own guide)"
+    return (
+        f"sudo apt install {package}" if package else "conda install -c conda-forge micromamba (or see its own guide)"
+    )
 
 
 def require(*names: str) -> None:

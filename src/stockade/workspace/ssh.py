@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import socket
 import subprocess
 from pathlib import Path
 
@@ -12,7 +11,8 @@ from stockade.workspace.store import Spec
 
 HOST = "stockade-guest"
 DOOR = "/run/stockade/door"
-SSHD = "/usr/sbin/sshd -i -e -f /run/stockade/sshd_config"
+SSHD = "/usr/sbin/sshd", "-i", "-e", "-f", "/run/stockade/sshd_config"
+OWN = "/home/agent/.stockade"
 # Nothing of the user's may reach the guest, whatever their own ssh config says.
 _CAREFUL = (
     *("User agent", f"HostKeyAlias {HOST}", "StrictHostKeyChecking yes", "UpdateHostKeys no", "IdentitiesOnly yes"),
@@ -39,7 +39,7 @@ def _lines(*lines: str) -> str:
 
 class Link:
     def __init__(self, spec: Spec) -> None:
-        self.name, self.folder = spec.name, spec.folder
+        self.name, self.folder, self.control = spec.name, spec.folder, f"{spec.folder}/master"
 
     def prepare(self) -> dict[str, str]:
         """Write the host's files, with new keys the first time, and return the guest's."""
@@ -62,9 +62,9 @@ class Link:
         """For git, which adds the host and the command."""
         return f"cd {shlex.quote(self.folder)} && exec {shlex.join(self.argv()[:-1])}"
 
-    def hold(self, stream: socket.socket, door: int) -> "subprocess.Popen[bytes]":
+    def hold(self, stream: int, door: int) -> "subprocess.Popen[bytes]":
         """It dies with the caller, since an orphan would keep the guest's only port."""
-        Path(self.folder, "master").unlink(missing_ok=True)
+        Path(self.control).unlink(missing_ok=True)
         argv = self.argv("-MN", "-oProxyCommand=-", "-R", f"{DOOR}:127.0.0.1:{door}")
         return subprocess.Popen(
             [programs.find("setpriv"), "--pdeathsig=KILL", *argv], stdin=stream, stdout=stream, cwd=self.folder

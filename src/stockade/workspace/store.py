@@ -12,11 +12,12 @@ from stockade.policy.expand import find_project
 from stockade.policy.policy import working_folder
 from stockade.workspace import daemon, disk
 
+FORMAT = "workspaces-v1"
 _NAME = re.compile(r"[a-z0-9]([a-z0-9-]{0,38}[a-z0-9])?")  # a label of a host name, and a part of a ref's
 
 
 def root() -> str:
-    return disk.state_folder("workspaces-v1")
+    return disk.state_folder(FORMAT)
 
 
 def registry() -> AbstractContextManager[int]:

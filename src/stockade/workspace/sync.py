@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from stockade.core.errors import StockadeError
-from stockade.workspace import answers, forward, incoming
+from stockade.workspace import answers, forward, incoming, store
 from stockade.workspace.git import GUEST, Git, arrived, saved, syncing
 from stockade.workspace.ssh import Link
 from stockade.workspace.store import Spec
@@ -58,7 +58,17 @@ def _compare(git: Git, name: str, ours: str | None, theirs: str | None, known: l
     return row
 
 
-def both_ways(spec: Spec, only: str | None, dry_run: bool) -> dict[str, Any]:
+def share(spec: Spec, branch: str | None, dry_run: bool) -> Spec:
+    """From now on the guest may see this branch of the host's."""
+    if branch is not None and (git := Git(spec.project)).check_branch(branch) not in spec.shared:
+        with store.changing(spec.name) as spec:
+            spec.shared.append(branch)
+            if not dry_run and branch in git.refs("refs/heads/"):
+                spec.save()
+    return spec
+
+
+def both_ways(spec: Spec, only: str | None, dry_run: bool, moving_host: bool = True) -> dict[str, Any]:
     """Only the branches in `spec.shared` leave the host or move on it."""
     with syncing(spec) as git:
         heads, before = git.refs("refs/heads/"), git.refs(arrived(spec))
@@ -75,7 +85,7 @@ def both_ways(spec: Spec, only: str | None, dry_run: bool) -> dict[str, Any]:
         if not dry_run:
             kept = incoming.publish(git, spec, offer, only)
             for row in rows:
-                if row["result"] == "received":
+                if row["result"] == "received" and moving_host:
                     row["detail"] = forward.fast_forward(git, row["branch"], theirs[row["branch"]])
                     row["result"] = "blocked" if row["detail"] else "received"
             _send(git, spec, unsent, [row for row in rows if row["result"] == "sent"], ours)

@@ -68,7 +68,9 @@ class Machine:
         ]
 
     @contextmanager
-    def _launch(self, host: cpu.Cpu, data: str, ram: str | None = None, saving: bool = False) -> Iterator[socket.socket]:
+    def _launch(
+        self, host: cpu.Cpu, data: str, ram: str | None = None, saving: bool = False
+    ) -> Iterator[socket.socket]:
         """QEMU gets its files as descriptors, so that for root it can run as a user who reaches none of our folders."""
         with ExitStack() as stack:
             ours, theirs = map(stack.enter_context, socket.socketpair())

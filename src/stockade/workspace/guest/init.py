@@ -27,7 +27,7 @@ _SYSTEM = {"/proc": "proc", "/sys": "sysfs", "/dev": "devtmpfs", "/run": "tmpfs"
 _DRIVER = Path("/sys/bus/virtio/drivers/virtio_blk")
 # There is no network card. Whatever is dialled comes to service.py, which asks the gateway.
 _NETWORK = """table ip stockade {
-  chain out { type nat hook output priority -100; oif lo ip daddr != 127.0.0.0/8 ip protocol tcp dnat to 127.0.0.53:3129; }
+  chain out { type nat hook output priority 0; oif lo ip daddr != 127.0.0.0/8 ip protocol tcp dnat to 127.0.0.53:3129; }
   chain rest { type filter hook output priority 0; oif lo ip daddr != 127.0.0.0/8 ct state new ip protocol udp drop; }
 }"""
 _SETTINGS = {

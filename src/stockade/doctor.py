@@ -19,4 +19,8 @@ def capabilities() -> dict[str, Any]:
     except StockadeError as error:
         found = {"appcontainer": False, "isolation": "none", "tier": None, "tiers": {}, "enforces": {}}
         found["remedies"] = [str(error)]
+    if sys.platform == "linux":
+        from stockade.workspace.doctor import look
+
+        found["workspaces"] = look()
     return {"platform": sys.platform, **found}

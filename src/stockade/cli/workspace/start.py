@@ -1,0 +1,61 @@
+"""`workspace start` and `destroy`."""
+
+import os
+
+from stockade.cli import options
+from stockade.cli.console import say
+from stockade.cli.workspace.common import found, parser_for, progress
+from stockade.policy.model import AGENTS
+from stockade.policy.policy import Policy, build
+from stockade.workspace import access, defaults, starting
+from stockade.workspace.api import Workspace
+
+
+def do_start(argv: list[str]) -> int:
+    more = "Options are kept for later starts, and a POLICY replaces the last one."
+    parser = parser_for("start", "[PATH] [OPTION...] [POLICY]", "--agent claude --host example.com", more, named=False)
+    add = parser.add_argument
+    add("path", metavar="PATH", nargs="?", help="a folder of the project; default: the working folder")
+    add("--name", metavar="N", help="default: the project's name")
+    add("--memory", metavar="MB", type=int, help="the guest's memory; default 4096")
+    add("--vcpus", metavar="N", type=int, help="its processors; default up to 4")
+    add("--disk", metavar="GB", type=int, help="the most that its disk takes; default 20")
+    add("--agent", metavar="A", choices=AGENTS, help="open with claude, codex or gemini, and add its hosts and key")
+    add("--sync-mode", metavar="M", choices=defaults.SYNC_MODES, help="manual (default), auto-commit or auto-idle")
+    add("--env-file", metavar="F", action="append", default=[], help="copy this file in, for direnv to load")
+    add("--fresh", action="store_true", help="destroy the workspace first, unless it holds unsynced work")
+    for name, words in ("nested", "virtual machines in the guest"), ("mdns", "NAME.sandbox.local in multicast DNS"):
+        add(f"--{name}", action="store_const", const=True, help=f"allow {words}")
+        add(f"--no-{name}", action="store_const", const=False, dest=name, help="or not")
+    add("--no-attach", action="store_true", help="do not show its terminal")
+    options.add_policy(parser, access.KEYWORDS)
+    given = parser.parse_args(argv)
+    keywords = {name: value for name in access.KEYWORDS if (value := getattr(given, name)) is not None}
+    policy = None
+    if options.names_policy(given) or keywords:
+        options.repair()
+        project, from_file = starting.locate(given.path, given.name)[0], (given.config, given.string) != (None, None)
+        profile = given.profile if options.names_policy(given) else "project"
+        settings = build(profile=profile, file=given.config, text=given.string, keywords=keywords, root=project)
+        policy = Policy(settings if from_file else access.remembering(settings, project))
+        if from_file:
+            say("only the policy's network, secrets and variables apply: the guest gets every committed file")
+    names = "name", "memory", "vcpus", "disk", "agent", "sync_mode", "fresh", "nested", "mdns"
+    with progress() as show:
+        chosen = {name: getattr(given, name) for name in names}
+        name = Workspace.start(given.path, policy=policy, env_files=given.env_file, progress=show, **chosen).name
+    if not given.no_attach and os.isatty(0) and os.isatty(1):
+        from stockade.cli.workspace.enter import do_attach
+
+        return do_attach([name])
+    return 0
+
+
+def do_destroy(argv: list[str]) -> int:
+    parser = parser_for("destroy", "NAME [--force]", "app", "Commits that were synced stay.", named=False)
+    parser.add_argument("name", metavar="NAME", help="see `stockade workspace list`")
+    parser.add_argument("--force", action="store_true", help="even with unsynced commits or dirty files")
+    given = parser.parse_args(argv)
+    found(given.name).destroy(force=given.force)
+    say(f"destroyed {given.name}")
+    return 0

@@ -1,0 +1,66 @@
+"""`workspace sync` and `stop`."""
+
+import json
+from typing import Any
+
+from stockade.cli.console import say
+from stockade.cli.workspace.common import found, parser_for
+from stockade.core.text import printable, word
+
+
+def _commits(count: int) -> str:
+    return f"{count} commit{'s' * (count != 1)}"
+
+
+def _outcome(name: str, row: dict[str, Any]) -> str:
+    ref, received, sent = word(f"stockade/{name}/{row['branch']}"), _commits(row["received"]), _commits(row["sent"])
+    return {
+        "same": "up to date",
+        "received": f"{received} from the workspace, fast-forwarded",
+        "fetched": f"{received} from the workspace, at {ref}",
+        "sent": f"{sent} to the workspace",
+        "conflict": f"conflict: {sent} here and {received} in the workspace, and neither side moved. "
+        f"Run `git merge {ref}` on that branch, and sync again",
+        "held": f"{received} at {ref}, not fast-forwarded: they change what runs outside the workspace "
+        f"({row['detail']}). Read `git diff ...{ref}`, then `git merge --ff-only {ref}`",
+        "blocked": f"not fast-forwarded {'here' if row['received'] else 'in the workspace'}: {row['detail']}. "
+        "Commit or stash those changes, and sync again",
+    }[row["result"]]
+
+
+def _show(name: str, report: dict[str, Any]) -> int:
+    lines = [f"{row['branch']}: {_outcome(name, row)}" for row in report["branches"]]
+    lines += [f"commits on no branch are kept at {ref}" for ref in report["kept"]]
+    for each in report["artifacts"]:
+        lines.append(f"{each['path']}: {len(each['files'])} file{'s' * (len(each['files']) != 1)} copied")
+        lines += [f"  not {path}: {cause}" for path, cause in list(each["skipped"].items())[:20]]
+    print(*map(printable, lines), sep="\n")
+    return 0 if report["complete"] else 1
+
+
+def do_sync(argv: list[str]) -> int:
+    usage = "[--dry-run] [--branch B] [--artifacts PATH] [--json]"
+    parser = parser_for("sync", usage, "--artifacts dist", "Exits 1 if a branch could not be fast-forwarded.")
+    parser.add_argument("--dry-run", action="store_true", help="say what would happen, and move no ref")
+    parser.add_argument("--branch", metavar="B", help="only this one; the workspace may see it from now on")
+    parser.add_argument("--artifacts", metavar="PATH", action="append", default=[], help="copy this file or folder too")
+    parser.add_argument("--json", action="store_true", help="print it as JSON")
+    given = parser.parse_args(argv)
+    workspace = found(given.name)
+    report = workspace.sync(dry_run=given.dry_run, branch=given.branch, artifacts=given.artifacts)
+    if given.dry_run:
+        say("a dry run: this is what a sync would do")
+    if given.json:
+        print(json.dumps(report, indent=2))
+        return 0 if report["complete"] else 1
+    return _show(workspace.name, report)
+
+
+def do_stop(argv: list[str]) -> int:
+    parser = parser_for("stop", "[--sync]", "--sync")
+    parser.add_argument("--sync", action="store_true", help="sync first")
+    given = parser.parse_args(argv)
+    workspace = found(given.name)
+    report = workspace.stop(sync=given.sync)
+    say(f"stopped {workspace.name}")
+    return _show(workspace.name, report) if report else 0

@@ -1,0 +1,42 @@
+"""`workspace worktree`."""
+
+import json
+
+from stockade.cli.console import say
+from stockade.cli.workspace.common import found, parser_for
+from stockade.cli.workspace.show import show_worktrees
+from stockade.core.text import word
+from stockade.policy.model import AGENTS
+
+_USAGE = "(add B [--agent A] [--prompt TEXT] | list [--json] | remove B [--force]) [--name N]"
+_OPTIONS = {"add": ("branch", "agent", "prompt"), "list": ("json",), "remove": ("branch", "force")}
+
+
+def do_worktree(argv: list[str]) -> int:
+    parser = parser_for("worktree", _USAGE, 'add fix --agent claude --prompt "Mend the tests"', named=False)
+    add = parser.add_argument
+    add("action", choices=_OPTIONS)
+    add("branch", metavar="B", nargs="?", help="the host's or the guest's branch, or a new one from /workspace")
+    add("--name", metavar="N", help="default: this project's workspace")
+    add("--agent", metavar="A", choices=AGENTS, help="start claude, codex or gemini there, detached")
+    add("--prompt", metavar="TEXT", help="with this task")
+    add("--force", action="store_true", help="even with dirty files, or an agent at work")
+    add("--json", action="store_true", help="print it as JSON")
+    given = parser.parse_intermixed_args(argv)
+    for key, value in vars(given).items():
+        if value and key not in ("action", "name", *_OPTIONS[given.action]):
+            parser.error(f"{given.action} takes no {key}")
+    if given.action != "list" and not given.branch:
+        parser.error("name a branch")
+    workspace = found(given.name)
+    if given.action == "add":
+        path = workspace.add_worktree(given.branch, agent=given.agent, prompt=given.prompt)
+        say(f"added {path}. To see it: stockade workspace attach {workspace.name} --worktree {word(given.branch)}")
+    elif given.action == "remove":
+        workspace.remove_worktree(given.branch, force=given.force)
+        say("removed the worktree. Its branch stays in the guest")
+    elif given.json:
+        print(json.dumps(workspace.worktrees(), indent=2))
+    else:
+        show_worktrees(workspace.worktrees())
+    return 0

@@ -1,0 +1,205 @@
+"""The public Workspace. Each method imports its own module, so that `attach` and `exec` start quickly."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from stockade.core import folders
+from stockade.core.errors import StockadeError
+
+if sys.platform != "linux":
+    raise StockadeError("workspaces are for Linux only")
+
+from stockade.workspace import control, ssh, store, terminal
+
+if TYPE_CHECKING:
+    from stockade.policy.policy import Policy
+
+StrPath = str | os.PathLike[str]
+Progress = Callable[[str], object]
+Rows = list[dict[str, Any]]
+
+
+def _silent(text: str) -> None:
+    pass
+
+
+def _several(value: StrPath | Iterable[StrPath]) -> list[str]:
+    return [os.fspath(each) for each in ([value] if isinstance(value, str | os.PathLike) else value)]
+
+
+class Workspace:
+    """A machine of its own for an agent, as in `stockade workspace`. It outlives this object and this process.
+
+    `Workspace(name)` finds one, by default this project's. `progress` is called with each line that the command says.
+    """
+
+    def __init__(self, name: str | None = None, *, progress: Progress | None = None) -> None:
+        self.name = store.find(name).name
+        self._say = progress or _silent
+
+    def __repr__(self) -> str:
+        return f"<Workspace {self.name}>"
+
+    def _reach(self) -> store.Spec:
+        spec = store.find(self.name)
+        if spec.running and spec.filled and (report := control.ask(spec)) and not report["problem"]:
+            return spec
+        from stockade.workspace import lifecycle
+
+        return lifecycle.reach(self.name, self._say)[0]
+
+    @classmethod
+    def start(
+        cls,
+        path: StrPath | None = None,
+        *,
+        name: str | None = None,
+        policy: "Policy | None" = None,
+        memory: int | None = None,
+        vcpus: int | None = None,
+        disk: int | None = None,
+        agent: str | None = None,
+        sync_mode: str | None = None,
+        env_files: StrPath | Iterable[StrPath] = (),
+        fresh: bool = False,
+        nested: bool | None = None,
+        mdns: bool | None = None,
+        progress: Progress | None = None,
+    ) -> "Workspace":
+        """Start the workspace of the project at `path`, and make it first if there is none."""
+        from stockade.workspace import starting
+
+        options = {"memory": memory, "vcpus": vcpus, "disk": disk, "agent": agent, "sync_mode": sync_mode}
+        options |= {"nested": nested, "mdns": mdns}
+        folder, settings = None if path is None else os.fspath(path), policy._settings if policy else None
+        spec = starting.start(folder, name, options, settings, _several(env_files), fresh, progress or _silent)
+        return cls(spec.name, progress=progress)
+
+    def stop(self, *, sync: bool = False) -> dict[str, Any] | None:
+        """With `sync`, returns that sync's report. If the sync fails, the workspace keeps running."""
+        from stockade.workspace import status
+
+        report = self.sync() if sync else None
+        status.stop(self.name, self._say)
+        return report
+
+    def destroy(self, *, force: bool = False) -> None:
+        from stockade.workspace import status
+
+        status.destroy(self.name, force, self._say)
+
+    def status(self) -> dict[str, Any]:
+        from stockade.workspace import status
+
+        return status.full(self.name, self._say)
+
+    def logs(self, *, console: bool = False) -> str:
+        """What the supervisor has noted, or the guest's console. The guest chose some of this text."""
+        from stockade.workspace import backends
+
+        spec = store.find(self.name)
+        path = backends.of(spec).console() if console else control.supervisor(spec).log
+        with open(path if path and os.path.exists(path) else os.devnull, encoding="utf-8", errors="replace") as file:
+            return file.read()
+
+    def exec(
+        self, args: Sequence[StrPath], *, worktree: str | None = None, tty: bool = False, **options: Any
+    ) -> "subprocess.CompletedProcess[Any]":
+        """Takes `input`, `capture_output`, `text`, `timeout`, `check` and the streams, as `subprocess.run` does."""
+        if isinstance(args, str | bytes) or not args:
+            raise StockadeError('give the command as a list, such as ["sh", "-c", "make test"]')
+        if unknown := options.keys() - {*_RUN_OPTIONS}:
+            raise TypeError(f"exec() got an unexpected keyword argument {min(unknown)!r}")
+        if options.get("input") is None:
+            options.setdefault("stdin", subprocess.DEVNULL)
+        return terminal.execute(self._reach(), _several(args), worktree, tty, options)
+
+    def attach(self, worktree: str | None = None) -> None:
+        """Show the worktree's Zellij session on this process's terminal, until the user detaches."""
+        if not (os.isatty(0) and os.isatty(1)):
+            raise StockadeError("attach needs a terminal. Use --web, or `stockade workspace exec`")
+        while (code := terminal.attach(spec := self._reach(), worktree)) == 255:
+            self._say("the connection was lost; attaching again")
+        if code:  # its words went with the screen
+            ssh.Link(spec).run(*terminal.SHELL, "where", *terminal.place(spec, worktree))
+            raise StockadeError("the terminal did not open. Look around with `stockade workspace ssh`")
+
+    def web(self, worktree: str | None = None) -> dict[str, str]:
+        """Serve that session on loopback. Returns its `url`, and a `token` to sign in with."""
+        from stockade.workspace import web
+
+        return web.serve(self._reach(), worktree)
+
+    def ssh_config(self) -> str:
+        """A `Host stockade-NAME` block for ~/.ssh/config."""
+        state = f"XDG_STATE_HOME={os.path.dirname(folders.state())}"  # an editor may have other variables
+        proxy = ["env", state, sys.executable, "-P", "-m", "stockade", "workspace", "ssh", self.name, "--stdio"]
+        return ssh.Link(store.find(self.name)).for_editors(proxy)
+
+    def sync(
+        self, *, dry_run: bool = False, branch: str | None = None, artifacts: StrPath | Iterable[StrPath] = ()
+    ) -> dict[str, Any]:
+        """A conflict raises nothing: the report's `complete` is then false."""
+        from stockade.workspace import artifacts as files
+        from stockade.workspace import sync
+
+        paths = list(map(files.check, _several(artifacts)))
+        spec = self._reach()
+        report = sync.both_ways(sync.share(spec, branch, dry_run), branch, dry_run)
+        return report | {"artifacts": [files.bring(spec, branch, path, dry_run) for path in paths]}
+
+    def add_worktree(self, branch: str, *, agent: str | None = None, prompt: str | None = None) -> str:
+        """Returns its path in the guest."""
+        from stockade.workspace import worktrees
+
+        return worktrees.add(self.name, branch, agent, prompt, self._say)
+
+    def worktrees(self) -> Rows:
+        return [*self.status()["worktrees"]]
+
+    def remove_worktree(self, branch: str, *, force: bool = False) -> None:
+        from stockade.workspace import worktrees
+
+        worktrees.remove(self.name, branch, force, self._say)
+
+    @staticmethod
+    def build_image(packages: Iterable[str] = (), *, progress: Progress | None = None) -> str:
+        """With these Debian packages, and those of the defaults. Returns its id; new workspaces use the newest."""
+        from stockade.workspace import build, defaults
+
+        return build.build([*defaults.load()["packages"], *_several(packages)], progress or _silent)
+
+    @staticmethod
+    def images() -> Rows:
+        from stockade.workspace import images
+
+        return images.every()
+
+    @staticmethod
+    def remove_image(image: str) -> None:
+        from stockade.workspace import images
+
+        images.remove(image)
+
+    @staticmethod
+    def list() -> Rows:
+        from stockade.workspace import status
+
+        return [status.summary(spec) for spec in store.every()]
+
+
+_RUN_OPTIONS = (
+    "input",
+    "stdin",
+    "stdout",
+    "stderr",
+    "capture_output",
+    "text",
+    "encoding",
+    "errors",
+    "timeout",
+    "check",
+)

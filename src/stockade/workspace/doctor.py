@@ -1,0 +1,20 @@
+"""What workspaces lack on this machine."""
+
+from typing import Any
+
+from stockade.core.errors import StockadeError
+from stockade.workspace import build, programs
+from stockade.workspace.backends import cpu
+
+
+def look() -> dict[str, Any]:
+    missing = {name: programs.remedy(name) for name in programs.NEEDED if not programs.locate(name)}
+    found: dict[str, Any] = {"accel": None, "nested": False, "missing": missing, "notes": []}
+    try:
+        host = cpu.look()
+        found |= {"accel": host.accel, "nested": host.can_nest}
+        found["notes"] += [f"guests are emulated, and slow: {host.reason}"] * bool(host.reason)
+    except StockadeError as error:
+        found["notes"].append(str(error))
+    found["notes"] += filter(None, [build.lacks_ids()])
+    return found

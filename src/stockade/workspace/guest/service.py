@@ -1,0 +1,181 @@
+"""Runs in the guest for as long as the host is connected.
+
+It reads one line of JSON, puts the host's files into the home, and passes each connection that is meant for the outside
+to the gateway's door. It prints a line of JSON whenever the listening ports, the refs or the work trees have changed.
+"""
+
+import fcntl
+import json
+import os
+import select
+import socket
+import struct
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from zlib import crc32
+
+OWN = "127.0.0.53"
+_ORIGINAL_DESTINATION = 80
+_BASHRC = """. ~/.stockade/env
+case $- in *i*) ;; *) return ;; esac
+PS1='\\[\\e[1;33m\\]\\h\\[\\e[0m\\]:\\w\\$ '
+eval "$(direnv hook bash)"
+"""
+_ONCE = {".bashrc": _BASHRC, ".profile": ". ~/.bashrc\n", ".gitconfig": ""}
+_ONCE[".config/zellij/config.kdl"] = "show_startup_tips false\nshow_release_notes false\n"
+Target = tuple[str, int]
+
+
+def furnish(files: dict[str, str]) -> None:
+    for name, text in ({name: text for name, text in _ONCE.items() if not os.path.exists(name)} | files).items():
+        if not (path := Path(name)).is_file() or path.read_bytes() != os.fsencode(text):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            (draft := path.with_name(f"{path.name}.draft")).write_bytes(os.fsencode(text))
+            draft.chmod(0o755 if text.startswith("#!") else 0o644)
+            draft.replace(path)
+
+
+def background(work: Callable[..., object], *args: object) -> None:
+    def quietly() -> None:
+        with suppress(OSError):
+            work(*args)
+
+    threading.Thread(target=quietly, daemon=True).start()
+
+
+def knock(key: bytes, target: Target) -> socket.socket:
+    """See core/door.py."""
+    with socket.socket(socket.AF_UNIX) as door:
+        door.connect("/run/stockade/door")
+        door.sendall(key + bytes(10) + b"\xff\xff" + socket.inet_aton(target[0]) + target[1].to_bytes(2))
+        if door.recv(1) != b"\0":
+            raise ConnectionRefusedError
+        return door.dup()
+
+
+def pump(source: socket.socket, sink: socket.socket) -> None:
+    with suppress(OSError):
+        while data := source.recv(1 << 16):
+            sink.sendall(data)
+    with suppress(OSError):
+        sink.shutdown(socket.SHUT_WR)
+
+
+def relay(key: bytes, client: socket.socket, target: Target | None) -> None:
+    with client:
+        if not target:
+            dialled = client.getsockopt(socket.SOL_IP, _ORIGINAL_DESTINATION, 16)
+            target = socket.inet_ntoa(dialled[4:8]), int.from_bytes(dialled[2:4])
+        client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))  # a refusal is a reset
+        with knock(key, target) as door:
+            client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, bytes(8))
+            (back := threading.Thread(target=pump, args=(door, client), daemon=True)).start()
+            pump(client, door)
+            back.join()
+
+
+def accept(key: bytes, listener: socket.socket, target: Target | None) -> None:
+    while True:
+        try:
+            background(relay, key, listener.accept()[0], target)
+        except (OSError, RuntimeError):  # out of descriptors or threads
+            time.sleep(0.1)
+
+
+def resolve(key: bytes, sock: socket.socket) -> None:
+    while True:
+        with suppress(OSError):
+            query, sender = sock.recvfrom(4096)
+            with knock(key, (OWN, 53)) as door, door.makefile("rb") as stream:
+                door.settimeout(10)
+                door.sendall(len(query).to_bytes(2) + query)
+                sock.sendto(stream.read(int.from_bytes(stream.read(2))), sender)
+
+
+def open_doors(key: bytes, proxy: Target, host_ports: list[int]) -> None:
+    targets: dict[Target, Target | None] = {(OWN, 3128): proxy, (OWN, 3129): None, (OWN, 53): (OWN, 53)}
+    for address, target in (targets | {("127.0.0.1", port): ("127.0.0.1", port) for port in host_ports}).items():
+        try:
+            background(accept, key, socket.create_server(address, backlog=1024), target)
+        except OSError as error:
+            print(f"the guest cannot listen on port {address[1]}: {error.strerror}", file=sys.stderr)
+    with suppress(OSError):
+        (sock := socket.socket(type=socket.SOCK_DGRAM)).bind((OWN, 53))
+        background(resolve, key, sock)
+
+
+def ports() -> set[int]:
+    rows = (row.split() for table in Path("/proc/net").glob("tcp*") for row in table.read_text().splitlines())
+    return {int(row[1][-4:], 16) for row in rows if row[3] == "0A" and not row[1].startswith("3500007F")}
+
+
+def stamps(paths: Iterator[Path]) -> int:
+    total = 0
+    for path in paths:
+        with suppress(OSError):
+            status = path.lstat()
+            total ^= crc32(b"%s %d %d" % (bytes(path), status.st_ino, status.st_ctime_ns))
+    return total
+
+
+def refs() -> Iterator[Path]:
+    """Git replaces a ref by renaming, which changes its folder."""
+    git = Path("/workspace/.git")
+    yield from (Path(folder) for folder, _, _ in os.walk(git / "refs/heads"))
+    yield from (git / "HEAD", git / "refs/stash", git / "packed-refs", *git.glob("worktrees/*/HEAD"))
+
+
+def dirty_files() -> Iterator[Path]:
+    linked = (
+        Path(os.fsdecode(path.read_bytes())).parent for path in Path("/workspace/.git").glob("worktrees/*/gitdir")
+    )
+    for tree in Path("/workspace"), *linked:
+        status = ["nice", "git", "--no-optional-locks", "-C", str(tree), "status", "-z", "--no-renames", "-uall"]
+        names = subprocess.run(status, stdin=subprocess.DEVNULL, capture_output=True).stdout.split(b"\0")[:-1]
+        yield from (tree / os.fsdecode(name[3:]) for name in names)
+
+
+def report(order: dict[str, Any]) -> None:
+    said, files, looked = None, 0, time.monotonic()
+    while True:
+        with suppress(OSError):
+            if order["watch_files"] and time.monotonic() - looked > order["watch_files"]:
+                files, looked = stamps(dirty_files()), time.monotonic()
+            now = {
+                "ports": sorted(ports().difference(order["host_ports"]))[:200],
+                "refs": stamps(refs()),
+                "files": files,
+            }
+            if (line := json.dumps(now)) != said:
+                print(said := line, flush=True)
+        if select.select([0], [], [], 1)[0]:
+            return
+
+
+def main() -> None:
+    order = json.loads(sys.stdin.buffer.readline())
+    fcntl.flock(os.open(__file__, os.O_RDONLY), fcntl.LOCK_EX)  # until the last connection's has let go of the ports
+    os.chdir(Path.home())
+    try:
+        furnish(order["files"])
+    except OSError as error:  # with a full disk, the user must still get in
+        print(f"the guest's home was not updated: {error}", file=sys.stderr)
+    if not (booted := Path("/run/stockade/booted")).exists():
+        if os.path.exists("/workspace/.git"):
+            subprocess.run(
+                [sys.executable, "-IS", ".stockade/repo.py", "repair"], input=b"{}", stdout=subprocess.DEVNULL
+            )
+        booted.touch()
+    open_doors(bytes.fromhex(order["key"]), tuple(order["proxy"]), order["host_ports"])
+    report(order)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,113 @@
+"""Making, starting, stopping and destroying a workspace. After a crash at any step, the next command goes on."""
+
+import os
+import shutil
+import time
+from contextlib import suppress
+from typing import Any
+
+from stockade.core.errors import StockadeError
+from stockade.workspace import access, backends, control, daemon, disk, programs, routes, store, sync
+from stockade.workspace.backends import Say
+from stockade.workspace.store import Spec
+
+_PATIENCE = 120  # seconds without a connection
+
+
+def create(project: str, name: str | None, fields: dict[str, Any]) -> Spec:
+    """Or return the one that another `start` has just made."""
+    with store.registry():
+        if spec := store.peek(name) if name else store.of_project(project):
+            return spec
+        spec = Spec(name or store.free_name(project), project, seed=os.urandom(32).hex(), named=bool(name), **fields)
+        shutil.rmtree(spec.folder, ignore_errors=True)  # what a killed `destroy` left
+        os.mkdir(spec.folder, 0o700)
+        spec.save()
+        disk.flush(store.root())
+        return spec
+
+
+def connected(spec: Spec, reload: bool = False) -> dict[str, Any]:
+    """The supervisor's report, once it is connected."""
+    variables = access.callers_variables(access.settings(spec)) if reload else None
+    deadline, supervisor = time.monotonic() + _PATIENCE, control.supervisor(spec)
+    while True:
+        if report := control.ask(spec, variables):
+            if not report["problem"]:
+                return report
+            variables = None
+        if not supervisor.alive() or time.monotonic() > deadline:
+            cause = report["problem"] if report else programs.last_words(supervisor.last_words(), 1)
+            raise StockadeError(f"{spec.name} cannot be reached: {cause}. See `stockade workspace logs`, and try again")
+        time.sleep(0.02)
+
+
+def bring_up(spec: Spec, say: Say, reload: bool = False) -> dict[str, Any]:
+    """The caller has the workspace's lock."""
+    machine, supervisor = backends.of(spec), control.supervisor(spec)
+    crashed, spec.running = spec.running, True
+    spec.save()
+    if not machine.running():
+        say(f"{spec.name} had crashed, and starts again" if crashed else f"starting {spec.name}")
+        supervisor.stop()
+        try:
+            machine.start(say)
+        except StockadeError:
+            spec.running = False
+            spec.save()
+            raise
+    if not supervisor.alive():
+        control.start(spec)
+    report = connected(spec, reload)
+    if not spec.filled:
+        say(f"copying {spec.branch} into the workspace")
+        sync.fill(spec)
+        spec.filled = True
+        spec.save()
+        report = connected(spec, reload=True)
+    return report
+
+
+def reach(name: str, say: Say) -> tuple[Spec, dict[str, Any]]:
+    """A workspace that should be running, repaired if it is not; and its supervisor's report."""
+    spec = store.find(name)
+    if spec.running and spec.filled and (report := control.ask(spec)) and not report["problem"]:
+        return spec, report
+    with store.changing(name, lambda: say(f"waiting for another command on {name}")) as spec:
+        if not spec.running:
+            raise StockadeError(f"{name} is stopped. To start it: stockade workspace start --name {name}")
+        return spec, bring_up(spec, say)
+
+
+def shut_down(spec: Spec) -> None:
+    """The caller has the workspace's lock."""
+    spec.running = False
+    spec.save()
+    control.supervisor(spec).stop()
+    backends.of(spec).stop()
+
+
+def remove(spec: Spec) -> None:
+    """The caller has the workspace's lock. The refs in the project stay."""
+    control.supervisor(spec).stop()
+    backends.of(spec).destroy()
+    with daemon.locked(f"{spec.folder}/sync.lock"), store.registry():
+        os.unlink(f"{spec.folder}/workspace.json")
+        shutil.rmtree(spec.folder)
+    routes.sweep()
+
+
+def clean() -> list[str]:
+    """Free the ports of stopped workspaces, and remove what a killed `destroy` left."""
+    said = []
+    with store.registry():
+        for entry in os.scandir(store.root()):
+            with suppress(StockadeError):  # not a workspace's name, or damaged and so not ours to remove
+                if entry.is_dir() and not store.peek(entry.name):
+                    shutil.rmtree(entry.path)
+                    said.append(f"removed {entry.path}")
+        for spec in store.every():
+            if not control.supervisor(spec).alive():
+                with suppress(FileNotFoundError):
+                    os.unlink(f"{spec.folder}/ports.json")
+    return said + [f"freed port {port}" for port in routes.sweep()]

@@ -1,0 +1,182 @@
+"""The process behind a running workspace. It holds the ssh connection, the gateway, the ports and automatic sync.
+
+It ends with the machine. One loop does all, so a question is answered only between two steps, with things as they are.
+"""
+
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+from stockade.core import door
+from stockade.core.errors import StockadeError, reason
+from stockade.core.text import printable
+from stockade.workspace import answers, backends, control, daemon, disk, furnish, store
+from stockade.workspace.autosync import AutoSync
+from stockade.workspace.outlet import Outlet
+from stockade.workspace.ports import Ports
+from stockade.workspace.ssh import Link
+
+_REPORT = {"ports": [int], "refs": int, "files": int}
+_MOST_LOG, _MOST_LINE = 1 << 20, 1 << 14
+_PATIENCE = 240  # seconds, for a busy machine that emulates
+_FAILURES = StockadeError, OSError, subprocess.SubprocessError
+
+
+def log(text: str) -> None:
+    with suppress(OSError):  # a full disk
+        os.write(2, f"{time.strftime('%Y-%m-%d %H:%M:%S')} {printable(text)}\n".encode())
+
+
+@contextmanager
+def _killed_after(child: "subprocess.Popen[bytes]") -> Iterator["subprocess.Popen[bytes]"]:
+    with child:
+        try:
+            yield child
+        finally:
+            child.kill()
+
+
+class Supervisor:
+    def __init__(self, name: str, stack: ExitStack) -> None:
+        self._spec = spec = store.find(name)
+        self._machine, self._link = backends.of(spec), Link(spec)
+        self._listener = stack.enter_context(disk.listen(control.address(spec)))
+        self._outlet, self._ports, self._sync = Outlet(), Ports(spec, log), AutoSync(log)
+        stack.callback(self._outlet.close)
+        self._names, self._named = stack.enter_context(ExitStack()), False
+        self._problem: str | None = "it has not connected yet"
+        self._master, self._clock = 0, 0.0
+        self._ordered: dict[str, Any] = {}
+
+    def _status(self) -> dict[str, Any]:
+        if self._problem:
+            return {"problem": self._problem}
+        return {
+            "problem": None,
+            "connection": self._master,
+            "ports": self._ports.described(self._outlet.settings.publish),
+            "denied": [{"host": each.target, "flag": each.flag} for each in self._outlet.denials()],
+            "secrets": list(self._outlet.placeholders),
+            "sync_problem": self._sync.problem,
+        }
+
+    def _answer(self) -> None:
+        """After a reload the answer waits for nothing: the asker comes again, and is heard once it has taken effect."""
+        with suppress(OSError, ValueError), self._listener.accept()[0] as sock, sock.makefile("rb") as stream:
+            sock.settimeout(5)
+            if (variables := json.loads(stream.readline())["reload"]) is not None:
+                os.environ.update(variables)
+                self._spec = store.find(self._spec.name)
+                self._problem = self._problem or (self._order() != self._ordered and "it is reloading") or None
+            sock.sendall(json.dumps(self._status()).encode() + b"\n")
+
+    def _order(self) -> dict[str, Any]:
+        """For guest/service.py."""
+        spec, outlet = self._spec, self._outlet
+        outlet.open(spec)
+        return {
+            "files": furnish.files(spec, outlet.settings, outlet.placeholders, outlet.bundle),
+            "key": outlet.key.hex(),
+            "proxy": door.PROXY,
+            "host_ports": outlet.settings.host_ports,
+            "watch_files": spec.idle / 6 if spec.sync_mode == "auto-idle" else 0,
+        }
+
+    def _publish_names(self) -> None:
+        if self._spec.mdns != self._named:
+            self._named = self._spec.mdns
+            self._names.close()
+            try:
+                if self._named:
+                    from stockade.workspace import mdns
+
+                    self._names.enter_context(mdns.published(self._spec.name))
+            except (OSError, RuntimeError) as error:
+                log(f"mDNS does not work here: {reason(error)}")
+
+    def _chores(self, report: dict[str, Any]) -> None:
+        self._ports.follow([port for port in report["ports"][:200] if 0 < port < 65536], self._outlet.settings.publish)
+        self._sync.follow(self._spec, report)
+        self._publish_names()
+        for denial in self._outlet.new_denials():
+            log(f"denied {denial.target}" + f"; to allow it: {denial.flag}" * bool(denial.flag))
+        for path in control.supervisor(self._spec).log, self._machine.console():
+            if path and os.path.getsize(path) > _MOST_LOG:
+                os.truncate(path, 0)
+        if abs((offset := time.time() - time.monotonic()) - self._clock) > 2:
+            self._clock = offset
+            log("the clock has jumped, as after a suspend, so the guest's is set")
+            with suppress(StockadeError):
+                self._link.run("sudo", "-n", "date", "--set", f"@{time.time():.2f}", timeout=20)
+
+    def _serve(self) -> None:
+        """Until the guest's service ends, or needs a new order."""
+        self._ordered = self._order()
+        argv, pipe = self._link.argv(command="exec /usr/bin/python3 -IS /run/stockade/service.py"), subprocess.PIPE
+        service = subprocess.Popen(argv, bufsize=0, stdin=pipe, stdout=pipe, stderr=pipe, cwd=self._link.folder)
+        with _killed_after(service):
+            assert service.stdin and service.stdout and service.stderr
+            service.stdin.write(json.dumps(self._ordered).encode() + b"\n")
+            report, unread = None, b""
+            while not report or not (self._problem or self._outlet.broken()):
+                sources: list[Any] = [service.stdout, service.stderr, *[self._listener] * bool(report)]
+                ready = select.select(sources, [], [], 1 if report else _PATIENCE)[0]
+                if service.stderr in ready and (words := service.stderr.read(2000)):
+                    log(f"guest: {os.fsdecode(words).strip()}")
+                    time.sleep(0.1)
+                elif service.stdout in ready or service.stderr in ready or not (report or ready):
+                    if not ready or not (data := service.stdout.read(_MOST_LINE)) or len(unread) > _MOST_LINE:
+                        raise ConnectionError("the guest's service has ended")
+                    *lines, unread = (unread + data).split(b"\n")
+                    if lines:
+                        self._problem = self._problem if report else None
+                        report = answers.read(lines[-1], _REPORT)
+                    time.sleep(0.01)  # a guest that floods us gets little of the processor
+                if report:
+                    self._chores(report)
+                if self._listener in ready:
+                    self._answer()
+
+    def _connect(self) -> None:
+        files = self._link.prepare() | {"service.py": furnish.script("service.py")}
+        with self._machine.connect(files) as stream:
+            master = self._link.hold(stream.fileno(), self._outlet.port)
+        with _killed_after(master):
+            self._master, self._clock = master.pid, time.time() - time.monotonic()
+            daemon.wait_until(lambda: master.poll() is not None or os.path.exists(self._link.control), _PATIENCE)
+            self._ports.reconnected()
+            while master.poll() is None and os.path.exists(self._link.control):
+                log("connected")
+                self._attempt(self._serve)
+        raise ConnectionError("the ssh connection has ended")
+
+    def _attempt(self, step: Callable[[], None]) -> None:
+        try:
+            step()
+        except _FAILURES as error:
+            if (problem := reason(error) if getattr(error, "strerror", None) else str(error)) != self._problem:
+                log(problem)
+            self._problem = problem
+            if select.select([self._listener], [], [], 0.5)[0]:
+                self._answer()
+
+    def run(self) -> None:
+        while self._machine.running():
+            self._attempt(self._connect)
+        log("the machine has ended")
+
+
+def main(name: str) -> None:
+    os.dup(0)  # our lock, which no child may inherit
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(0))
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    with ExitStack() as stack:
+        Supervisor(name, stack).run()

@@ -1,0 +1,70 @@
+"""Commands and terminals in the guest. The other half is guest/shell.sh."""
+
+import hashlib
+import os
+import re
+import shlex
+import subprocess
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from stockade.core.errors import StockadeError
+from stockade.workspace.ssh import OWN, Link
+from stockade.workspace.store import Spec
+
+SHELL = "sh", f"{OWN}/shell.sh"
+# What Zellij's client set when it started, before this terminal was there: the other screen, pasting and the mouse.
+_MODES = (1049, 2004, 1000, 1002, 1003, 1015, 1006)
+_ENTER = "".join(f"\x1b[?{mode}h" for mode in _MODES)
+_LEAVE = "\x1b[<u" + "".join(f"\x1b[?{mode}l" for mode in (*_MODES[::-1], 1004)) + "\x1b[m\x1b[?25h"
+
+
+def place(spec: Spec, branch: str | None) -> tuple[str, str]:
+    """Where the branch's worktree goes, and the branch."""
+    if branch in (None, spec.branch):
+        return "/workspace", spec.branch
+    assert branch is not None
+    name = re.sub(r"[^A-Za-z0-9_.]+", "-", branch).strip("-.")[:30]
+    if name != branch or name == "workspace":  # which is the first session's name
+        name += f"-{hashlib.sha256(os.fsencode(branch)).hexdigest()[:6]}"
+    return f"/worktrees/{name.lstrip('-')}", branch
+
+
+def execute(
+    spec: Spec, command: Sequence[str], worktree: str | None, tty: bool, options: dict[str, Any]
+) -> "subprocess.CompletedProcess[Any]":
+    """`options` are those of `subprocess.run`."""
+    link, token, check = Link(spec), os.urandom(8).hex(), options.pop("check", False)
+    line = shlex.join(["exec", *SHELL, "run", token, *place(spec, worktree), *command])
+
+    def ended_by_itself() -> bool:
+        with suppress(StockadeError):
+            return link.run(*SHELL, "cancel", token, timeout=20) == b""
+        return False
+
+    try:
+        done = subprocess.run(link.argv("-qtt" if tty else "-T", command=line), cwd=link.folder, **options)
+    except subprocess.TimeoutExpired as error:
+        ended_by_itself()
+        raise subprocess.TimeoutExpired(command, error.timeout, error.output, error.stderr) from None
+    except BaseException:
+        ended_by_itself()
+        raise
+    if done.returncode == 255 and not ended_by_itself():
+        raise StockadeError(f"the connection to {spec.name} was lost, so the command may not have finished")
+    done.args = command
+    if check:
+        done.check_returncode()
+    return done
+
+
+def attach(spec: Spec, worktree: str | None) -> int:
+    """Returns ssh's status."""
+    link, line = Link(spec), shlex.join(["exec", *SHELL, "attach", *place(spec, worktree)])
+    os.write(1, _ENTER.encode())
+    try:
+        return subprocess.run(link.argv("-qtt", command=line), cwd=link.folder).returncode
+    finally:
+        with suppress(OSError):
+            os.write(1, _LEAVE.encode())
