@@ -53,8 +53,8 @@ class Daemon:
         with locked(self._path) as lock, open(self.log, "ab") as log:
             os.ftruncate(lock, 0)
             # The shell ends at once, so that the process is no child of a program that would have to reap it.
-            script = 'exec 9<&0; "$@" <&9 9<&- & echo $! >&9'
-            options |= {"stdin": lock, "stdout": log, "stderr": log, "cwd": self._folder, "start_new_session": True}
+            script = '"$@" <&1 >&2 & echo $!'
+            options |= {"stdout": lock, "stderr": log, "cwd": self._folder, "start_new_session": True}
             subprocess.run(["/bin/sh", "-c", script, "sh", *argv], check=True, **options)
 
     def pid(self) -> int | None:
