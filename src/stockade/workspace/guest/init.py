@@ -162,5 +162,5 @@ def main() -> None:
             time.sleep(0.02)
 
 
-if __name__ == "__main__":
+if __name__ == "__main__" and os.getpid() == 1:  # anywhere else, it would power the machine off
     main()
