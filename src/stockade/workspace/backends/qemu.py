@@ -54,14 +54,17 @@ class Machine:
     def _hardware(self, host: cpu.Cpu) -> list[str]:
         """All that a snapshot depends on."""
         if host.accel == "kvm":
-            model, accel, clock = "host" + ",vmx=off,svm=off" * (not (host.can_nest and self._spec.nested)), "kvm", ""
-        else:  # without the clock's rate, four emulated boots in ten hang
-            model, accel, clock = "max,svm=off", "tcg,tb-size=64", f" tsc_early_khz={host.khz} tsc=reliable"
+            model, accel, extra = "host" + ",vmx=off,svm=off" * (not (host.can_nest and self._spec.nested)), "kvm", ""
+        else:
+            # With five levels of page tables, the guest's kernel spells every path in /proc as "xxx".
+            model, accel = "max,svm=off,la57=off,erms=off,fsrm=off", "tcg,tb-size=64"
+            # Code at a random address is translated anew for each process. And without the clock's rate, boots hang.
+            extra = f" norandmaps tsc=reliable tsc_early_khz={host.khz}"
         return [
             *("-M", "microvm,memory-backend=ram", "-accel", accel, "-cpu", model, "-sandbox", _SANDBOX),
             *("-m", str(self._spec.memory), "-smp", str(self._spec.vcpus)),
             *("-nodefaults", "-no-user-config", "-display", "none", "-no-reboot", "-serial", "stdio"),
-            *("-global", "virtio-mmio.force-legacy=false", "-append", f"{_KERNEL}{clock} cryptomgr.notests"),
+            *("-global", "virtio-mmio.force-legacy=false", "-append", f"{_KERNEL} cryptomgr.notests{extra}"),
             *("-device", "virtio-blk-device,drive=image", "-device", "virtio-blk-device,drive=disk"),
             *("-device", "virtio-serial-device,max_ports=2", "-device", "virtserialport,chardev=port,nr=1"),
             *("-device", "virtio-rng-device"),
@@ -186,7 +189,8 @@ class Machine:
             return sock.dup()
 
     def connect(self, files: dict[str, str]) -> socket.socket:
-        greeting = {"seed": os.urandom(64).hex(), "name": self._spec.name, "nested": self._spec.nested, "files": files}
+        greeting: dict[str, object] = {"seed": os.urandom(64).hex(), "name": self._spec.name, "files": files}
+        greeting["nested"] = self._spec.nested and cpu.look().can_nest
         with self._greet(greeting) as sock:
             if (answer := _line(sock)) != b"ok\n":
                 raise ConnectionError(f"the guest said: {programs.last_words(answer)}")

@@ -132,8 +132,8 @@ def repair() -> None:
     with suppress(FileNotFoundError, ValueError):
         path, old, new = json.loads(_MOVING.read_bytes())
         git("read-tree", "--reset", "-u", old, new, tree=path)
-        names = git("diff-tree", "-rz", "--name-only", "--diff-filter=d", old, new)
-        git("checkout-index", "-fuz", "--stdin", tree=path, input=names)
+        names = git("diff-tree", "-r", "-z", "--name-only", "--diff-filter=d", old, new)
+        git("checkout-index", "-f", "-u", "-z", "--stdin", tree=path, input=names)
         git("update-ref", "HEAD", new, tree=path)
         os.sync()
     _MOVING.unlink(missing_ok=True)
