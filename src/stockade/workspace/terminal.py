@@ -61,7 +61,9 @@ def execute(
 
 def attach(spec: Spec, worktree: str | None) -> int:
     """Returns ssh's status."""
-    link, line = Link(spec), shlex.join(["exec", *SHELL, "attach", *place(spec, worktree)])
+    size = os.get_terminal_size(0)
+    size_words = map(str, size if min(size) > 1 else (80, 24))
+    link, line = Link(spec), shlex.join(["exec", *SHELL, "attach", *place(spec, worktree), *size_words])
     os.write(1, _ENTER.encode())
     try:
         return subprocess.run(link.argv("-qtt", command=line), cwd=link.folder).returncode

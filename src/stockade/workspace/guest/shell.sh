@@ -69,7 +69,7 @@ name_session() {
 hold() {
   [ -S "$socket" ] && dtach -p "$socket" < /dev/null 2> /dev/null && return
   rm -f "$socket"
-  TERM=xterm-256color COLORTERM=truecolor dtach -n "$socket" -E -z sh -c 'stty rows 40 cols 120; exec "$@"' sh \
+  TERM=xterm-256color COLORTERM=truecolor dtach -n "$socket" -E -z sh -c "stty rows ${rows:-40} cols ${columns:-120}"'; exec "$@"' sh \
     zellij attach --create "$session" options --default-shell "$own/pane" --web-sharing on --session-serialization false
 }
 
@@ -92,10 +92,20 @@ open() {
   fi
 }
 
+# Zellij draws the whole screen only when its size changes. So the terminal is a row short at first.
+grow() {
+  until [ -x "$socket" ]; do sleep 0.3 && [ -t 0 ] || return; done
+  sleep 0.3
+  [ "$(stty size)" != "$rows $columns" ] || stty rows $((rows + 1))
+}
+
 attach() {
   enter "$1" "$2"
   name_session
+  rows=$(($4 - 1)) columns=$3
+  stty rows "$rows" cols "$columns"
   [ -S "$socket" ] || locked hold
+  grow < /dev/tty > /dev/null 2>&1 &
   dtach -a "$socket" -E -z -r winch 2> /dev/null || { locked hold && dtach -a "$socket" -E -z -r winch; } || exit
   # To detach is to end the held client, so the next one starts now.
   setsid sh "$0" rehold "$PWD" < /dev/null > /dev/null 2>&1 &
