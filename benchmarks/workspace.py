@@ -7,12 +7,14 @@ import os
 import pty
 import random
 import re
+import select
 import statistics
 import subprocess
 import sys
 import tempfile
 import termios
 import time
+from contextlib import suppress
 from pathlib import Path
 
 STOCKADE = [str(Path(sys.executable).with_name("stockade")), "workspace"]
@@ -60,8 +62,14 @@ def sync():
     return received, workspace("sync")
 
 
+def drain(terminal, quiet):
+    with suppress(OSError):
+        while select.select([terminal], [], [], quiet)[0]:
+            os.read(terminal, 1 << 16)
+
+
 def attach():
-    """Until the shell's prompt is on the screen. The terminal is then closed."""
+    """Until the shell's prompt is on the screen. Then it detaches, as a user would."""
     began = time.perf_counter()
     pid, terminal = pty.fork()
     if not pid:
@@ -71,10 +79,13 @@ def attach():
     while b":/workspace$" not in seen:
         seen += os.read(terminal, 1 << 16)
     taken = time.perf_counter() - began
-    time.sleep(2)
-    os.close(terminal)
+    for key in b"\x0f", b"d":
+        drain(terminal, 2)
+        os.write(terminal, key)
+    drain(terminal, 10)
     os.waitpid(pid, 0)
-    time.sleep(2)
+    os.close(terminal)
+    time.sleep(6)
     return taken
 
 

@@ -108,7 +108,7 @@ attach() {
   grow < /dev/tty > /dev/null 2>&1 &
   dtach -a "$socket" -E -z -r winch 2> /dev/null || { locked hold && dtach -a "$socket" -E -z -r winch; } || exit
   # To detach is to end the held client, so the next one starts now.
-  setsid sh "$0" rehold "$PWD" < /dev/null > /dev/null 2>&1 &
+  setsid --wait sh -c 'sh "$0" rehold "$PWD" &' "$0" < /dev/null > /dev/null 2>&1
 }
 
 rehold() {
