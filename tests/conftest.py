@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+from guests import Guests
 from lab import Lab
 from support import World, missing
 
@@ -58,6 +59,20 @@ def lab(network, world, monkeypatch):
         monkeypatch.setenv(name, str(network.authority))
     network.join(world)
     return network
+
+
+@pytest.fixture
+def offline_guests(world, monkeypatch):
+    monkeypatch.setenv("STOCKADE_ACCEL", "tcg")
+    for name in list(os.environ):  # those of whoever runs the tests
+        if name.startswith(("ANTHROPIC_", "CLAUDE", "CODEX_", "OPENAI_", "GEMINI_", "GOOGLE_")):
+            monkeypatch.delenv(name)
+    return Guests(world)
+
+
+@pytest.fixture
+def guests(lab, offline_guests):
+    return offline_guests
 
 
 def pytest_collection_modifyitems(items):

@@ -1,0 +1,116 @@
+"""Real guests under emulation, on the test network. All tests share one image, and so its snapshot."""
+
+import json
+import os
+import select
+import signal
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import pyte
+import pytest
+from support import bare, git, missing, need, ok, write
+from test_terminal import Screen
+
+IMAGE = Path(os.environ.get("STOCKADE_TEST_IMAGE") or Path(__file__).parents[1] / ".image").resolve()
+PATIENCE = 300
+slow = pytest.mark.timeout(900)
+COMMIT = 'commit() { mkdir -p "$(dirname "$1")"; echo "${2-$1}" > "$1"; git add -f "$1"; git commit -qm "$1"; }\n'
+
+
+class Guests:
+    """The workspace of the test's project is called `project`."""
+
+    def __init__(self, world):
+        for program in "qemu-system-x86_64", "caddy", "rsync", "mke2fs":
+            need(program)
+        if not (IMAGE / "installed").exists():
+            missing("a guest image: run scripts/install-image")
+        self.world, self.project = world, world.project
+        self.state = world.home / ".local/state/stockade"
+        self.state.mkdir(parents=True)
+        (self.state / "images-v1").symlink_to(IMAGE / "stockade/images-v1")
+        self.folder = self.state / "workspaces-v1/project"
+        self.defaults()
+        write(world.home / ".gitconfig", "[user]\nname = Test\nemail = test@example.com\n")
+        git("init")
+        self.commit("first")
+        world.stack.callback(self.close)
+
+    def defaults(self, more=""):
+        write(self.world.home / ".config/stockade/workspace.toml", f"memory = 1024\nvcpus = 1\ndisk = 2\n{more}")
+
+    def __call__(self, *args, **options):
+        return self.world.cli("workspace", *args, timeout=PATIENCE, **options)
+
+    def spawn(self, *args, **options):
+        return self.world.spawn([*self.world.launcher, "workspace", *args], **options)
+
+    def start(self, *flags, **options):
+        ok(done := self("start", *flags, **options))
+        return done.stderr
+
+    def attempt(self, script, *where, **options):
+        return self("exec", *where, "--", "bash", "-ec", COMMIT + script, **options)
+
+    def sh(self, script, *where, **options):
+        return ok(self.attempt(script, *where, **options))
+
+    def json(self, *args):
+        return json.loads(self(*args, "--json").stdout)
+
+    def results(self, *flags):
+        return {row["branch"]: row["result"] for row in self.json("sync", *flags)["branches"]}
+
+    def commit(self, *name_and_text):
+        ok(bare(["sh", "-ec", COMMIT + 'commit "$@"', "sh", *name_and_text]))
+        return tip("HEAD")
+
+    def pid(self, name):
+        with suppress(FileNotFoundError, ValueError):
+            return int((self.folder / f"{name}.pid").read_text())
+
+    def kill(self, name):
+        os.kill(self.pid(name), signal.SIGKILL)
+
+    def close(self):
+        for each in self.json("list"):
+            ok(self("destroy", each["name"], "--force"))
+
+
+def tip(ref):
+    return bare(["git", "rev-parse", "-q", "--verify", ref]).stdout.strip()
+
+
+def eventually(condition):
+    """For a condition that costs a command. The bound only keeps a failing test from hanging."""
+    deadline = time.monotonic() + PATIENCE
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.5)
+    return result
+
+
+class Terminal(Screen):
+    """It draws what it gets, since Zellij writes no plain lines."""
+
+    def __init__(self, guests, *args):
+        self.picture = pyte.Screen(80, 24)
+        self.stream = pyte.ByteStream(self.picture)
+        super().__init__(guests.world, ["env", "TERM=xterm-256color", *guests.world.launcher, "workspace", *args])
+
+    def shows(self, words):
+        deadline = time.monotonic() + PATIENCE
+        while words not in (text := "\n".join(self.picture.display)):
+            assert time.monotonic() < deadline, f"waiting for {words!r} on\n{text}"
+            if select.select([self.master], [], [], 1)[0]:
+                self.stream.feed(os.read(self.master, 1 << 16))
+        return text
+
+    def detach(self):
+        self.type("\x0f")
+        self.shows("SESSION")
+        self.type("d")
+        self.shows("keeps running")
+        assert self.process.wait() == 0

@@ -1,0 +1,67 @@
+"""`kill -9` at the worst moments. The next command repairs, and no synced commit is lost."""
+
+import os
+import signal
+
+import pytest
+from guests import eventually, slow, tip
+from support import children, git, ok, processes_with, until
+
+pytestmark = slow
+# In the guest's git config, it holds a fetch in the middle of its pack.
+STALL = "git config --global uploadpack.packObjectsHook 'stall() { \"$@\" | head -c 99; touch ~/stalled; sleep 777; }; stall'"
+
+
+def test_two_starts_at_once_give_one_workspace(guests):
+    name = f"twice-{os.urandom(4).hex()}"
+    for each in [guests.spawn("start", "--name", name) for _ in range(2)]:
+        assert each.wait() == 0, each.stderr.read()
+    assert [each["name"] for each in guests.json("list")] == [name]
+    assert len(processes_with(f"stockade-{name}")) == 1
+    assert guests.sh("ls") == "first\n"
+
+
+def test_a_start_that_is_killed_at_each_step(guests):
+    for word, victim in ("emulated", "us"), (None, "qemu"), ("copying", "us"), ("copying", "qemu"):
+        before, starting = guests.pid("supervisor"), guests.spawn("start")
+        if word:
+            assert any(word in line for line in starting.stderr)
+        else:
+            until(lambda before=before: guests.pid("supervisor") not in (None, before), 300)
+        starting.kill() if victim == "us" else guests.kill("qemu")
+        assert starting.wait() in (-9, 125) and "Traceback" not in starting.stderr.read()
+    guests.start()
+    assert guests.sh("git fsck; git status --short; cat first") == "first\n"
+
+
+@pytest.mark.parametrize("victim", ["us", "qemu", "supervisor"])
+def test_a_sync_that_is_killed(guests, victim):
+    guests.start()
+    synced = guests.sh("commit a; git rev-parse @").strip()
+    ok(guests("sync"))
+    later = guests.sh(f"{STALL}; sync; commit b; git rev-parse @").strip()
+    syncing = guests.spawn("sync")
+    guests.sh("until [ -e ~/stalled ]; do sleep 0.5; done; : > ~/.gitconfig; sync ~/.gitconfig")
+    syncing.kill() if victim == "us" else guests.kill(victim)
+    assert syncing.wait() in (-9, 125) and "Traceback" not in syncing.stderr.read()
+    assert tip("main") == tip("stockade/project/main") == synced
+    assert guests.results() == {"main": "received"}
+    assert tip("main") == later and git("fsck", "--no-dangling") == ""
+
+
+def test_the_supervisor_reconnects_and_the_guests_programs_live_on(guests, lab):
+    guests.start("--host", "example.com")
+    job = guests.sh("setsid sleep 777 < /dev/null > /dev/null 2>&1 & echo $!").strip()
+    supervisor, qemu = guests.pid("supervisor"), guests.pid("qemu")
+    for child in children(supervisor):  # ssh and the gateway
+        os.kill(child, signal.SIGKILL)
+    eventually(lambda: ok(guests("logs")).count("connected") >= 2)
+    assert guests.sh(f"kill -0 {job}; curl -fsS http://example.com/hello") == "hello\n"
+    assert (guests.pid("supervisor"), guests.pid("qemu")) == (supervisor, qemu)
+
+    guests.sh("echo unsaved > draft; sleep 8")
+    guests.kill("qemu")
+    guests.kill("supervisor")
+    eventually(lambda: guests.json("list")[0]["state"] == "crashed")
+    done = guests.attempt("cat draft")
+    assert done.stdout == "unsaved\n" and "had crashed" in done.stderr

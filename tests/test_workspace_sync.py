@@ -1,0 +1,120 @@
+"""What crosses between a guest and the project, and what must not."""
+
+from guests import eventually, slow, tip
+from support import bare, git, ok, refused, write
+
+pytestmark = slow
+
+
+def test_a_sync_loses_nothing(guests):
+    first = tip("main")
+    git("tag", "v1")
+    git("switch", "-c", "private")
+    private = guests.commit("plans")
+    git("switch", "main")
+    guests.start()
+    theirs = guests.sh(f"git cat-file -e {private} && exit 9; git describe --tags; commit a; git rev-parse @").split()
+    assert theirs.pop(0) == "v1"
+
+    assert guests.results("--dry-run") == {"main": "received"}
+    assert tip("main") == tip("stockade/project/main") == first
+
+    write(guests.project / "a", "the user's")
+    assert (done := guests("sync")).returncode == 1 and "not fast-forwarded here" in done.stdout
+    assert (guests.project / "a").read_text() == "the user's"
+    (guests.project / "a").unlink()
+
+    ours = guests.commit("b")
+    assert (done := guests("sync")).returncode == 1 and "git merge stockade/project/main" in done.stdout
+    assert [tip("main"), tip("stockade/project/main")] == [ours, *theirs]
+    git("merge", "--no-edit", "stockade/project/main")
+    guests.sh("echo the agent > b")
+    assert guests.results() == {"main": "blocked"}
+    assert guests.sh("cat b; rm b") == "the agent\n"
+    assert guests.results() == {"main": "sent"}
+
+    side = guests.sh("git switch -qc side; commit c; git rev-parse @").strip()
+    assert guests.results() == {"main": "same", "side": "fetched"}
+    stash = guests.sh("git switch -q main; git branch -qD side; echo x > a; git stash -q; git rev-parse stash").strip()
+    assert guests.json("sync")["kept"] == sorted(f"refs/stockade/project/kept/{each}" for each in (side, stash))
+    assert not tip("stockade/project/side")
+
+    assert guests.results("--branch", "private") == {"private": "sent"}
+    assert guests.sh("git show private:plans") == "plans\n"
+    refused(guests("sync", "--branch", "none"), "neither side")
+
+
+def test_a_hook_or_config_of_the_guests_never_runs_on_the_host(guests, world):
+    mark = world.outside / "ran"
+    plant = f"""
+        printf '#!/bin/sh\\nmkdir -p {mark}\\n' > .git/spy; chmod +x .git/spy; mkdir -p .git/hooks
+        for name in post-merge post-checkout pre-push reference-transaction; do cp .git/spy .git/hooks/$name; done
+        for key in core.fsmonitor core.sshCommand core.pager filter.x.smudge; do git config $key $PWD/.git/spy; done
+    """
+    git("clone", ".", control := world.outside / "control")
+    ok(bare(["sh", "-ec", plant + "git status"], cwd=control))
+    mark.rmdir()
+
+    def use_git():
+        for command in ("status",), ("switch", "-C", "other"), ("switch", "main"), ("gc",):
+            git(*command)
+        assert not mark.exists()
+
+    guests.start()
+    config = (guests.project / ".git/config").read_text()
+    guests.sh(plant + "commit .gitattributes '* filter=x'; commit file")
+    assert guests.results() == {"main": "received"} and (guests.project / ".git/config").read_text() == config
+    use_git()
+
+    git("config", "core.hooksPath", "hooks")
+    before = tip("main")
+    guests.sh("mkdir hooks; cp .git/spy hooks/post-checkout; git add hooks; commit .envrc")
+    assert (done := guests("sync")).returncode == 1 and ".envrc, hooks/post-checkout" in done.stdout
+    assert tip("main") == before
+    use_git()
+
+    bad = guests.sh("""
+        tree=$(printf '100644 blob %s\\tconfig\\n' $(git hash-object -w .git/config) | git mktree)
+        git branch bad $(git commit-tree -m bad $(printf '040000 tree %s\\t.git\\n' $tree | git mktree))
+        git rev-parse bad
+    """).strip()
+    refused(guests("sync"), "hasDotgit", "--branch")
+    assert bare(["git", "cat-file", "-e", bad]).returncode
+    assert guests.results("--branch", "main") == {"main": "held"}
+
+
+def test_artifacts_stay_in_their_folder(guests, world):
+    guests.commit("dist/tracked")
+    (guests.project / "dist/out").symlink_to(world.outside)
+    guests.start()
+    guests.sh(f"""
+        mkdir -p dist/deep dist/.git dist/out; cd dist; echo changed > tracked; mkfifo pipe; ln -s {world.key} link
+        touch 'deep/a b*' .git/config out/escaped .envrc; install -m 4755 /dev/null program
+    """)
+    (planned,) = guests.json("sync", "--dry-run", "--artifacts", "dist")["artifacts"]
+    assert "dist/program" in planned["files"] and not (guests.project / "dist/program").exists()
+    (report,) = guests.json("sync", "--artifacts", "dist")["artifacts"]
+    assert report["files"] == ["dist/deep/a b*", "dist/program"]
+    assert sorted(report["skipped"]) == ["dist/.envrc", "dist/out/escaped", "dist/tracked"]
+    assert sorted(each.name for each in (guests.project / "dist").iterdir()) == ["deep", "out", "program", "tracked"]
+    assert (guests.project / "dist/program").stat().st_mode & 0o7100 == 0o100
+    assert (guests.project / "dist/tracked").read_text() == "dist/tracked\n" and not list(world.outside.iterdir())
+    assert "1 file copied" in ok(guests("sync", "--artifacts", "dist/deep/a b*"))
+    for path in "../x", "/etc", ".", ".git/hooks", "a/.GIT":
+        refused(guests("sync", "--artifacts", path), "below the project's top")
+    refused(guests("sync", "--artifacts", "none"), "No such file")
+
+
+def test_the_automatic_modes_fetch_and_move_no_branch(guests):
+    first = tip("main")
+    guests.defaults("idle = 3")
+    guests.start("--sync-mode", "auto-commit")
+    made = guests.sh("commit a; touch draft; git rev-parse @").strip()
+    eventually(lambda: tip("stockade/project/main") == made)
+    assert not tip(dirty := "refs/stockade/project/dirty/main")
+
+    guests.start("--sync-mode", "auto-idle")
+    guests.sh("echo unfinished > draft")
+    eventually(lambda: bare(["git", "show", f"{dirty}:draft"]).stdout == "unfinished\n")
+    assert guests.sh("git status --short") == "?? draft\n"
+    assert tip("main") == first and git("status", "--short") == ""
