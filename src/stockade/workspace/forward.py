@@ -22,7 +22,9 @@ def tree_of(git: Git, branch: str) -> str | None:
 
 
 def changed(git: Git, old: str, new: str) -> list[str]:
-    return git("diff-tree", "-r", "-z", "--name-only", "--no-renames", "--ignore-submodules=none", old, new).split("\0")[:-1]
+    return git("diff-tree", "-r", "-z", "--name-only", "--no-renames", "--ignore-submodules=none", old, new).split(
+        "\0"
+    )[:-1]
 
 
 def runs_later(git: Git, tree: str, paths: list[str]) -> list[str]:

@@ -30,9 +30,10 @@ class Git:
         self._env |= {"GIT_SSH_COMMAND": link.shell_command(), "GIT_SSH_VARIANT": "ssh"} if link else {}
 
     def attempt(self, *args: str, input: str = "") -> CompletedProcess[bytes]:
-        """It has a session of its own, and holds the lock, so that it finishes its step if we are killed."""
+        """If we are killed, it keeps the lock and finishes its step; unless the guest could make that last."""
         argv = [programs.find("git"), *(f for each in _SETTINGS for f in ("-c", each)), "-C", self.tree, *args]
-        return programs.capture(argv, os.fsencode(input), 3600, env=self._env, pass_fds=self._fds)
+        argv, fds = (programs.mortal(argv), []) if GUEST in args else (argv, self._fds)
+        return programs.capture(argv, os.fsencode(input), 3600, env=self._env, pass_fds=fds)
 
     def __call__(self, *args: str, input: str = "") -> str:
         if (done := self.attempt(*args, input=input)).returncode:

@@ -52,6 +52,11 @@ def find(name: str) -> str:
     return locate(name) or name
 
 
+def mortal(argv: list[str]) -> list[str]:
+    """The same command, which then dies with the calling thread."""
+    return [find("setpriv"), "--pdeathsig=KILL", *argv]
+
+
 def last_words(output: bytes, lines: int = 3) -> str:
     return " / ".join(line.strip() for line in os.fsdecode(output).strip().splitlines()[-lines:])[-600:]
 

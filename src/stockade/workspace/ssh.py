@@ -66,9 +66,7 @@ class Link:
         """It dies with the caller, since an orphan would keep the guest's only port."""
         Path(self.control).unlink(missing_ok=True)
         argv = self.argv("-MN", "-oProxyCommand=-", "-R", f"{DOOR}:127.0.0.1:{door}")
-        return subprocess.Popen(
-            [programs.find("setpriv"), "--pdeathsig=KILL", *argv], stdin=stream, stdout=stream, cwd=self.folder
-        )
+        return subprocess.Popen(programs.mortal(argv), stdin=stream, stdout=stream, cwd=self.folder)
 
     def forward(self, here: str, port: int, on: bool = True) -> None:
         argv = self.argv("-O", "forward" if on else "cancel", "-L", f"{here}:localhost:{port}")
