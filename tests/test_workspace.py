@@ -145,7 +145,8 @@ def test_an_agent_works_detached_with_a_key_that_it_never_holds(guests, lab, mon
     assert key in requests and "$(go) 'on'" in requests
 
     address, token = ok(guests("attach", "--worktree", "task", "--web")).replace("token:", "").split()
-    assert (top := address.rpartition("/")[0]).startswith("http://project.localhost:")
+    top = address.rpartition("/")[0]
+    assert top.startswith("http://project.localhost:")
 
     def sign_in(token):
         body = json.dumps({"auth_token": token})

@@ -9,7 +9,7 @@ from support import children, git, ok, processes_with, until
 
 pytestmark = slow
 # In the guest's git config, it holds a fetch in the middle of its pack.
-STALL = "git config --global uploadpack.packObjectsHook 'stall() { \"$@\" | head -c 99; touch ~/stalled; sleep 777; }; stall'"
+STALL = """git config --global uploadpack.packObjectsHook 'f() { "$@" | head -c 99; >~/stalled; sleep 777; }; f'"""
 
 
 def test_two_starts_at_once_give_one_workspace(guests):

@@ -111,7 +111,8 @@ def test_the_automatic_modes_fetch_and_move_no_branch(guests):
     guests.start("--sync-mode", "auto-commit")
     made = guests.sh("commit a; touch draft; git rev-parse @").strip()
     eventually(lambda: tip("stockade/project/main") == made)
-    assert not tip(dirty := "refs/stockade/project/dirty/main")
+    dirty = "refs/stockade/project/dirty/main"
+    assert not tip(dirty)
 
     guests.start("--sync-mode", "auto-idle")
     guests.sh("echo unfinished > draft")
