@@ -64,7 +64,7 @@ class Guests:
         return {row["branch"]: row["result"] for row in self.json("sync", *flags)["branches"]}
 
     def commit(self, *name_and_text):
-        ok(bare(["sh", "-ec", COMMIT + 'commit "$@"', "sh", *name_and_text]))
+        ok(bare(["bash", "-ec", COMMIT + 'commit "$@"', "bash", *name_and_text]))
         return tip("HEAD")
 
     def pid(self, name):
