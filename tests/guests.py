@@ -57,6 +57,10 @@ class Guests:
     def sh(self, script, *where, **options):
         return ok(self.attempt(script, *where, **options))
 
+    def plain_terminals(self):
+        """Without its two bars, which Zellij takes a minute to compile under emulation."""
+        self.sh("cd ~/.config/zellij; mkdir layouts; echo 'layout { pane; }' > layouts/default.kdl")
+
     def json(self, *args):
         return json.loads(self(*args, "--json").stdout)
 
@@ -110,7 +114,7 @@ class Terminal(Screen):
 
     def detach(self):
         self.type("\x0f")
-        self.shows("SESSION")
+        time.sleep(1)  # nothing shows that the mode has changed
         self.type("d")
         self.shows("keeps running")
         assert self.process.wait() == 0

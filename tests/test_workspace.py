@@ -58,6 +58,7 @@ def test_the_whole_round(guests, lab):
     trees = [(each["branch"], each["unsynced"], each["dirty"]) for each in guests.json("worktree", "list")]
     assert trees == [("main", 0, []), ("fix/one", 1, ["dirty"])]
 
+    guests.plain_terminals()
     terminal = Terminal(guests, "attach")
     terminal.shows("project:/workspace$")
     terminal.type("node server.js & echo $((6 * 7))x\r")
@@ -125,19 +126,20 @@ def test_each_agent_prints_its_version(guests):
     guests.start()
     versions = guests.json("image", "list")[0]["versions"]
     for name in "claude", "codex", "gemini", "node":
-        assert guests.sh(f"{name} --version").strip() == versions[name]
+        assert guests.sh(f"GEMINI_CLI_NO_RELAUNCH=1 {name} --version").strip() == versions[name]
         assert re.search(r"\d+\.\d+", versions[name])
     assert "first" in guests.sh("tree"), "the image's extra package"
 
 
 def test_an_agent_works_detached_with_a_key_that_it_never_holds(guests, lab, monkeypatch):
     guests.start()
+    guests.plain_terminals()
     task = "worktree", "add", "task", "--agent", "codex", "--prompt", "$(go) 'on'"
     refused(guests(*task), "no key or login", "CODEX_API_KEY")
     monkeypatch.setenv("CODEX_API_KEY", key := f"fake-key-{uuid.uuid4().hex}")
     lab.script("env > seen; git add seen; git commit -m seen")
     ok(guests(*task))
-    eventually(lambda: '"unsynced": 1' in guests("worktree", "list", "--json").stdout)
+    guests.sh("until git cat-file -e task:seen; do sleep 3; done")
     eventually(lambda: guests.json("worktree", "list")[1]["state"] == "waiting")
     assert guests.results()["task"] == "fetched"
     assert "STOCKADE_WORKSPACE" in (seen := git("show", "stockade/project/task:seen")) and key not in seen

@@ -50,13 +50,13 @@ def test_a_sync_that_is_killed(guests, victim):
 
 
 def test_the_supervisor_reconnects_and_the_guests_programs_live_on(guests, lab):
-    guests.start("--host", "example.com")
+    guests.start("--host", "good.example.com")
     job = guests.sh("setsid sleep 777 < /dev/null > /dev/null 2>&1 & echo $!").strip()
     supervisor, qemu = guests.pid("supervisor"), guests.pid("qemu")
     for child in children(supervisor):  # ssh and the gateway
         os.kill(child, signal.SIGKILL)
     eventually(lambda: ok(guests("logs")).count("connected") >= 2)
-    assert guests.sh(f"kill -0 {job}; curl -fsS http://example.com/hello") == "hello\n"
+    assert guests.sh(f"kill -0 {job}; curl -fsS http://good.example.com/hello") == "hello\n"
     assert (guests.pid("supervisor"), guests.pid("qemu")) == (supervisor, qemu)
 
     guests.sh("echo unsaved > draft; sleep 8")

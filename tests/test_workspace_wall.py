@@ -36,12 +36,14 @@ def test_the_guest_reaches_an_allowed_server_and_no_other(guests, lab, world, mo
     lab.forget()
 
     def reached(*urls):
-        tries = [f"sudo curl -fsm 60 --noproxy '{way}' {url}/hello" for url in urls for way in ("", "*")]
-        return guests.sh("\n".join(f"{each} || echo no" for each in tries)).split()
+        """By the proxy, and around it."""
+        each = "-sm 60 -o /dev/null -w '%{http_code} ' --noproxy"
+        tries = " --next ".join(f"{each} '{way}' {url}/hello" for url in urls for way in ("", "*"))
+        return [code == "200" for code in guests.attempt(f"sudo curl {tries}").stdout.split()]
 
-    assert reached("https://good.example.com") == ["hello"] * 2
+    assert reached("https://good.example.com") == [True] * 2
     guests.sh("sudo bash -c 'echo > /dev/udp/203.0.113.2/7000' || true")
-    assert reached(*others) == ["no"] * 8
+    assert reached(*others) == [False] * 8
     assert len(lab.seen("http")) == 2 and not lab.seen("udp")
     assert "other.example.com." not in [each["name"] for each in lab.seen("dns")]
     assert guests.sh("head -c 4 < /dev/tcp/127.0.0.1/5432") == "near"
@@ -53,7 +55,7 @@ def test_the_guest_reaches_an_allowed_server_and_no_other(guests, lab, world, mo
     assert "API_KEY=" in found and not any(each in found for each in (key, SECRET, "SSH_AUTH_SOCK=", "\noutside\n"))
 
     guests.sh("sudo nft flush ruleset")
-    assert reached("http://203.0.113.2") == ["no"] * 2
+    assert reached("http://203.0.113.2") == [False] * 2
     assert "stockade policy allow --host other.example.com" in ok(guests("status"))
     ok(world.cli("policy", "allow", "--host", "other.example.com"))
     eventually(lambda: guests.attempt("curl -fs https://other.example.com/hello").stdout == "hello\n")

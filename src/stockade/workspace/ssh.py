@@ -23,7 +23,7 @@ _CAREFUL = (
 _OURS = (
     *("IdentityFile key", "UserKnownHostsFile known_hosts", "GlobalKnownHostsFile /dev/null", "ControlPath master"),
     *("ProxyCommand false", "EscapeChar none", "StreamLocalBindUnlink yes", "ExitOnForwardFailure yes"),
-    *("ServerAliveInterval 15", "ServerAliveCountMax 8"),
+    *("ServerAliveInterval 15", "ServerAliveCountMax 8", "SendEnv GIT_PROTOCOL"),
 )
 _SERVER = (
     *("HostKey /run/stockade/host_key", "AuthorizedKeysFile /run/stockade/authorized_keys", "StrictModes no"),

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from stockade.core.errors import StockadeError
+from stockade.core.errors import StockadeError, reason
 from stockade.workspace import daemon, disk, images, programs
 from stockade.workspace.backends import Say, cpu
 from stockade.workspace.backends.monitor import MonitorError, migrate
@@ -57,7 +57,7 @@ class Machine:
             model, accel, extra = "host" + ",vmx=off,svm=off" * (not (host.can_nest and self._spec.nested)), "kvm", ""
         else:
             # With five levels of page tables, the guest's kernel spells every path in /proc as "xxx".
-            model, accel = "max,svm=off,la57=off,erms=off,fsrm=off", "tcg,tb-size=64"
+            model, accel = "max,svm=off,la57=off,erms=off,fsrm=off", "tcg,tb-size=256"
             # Code at a random address is translated anew for each process. And without the clock's rate, boots hang.
             extra = f" norandmaps tsc=reliable tsc_early_khz={host.khz}"
         return [
@@ -75,6 +75,7 @@ class Machine:
         self, host: cpu.Cpu, data: str, ram: str | None = None, saving: bool = False
     ) -> Iterator[socket.socket]:
         """QEMU gets its files as descriptors, so that for root it can run as a user who reaches none of our folders."""
+        Path(self._qemu.log).write_bytes(b"")
         with ExitStack() as stack:
             ours, theirs = map(stack.enter_context, socket.socketpair())
             fds = [stack.enter_context(disk.listen(self._port)).detach(), theirs.detach()]
@@ -100,7 +101,6 @@ class Machine:
                 ]
                 groups = [os.stat("/dev/kvm").st_gid] if host.accel == "kvm" else []
                 user = {} if os.geteuid() else {"user": _NOBODY, "group": _NOBODY, "extra_groups": groups}
-                Path(self._qemu.log).write_bytes(b"")
                 self._qemu.start(argv, pass_fds=fds, env={}, **user)
             finally:
                 for fd in fds:
@@ -155,7 +155,7 @@ class Machine:
         disk.commit(draft, self._disk)
 
     def _failure(self, error: Exception) -> str:
-        return programs.last_words(self._qemu.last_words()) or str(error)
+        return programs.last_words(self._qemu.last_words()) or reason(error)
 
     def start(self, say: Say) -> None:
         self._qemu.stop()
