@@ -82,7 +82,8 @@ def pytest_collection_modifyitems(items):
         mark = item.get_closest_marker("only")
         return not mark or item.callspec.params["tier"] in mark.args
 
-    items[:] = filter(fits, items)
+    # The guests' tests go first, so that none of them is left to run alone at the end.
+    items[:] = sorted(filter(fits, items), key=lambda item: "offline_guests" not in item.fixturenames)
 
 
 def pytest_configure(config):

@@ -17,4 +17,4 @@ def reason(error: BaseException) -> str:
     """An error as a phrase, without Python's `[Errno 2]`."""
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-    return str(error) if isinstance(error, StockadeError) else repr(error)
+    return (isinstance(error, (StockadeError, OSError)) and str(error)) or repr(error)

@@ -5,7 +5,6 @@ import os
 import sys
 from typing import Any
 
-import stockade
 from stockade.workspace import daemon, disk
 from stockade.workspace.store import Spec
 
@@ -21,7 +20,7 @@ def address(spec: Spec) -> str:
 def start(spec: Spec) -> None:
     """Isolated, so that nothing is imported from the project, where the guest's commits land."""
     code = "import sys; sys.path.append(sys.argv[1]); from stockade.workspace.supervisor import main; main(sys.argv[2])"
-    packages = os.path.dirname(os.path.dirname(os.path.abspath(stockade.__file__)))
+    packages = os.path.abspath(f"{__file__}/../../..")
     supervisor(spec).start([sys.executable, "-E", "-P", "-c", code, packages, spec.name])
 
 

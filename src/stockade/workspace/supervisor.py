@@ -161,7 +161,7 @@ class Supervisor:
         try:
             step()
         except _FAILURES as error:
-            if (problem := reason(error) if getattr(error, "strerror", None) else str(error)) != self._problem:
+            if (problem := reason(error)) != self._problem:
                 log(problem)
             self._problem = problem
             if select.select([self._listener], [], [], 0.5)[0]:

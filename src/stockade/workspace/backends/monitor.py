@@ -7,10 +7,6 @@ import socket
 from typing import Any
 
 
-class MonitorError(Exception):
-    pass
-
-
 async def _migrate(sock: socket.socket, state: int, restoring: bool) -> None:
     import asyncio
 
@@ -29,14 +25,14 @@ async def _migrate(sock: socket.socket, state: int, restoring: bool) -> None:
             found: Any = {}
             while (status := found.get("status")) != "completed":
                 if status == "failed":
-                    raise MonitorError(found.get("error-desc", "the migration failed"))
+                    raise OSError(found.get("error-desc", "the migration failed"))
                 await asyncio.sleep(0.005)
                 found = await qmp.execute("query-migrate")
             if restoring:
                 await qmp.execute("cont")
             await qmp.disconnect()
     except (QMPError, EOFError) as error:
-        raise MonitorError(str(error)) from None
+        raise OSError(str(error)) from None
 
 
 def migrate(sock: socket.socket, path: str, restoring: bool) -> None:

@@ -17,7 +17,7 @@ from pathlib import Path
 from stockade.core.errors import StockadeError, reason
 from stockade.workspace import daemon, disk, images, programs
 from stockade.workspace.backends import Say, cpu
-from stockade.workspace.backends.monitor import MonitorError, migrate
+from stockade.workspace.backends.monitor import migrate
 from stockade.workspace.store import Spec
 
 _QEMU = "qemu-system-x86_64"
@@ -144,7 +144,7 @@ class Machine:
         try:
             with self._launch(host, self._disk, f"{folder}/ram") as monitor:
                 migrate(monitor, f"{folder}/devices", restoring=True)
-        except (MonitorError, OSError):
+        except OSError:
             shutil.rmtree(folder, ignore_errors=True)  # the next start takes a new one
             raise
 
@@ -172,13 +172,13 @@ class Machine:
         if self._spec.snapshot:
             try:
                 self._clone(host, say)
-            except (MonitorError, OSError) as error:
+            except OSError as error:
                 say(f"booting afresh, as the snapshot did not work ({self._failure(error)})")
         try:
             if not self._qemu.alive():
                 with self._launch(host, self._disk):
                     self._await_guest(_BOOT).close()
-        except (MonitorError, OSError) as error:
+        except OSError as error:
             raise StockadeError(f"the machine did not boot: {self._failure(error)}. See `stockade doctor`") from None
         self._started.touch()
 
