@@ -98,18 +98,22 @@ def test_processes_count_and_threads_are_free(world, tier):
 
 def test_forks_at_the_same_moment_cannot_overshoot(world, tier):
     code = """
-import os, threading
-made, meeting = [], threading.Barrier(16)
-def fork():
+import os, threading, time
+def fork(delay):
     meeting.wait()
     try: made.append(os.posix_spawnp("sleep", ["sleep", "60"], os.environ))
     except BlockingIOError: pass
-threads = [threading.Thread(target=fork) for _ in range(16)]
-for thread in threads: thread.start()
-for thread in threads: thread.join()
-print(len(made))
+    time.sleep(delay)  # its child moves to another thread while the keeper counts, which the idle ones make slow
+for _ in range(150): threading.Thread(target=time.sleep, args=[60], daemon=True).start()
+for turn in range(10):
+    made, meeting = [], threading.Barrier(16)
+    threads = [threading.Thread(target=fork, args=[0.003 * (turn + 1)]) for _ in range(16)]
+    for thread in threads: thread.start()
+    for thread in threads: thread.join()
+    print(len(made))
+    for pid in made: os.kill(pid, 9); os.waitpid(pid, 0)
 """
-    assert ok(world.run(python(code), "--processes", "5")) == "4\n"
+    assert ok(world.run(python(code), "--processes", "5")) == "4\n" * 10
 
 
 def test_orphans_count(world, tier):

@@ -13,7 +13,8 @@ from stockade.linux.libc import MACHINE, address, call
 from stockade.linux.tracer import CONT, SYSCALL
 from stockade.linux.tree import Tree
 
-_GETREGSET, _SETREGSET = 0x4204, 0x4205
+_GETEVENTMSG, _GETREGSET, _SETREGSET = 0x4201, 0x4204, 0x4205
+_BIRTHS = 1, 2, 3  # the events of fork, vfork and clone
 _NT_PRSTATUS, _NT_ARM_SYSTEM_CALL = 1, 0x404
 
 
@@ -40,12 +41,19 @@ class Gate:
     def __init__(self, tree: Tree, init: int, limit: int, on_refusal: Callable[[], None]) -> None:
         self._tree, self._init, self._limit = tree, init, limit
         self._forking: int | None = None
+        self._living: set[int] = set()  # a walk of /proc misses a child whose parent ends meanwhile
         self.waiting: list[int] = []
         self._on_refusal = on_refusal
 
-    def heard_from(self, thread: int) -> None:
+    def heard_from(self, thread: int, event: int, ended: bool) -> None:
+        if ended:
+            self._living.discard(thread)
         if thread == self._forking:  # whatever it does next, its fork is over
             self._forking = None
+            if event in _BIRTHS:
+                with suppress(ProcessLookupError):
+                    call("ptrace", _GETEVENTMSG, thread, 0, child := bytearray(8))
+                    self._living.add(int.from_bytes(child, "little"))
         if thread in self.waiting:
             self.waiting.remove(thread)
 
@@ -55,7 +63,10 @@ class Gate:
                 self._decide(self.waiting.pop(0))
 
     def _decide(self, thread: int) -> None:
-        if len(self._tree.descendants(self._init)) < self._limit:
+        found = self._tree.descendants(self._init)  # with those that have ended, and are not reaped yet
+        missed = {pid for pid in self._living.difference(found) if self._tree.names(f"{pid}/task")}
+        self._living = missed | self._living.intersection(found)  # we may hear of an end before the birth
+        if len(found) + len(missed) < self._limit:
             call("ptrace", SYSCALL, thread)  # so that we also hear of a fork that fails
             self._forking = thread
         else:

@@ -37,7 +37,7 @@ class Tracer:
         gate, observer = self._gate, self._observer
         event, signal, stopped = status >> 16, (status >> 8) & 0xFF, status & 0xFF == 0x7F
         if gate:
-            gate.heard_from(thread)
+            gate.heard_from(thread, event, not stopped)
         with suppress(ProcessLookupError):  # killed meanwhile
             if event == _EVENT_SECCOMP:
                 self._on_call(thread)
