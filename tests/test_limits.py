@@ -98,11 +98,11 @@ def test_processes_count_and_threads_are_free(world, tier):
 
 def test_forks_at_the_same_moment_cannot_overshoot(world, tier):
     code = """
-import os, threading, time
+import ctypes as c, os, threading, time
+spawn, argv = c.CDLL(None).posix_spawnp, (c.c_char_p * 3)(b"sleep", b"60")  # os.posix_spawnp holds the GIL
 def fork(delay):
     meeting.wait()
-    try: made.append(os.posix_spawnp("sleep", ["sleep", "60"], os.environ))
-    except BlockingIOError: pass
+    if not spawn(c.byref(pid := c.c_int()), b"sleep", None, None, argv, None): made.append(pid.value)
     time.sleep(delay)  # its child moves to another thread while the keeper counts, which the idle ones make slow
 for _ in range(150): threading.Thread(target=time.sleep, args=[60], daemon=True).start()
 for turn in range(10):

@@ -120,6 +120,14 @@ def test_commands_and_ssh(guests, lab, world):
 
     config = write(world.outside / "config", ok(guests("ssh", "--config")))
     assert ok(lab.bare([need("ssh"), "-F", config, "stockade-project", "hostname"], cwd="/")) == "project\n"
+    own = write(lab.folder / ".ssh/config", f"Host *\n  ForwardAgent yes\n{config.read_text()}", 0o600)
+    world.stack.callback(own.unlink)
+    assert "would forward your agent" in lab.bare([need("ssh"), "stockade-project", "true"]).stderr
+
+    guests.sh("git switch -qc moved")
+    ok(guests("worktree", "add", "main"))
+    guests.sh("git worktree add -q inner; touch inner/a", "--worktree", "main")
+    refused(guests("worktree", "remove", "main"), "2 dirty files")
 
 
 def test_each_agent_prints_its_version(guests):

@@ -1,5 +1,8 @@
 """What crosses between a guest and the project, and what must not."""
 
+import os
+import shlex
+
 from guests import eventually, slow, tip
 from support import bare, git, ok, refused, write
 
@@ -9,6 +12,7 @@ pytestmark = slow
 def test_a_sync_loses_nothing(guests):
     first = tip("main")
     git("tag", "v1")
+    git("config", "push.pushOption", "for-another-remote")
     git("switch", "-c", "private")
     private = guests.commit("plans")
     git("switch", "main")
@@ -33,15 +37,30 @@ def test_a_sync_loses_nothing(guests):
     assert guests.sh("cat b; rm b") == "the agent\n"
     assert guests.results() == {"main": "sent"}
 
+    git("reset", "--hard", "HEAD~")
+    assert guests.results() == {"main": "dropped"} and tip("main") == ours
+    git("merge", "--ff-only", "stockade/project/main")
+
     side = guests.sh("git switch -qc side; commit c; git rev-parse @").strip()
     assert guests.results() == {"main": "same", "side": "fetched"}
     stash = guests.sh("git switch -q main; git branch -qD side; echo x > a; git stash -q; git rev-parse stash").strip()
     assert guests.json("sync")["kept"] == sorted(f"refs/stockade/project/kept/{each}" for each in (side, stash))
     assert not tip("stockade/project/side")
 
+    claim = f'{{"branches": {{"main": "{private}"}}, "loose": [], "dirty": {{}}, "unsaved": {{}}, "host": {{}}}}'
+    guests.sh(f"cd ~/.stockade; mv repo.py honest; echo {shlex.quote(f'print({claim!r})')} > repo.py")
+    refused(guests("sync"), "have not shared")
+    guests.sh("cd ~/.stockade; mv honest repo.py")
     assert guests.results("--branch", "private") == {"private": "sent"}
     assert guests.sh("git show private:plans") == "plans\n"
     refused(guests("sync", "--branch", "none"), "neither side")
+
+    guests.sh("git init -q lib; (cd lib; commit inner); git add lib; git commit -qm lib; git branch -m renamed")
+    assert guests.results("--branch", "renamed") == {"renamed": "fetched"}
+    assert guests.json("status")["worktrees"][0]["dirty"] == ["lib/.git"]
+    renamed = tip("stockade/project/renamed")
+    ok(guests("destroy", "project", "--force"))
+    assert tip(guests.start().partition("is now under ")[2].split()[0] + "heads/renamed") == renamed
 
 
 def test_a_hook_or_config_of_the_guests_never_runs_on_the_host(guests, world):
@@ -67,11 +86,16 @@ def test_a_hook_or_config_of_the_guests_never_runs_on_the_host(guests, world):
     use_git()
 
     git("config", "core.hooksPath", "hooks")
-    before = tip("main")
-    guests.sh("mkdir hooks; cp .git/spy hooks/post-checkout; git add hooks; commit .envrc")
-    assert (done := guests("sync")).returncode == 1 and ".envrc, hooks/post-checkout" in done.stdout
+    git("config", "filter.one.smudge", "$(git rev-parse --show-toplevel)/tools/f.sh")
+    git("config", "filter.two.clean", "python3 -m tidy")
+    before, held = tip("main"), ".envrc, hooks/post-checkout, pkg/.claude, pkg/.gitattributes, tidy.py, tools/f.sh"
+    guests.sh("""mkdir hooks pkg tools; cp .git/spy hooks/post-checkout; ln -s ../tools pkg/.claude
+        touch pkg/.gitattributes pkg/plain.py tidy.py tools/f.sh; git add .; commit .envrc""")
+    assert (done := guests("sync")).returncode == 1 and f"({held})" in done.stdout
     assert tip("main") == before
     use_git()
+    guests.commit("ours")
+    assert "conflict" in (said := guests("sync").stdout) and f"({held})" in said
 
     bad = guests.sh("""
         tree=$(printf '100644 blob %s\\tconfig\\n' $(git hash-object -w .git/config) | git mktree)
@@ -80,29 +104,33 @@ def test_a_hook_or_config_of_the_guests_never_runs_on_the_host(guests, world):
     """).strip()
     refused(guests("sync"), "hasDotgit", "--branch")
     assert bare(["git", "cat-file", "-e", bad]).returncode
-    assert guests.results("--branch", "main") == {"main": "held"}
+    assert not list(guests.project.glob(".git/objects/pack/tmp*"))
+    assert guests.results("--branch", "main") == {"main": "conflict"}
 
 
 def test_artifacts_stay_in_their_folder(guests, world):
     guests.commit("dist/tracked")
     (guests.project / "dist/out").symlink_to(world.outside)
     guests.start()
+    git("init", "dist/lib")
     guests.sh(f"""
-        mkdir -p dist/deep dist/.git dist/out; cd dist; echo changed > tracked; mkfifo pipe; ln -s {world.key} link
-        touch 'deep/a b*' .git/config out/escaped .envrc; install -m 4755 /dev/null program
+        mkdir -p dist/deep dist/.git dist/out dist/lib tall/$(printf 'a/%.0s' {{1..1100}}); cd dist; echo changed > tracked; mkfifo pipe; ln -s {world.key} link
+        touch 'deep/a b*' .git/config out/escaped lib/a .envrc; install -m 4755 /dev/null program
     """)
     (planned,) = guests.json("sync", "--dry-run", "--artifacts", "dist")["artifacts"]
     assert "dist/program" in planned["files"] and not (guests.project / "dist/program").exists()
     (report,) = guests.json("sync", "--artifacts", "dist")["artifacts"]
     assert report["files"] == ["dist/deep/a b*", "dist/program"]
-    assert sorted(report["skipped"]) == ["dist/.envrc", "dist/out/escaped", "dist/tracked"]
-    assert sorted(each.name for each in (guests.project / "dist").iterdir()) == ["deep", "out", "program", "tracked"]
+    assert sorted(report["skipped"]) == ["dist/.envrc", "dist/lib/a", "dist/out/escaped", "dist/tracked"]
+    assert sorted(os.listdir("dist")) == ["deep", "lib", "out", "program", "tracked"]
     assert (guests.project / "dist/program").stat().st_mode & 0o7100 == 0o100
     assert (guests.project / "dist/tracked").read_text() == "dist/tracked\n" and not list(world.outside.iterdir())
     assert "1 file copied" in ok(guests("sync", "--artifacts", "dist/deep/a b*"))
     for path in "../x", "/etc", ".", ".git/hooks", "a/.GIT":
         refused(guests("sync", "--artifacts", path), "below the project's top")
     refused(guests("sync", "--artifacts", "none"), "No such file")
+    assert "Traceback" not in guests("sync", "--artifacts", "tall").stderr  # too deep for Python 3.11
+    assert not (guests.folder / "artifacts").exists()
 
 
 def test_the_automatic_modes_fetch_and_move_no_branch(guests):
@@ -119,3 +147,8 @@ def test_the_automatic_modes_fetch_and_move_no_branch(guests):
     eventually(lambda: bare(["git", "show", f"{dirty}:draft"]).stdout == "unfinished\n")
     assert guests.sh("git status --short") == "?? draft\n"
     assert tip("main") == first and git("status", "--short") == ""
+
+    backup = tip(dirty)
+    guests.sh("git init -q unborn")
+    eventually(lambda: "dirty files of main were not saved" in ok(guests("logs")))
+    assert tip(dirty) == backup

@@ -4,7 +4,7 @@ import shlex
 import uuid
 
 from guests import eventually, slow
-from support import SECRET, need, ok
+from support import SECRET, STOCKADE, bare, git, need, ok, refused
 
 pytestmark = slow
 
@@ -22,6 +22,9 @@ def test_two_clones_share_no_random_state_or_keys(guests, monkeypatch):
     assert len(seen[0]) == 7 and all(one != two for one, two in zip(*seen, strict=True))
     assert guests.sh("ls ~; touch ~/mine", "one") == guests.sh("ls ~", "two") == ""
     assert "Name one: one, two" in guests("status").stderr
+    git("init", other := guests.world.outside / "other")
+    refused(guests("start", other, "--name", "one"), "belongs to")
+    refused(bare([STOCKADE, "workspace", "start", "--name", "one"], cwd=other), "belongs to")
 
 
 def test_the_guest_reaches_an_allowed_server_and_no_other(guests, lab, world, monkeypatch):

@@ -124,7 +124,7 @@ class Workspace:
         while (code := terminal.attach(spec := self._reach(), worktree)) == 255:
             self._say("the connection was lost; attaching again")
         if code:  # its words went with the screen
-            ssh.Link(spec).run(*terminal.SHELL, "where", *terminal.place(spec, worktree))
+            ssh.Link(spec).run(*terminal.SHELL, "where", *terminal.place(worktree))
             raise StockadeError("the terminal did not open. Look around with `stockade workspace ssh`")
 
     def web(self, worktree: str | None = None) -> dict[str, str]:
@@ -148,7 +148,7 @@ class Workspace:
 
         paths = list(map(files.check, _several(artifacts)))
         spec = self._reach()
-        report = sync.both_ways(sync.share(spec, branch, dry_run), branch, dry_run)
+        report = sync.manual(spec, branch, dry_run)
         return report | {"artifacts": [files.bring(spec, branch, path, dry_run) for path in paths]}
 
     def add_worktree(self, branch: str, *, agent: str | None = None, prompt: str | None = None) -> str:

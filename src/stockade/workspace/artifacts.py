@@ -5,6 +5,7 @@ import posixpath
 import shutil
 import stat
 from contextlib import suppress
+from pathlib import PurePath
 from typing import Any
 
 from stockade.changes import files
@@ -16,6 +17,10 @@ from stockade.workspace.store import Spec
 
 def _in_git(path: str) -> bool:
     return ".git" in (name.lower().rstrip(". ") for name in path.split("/"))
+
+
+def _in_submodule(project: str, path: str) -> bool:
+    return any(os.path.lexists(f"{project}/{folder}/.git") for folder in PurePath(path).parents[:-1])
 
 
 def check(path: str) -> str:
@@ -57,10 +62,10 @@ def bring(spec: Spec, branch: str | None, path: str, dry_run: bool) -> dict[str,
     """`path` has been through `check`, and lies in the branch's worktree if it has one, else in /workspace."""
     tree = "/workspace"
     with suppress(StockadeError):
-        said = ssh.Link(spec).run(*terminal.SHELL, "where", *terminal.place(spec, branch)) if branch else b""
+        said = ssh.Link(spec).run(*terminal.SHELL, "where", *terminal.place(branch)) if branch else b""
         tree = os.fsdecode(said).strip() if said.startswith(b"/") and b"\0" not in said else tree
     with syncing(spec) as git:
-        shutil.rmtree(staging := f"{spec.folder}/artifacts", ignore_errors=True)
+        programs.remove(staging := f"{spec.folder}/artifacts")
         os.makedirs(f"{staging}/{posixpath.dirname(path)}")
         try:
             _download(spec, f"{tree}/{path}", f"./artifacts/{posixpath.dirname(path)}/")
@@ -69,6 +74,7 @@ def bring(spec: Spec, branch: str | None, path: str, dry_run: bool) -> dict[str,
             tracked = set(git("--literal-pathspecs", "ls-files", "-z", "--", path).split("\0"))
             skipped = dict.fromkeys(forward.runs_later(git, git.tree, paths), "it would run outside the workspace")
             skipped |= dict.fromkeys(tracked.intersection(paths), "git tracks it, so it comes by a commit")
+            skipped |= {each: "it lies in a submodule" for each in paths if _in_submodule(spec.project, each)}
             for each in paths:
                 try:
                     if each not in skipped and not dry_run:
@@ -78,5 +84,7 @@ def bring(spec: Spec, branch: str | None, path: str, dry_run: bool) -> dict[str,
                 except OSError as error:
                     skipped[each] = reason(error)
             return {"path": path, "files": [each for each in paths if each not in skipped], "skipped": skipped}
+        except RecursionError:
+            raise StockadeError(f"{path} was not copied, as its folders are nested too deeply") from None
         finally:
-            shutil.rmtree(staging, ignore_errors=True)
+            programs.remove(staging)

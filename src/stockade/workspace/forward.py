@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 
 from stockade.changes import inert, later
 from stockade.changes.disk import Disk
@@ -10,9 +11,14 @@ from stockade.core.paths import inside
 from stockade.workspace import programs
 from stockade.workspace.git import Git
 
+_FOLDERS = {path.split("/")[0] for path in later.PATHS}  # a link may take the place of one
+_MODULE = re.compile(r"[^/]*(/__init__|/__main__)?(\.py|\.pyc|\.so)")
+
 
 def tree_of(git: Git, branch: str) -> str | None:
     """Where it is checked out."""
+    if git.branch() == branch:  # git lists a submodule's tree wrongly
+        return git.tree
     tree = None
     for line in git("worktree", "list", "--porcelain", "-z").split("\0"):
         tree = line.removeprefix("worktree ") if line.startswith("worktree ") else tree
@@ -22,9 +28,26 @@ def tree_of(git: Git, branch: str) -> str | None:
 
 
 def changed(git: Git, old: str, new: str) -> list[str]:
-    return git("diff-tree", "-r", "-z", "--name-only", "--no-renames", "--ignore-submodules=none", old, new).split(
-        "\0"
-    )[:-1]
+    """What merging `new` into `old` would change."""
+    base = os.fsdecode(git.attempt("merge-base", old, new).stdout).strip()
+    how = ("diff-tree", "--no-renames", "--ignore-submodules=none") if base else ("ls-tree",)
+    return git(*how, "-r", "-z", "--name-only", *filter(None, (base, new))).split("\0")[:-1]
+
+
+def _configured(git: Git, tree: str) -> Callable[[str], bool]:
+    """Whether a command in the user's git config, such as a filter, may run a file of the tree."""
+    settings = [each for each in git.settings() if not inert.is_listed(each) and ".lfs." not in each.key]
+    words = set(re.findall(r"[^\s\"';|&<>()=!]+", " ".join(each.value or "" for each in settings)))
+    named = {os.path.realpath(os.path.join(tree, word)) for word in words}
+    drivers = [each.value or "" for each in settings if re.match(r"(filter|diff|merge)\..*\.", each.key)]
+    imports = any(re.search(r"python.* -[cm]", each) for each in drivers)  # from the working folder first
+
+    def runs(path: str) -> bool:
+        if f"{tree}/{path}" in named or any(word.endswith(f"/{path}") for word in words):
+            return True
+        return bool((drivers and path.endswith(".gitattributes")) or (imports and _MODULE.fullmatch(path)))
+
+    return runs
 
 
 def runs_later(git: Git, tree: str, paths: list[str]) -> list[str]:
@@ -34,14 +57,11 @@ def runs_later(git: Git, tree: str, paths: list[str]) -> list[str]:
         return inside(path, tree)
 
     guarded = [*Repos(Disk(), [tree], ours, trusted=True).controls, *later.Watch([tree], [], ours).paths()]
-    guarded += [f"{tree}/{path}" for path in later.PATHS]  # a link may take the place of a folder above one
-    guarded = [path for path in guarded if ours(path)]
-    commands = " ".join(each.value or "" for each in git.settings() if not inert.is_listed(each))
-    named = {os.path.realpath(os.path.join(tree, word)) for word in re.findall(r"[^\s\"';|&<>()=!]+", commands)}
+    guarded, configured = [path for path in guarded if ours(path)], _configured(git, tree)
 
     def matters(path: str) -> bool:
-        full = f"{tree}/{path}"
-        return later.runs_later(full[len(tree) :]) or full in named or any(_nested(full, each) for each in guarded)
+        listed = later.runs_later(f"/{path}") or os.path.basename(path) in _FOLDERS
+        return listed or configured(path) or any(_nested(f"{tree}/{path}", each) for each in guarded)
 
     return list(filter(matters, paths))
 

@@ -1,7 +1,7 @@
 """The host's git, in the user's repository, with nothing switched on that would run a program of the project's."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from subprocess import CompletedProcess
@@ -15,7 +15,8 @@ GUEST = f"{ssh.HOST}:/workspace"
 _SETTINGS = (
     *("core.hooksPath=/dev/null", "core.fsmonitor=false", "gc.auto=0", "maintenance.auto=false", "core.fsync=all"),
     *("submodule.recurse=false", "merge.autoStash=false", "protocol.version=2", "protocol.ssh.allow=always"),
-    *("fetch.fsckObjects=true", "fetch.unpackLimit=1"),  # as one pack, so that nothing stays of what fails the checks
+    *("fetch.fsckObjects=true", "fetch.unpackLimit=1"),  # as one pack, so that nothing is used of what fails the checks
+    "push.pushOption=",
 )
 _KEPT = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM", "GIT_EXEC_PATH")
 
@@ -32,21 +33,31 @@ class Git:
     def attempt(self, *args: str, input: str = "") -> CompletedProcess[bytes]:
         """If we are killed, it keeps the lock and finishes its step; unless the guest could make that last."""
         argv = [programs.find("git"), *(f for each in _SETTINGS for f in ("-c", each)), "-C", self.tree, *args]
-        argv, fds = (programs.mortal(argv), []) if GUEST in args else (argv, self._fds)
-        return programs.capture(argv, os.fsencode(input), 3600, env=self._env, pass_fds=fds)
+        if GUEST in args:
+            return programs.capture(programs.mortal(argv), os.fsencode(input), 3600, env=self._env)
+        return programs.capture(argv, os.fsencode(input), 3600, finishing=True, env=self._env, pass_fds=self._fds)
 
     def __call__(self, *args: str, input: str = "") -> str:
         if (done := self.attempt(*args, input=input)).returncode:
             raise StockadeError(f"git {args[0]} failed: {programs.last_words(done.stderr)}")
         return os.fsdecode(done.stdout).removesuffix("\n")
 
-    def refs(self, prefix: str) -> dict[str, str]:
+    def refs(self, prefix: str, *filters: str) -> dict[str, str]:
         """By the rest of their names."""
-        rows = (row.split(" ") for row in self("for-each-ref", "--format=%(refname) %(objectname)", prefix).split("\n"))
+        listed = self("for-each-ref", "--format=%(refname) %(objectname)", *filters, prefix)
+        rows = (row.split(" ") for row in listed.split("\n"))
         return {row[0].removeprefix(prefix): row[1] for row in rows if row[0]}
 
     def count(self, tip: str, *known: str) -> int:
-        return int(self("rev-list", "--count", "--stdin", input="\n^".join([tip, *known]) + "\n"))
+        return int(self("rev-list", "--count", "--ignore-missing", "--stdin", input="\n^".join([tip, *known]) + "\n"))
+
+    def change_refs(self, lines: Iterable[str]) -> None:
+        """All or none."""
+        if text := "".join(f"{line}\n" for line in lines):
+            self("update-ref", "--no-deref", "--create-reflog", "-m", "stockade sync", "--stdin", input=text)
+
+    def common(self) -> Path:
+        return Path(self("rev-parse", "--path-format=absolute", "--git-common-dir"))
 
     def branch(self) -> str:
         """Empty if there is none."""
@@ -75,8 +86,8 @@ def syncing(spec: Spec) -> Iterator[Git]:
     """One sync at a time. So a lock on one of the workspace's refs was left by a crash."""
     with daemon.locked(f"{spec.folder}/sync.lock") as lock:
         git = Git(spec.project, ssh.Link(spec), lock)
-        common = git("rev-parse", "--path-format=absolute", "--git-common-dir")
+        common = git.common()
         for prefix in arrived(spec), saved(spec):
-            for stale in Path(common, prefix).rglob("*.lock"):
+            for stale in (common / prefix).rglob("*.lock"):
                 stale.unlink()
         yield git

@@ -1,6 +1,7 @@
 """Taking commits from a guest. They are checked before any ref names them, and none that arrived is ever dropped."""
 
 import re
+import time
 from typing import Any
 
 from stockade.core.errors import StockadeError
@@ -10,7 +11,8 @@ from stockade.workspace.ssh import Link
 from stockade.workspace.store import Spec
 
 # `loose` commits are on no branch: a stash, a tag or a detached HEAD. `host` is what it has of the host's branches.
-_OFFER = {"branches": {str: str}, "loose": [str], "dirty": {str: str}, "host": {str: str}}
+# `unsaved` has the cause for each worktree whose `dirty` commit could not be made.
+_OFFER = {"branches": {str: str}, "loose": [str], "dirty": {str: str}, "unsaved": {str: str}, "host": {str: str}}
 _MOST_REFS = 5000
 # Only what would break out of a line of `update-ref`, which applies git's own rules to the rest.
 _NAME = re.compile(r"[^\x00-\x20\x7f\ud800-\udc7f\udd00-\udfff]{1,1000}")
@@ -22,6 +24,31 @@ def _tips(offer: Offer) -> list[str]:
     return [*offer["branches"].values(), *offer["loose"], *offer["dirty"].values()]
 
 
+def _download(git: Git, spec: Spec, wanted: str) -> None:
+    whole = "rev-list", "--quiet", "--objects", "--stdin", "--not", "--all"
+    if not git.attempt(*whole, input=wanted).returncode:
+        return
+    drafts = set((packs := git.common() / "objects/pack").glob("tmp_pack_*"))
+    told = f"--negotiation-tip={arrived(spec)}*"  # by default git would name every commit that it has
+    quietly = "--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", "--no-prune"
+    done = git.attempt("fetch", *quietly, told, "--stdin", GUEST, input=wanted)
+    if done.returncode or (done := git.attempt(*whole, input=wanted)).returncode:
+        for draft in set(packs.glob("tmp_pack_*")) - drafts:
+            draft.unlink(missing_ok=True)
+        raise StockadeError(
+            f"the guest's commits were not taken: {programs.last_words(done.stderr, 4)}. "
+            "Sync again. If they fail git's checks, mend them in the guest, or take a sound branch with --branch"
+        )
+
+
+def _claims_private(git: Git, spec: Spec, wanted: str) -> bool:
+    """A guest that names a commit of an unshared branch as its own would be sent it, once a shared one had moved."""
+    shared = "".join(f"^{tip}\n" for name, tip in git.refs("refs/heads/").items() if name in spec.shared)
+    new = "rev-list", "--count", "--stdin", "--not", "--remotes", f"--glob={saved(spec)}*"
+    count = git(*new, input=wanted + shared)
+    return count != "0" and count != git(*new, "--branches", "--glob=refs/stas[h]", input=wanted + shared)
+
+
 def fetch(git: Git, spec: Spec, only: str | None = None, dirty: bool = False) -> Offer:
     """Get the objects of all that the guest has, or of one branch. No ref changes."""
     offer: Offer = answers.ask(Link(spec), "offer", _OFFER, dirty=dirty)
@@ -31,39 +58,40 @@ def fetch(git: Git, spec: Spec, only: str | None = None, dirty: bool = False) ->
     if len(tips) > _MOST_REFS or not all(map(_ID.fullmatch, tips)) or not all(map(_NAME.fullmatch, names)):
         raise StockadeError(f"the guest offers bad names, or over {_MOST_REFS} refs. Take one with --branch")
     wanted = "".join(f"{tip}\n" for tip in set(tips))
-    whole = "rev-list", "--quiet", "--objects", "--stdin", "--not", "--all"
-    if git.attempt(*whole, input=wanted).returncode:
-        # By default git would name every commit that it has, and a guest that knows an id can build on it.
-        known = [tip for name, tip in git.refs("refs/heads/").items() if name in spec.shared]
-        told = (f"--negotiation-tip={each}" for each in (*known, f"{arrived(spec)}*"))
-        quietly = "--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", "--no-prune"
-        done = git.attempt("fetch", *quietly, *told, "--stdin", GUEST, input=wanted)
-        if done.returncode or (done := git.attempt(*whole, input=wanted)).returncode:
-            raise StockadeError(
-                f"the guest's commits were not taken: {programs.last_words(done.stderr, 4)}. "
-                "Sync again. If they fail git's checks, mend them in the guest, or take a sound branch with --branch"
-            )
+    _download(git, spec, wanted)
     if set(git("cat-file", "--batch-check=%(objecttype)", input=wanted).split()) - {"commit"}:
         raise StockadeError("a ref of the guest's names something other than a commit. Take a branch with --branch")
+    if wanted and _claims_private(git, spec, wanted):
+        raise StockadeError("the guest offers commits of a branch that you have not shared. Name it with --branch")
     return offer
+
+
+def retire(git: Git, spec: Spec, tip: str) -> str | None:
+    """Set aside what an earlier workspace of this name handed back, and return where, unless `tip` has it all."""
+    place, unmerged = f"{saved(spec)}old/{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}/", f"--no-merged={tip}"
+    found = {f"heads/{name}": old for name, old in git.refs(arrived(spec), unmerged).items()}
+    found |= {f"dirty/{name}": old for name, old in git.refs(f"{saved(spec)}dirty/", unmerged).items()}
+    git.change_refs(f"update {place}{name} {old}" for name, old in found.items())
+    git.change_refs(f"delete {at}{name}" for at in (arrived(spec), f"{saved(spec)}dirty/") for name in git.refs(at))
+    return place if found else None
 
 
 def publish(git: Git, spec: Spec, offer: Offer, only: str | None = None, dirty: bool = False) -> list[str]:
     """Returns the refs that were made for commits that no branch has."""
     old = {f"{arrived(spec)}{name}": tip for name, tip in git.refs(arrived(spec)).items() if only in (None, name)}
     new = {f"{arrived(spec)}{name}": tip for name, tip in offer["branches"].items()}
-    safe = [*new.values(), *git.refs("refs/heads/").values(), *git.refs(f"{saved(spec)}kept/").values()]
+    before = git.refs(keep := f"{saved(spec)}kept/").values()
+    safe = [*new.values(), *git.refs("refs/heads/").values(), *before]
     doubtful = {*old.values(), *offer["loose"]}.difference(safe)
     alone = git("rev-list", "--stdin", input="".join(f"{x}\n" for x in (*doubtful, *(f"^{tip}" for tip in safe))))
-    kept = {f"{saved(spec)}kept/{tip}": tip for tip in doubtful.intersection(alone.split())}
+    kept = doubtful.intersection(alone.split())
+    meanwhile = {tip for ref, tip in old.items() if ref not in new}.difference(kept, before)  # in case we are killed
     if dirty:
-        old |= {f"{saved(spec)}dirty/{name}": tip for name, tip in git.refs(f"{saved(spec)}dirty/").items()}
+        backups = git.refs(f"{saved(spec)}dirty/")
+        old |= {f"{saved(spec)}dirty/{name}": tip for name, tip in backups.items() if name not in offer["unsaved"]}
         new |= {f"{saved(spec)}dirty/{name}": tip for name, tip in offer["dirty"].items()}
-    for step in (  # apart, since a new `a/b` cannot be made while `a` goes
-        [f"update {ref} {tip}\n" for ref, tip in kept.items()],
-        [f"delete {ref}\n" for ref in old.keys() - new.keys()],
-        [f"update {ref} {tip}\n" for ref, tip in new.items() if old.get(ref) != tip],
-    ):
-        if step:
-            git("update-ref", "--no-deref", "--create-reflog", "-m", "stockade sync", "--stdin", input="".join(step))
-    return sorted(kept)
+    git.change_refs(f"update {keep}{tip} {tip}" for tip in kept | meanwhile)
+    git.change_refs(f"delete {ref}" for ref in old.keys() - new.keys())  # apart, since `a/b` cannot come as `a` goes
+    git.change_refs(f"update {ref} {tip}" for ref, tip in new.items() if old.get(ref) != tip)
+    git.change_refs(f"delete {keep}{tip}" for tip in meanwhile)
+    return sorted(f"{keep}{tip}" for tip in kept)

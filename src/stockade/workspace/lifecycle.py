@@ -1,7 +1,6 @@
 """Making, starting, stopping and destroying a workspace. After a crash at any step, the next command goes on."""
 
 import os
-import shutil
 import time
 from contextlib import suppress
 from typing import Any
@@ -19,8 +18,8 @@ def create(project: str, name: str | None, fields: dict[str, Any]) -> Spec:
     with store.registry():
         if spec := store.peek(name) if name else store.of_project(project):
             return spec
-        spec = Spec(name or store.free_name(project), project, seed=os.urandom(32).hex(), named=bool(name), **fields)
-        shutil.rmtree(spec.folder, ignore_errors=True)  # what a killed `destroy` left
+        spec = Spec(name or store.free_name(project), project, seed=os.urandom(32).hex(), **fields)
+        programs.remove(spec.folder)  # what a killed `destroy` left
         os.mkdir(spec.folder, 0o700)
         spec.save()
         disk.flush(store.root())
@@ -61,7 +60,7 @@ def bring_up(spec: Spec, say: Say, reload: bool = False) -> dict[str, Any]:
     report = connected(spec, reload)
     if not spec.filled:
         say(f"copying {spec.branch} into the workspace")
-        sync.fill(spec)
+        sync.fill(spec, say)
         spec.filled = True
         spec.save()
         report = connected(spec, reload=True)
@@ -93,7 +92,7 @@ def remove(spec: Spec) -> None:
     backends.of(spec).destroy()
     with daemon.locked(f"{spec.folder}/sync.lock"), store.registry():
         os.unlink(f"{spec.folder}/workspace.json")
-        shutil.rmtree(spec.folder)
+        programs.remove(spec.folder)
     routes.sweep()
 
 
@@ -104,7 +103,7 @@ def clean() -> list[str]:
         for entry in os.scandir(store.root()):
             with suppress(StockadeError):  # not a workspace's name, or damaged and so not ours to remove
                 if entry.is_dir() and not store.peek(entry.name):
-                    shutil.rmtree(entry.path)
+                    programs.remove(entry.path)
                     said.append(f"removed {entry.path}")
         for spec in store.every():
             if not control.supervisor(spec).alive():

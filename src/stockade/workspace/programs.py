@@ -17,6 +17,7 @@ NEEDED = {
     "ssh": ("openssh-client", False),
     "ssh-keygen": ("openssh-client", False),
     "setpriv": ("util-linux", False),
+    "rm": ("coreutils", False),
     "git": ("git", False),
     "rsync": ("rsync", False),
     "caddy": ("caddy", False),
@@ -69,8 +70,15 @@ def run(name: str, *args: str, **options: Any) -> bytes:
     return bytes(done.stdout)
 
 
-def capture(argv: list[str], input: bytes, timeout: float, **options: Any) -> subprocess.CompletedProcess[bytes]:
-    """`subprocess.run` for a program that passes on what a guest says, which may be endless."""
+def remove(folder: str) -> None:
+    """`shutil.rmtree` fails on one that a guest made deep."""
+    run("rm", "-rf", "--", folder)
+
+
+def capture(
+    argv: list[str], input: bytes, timeout: float, finishing: bool = False, **options: Any
+) -> subprocess.CompletedProcess[bytes]:
+    """`subprocess.run` for a program that passes on what a guest says. With `finishing`, Ctrl-C does not end it."""
     deadline, pipe = time.monotonic() + timeout, subprocess.PIPE
     with open(in_memory(input), "rb") as stdin:
         stdin.seek(0)
@@ -90,7 +98,8 @@ def capture(argv: list[str], input: bytes, timeout: float, **options: Any) -> su
                     if not data:
                         waiting.unregister(fd)
                         left -= 1
-        except BaseException:
-            os.killpg(child.pid, 15)
+        except BaseException as error:
+            if not (finishing and isinstance(error, KeyboardInterrupt)):
+                os.killpg(child.pid, 15)
             raise
     return subprocess.CompletedProcess(argv, child.returncode, *map(bytes, said.values()))

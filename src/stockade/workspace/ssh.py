@@ -86,4 +86,14 @@ class Link:
 
         own = f"ProxyCommand {shlex.join(proxy)}", f"IdentityFile {quoted('key')}"
         lines = *own, f"UserKnownHostsFile {quoted('known_hosts')}", *_CAREFUL
-        return _lines(f"Host stockade-{self.name}", *(f"  {line}".replace("%", "%%") for line in lines))
+        first = "# This must stand above any `Host *`, since ssh takes the first value that it finds."
+        return _lines(first, f"Host stockade-{self.name}", *(f"  {line}".replace("%", "%%") for line in lines))
+
+
+def refuse_forwarding(name: str) -> None:
+    """For an editor's own ssh, whose config is the user's."""
+    found = os.fsdecode(programs.run("ssh", "-G", f"stockade-{name}")).splitlines()
+    if any(line.endswith(f" {name} --stdio") for line in found) and {"forwardagent no", "forwardx11 no"} - {*found}:
+        raise StockadeError(
+            f"ssh would forward your agent or X11. Move `Host stockade-{name}` to the top of its config"
+        )

@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from stockade.core.errors import StockadeError, reason
+from stockade.policy.expand import find_project
 from stockade.policy.model import Settings
 from stockade.policy.policy import build as build_policy
+from stockade.policy.policy import working_folder
 from stockade.workspace import (
     access,
     answers,
@@ -31,13 +33,13 @@ _AT_BOOT = ("memory", "vcpus", "disk", "nested")
 
 
 def locate(path: str | None, name: str | None) -> tuple[str, Spec | None]:
-    """The project, and the workspace if it exists. With a name alone, it is found from anywhere."""
+    """The project, and the workspace if it exists. Outside any repository, a name alone finds it."""
     spec = store.peek(name) if name is not None else None
-    if spec and path is None:
+    if spec and path is None and not os.path.lexists(f"{find_project(working_folder()) or ''}/.git"):
         return spec.project, spec
     project = store.project_at(path)
     if spec and spec.project != project:
-        raise StockadeError(f"the workspace {name} belongs to {spec.project}. Choose another --name")
+        raise StockadeError(f"the workspace {name} belongs to {spec.project}. Give that PATH, or another --name")
     return project, spec if name else store.of_project(project)
 
 
@@ -96,8 +98,9 @@ def start(
         given["access"] = access.stored(policy)
     if fresh or not spec:
         fields = _prepare(project, given, say)  # first, so that nothing goes unless something can take its place
+        fields["named"] = spec.named if spec else bool(name)
         if spec:
-            name = spec.name if spec.named else None
+            name = spec.name
             status.destroy(spec.name, False, say)
         spec = lifecycle.create(project, name, fields)
         if spec.project != project:

@@ -43,6 +43,10 @@ def at_risk(found: dict[str, Any]) -> str:
     return " and ".join(f"{count} {noun}{'s' * (count > 1)}" for count, noun in counts if count)
 
 
+def at_work(trees: list[dict[str, Any]]) -> str:
+    return "an agent at work" * any(tree["state"] in ("starting", "working") for tree in trees)
+
+
 def stop(name: str, say: Say) -> None:
     """It works whatever state the guest is in."""
     with store.changing(name) as spec:
@@ -60,11 +64,11 @@ def stop(name: str, say: Say) -> None:
 def destroy(name: str, force: bool, say: Say) -> None:
     with store.changing(name) as spec:
         if spec.filled and not force:
-            anyway, was_running = f"To lose them: stockade workspace destroy {name} --force", spec.running
+            anyway, was_running = f"To destroy it anyway: stockade workspace destroy {name} --force", spec.running
             try:
                 lifecycle.bring_up(spec, say)
-                problem = at_risk(work(spec))
-                problem = problem and f"{name} has {problem}. Commit and sync them first"
+                risk, busy = at_risk(found := work(spec)), at_work(found["worktrees"])
+                problem = f"{name} has {risk}. Commit and sync them first" if risk else busy and f"{name} has {busy}"
             except StockadeError as error:
                 problem = f"{name} may hold unsynced commits, and could not be asked: {error}"
             if problem:

@@ -1,15 +1,19 @@
 """A sync, always started by the host: commits go both ways, and a branch on either side only ever fast-forwards."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from stockade.core.errors import StockadeError
-from stockade.workspace import answers, forward, incoming, store
+from stockade.workspace import answers, disk, forward, incoming, store
+from stockade.workspace.backends import Say
 from stockade.workspace.git import GUEST, Git, arrived, saved, syncing
 from stockade.workspace.ssh import Link
 from stockade.workspace.store import Spec
 
-UNFINISHED = ("conflict", "held", "blocked")
+UNFINISHED = ("conflict", "held", "blocked", "dropped")
+_MOST_TAGS = 2000
+Row = dict[str, Any]
 
 
 def _some(names: list[str]) -> str:
@@ -20,58 +24,83 @@ def push(git: Git, tips: dict[str, str], more: Iterable[str] = ()) -> None:
     """The guest sees these as `host/BRANCH`."""
     if refs := [*(f"+{tip}:refs/remotes/host/{name}" for name, tip in tips.items()), *more]:
         plain = "--quiet", "--no-verify", "--no-follow-tags", "--no-signed", "--recurse-submodules=no"
-        git("push", *plain, GUEST, *refs)
+        try:
+            git("push", *plain, GUEST, *refs)
+        except StockadeError as error:
+            if any(each.key.endswith(".promisor") for each in git.settings()):
+                remedy = "This is a partial clone: get the rest with `git fetch --refetch --no-filter`"
+                raise StockadeError(f"{error}. {remedy}") from None
+            raise
 
 
-def fill(spec: Spec) -> None:
+def _agreed(spec: Spec, tips: dict[str, str] | None = None) -> dict[str, str]:
+    """The last tip of each branch that both sides had, with these added."""
+    known = disk.load(path := f"{spec.folder}/agreed.json")
+    if known != (now := known | (tips or {})):
+        disk.save(path, now)
+    return now
+
+
+def fill(spec: Spec, say: Say) -> None:
     """Put the repository into a new guest. It can be done again after a crash."""
     with syncing(spec) as git:
         if not (tip := git.refs("refs/heads/").get(spec.branch)):
             raise StockadeError(f"the branch {spec.branch} has gone. Start again with --fresh")
         answers.ask(Link(spec), "create", kind=git("rev-parse", "--show-object-format"))
-        tags = git("for-each-ref", "--format=+%(refname):%(refname)", f"--merged={tip}", "refs/tags/").split()
-        push(git, {spec.branch: tip}, tags[-2000:])
+        tags = [*git.refs("refs/tags/", f"--merged={tip}", "--sort=-creatordate")][:_MOST_TAGS]
+        push(git, {spec.branch: tip}, (f"+refs/tags/{tag}:refs/tags/{tag}" for tag in tags))
         answers.ask(Link(spec), "check_out", branch=spec.branch)
-        incoming.publish(git, spec, {"branches": {spec.branch: tip}, "loose": []})
+        if place := incoming.retire(git, spec, tip):
+            say(f"what an earlier workspace of this name handed back is now under {place}")
+        git.change_refs([f"update {arrived(spec)}{spec.branch} {tip}"])
+        _agreed(spec, {spec.branch: tip})
 
 
 def fetch(spec: Spec, dirty: bool) -> None:
     """What the automatic modes do. No branch moves."""
     with syncing(spec) as git:
-        incoming.publish(git, spec, incoming.fetch(git, spec, dirty=dirty), dirty=dirty)
+        incoming.publish(git, spec, offer := incoming.fetch(git, spec, dirty=dirty), dirty=dirty)
+    for name, cause in offer["unsaved"].items():
+        raise StockadeError(f"the dirty files of {name[:200]} were not saved: {cause[:600]}")
 
 
-def _compare(git: Git, name: str, ours: str | None, theirs: str | None, known: list[str]) -> dict[str, Any]:
-    row: dict[str, Any] = {"branch": name, "result": "same", "received": 0, "sent": 0, "detail": ""}
+def _compare(git: Git, name: str, ours: str | None, theirs: str | None, known: list[str], agreed: str) -> Row:
+    row: Row = {"branch": name, "result": "same", "received": 0, "sent": 0, "detail": ""}
     if not theirs:
         return row | {"result": "sent", "sent": git.count(ours or "", *known)}
     if not ours:
-        new = git.count(theirs, *known)
-        return row | {"result": "fetched" if new else "same", "received": new}
-    if ours != theirs:
+        row["received"] = git.count(theirs, *known)
+        row["result"] = "fetched" if row["received"] else "same"
+    elif ours != theirs:
         row |= {"received": git.count(theirs, ours), "sent": git.count(ours, theirs)}
         row["result"] = "sent" if not row["received"] else "conflict" if row["sent"] else "received"
-    if row["result"] == "received":
+    if row["received"]:
         tree = forward.tree_of(git, name) or git.tree
-        if paths := forward.runs_later(git, tree, forward.changed(git, ours, theirs)):
-            row |= {"result": "held", "detail": _some(paths)}
+        row["detail"] = _some(forward.runs_later(git, tree, forward.changed(git, ours or "HEAD", theirs)))
+        if ours and row["result"] == "received":
+            if agreed and git.count(theirs, ours, agreed) < row["received"]:
+                row["result"] = "dropped"
+            elif row["detail"]:
+                row["result"] = "held"
     return row
 
 
-def share(spec: Spec, branch: str | None, dry_run: bool) -> Spec:
-    """From now on the guest may see this branch of the host's."""
-    if branch is not None and (git := Git(spec.project)).check_branch(branch) not in spec.shared:
+def manual(spec: Spec, branch: str | None, dry_run: bool) -> dict[str, Any]:
+    """A branch that is named is shared from then on."""
+    if branch is None or Git(spec.project).check_branch(branch) in spec.shared:
+        return both_ways(spec, branch, dry_run)
+    report = both_ways(replace(spec, shared=[*spec.shared, branch]), branch, dry_run)
+    if not dry_run:
         with store.changing(spec.name) as spec:
             spec.shared.append(branch)
-            if not dry_run and branch in git.refs("refs/heads/"):
-                spec.save()
-    return spec
+            spec.save()
+    return report
 
 
 def both_ways(spec: Spec, only: str | None, dry_run: bool, moving_host: bool = True) -> dict[str, Any]:
     """Only the branches in `spec.shared` leave the host or move on it."""
     with syncing(spec) as git:
-        heads, before = git.refs("refs/heads/"), git.refs(arrived(spec))
+        heads, before, agreed = git.refs("refs/heads/"), git.refs(arrived(spec)), _agreed(spec)
         offer = incoming.fetch(git, spec, only)
         theirs = offer["branches"]
         ours = {name: tip for name, tip in heads.items() if name in spec.shared and only in (None, name)}
@@ -80,7 +109,7 @@ def both_ways(spec: Spec, only: str | None, dry_run: bool, moving_host: bool = T
         unsent = {name: tip for name, tip in ours.items() if offer["host"].get(name) != tip}
         known = [*before.values(), *(tip for name, tip in heads.items() if name not in unsent)]
         names = sorted({*theirs, *(ours if only else unsent)})
-        rows = [_compare(git, name, ours.get(name), theirs.get(name), known) for name in names]
+        rows = [_compare(git, name, ours.get(name), theirs.get(name), known, agreed.get(name, "")) for name in names]
         kept = []
         if not dry_run:
             kept = incoming.publish(git, spec, offer, only)
@@ -89,10 +118,11 @@ def both_ways(spec: Spec, only: str | None, dry_run: bool, moving_host: bool = T
                     row["detail"] = forward.fast_forward(git, row["branch"], theirs[row["branch"]])
                     row["result"] = "blocked" if row["detail"] else "received"
             _send(git, spec, unsent, [row for row in rows if row["result"] == "sent"], ours)
+            _agreed(spec, dict(git.refs("refs/heads/").items() & git.refs(arrived(spec)).items()))
         return {"branches": rows, "kept": kept, "complete": not any(row["result"] in UNFINISHED for row in rows)}
 
 
-def _send(git: Git, spec: Spec, unsent: dict[str, str], rows: list[dict[str, Any]], ours: dict[str, str]) -> None:
+def _send(git: Git, spec: Spec, unsent: dict[str, str], rows: list[Row], ours: dict[str, str]) -> None:
     push(git, unsent)
     if moves := {row["branch"]: ours[row["branch"]] for row in rows}:
         problems = answers.ask(Link(spec), "advance", {str: str}, moves=moves)
@@ -100,7 +130,7 @@ def _send(git: Git, spec: Spec, unsent: dict[str, str], rows: list[dict[str, Any
             if problem := problems.get(name := row["branch"]):
                 row |= {"result": "blocked", "detail": problem[:600]}
             else:
-                git("update-ref", "--no-deref", f"{arrived(spec)}{name}", moves[name])
+                git.change_refs([f"update {arrived(spec)}{name} {moves[name]}"])
 
 
 def known_tips(spec: Spec) -> list[str]:

@@ -20,11 +20,10 @@ _ENTER = "".join(f"\x1b[?{mode}h" for mode in _MODES)
 _LEAVE = "\x1b[<u" + "".join(f"\x1b[?{mode}l" for mode in (*_MODES[::-1], 1004)) + "\x1b[m\x1b[?25h"
 
 
-def place(spec: Spec, branch: str | None) -> tuple[str, str]:
+def place(branch: str | None) -> tuple[str, str]:
     """Where the branch's worktree goes, and the branch."""
-    if branch in (None, spec.branch):
-        return "/workspace", spec.branch
-    assert branch is not None
+    if branch is None:
+        return "/workspace", ""
     name = re.sub(r"[^A-Za-z0-9_.]+", "-", branch).strip("-.")[:30]
     if name != branch or name == "workspace":  # which is the first session's name
         name += f"-{hashlib.sha256(os.fsencode(branch)).hexdigest()[:6]}"
@@ -36,7 +35,7 @@ def execute(
 ) -> "subprocess.CompletedProcess[Any]":
     """`options` are those of `subprocess.run`."""
     link, token, check = Link(spec), os.urandom(8).hex(), options.pop("check", False)
-    line = shlex.join(["exec", *SHELL, "run", token, *place(spec, worktree), *command])
+    line = shlex.join(["exec", *SHELL, "run", token, *place(worktree), *command])
 
     def ended_by_itself() -> bool:
         with suppress(StockadeError):
@@ -63,7 +62,7 @@ def attach(spec: Spec, worktree: str | None) -> int:
     """Returns ssh's status."""
     size = os.get_terminal_size(0)
     size_words = map(str, size if min(size) > 1 else (80, 24))
-    link, line = Link(spec), shlex.join(["exec", *SHELL, "attach", *place(spec, worktree), *size_words])
+    link, line = Link(spec), shlex.join(["exec", *SHELL, "attach", *place(worktree), *size_words])
     os.write(1, _ENTER.encode())
     try:
         return subprocess.run(link.argv("-qtt", command=line), cwd=link.folder).returncode

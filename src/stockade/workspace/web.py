@@ -17,7 +17,7 @@ _ANSWER = re.compile(r"([\w.-]+)\n.*: ([0-9a-f-]{36})\s*", re.DOTALL | re.ASCII)
 def serve(spec: Spec, worktree: str | None) -> dict[str, str]:
     if not (port := next(filter(routes.usable, sorted(_PORTS, key=lambda n: n not in routes.claimed(spec))), None)):
         raise StockadeError(f"no port from {_PORTS[0]} to {_PORTS[-1]} is free for the web terminal. Free one")
-    said = Link(spec).run(*terminal.SHELL, "web", *terminal.place(spec, worktree), str(port))
+    said = Link(spec).run(*terminal.SHELL, "web", *terminal.place(worktree), str(port))
 
     def routed() -> bool:
         rows = (control.ask(spec) or {}).get("ports", ())

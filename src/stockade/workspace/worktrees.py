@@ -4,6 +4,7 @@ import os
 import shlex
 
 from stockade.core.errors import StockadeError
+from stockade.core.paths import inside
 from stockade.workspace import access, answers, defaults, lifecycle, status, store, sync, terminal
 from stockade.workspace.backends import Say
 from stockade.workspace.git import Git
@@ -23,13 +24,13 @@ def lacks_key(spec: Spec, agent: str) -> str | None:
     names = "|".join([*keys, *([f"{_OTHER_PROVIDERS[agent]}.*"] if agent in _OTHER_PROVIDERS else [])])
     tests = [f"env | grep -qE {shlex.quote(f'^({names})=.')}", *(f"test -s ~/{shlex.quote(p)}" for p in profile.login)]
     script = f"{' || '.join(tests)} || echo none"
-    if not Link(spec).run(*terminal.SHELL, "run", os.urandom(8).hex(), *terminal.place(spec, None), "sh", "-c", script):
+    if not Link(spec).run(*terminal.SHELL, "run", os.urandom(8).hex(), *terminal.place(None), "sh", "-c", script):
         return None
     return f"{agent} has no key or login in {spec.name}. Set {' or '.join(keys)}"
 
 
 def open_with(spec: Spec, branch: str | None, agent: str, prompt: str) -> None:
-    where = terminal.place(spec, branch)
+    where = terminal.place(branch)
     answers.ask(Link(spec), "assign", path=where[0], agent=agent, prompt=prompt)
     Link(spec).run(*terminal.SHELL, "open", *where)
 
@@ -54,7 +55,7 @@ def add(name: str, branch: str, agent: str | None, prompt: str | None, say: Say)
         lifecycle.bring_up(spec, say, reload=True)
     if branch in git.refs("refs/heads/"):
         sync.both_ways(spec, branch, dry_run=False, moving_host=False)
-    answers.ask(Link(spec), "add", branch=branch, path=(path := terminal.place(spec, branch)[0]))
+    answers.ask(Link(spec), "add", branch=branch, path=(path := terminal.place(branch)[0]))
     if agent:
         open_with(spec, branch, agent, prompt)
     return path
@@ -63,14 +64,14 @@ def add(name: str, branch: str, agent: str | None, prompt: str | None, say: Say)
 def remove(name: str, branch: str, force: bool, say: Say) -> None:
     """Its branch stays in the guest, and so is synced like any other."""
     spec, _ = lifecycle.reach(name, say)
-    trees, path = status.work(spec)["worktrees"], terminal.place(spec, branch)[0]
+    trees, path = status.work(spec)["worktrees"], terminal.place(branch)[0]
     if not (found := [t for t in trees if t["path"] == path] or [t for t in trees if t["branch"] == branch]):
         raise StockadeError(f"{branch} has no worktree. See `stockade workspace worktree list`")
     if (tree := found[0])["path"] == "/workspace":
         raise StockadeError(f"{branch} is at /workspace, which goes only with `stockade workspace destroy`")
-    risk = status.at_risk({"worktrees": [tree], "unsynced": 0 if tree["branch"] else tree["unsynced"]})
-    risk = risk or ("an agent at work" if tree["state"] in ("starting", "working") else "")
-    if risk and not force:
+    going = [each for each in trees if inside(each["path"], tree["path"])]
+    loose = sum(each["unsynced"] for each in going if not each["branch"])
+    if (risk := status.at_risk({"worktrees": going, "unsynced": loose}) or status.at_work(going)) and not force:
         raise StockadeError(f"the worktree has {risk}. To remove it anyway, add --force")
     Link(spec).run(*terminal.SHELL, "close", tree["path"])
     answers.ask(Link(spec), "remove", path=tree["path"])

@@ -45,9 +45,9 @@ def do_exec(argv: list[str]) -> int:
 
 
 def do_ssh(argv: list[str]) -> int:
-    parser = parser_for("ssh", "[--config]", "--config >> ~/.ssh/config")
+    parser = parser_for("ssh", "[--config]", "--config")
     mode = parser.add_mutually_exclusive_group()
-    mode.add_argument("--config", action="store_true", help="print a block for the host stockade-NAME")
+    mode.add_argument("--config", action="store_true", help="print a block for the top of ~/.ssh/config")
     mode.add_argument("--stdio", action="store_true", help="be that block's ProxyCommand")
     given = parser.parse_args(argv)
     workspace = found(given.name)
@@ -55,5 +55,6 @@ def do_ssh(argv: list[str]) -> int:
         print(workspace.ssh_config(), end="")
         return 0
     if given.stdio:
+        ssh.refuse_forwarding(workspace.name)
         return workspace.exec(ssh.SSHD, stdin=sys.stdin).returncode
     return _run(workspace, ["bash", "-l"], None)

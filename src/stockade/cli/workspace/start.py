@@ -23,7 +23,7 @@ def do_start(argv: list[str]) -> int:
     add("--agent", metavar="A", choices=AGENTS, help="open with claude, codex or gemini, and add its hosts and key")
     add("--sync-mode", metavar="M", choices=defaults.SYNC_MODES, help="manual (default), auto-commit or auto-idle")
     add("--env-file", metavar="F", action="append", default=[], help="copy this file in, for direnv to load")
-    add("--fresh", action="store_true", help="destroy the workspace first, unless it holds unsynced work")
+    add("--fresh", action="store_true", help="destroy it first, options too, unless it holds unsynced work")
     for name, words in ("nested", "virtual machines in the guest"), ("mdns", "NAME.sandbox.local in multicast DNS"):
         add(f"--{name}", action="store_const", const=True, help=f"allow {words}")
         add(f"--no-{name}", action="store_const", const=False, dest=name, help="or not")

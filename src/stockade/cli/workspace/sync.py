@@ -14,17 +14,20 @@ def _commits(count: int) -> str:
 
 def _outcome(name: str, row: dict[str, Any]) -> str:
     ref, received, sent = word(f"stockade/{name}/{row['branch']}"), _commits(row["received"]), _commits(row["sent"])
+    careful = f". Read them first: they change what runs outside the workspace ({row['detail']})" * bool(row["detail"])
     return {
         "same": "up to date",
         "received": f"{received} from the workspace, fast-forwarded",
-        "fetched": f"{received} from the workspace, at {ref}",
+        "fetched": f"{received} from the workspace, at {ref}{careful}",
         "sent": f"{sent} to the workspace",
         "conflict": f"conflict: {sent} here and {received} in the workspace, and neither side moved. "
-        f"Run `git merge {ref}` on that branch, and sync again",
+        f"Run `git merge {ref}` on that branch, and sync again{careful}",
         "held": f"{received} at {ref}, not fast-forwarded: they change what runs outside the workspace "
         f"({row['detail']}). Read `git diff ...{ref}`, then `git merge --ff-only {ref}`",
         "blocked": f"not fast-forwarded {'here' if row['received'] else 'in the workspace'}: {row['detail']}. "
-        "Commit or stash those changes, and sync again",
+        "Clear that, and sync again",
+        "dropped": f"not fast-forwarded: the workspace still has commits that you dropped here. Drop them there too, "
+        f"where yours is {word('host/' + row['branch'])}, or take them with `git merge --ff-only {ref}`{careful}",
     }[row["result"]]
 
 

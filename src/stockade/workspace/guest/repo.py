@@ -81,11 +81,14 @@ def _loose(found: list[dict[str, str]]) -> list[str]:
 
 def offer(dirty: bool) -> dict[str, Any]:
     rows = [row.split(" ") for row in git("for-each-ref", "--format=%(refname) %(objectname)").splitlines()]
-    found, saved = trees(), {}
+    found, saved, unsaved = trees(), {}, {}
     for tree in found if dirty else ():
-        if changed(tree["worktree"]):
-            with suppress(Failed, OSError):  # one tree without a commit must not keep the others back
-                saved[tree["branch"] or f"detached-{tree['HEAD'][:12]}"] = _save_dirty(tree)
+        label = tree["branch"] or f"detached-{tree['HEAD'][:12]}"
+        try:
+            if changed(tree["worktree"]):
+                saved[label] = _save_dirty(tree)
+        except (Failed, OSError) as error:  # one tree must not keep the others back
+            unsaved[label] = str(error)
 
     def under(prefix: str) -> dict[str, str]:
         return {name.removeprefix(prefix): tip for name, tip in rows if name.startswith(prefix)}
@@ -95,6 +98,7 @@ def offer(dirty: bool) -> dict[str, Any]:
         "host": under("refs/remotes/host/"),
         "loose": _loose(found),
         "dirty": saved,
+        "unsaved": unsaved,
     }
 
 
@@ -129,6 +133,9 @@ def repair() -> None:
     for note in *GIT.glob("stockade-agent"), *GIT.glob("worktrees/*/stockade-agent"):
         if "exited" not in note.read_text():
             note.unlink()
+    for task in *GIT.glob("stockade-task"), *GIT.glob("worktrees/*/stockade-task"):
+        if not (task / "prompt").exists():  # it had started
+            shutil.rmtree(task)
     with suppress(FileNotFoundError, ValueError):
         path, old, new = json.loads(_MOVING.read_bytes())
         git("read-tree", "--reset", "-u", old, new, tree=path)
@@ -150,6 +157,17 @@ def _agent(tree: str) -> dict[str, Any]:
     return {"agent": None, "state": None, "exit_code": None}
 
 
+def _stranded(tree: str) -> list[str]:
+    """The submodules with commits that no remote has. A sync takes only their ids."""
+    found = []
+    for entry in git("ls-files", "-z", "--stage", tree=tree).split("\0"):
+        name = entry.partition("\t")[2]
+        if entry.startswith("160000") and os.path.exists(f"{tree}/{name}/.git"):
+            own = git("rev-list", "-1", "--all", "--not", "--remotes", "--tags", tree=f"{tree}/{name}")
+            found += [f"{name}/{each}" for each in [".git"] * bool(own) + _stranded(f"{tree}/{name}")]
+    return found
+
+
 def status(known: list[str]) -> dict[str, Any]:
     def unsynced(*tips: str) -> int:
         lines = "".join(f"^{tip}\n" for tip in known)
@@ -160,7 +178,10 @@ def status(known: list[str]) -> dict[str, Any]:
     found = trees()
     rows = [
         {"branch": each["branch"] or None, "path": each["worktree"], **_agent(each["worktree"])}
-        | {"unsynced": unsynced(each["HEAD"]), "dirty": changed(each["worktree"])[:10_000]}
+        | {
+            "unsynced": unsynced(each["HEAD"]),
+            "dirty": (_stranded(each["worktree"]) + changed(each["worktree"]))[:10_000],
+        }
         for each in found
     ]
     return {"worktrees": rows, "unsynced": unsynced("--branches", *_loose(found))}
