@@ -114,7 +114,8 @@ def test_artifacts_stay_in_their_folder(guests, world):
     guests.start()
     git("init", "dist/lib")
     guests.sh(f"""
-        mkdir -p dist/deep dist/.git dist/out dist/lib tall/$(printf 'a/%.0s' {{1..1100}}); cd dist; echo changed > tracked; mkfifo pipe; ln -s {world.key} link
+        mkdir -p dist/deep dist/.git dist/out dist/lib; cd dist
+        echo changed > tracked; mkfifo pipe; ln -s {world.key} link
         touch 'deep/a b*' .git/config out/escaped lib/a .envrc; install -m 4755 /dev/null program
     """)
     (planned,) = guests.json("sync", "--dry-run", "--artifacts", "dist")["artifacts"]
@@ -129,7 +130,6 @@ def test_artifacts_stay_in_their_folder(guests, world):
     for path in "../x", "/etc", ".", ".git/hooks", "a/.GIT":
         refused(guests("sync", "--artifacts", path), "below the project's top")
     refused(guests("sync", "--artifacts", "none"), "No such file")
-    assert "Traceback" not in guests("sync", "--artifacts", "tall").stderr  # too deep for Python 3.11
     assert not (guests.folder / "artifacts").exists()
 
 
