@@ -58,8 +58,9 @@ class Guests:
         return ok(self.attempt(script, *where, **options))
 
     def plain_terminals(self):
-        """Without its two bars, which Zellij takes a minute to compile under emulation."""
-        self.sh("cd ~/.config/zellij; mkdir layouts; echo 'layout { pane; }' > layouts/default.kdl")
+        """Without its two bars, which Zellij takes a minute to compile under emulation; so one key detaches."""
+        self.sh("""cd ~/.config/zellij; mkdir layouts; echo 'layout { pane; }' > layouts/default.kdl
+            echo 'keybinds { normal { bind "Ctrl y" { Detach; }; }; }' >> config.kdl""")
 
     def json(self, *args):
         return json.loads(self(*args, "--json").stdout)
@@ -113,8 +114,6 @@ class Terminal(Screen):
         return text
 
     def detach(self):
-        self.type("\x0f")
-        time.sleep(1)  # nothing shows that the mode has changed
-        self.type("d")
+        self.type("\x19")
         self.shows("keeps running")
         assert self.process.wait() == 0

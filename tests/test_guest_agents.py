@@ -107,6 +107,7 @@ def test_two_tasks_at_once_commit_without_a_key_press(world, lab, agent, monkeyp
 
 
 @real
+@pytest.mark.long
 @pytest.mark.parametrize(("agent", "variable"), [("claude", "CLAUDE_CODE_OAUTH_TOKEN"), ("codex", "OPENAI_API_KEY")])
 def test_the_users_settings_stay_and_a_slash_is_text(world, lab, agent, variable, monkeypatch):
     monkeypatch.setenv(variable, KEY)
@@ -156,7 +157,9 @@ def stand_in(world, monkeypatch, code):
 
 
 def test_ctrl_c_is_the_agents_to_handle(world, guest, monkeypatch):
-    code = "signal.signal(2, lambda *_: os.write(1, b'interrupted')); print('ready'); sys.exit(int(input()))"
+    # It waits in short steps, since Python misses a signal that comes just before a read.
+    code = "import select; signal.signal(2, lambda *_: os.write(1, b'interrupted')); print('ready'); "
+    code += "any(select.select([0], [], [], 0.1)[0] for _ in range(1000)); sys.exit(int(input()))"
     stand_in(world, monkeypatch, code)
     pane = Pane(world, world.project, "claude")
     pane.shows("ready")

@@ -139,6 +139,7 @@ def test_each_agent_prints_its_version(guests):
     assert "first" in guests.sh("tree"), "the image's extra package"
 
 
+@pytest.mark.long
 def test_an_agent_works_detached_with_a_key_that_it_never_holds(guests, lab, monkeypatch):
     guests.start()
     guests.plain_terminals()
@@ -175,6 +176,7 @@ with zeroconf.Zeroconf() as asker:
 """
 
 
+@pytest.mark.long
 def test_mdns_is_opt_in_and_a_cold_boot_works(guests, lab):
     def resolved():
         return ok(lab.bare([sys.executable, "-c", RESOLVE, "project.sandbox.local", "project-sandbox.local"])).split()

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from contextlib import suppress
 
 import pytest
 from guests import eventually, slow, tip
@@ -54,7 +55,8 @@ def test_the_supervisor_reconnects_and_the_guests_programs_live_on(guests, lab):
     job = guests.sh("setsid sleep 777 < /dev/null > /dev/null 2>&1 & echo $!").strip()
     supervisor, qemu = guests.pid("supervisor"), guests.pid("qemu")
     for child in children(supervisor):  # ssh and the gateway
-        os.kill(child, signal.SIGKILL)
+        with suppress(ProcessLookupError):
+            os.kill(child, signal.SIGKILL)
     eventually(lambda: ok(guests("logs")).count("connected") >= 2)
     assert guests.sh(f"kill -0 {job}; curl -fsS http://good.example.com/hello") == "hello\n"
     assert (guests.pid("supervisor"), guests.pid("qemu")) == (supervisor, qemu)
