@@ -122,7 +122,7 @@ def test_rules_that_no_tier_can_hold_are_refused(world, tier):
     refused(world.run(["true"], "--deny", "/proc/cpuinfo"), "/proc")
 
 
-@pytest.mark.parametrize("abi", [None, 2, *(pytest.param(abi, marks=pytest.mark.long) for abi in (1, 6))])
+@pytest.mark.parametrize("abi", [None, *(pytest.param(abi, marks=pytest.mark.long) for abi in (1, 2, 6))])
 def test_verify_passes(world, tier, abi):
     if abi:
         world.pretend_abi(abi)

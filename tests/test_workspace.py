@@ -130,10 +130,11 @@ def test_commands_and_ssh(guests, lab, world):
     refused(guests("worktree", "remove", "main"), "2 dirty files")
 
 
-def test_each_agent_prints_its_version(guests):
+@pytest.mark.parametrize("names", ["claude codex node", pytest.param("gemini", marks=pytest.mark.long)])
+def test_each_agent_prints_its_version(guests, names):
     guests.start()
     versions = guests.json("image", "list")[0]["versions"]
-    for name in "claude", "codex", "gemini", "node":
+    for name in names.split():
         assert guests.sh(f"GEMINI_CLI_NO_RELAUNCH=1 {name} --version").strip() == versions[name]
         assert re.search(r"\d+\.\d+", versions[name])
     assert "first" in guests.sh("tree"), "the image's extra package"
