@@ -130,11 +130,10 @@ def test_commands_and_ssh(guests, lab, world):
     refused(guests("worktree", "remove", "main"), "2 dirty files")
 
 
-@pytest.mark.parametrize("names", ["claude codex node", pytest.param("gemini", marks=pytest.mark.long)])
-def test_each_agent_prints_its_version(guests, names):
+def test_each_agent_prints_its_version(guests):
     guests.start()
     versions = guests.json("image", "list")[0]["versions"]
-    for name in names.split():
+    for name in "claude", "codex", "gemini", "node":
         assert guests.sh(f"GEMINI_CLI_NO_RELAUNCH=1 {name} --version").strip() == versions[name]
         assert re.search(r"\d+\.\d+", versions[name])
     assert "first" in guests.sh("tree"), "the image's extra package"
