@@ -105,12 +105,15 @@ class Terminal(Screen):
         self.stream = pyte.ByteStream(self.picture)
         super().__init__(guests.world, ["env", "TERM=xterm-256color", *guests.world.launcher, "workspace", *args])
 
+    def draw(self, patience):
+        if select.select([self.master], [], [], patience)[0]:
+            self.stream.feed(os.read(self.master, 1 << 16))
+
     def shows(self, words):
         deadline = time.monotonic() + PATIENCE
         while words not in (text := "\n".join(self.picture.display)):
             assert time.monotonic() < deadline, f"waiting for {words!r} on\n{text}"
-            if select.select([self.master], [], [], 1)[0]:
-                self.stream.feed(os.read(self.master, 1 << 16))
+            self.draw(1)
         return text
 
     def detach(self):

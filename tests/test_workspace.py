@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 import uuid
 from pathlib import Path
 
@@ -128,6 +129,27 @@ def test_commands_and_ssh(guests, lab, world):
     ok(guests("worktree", "add", "main"))
     guests.sh("git worktree add -q inner; touch inner/a", "--worktree", "main")
     refused(guests("worktree", "remove", "main"), "2 dirty files")
+
+
+def test_a_session_survives_a_window_that_is_resized_while_it_opens(guests):
+    guests.start()
+    guests.plain_terminals()
+    for command, answer in ("kept=6; echo $((kept * 7))x", "42x"), ("echo $((kept * 8))x", "48x"):
+        terminal = Terminal(guests, "attach")
+        for turn in range(400):
+            terminal.resize(24, 79 + turn % 2)
+            terminal.draw(0)
+            time.sleep(0.02)
+        terminal.shows("project:/workspace$")
+        terminal.type(f"{command}\r")
+        terminal.shows(answer)
+        terminal.detach()
+
+
+@pytest.mark.long
+def test_start_opens_with_the_agent(guests, monkeypatch):
+    monkeypatch.setenv("CODEX_API_KEY", "fake-key")
+    Terminal(guests, "start", "--agent", "codex").shows("OpenAI Codex")
 
 
 def test_each_agent_prints_its_version(guests):

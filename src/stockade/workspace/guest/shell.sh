@@ -66,11 +66,21 @@ name_session() {
 }
 
 # Zellij's client takes seconds to start under emulation, so one stays on a terminal that dtach holds.
+# A resize before the server knows that client ends the whole session, so this waits until the server has drawn on it.
 hold() {
   [ -S "$socket" ] && dtach -p "$socket" < /dev/null 2> /dev/null && return
-  rm -f "$socket"
-  TERM=xterm-256color COLORTERM=truecolor dtach -n "$socket" -E -z sh -c "stty rows ${rows:-40} cols ${columns:-120}"'; exec "$@"' sh \
-    zellij attach --create "$session" options --default-shell "$own/pane" --web-sharing on --session-serialization false
+  rm -f "$socket" "$socket.starting"
+  mkfifo "$socket.starting"
+  TERM=xterm-256color COLORTERM=truecolor dtach -n "$socket" -E -z \
+    sh -c "stty rows ${rows:-40} cols ${columns:-120}"'; "$@" | tee -p "$0"' "$socket.starting" \
+    zellij attach --create "$session" options --default-shell "$own/pane" --web-sharing on --session-serialization false &&
+    first_frame < "$socket.starting" && rm "$socket.starting"
+}
+
+# A frame moves the cursor to the top left corner, with ESC [1;1H.
+first_frame() {
+  bash -c 'while read -rd H text; do [[ $text = *"[1;1" ]] && exit; done
+    echo "stockade: Zellij did not start. To see why, run zellij in: stockade workspace ssh" >&2; exit 1'
 }
 
 locked() {
@@ -104,7 +114,7 @@ attach() {
   name_session
   rows=$(($4 - 1)) columns=$3
   stty rows "$rows" cols "$columns"
-  [ -S "$socket" ] || locked hold
+  [ -S "$socket" ] && [ ! -e "$socket.starting" ] || locked hold || exit
   grow < /dev/tty > /dev/null 2>&1 &
   dtach -a "$socket" -E -z -r winch 2> /dev/null || { locked hold && dtach -a "$socket" -E -z -r winch; } || exit
   # To detach is to end the held client, so the next one starts now.
