@@ -18,6 +18,7 @@ STOCKADE = str(BIN / "stockade")
 PYTHON = os.path.realpath(sys.executable)
 PATH = os.pathsep.join([os.path.dirname(PYTHON), *os.environ["PATH"].split(os.pathsep)])
 SECRET = "fake-secret-7c1e90"
+SLOWER = int(os.environ.get("STOCKADE_TEST_PATIENCE", 1))  # in an emulated guest
 only = pytest.mark.only
 
 
@@ -31,7 +32,7 @@ def need(program):
 
 def until(condition, seconds=20):
     """The bound only keeps a failing test from hanging."""
-    deadline = time.monotonic() + seconds
+    deadline = time.monotonic() + seconds * SLOWER
     while not (result := condition()):
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.01)
@@ -58,7 +59,9 @@ def bare(argv, **options):
     """Unconfined: the control of a guard's test."""
     if "input" not in options:
         options.setdefault("stdin", subprocess.DEVNULL)
-    return subprocess.run(list(map(str, argv)), **{"capture_output": True, "text": True, "timeout": 120, **options})
+    return subprocess.run(
+        list(map(str, argv)), **{"capture_output": True, "text": True, "timeout": 120 * SLOWER, **options}
+    )
 
 
 def ok(done):

@@ -29,7 +29,7 @@ def _stores() -> list[str]:
     with open(os.path.join(os.path.dirname(policy.__file__), "profiles", "permissive.toml"), "rb") as file:
         listed = [path.removeprefix("~/") for path in tomllib.load(file)["access"]["deny"]]
     paths = [f"{folders.home()}/{name}" for name in (*CREDENTIALS, *listed, *_MORE_STORES)]
-    return [*paths, *map(os.path.realpath, paths), folders.state(), folders.config()]
+    return [*paths, *map(os.path.realpath, paths), folders.state(), *folders.configs()]
 
 
 def _looks_secret(name: str) -> bool:

@@ -22,6 +22,11 @@ def config() -> str:
     return _folder("XDG_CONFIG_HOME", ".config", "APPDATA")
 
 
+def configs() -> tuple[str, ...]:
+    """The user's, and then the one for all users, which holds `profiles` and `workspace.toml`."""
+    return (config(),) if os.name == "nt" else (config(), _real("/etc/stockade"))
+
+
 def state() -> str:
     return _folder("XDG_STATE_HOME", ".local/state", "LOCALAPPDATA")
 

@@ -14,7 +14,7 @@ from stockade.linux.wall import OURS, Mount, Wall
 READ_ONLY, _NOSUID, _NODEV, _NOEXEC = 1, 2, 4, 8
 _AT_EMPTY_PATH, _AT_RECURSIVE = 0x1000, 0x8000
 _NEW_MOUNT_UTS_IPC_PID = 0x20000 | 0x4000000 | 0x8000000 | 0x20000000
-_RECURSIVELY_PRIVATE = 0x4000 | 0x40000
+RECURSIVELY_PRIVATE = 0x4000 | 0x40000
 _SIOCSIFFLAGS, _IFF_UP, _MNT_DETACH = 0x8914, 1, 2
 _ENTRIES = ("link", "folder")  # the kinds that mount nothing
 
@@ -33,7 +33,7 @@ def enter(wall: Wall) -> None:
     for name, text in maps.items():
         with open(f"/proc/self/{name}", "wb", 0) as file:
             file.write(text.encode())
-    call("mount", 0, "/", 0, _RECURSIVELY_PRIVATE)
+    call("mount", 0, "/", 0, RECURSIVELY_PRIVATE)
     if wall.network == "private":
         handle = _socket.socket(_socket.AF_INET, _socket.SOCK_DGRAM)
         fcntl.ioctl(handle, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))

@@ -143,7 +143,9 @@ def _implicit(settings: Settings, named: list[Found], hostile: set[str], home: s
         found += grants("read", "toolchains", toolchains.find(dict(os.environ), home, readable, hostile))
     found += [fence("/dev", "devices"), fence(folders.state(), "Stockade's state")]
     found += [fence(scratch.root(), "the temp folders of other sandboxes")]
-    guarded = [(folders.config(), "Stockade's config"), *((path, POLICY_GUARD) for path in settings.files)]
+    own_config, for_all = folders.configs()
+    guarded = [(own_config, "Stockade's config"), *((path, POLICY_GUARD) for path in settings.files)]
+    guarded += [(for_all, "Stockade's config")] if nearest(for_all, hostile) else []
     # Not where it holds a writable grant, as when Stockade is installed in /usr.
     own = (path for path in _installation() if nearest(path, hostile) and not any(inside(h, path) for h in hostile))
     guarded += [(path, OWN_GUARD) for path in own]

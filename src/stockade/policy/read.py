@@ -113,9 +113,9 @@ def add_file(base: Settings, path: str, context: Context, chain: tuple[str, ...]
 
 
 def add_profile(base: Settings, name: str, context: Context, chain: tuple[str, ...] = ()) -> Settings:
-    """A user's profile wins over a shipped one of the same name, and may extend it."""
-    own = os.path.join(folders.config(), "profiles")
-    for folder in own, _SHIPPED:
+    """A user's profile wins over the system's, and that over a shipped one. Each may extend the next."""
+    places = [*(os.path.join(folder, "profiles") for folder in folders.configs()), _SHIPPED]
+    for folder in places:
         path = os.path.join(folder, f"{name}.toml")
         plain = not {"/", "\\", ":"} & set(name) and not name.startswith(
             "."
@@ -123,8 +123,8 @@ def add_profile(base: Settings, name: str, context: Context, chain: tuple[str, .
         if plain and os.path.isfile(path) and os.path.realpath(path) not in chain:
             origin = f"the {name} profile" if folder == _SHIPPED else path
             return add_file(base, path, context, chain, origin)._replace(profile=name)
-    names = {file[:-5] for folder in (own, _SHIPPED) if os.path.isdir(folder) for file in os.listdir(folder)}
+    names = {file[:-5] for folder in places if os.path.isdir(folder) for file in os.listdir(folder)}
     raise PolicyError(
         f"no profile is called {name!r}, or it extends itself. There are: {', '.join(sorted(names))}. "
-        f"Your own go in {own}; for a policy file use -c"
+        f"Your own go in {places[0]}; for a policy file use -c"
     )

@@ -67,13 +67,22 @@ class Workspace:
         fresh: bool = False,
         nested: bool | None = None,
         mdns: bool | None = None,
+        shares: StrPath | Iterable[StrPath] | None = None,
+        backend: str | None = None,
+        kubernetes: dict[str, Any] | None = None,
+        best_effort: bool | None = None,
         progress: Progress | None = None,
     ) -> "Workspace":
         """Start the workspace of the project at `path`, and make it first if there is none."""
         from stockade.workspace import starting
 
-        options = {"memory": memory, "vcpus": vcpus, "disk": disk, "agent": agent, "sync_mode": sync_mode}
-        options |= {"nested": nested, "mdns": mdns}
+        options: dict[str, Any] = {"memory": memory, "vcpus": vcpus, "disk": disk, "agent": agent}
+        options |= {"sync_mode": sync_mode, "nested": nested, "mdns": mdns, "best_effort": best_effort}
+        options |= {
+            "backend": backend,
+            "kubernetes": kubernetes,
+            "shares": None if shares is None else _several(shares),
+        }
         folder, settings = None if path is None else os.fspath(path), policy._settings if policy else None
         spec = starting.start(folder, name, options, settings, _several(env_files), fresh, progress or _silent)
         return cls(spec.name, progress=progress)
@@ -166,11 +175,23 @@ class Workspace:
         worktrees.remove(self.name, branch, force, self._say)
 
     @staticmethod
-    def build_image(packages: Iterable[str] = (), *, progress: Progress | None = None) -> str:
-        """With these Debian packages, and those of the defaults. Returns its id; new workspaces use the newest."""
-        from stockade.workspace import build, defaults
+    def build_image(
+        packages: Iterable[str] = (),
+        *,
+        archive: StrPath | None = None,
+        oci: StrPath | None = None,
+        progress: Progress | None = None,
+    ) -> str:
+        """Debian with these packages and those of the defaults, or the root file system in `archive`.
 
-        return build.build([*defaults.load()["packages"], *_several(packages)], progress or _silent)
+        Returns its id; new workspaces use the newest. With `oci` it goes into that file instead, tagged with the id.
+        """
+        from stockade.workspace import defaults
+        from stockade.workspace.imaging import build
+
+        path, say = None if archive is None else os.fspath(archive), progress or _silent
+        wanted = [*(defaults.load()["packages"] if path is None else ()), *_several(packages)]
+        return build.build(wanted, say, path) if oci is None else build.build_oci(wanted, say, path, os.fspath(oci))
 
     @staticmethod
     def images() -> Rows:

@@ -1,8 +1,6 @@
 """Starting a workspace's supervisor, and asking it things over a socket in the workspace's folder."""
 
 import json
-import os
-import sys
 from typing import Any
 
 from stockade.workspace import daemon, disk
@@ -18,10 +16,7 @@ def address(spec: Spec) -> str:
 
 
 def start(spec: Spec) -> None:
-    """Isolated, so that nothing is imported from the project, where the guest's commits land."""
-    code = "import sys; sys.path.append(sys.argv[1]); from stockade.workspace.supervisor import main; main(sys.argv[2])"
-    packages = os.path.abspath(f"{__file__}/../../..")
-    supervisor(spec).start([sys.executable, "-E", "-P", "-c", code, packages, spec.name])
+    supervisor(spec).start(daemon.python("stockade.workspace.supervisor", spec.name))
 
 
 def ask(spec: Spec, reload: dict[str, str] | None = None) -> dict[str, Any] | None:

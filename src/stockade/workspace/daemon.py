@@ -4,6 +4,7 @@ import fcntl
 import os
 import signal
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -37,6 +38,12 @@ def wait_until(condition: Callable[[], object], seconds: float) -> bool:
             return False
         time.sleep(0.02)
     return True
+
+
+def python(module: str, *arguments: str) -> list[str]:
+    """Calls its `main`. Isolated, so that nothing is imported from the project, where the guest's commits land."""
+    code = f"import sys; sys.path.append(sys.argv[1]); from {module} import main; main(*sys.argv[2:])"
+    return [sys.executable, "-E", "-P", "-c", code, os.path.abspath(f"{__file__}/../../.."), *arguments]
 
 
 class Daemon:

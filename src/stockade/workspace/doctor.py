@@ -3,8 +3,9 @@
 from typing import Any
 
 from stockade.core.errors import StockadeError
-from stockade.workspace import build, programs
+from stockade.workspace import programs
 from stockade.workspace.backends import cpu
+from stockade.workspace.imaging import debian
 
 
 def look() -> dict[str, Any]:
@@ -16,5 +17,5 @@ def look() -> dict[str, Any]:
         found["notes"] += [f"guests are emulated, and slow: {host.reason}"] * bool(host.reason)
     except StockadeError as error:
         found["notes"].append(str(error))
-    found["notes"] += filter(None, [build.lacks_ids()])
+    found["notes"] += filter(None, [debian.lacks_ids()])
     return found

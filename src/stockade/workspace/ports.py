@@ -35,6 +35,8 @@ class Ports:
     def _open(self, port: int, here: str) -> str | None:
         try:
             if here.startswith("."):
+                if not self._spec.proxy:
+                    return f"the proxy is turned off in workspace.toml; use --publish {port}"
                 if port not in _ROUTED:
                     return f"only ports from {_ROUTED[0]} to {_ROUTED[-1]} appear by themselves; use --publish {port}"
                 if port not in self._seen:

@@ -10,28 +10,34 @@ from typing import Any
 from stockade.core.errors import StockadeError
 from stockade.core.spawn import in_memory
 
-# Its package in Debian and Ubuntu, or None; and whether only `image build` needs it.
+# Its package in Debian and Ubuntu, or None; and what needs it.
 NEEDED = {
-    "qemu-system-x86_64": ("qemu-system-x86", False),
-    "mke2fs": ("e2fsprogs", False),
-    "ssh": ("openssh-client", False),
-    "ssh-keygen": ("openssh-client", False),
-    "setpriv": ("util-linux", False),
-    "rm": ("coreutils", False),
-    "git": ("git", False),
-    "rsync": ("rsync", False),
-    "caddy": ("caddy", False),
-    "mmdebstrap": ("mmdebstrap debian-archive-keyring", True),
-    "newuidmap": ("uidmap", True),
-    "mksquashfs": ("squashfs-tools", True),
-    "micromamba": (None, True),
+    "ssh": ("openssh-client", "all"),
+    "ssh-keygen": ("openssh-client", "all"),
+    "setpriv": ("util-linux", "all"),
+    "rm": ("coreutils", "all"),
+    "git": ("git", "all"),
+    "rsync": ("rsync", "all"),
+    "caddy": ("caddy", "proxy"),
+    "qemu-system-x86_64": ("qemu-system-x86", "qemu"),
+    "mke2fs": ("e2fsprogs", "qemu"),
+    "virtiofsd": ("virtiofsd", "shares"),
+    "mksquashfs": ("squashfs-tools", "image"),
+    "unsquashfs": ("squashfs-tools", "image"),
+    "mmdebstrap": ("mmdebstrap debian-archive-keyring", "debian"),
+    "newuidmap": ("uidmap", "debian"),
+    "micromamba": (None, "debian"),
 }
 _MOST_OUTPUT = 256 << 20
 
 
+def needed_for(*purposes: str) -> list[str]:
+    return [name for name, (_, purpose) in NEEDED.items() if purpose in purposes]
+
+
 def locate(name: str) -> str | None:
     """A relative entry of PATH is left out: it would lead into the project, where commits from the guest land."""
-    folders = [*filter(os.path.isabs, os.get_exec_path()), "/usr/sbin", "/sbin"]
+    folders = [*filter(os.path.isabs, os.get_exec_path()), "/usr/sbin", "/sbin", "/usr/libexec", "/usr/lib/qemu"]
     return shutil.which(name, path=os.pathsep.join(folders))
 
 

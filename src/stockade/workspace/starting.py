@@ -7,6 +7,7 @@ from typing import Any
 
 from stockade.core.errors import StockadeError, reason
 from stockade.policy.expand import find_project
+from stockade.policy.flags import spelled
 from stockade.policy.model import Settings
 from stockade.policy.policy import build as build_policy
 from stockade.policy.policy import working_folder
@@ -14,11 +15,10 @@ from stockade.workspace import (
     access,
     answers,
     backends,
-    build,
     defaults,
-    images,
     lifecycle,
     programs,
+    shares,
     status,
     store,
     sync,
@@ -29,7 +29,8 @@ from stockade.workspace.git import Git
 from stockade.workspace.ssh import Link
 from stockade.workspace.store import Spec
 
-_AT_BOOT = ("memory", "vcpus", "disk", "nested")
+_AT_BOOT = ("memory", "vcpus", "disk", "nested", "shares", "image", "runtime_class", "pull_secret")
+_FOR_LIFE = ("backend", "context", "namespace", "storage_class")
 
 
 def locate(path: str | None, name: str | None) -> tuple[str, Spec | None]:
@@ -60,22 +61,46 @@ def _read(path: str) -> str:
         raise StockadeError(f"--env-file: {cause}. Name a text file of NAME=VALUE lines") from None
 
 
+def _given(options: dict[str, Any]) -> dict[str, Any]:
+    folders, cluster = options.pop("shares"), defaults.given_for_kubernetes(options.pop("kubernetes") or {})
+    return (
+        defaults.given(options)
+        | {"kubernetes": cluster}
+        | ({} if folders is None else {"shares": shares.parse(folders)})
+    )
+
+
+def _merged(fields: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """Checks that they fit the backend and this machine."""
+    fields = fields | given | {"kubernetes": fields["kubernetes"] | given["kubernetes"]}
+    if (backend := fields["backend"]) != "qemu" and fields.get("shares"):
+        raise StockadeError("--share is for the qemu backend: a Pod cannot see this machine. Commit the data instead")
+    if backend != "kubernetes" and given["kubernetes"]:
+        raise StockadeError(f"{spelled(min(given['kubernetes']))} is for --backend kubernetes")
+    programs.require(*programs.needed_for("all", backend, *(key for key in ("proxy", "shares") if fields.get(key))))
+    return fields
+
+
 def _prepare(project: str, given: dict[str, Any], say: Say) -> dict[str, Any]:
     """The fields of a new Spec."""
-    fields, branch = defaults.load() | given, _first_branch(project)
-    packages = fields.pop("packages")
-    image = images.newest(packages) or build.build(packages, say, unless_there=True)
+    fields, branch = _merged(defaults.load(), given), _first_branch(project)
+    fields |= backends.named(fields["backend"]).prepare(project, fields, say)
+    del fields["packages"]
     plain = access.stored(access.remembering(build_policy(profile="project", root=project), project))
-    return {"access": plain} | fields | {"image": image, "branch": branch, "shared": [branch]}
+    return {"access": plain} | fields | {"branch": branch, "shared": [branch]}
 
 
 def _apply(spec: Spec, given: dict[str, Any], say: Say) -> None:
     if given.get("disk", spec.disk) < spec.disk:
         raise StockadeError(f"a disk can only grow, and this one has {spec.disk} GB. For a new one, add --fresh")
-    later = [key for key in _AT_BOOT if given.get(key, getattr(spec, key)) != getattr(spec, key)]
+    old = vars(spec) | spec.kubernetes
+    changed = [key for key, value in (given | given["kubernetes"]).items() if value != old.get(key, value)]
+    if fixed := [key for key in changed if key in _FOR_LIFE]:
+        raise StockadeError(f"{spec.name} keeps its {fixed[0]}, {old[fixed[0]]}. Add --fresh, or another --name")
+    new, later = _merged(vars(spec), given), [key for key in changed if key in _AT_BOOT]
     if later and backends.of(spec).running():
         say(f"{spec.name} is running, so the change of {' and '.join(later)} takes effect after the next stop")
-    vars(spec).update(given)
+    vars(spec).update(new, image=new["kubernetes"].get("image", spec.image))
     if spec.agent and spec.agent not in spec.agents:
         spec.agents.append(spec.agent)
 
@@ -90,9 +115,8 @@ def start(
     say: Say,
 ) -> Spec:
     """Without `policy`, the last one stays."""
-    given, texts = defaults.given(options), [_read(each) for each in env_files]
+    given, texts = _given(options), [_read(each) for each in env_files]
     project, spec = locate(path, name)
-    programs.require(*(each for each, (_, building) in programs.NEEDED.items() if not building))
     if policy:
         access.placeholders(policy, "", strict=True)
         given["access"] = access.stored(policy)
@@ -115,6 +139,8 @@ def start(
         if not rule.optional and secret not in report["secrets"]:
             say(f"{secret} is unset, so the guest goes without it. Set it, and start again")
     say(f"{spec.name} is running. Its network: {access.described(settings)}")
+    for note in backends.of(spec).cautions():
+        say(note)
     for note in sync.left_out(spec) if os.path.lexists(f"{project}/.git") else ():
         say(note)
     if spec.agent:

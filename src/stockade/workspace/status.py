@@ -16,9 +16,14 @@ _SHAPE = {"worktrees": [_TREE | {"unsynced": int, "dirty": [str]}], "unsynced": 
 
 def summary(spec: Spec) -> dict[str, Any]:
     """Without asking the guest."""
-    state = "running" if backends.of(spec).running() else "crashed" if spec.running else "stopped"
+    machine, notes = backends.of(spec), []
+    try:
+        state = "running" if machine.running() else "crashed" if spec.running else "stopped"
+        notes += machine.cautions() if state == "running" else ()
+    except StockadeError as error:
+        state, notes = "unknown", [str(error)]
     names = "name", "project", "backend", "image", "memory", "vcpus", "disk", "agent", "sync_mode"
-    return {name: getattr(spec, name) for name in names} | {"state": state}
+    return {name: getattr(spec, name) for name in names} | {"state": state, "notes": notes}
 
 
 def work(spec: Spec, timeout: float = 600) -> dict[str, Any]:

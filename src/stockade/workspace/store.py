@@ -29,7 +29,7 @@ def registry() -> AbstractContextManager[int]:
 class Spec:
     name: str
     project: str
-    image: str
+    image: str  # its id, or for Kubernetes its reference
     branch: str  # that /workspace started on
     disk: int  # GB
     memory: int  # MB
@@ -44,6 +44,10 @@ class Spec:
     seed: str  # of the gateway's key and placeholders, which must outlast the supervisor as the guest's programs do
     named: bool  # by the user, and so not the project's default
     backend: str = "qemu"
+    proxy: bool = True  # whether dev servers appear by themselves
+    best_effort: bool = False
+    shares: list[dict[str, Any]] = field(default_factory=list)  # see shares.py
+    kubernetes: dict[str, Any] = field(default_factory=dict)  # see backends/kubernetes/settings.py
     agents: list[str] = field(default_factory=list)  # whose profiles are added to `access`
     shared: list[str] = field(default_factory=list)  # the host's branches that the guest may see
     filled: bool = False  # whether the repository has arrived

@@ -15,6 +15,8 @@ _ANSWER = re.compile(r"([\w.-]+)\n.*: ([0-9a-f-]{36})\s*", re.DOTALL | re.ASCII)
 
 
 def serve(spec: Spec, worktree: str | None) -> dict[str, str]:
+    if not spec.proxy:
+        raise StockadeError("the web terminal needs the proxy, which workspace.toml turns off. Attach without --web")
     if not (port := next(filter(routes.usable, sorted(_PORTS, key=lambda n: n not in routes.claimed(spec))), None)):
         raise StockadeError(f"no port from {_PORTS[0]} to {_PORTS[-1]} is free for the web terminal. Free one")
     said = Link(spec).run(*terminal.SHELL, "web", *terminal.place(worktree), str(port))

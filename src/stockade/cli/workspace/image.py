@@ -4,22 +4,32 @@ import json
 
 from stockade.cli.console import say
 from stockade.cli.workspace.common import parser_for, progress, table
+from stockade.core.text import word
 from stockade.workspace.api import Workspace
+
+_OCI = "stockade-guest.tar"
 
 
 def do_image(argv: list[str]) -> int:
-    usage, more = "(build [--package P] | list [--json] | remove ID)", "A new workspace gets the newest."
+    usage = "(build [--package P | --from FILE] [--oci [FILE]] | list [--json] | remove ID)"
+    more = "A new workspace gets the newest."
     parser = parser_for("image", usage, "build --package gcc --package make", more, named=False)
     parser.add_argument("action", choices=("build", "list", "remove"))
     parser.add_argument("id", metavar="ID", nargs="?", help="as `list` shows it")
     parser.add_argument("--package", metavar="P", action="append", default=[], help="add this Debian package")
+    parser.add_argument("--from", dest="archive", metavar="FILE", help="not Debian, but this tar of a root file system")
+    summary = f"write it to an OCI archive instead, for Kubernetes; default: {_OCI}"
+    parser.add_argument("--oci", metavar="FILE", nargs="?", const=_OCI, help=summary)
     parser.add_argument("--json", action="store_true", help="print it as JSON")
     given = parser.parse_intermixed_args(argv)
-    if bool(given.id) != (given.action == "remove") or (given.package and given.action != "build"):
-        parser.error("`remove` takes an ID, and `build` takes --package")
+    building = given.package or (given.archive, given.oci) != (None, None)
+    if bool(given.id) != (given.action == "remove") or (building and given.action != "build"):
+        parser.error("`remove` takes an ID, and `build` takes --package, --from and --oci")
     if given.action == "build":
         with progress() as show:
-            image = Workspace.build_image(given.package, progress=show)
+            image = Workspace.build_image(given.package, archive=given.archive, oci=given.oci, progress=show)
+        if given.oci:
+            say(f"wrote {given.oci}. To push it: skopeo copy {word(f'oci-archive:{given.oci}')} docker://REFERENCE")
         print(image)
     elif given.action == "remove":
         Workspace.remove_image(given.id)
@@ -31,9 +41,10 @@ def do_image(argv: list[str]) -> int:
             (
                 each["id"],
                 f"{each['bytes'] / 1e9:.1f} GB",
+                each.get("from") or f"Debian {each['suite']}",
                 *(" ".join(each[key]) or None for key in ("packages", "workspaces")),
             )
             for each in Workspace.images()
         )
-        table(("ID", "SIZE", "PACKAGES", "WORKSPACES"), rows)
+        table(("ID", "SIZE", "FROM", "PACKAGES", "WORKSPACES"), rows)
     return 0

@@ -33,7 +33,8 @@ def do_status(argv: list[str]) -> int:
     print(printable("{name} is {state}: {project}, {memory} MB, {vcpus} CPUs, {sync_mode} sync".format(**status)))
     if status["worktrees"]:
         show_worktrees(status["worktrees"])
-    lines = [f"unsynced commits, on any branch or none: {status['unsynced']}"] * bool(status["unsynced"])
+    lines = [*status["notes"]]
+    lines += [f"unsynced commits, on any branch or none: {status['unsynced']}"] * bool(status["unsynced"])
     lines += [f"the automatic sync fails: {status['sync_problem']}"] * bool(status["sync_problem"])
     lines += [f"port {each['port']}: {each['url'] or each['problem']}" for each in status["ports"]]
     for each in status["denied"][:20]:
@@ -52,8 +53,11 @@ def do_list(argv: list[str]) -> int:
     if as_json:
         print(json.dumps(rows, indent=2))
     elif rows:
-        keys = "name", "state", "agent", "sync_mode", "project"
+        keys = "name", "state", "backend", "agent", "sync_mode", "project"
         table([key.upper() for key in keys], ([row[key] for key in keys] for row in rows))
+        for row in rows:
+            if row["state"] == "unknown":
+                say(printable(f"{row['name']}: {row['notes'][0]}"))
     else:
         say("there are no workspaces. `stockade workspace start` makes one")
     return 0

@@ -5,10 +5,24 @@ import os
 from stockade.cli import options
 from stockade.cli.console import say
 from stockade.cli.workspace.common import found, parser_for, progress
+from stockade.policy.flags import spelled
 from stockade.policy.model import AGENTS
 from stockade.policy.policy import Policy, build
 from stockade.workspace import access, defaults, starting
 from stockade.workspace.api import Workspace
+
+_SWITCHES = {
+    "nested": "virtual machines in the guest",
+    "mdns": "NAME.sandbox.local in multicast DNS",
+    "best_effort": "a cluster that does not cut the Pod off from the network",
+}
+_KUBERNETES = {
+    "image": "where you pushed the archive of `image build --oci`",
+    "context": "in your kubeconfig; default: the current one",
+    "namespace": "default: the context's",
+    "storage_class": "of the volume; default: the cluster's",
+    "runtime_class": "one that runs Pods in virtual machines, such as Kata's",
+}
 
 
 def do_start(argv: list[str]) -> int:
@@ -24,9 +38,16 @@ def do_start(argv: list[str]) -> int:
     add("--sync-mode", metavar="M", choices=defaults.SYNC_MODES, help="manual (default), auto-commit or auto-idle")
     add("--env-file", metavar="F", action="append", default=[], help="copy this file in, for direnv to load")
     add("--fresh", action="store_true", help="destroy it first, options too, unless it holds unsynced work")
-    for name, words in ("nested", "virtual machines in the guest"), ("mdns", "NAME.sandbox.local in multicast DNS"):
-        add(f"--{name}", action="store_const", const=True, help=f"allow {words}")
-        add(f"--no-{name}", action="store_const", const=False, dest=name, help="or not")
+    sharing = parser.add_mutually_exclusive_group().add_argument
+    sharing("--share", metavar="PATH[:ro]", dest="shares", action="append", help="show this folder under /shares")
+    sharing("--no-share", dest="shares", action="store_const", const=[], help="or none any more")
+    add("--backend", metavar="B", choices=defaults.BACKENDS, help="qemu (default) or kubernetes")
+    for name, words in _SWITCHES.items():
+        add(spelled(name), action="store_const", const=True, help=f"allow {words}")
+        add(spelled(f"no_{name}"), action="store_const", const=False, dest=name, help="or not")
+    group = parser.add_argument_group("with --backend kubernetes")
+    for name, words in _KUBERNETES.items():
+        group.add_argument(spelled(name), metavar="NAME", help=words)
     add("--no-attach", action="store_true", help="do not show its terminal")
     options.add_policy(parser, access.KEYWORDS)
     given = parser.parse_args(argv)
@@ -40,9 +61,10 @@ def do_start(argv: list[str]) -> int:
         policy = Policy(settings if from_file else access.remembering(settings, project))
         if from_file:
             say("only the policy's network, secrets and variables apply: the guest gets every committed file")
-    names = "name", "memory", "vcpus", "disk", "agent", "sync_mode", "fresh", "nested", "mdns"
+    names = "name", "memory", "vcpus", "disk", "agent", "sync_mode", "fresh", "shares", "backend", *_SWITCHES
     with progress() as show:
         chosen = {name: getattr(given, name) for name in names}
+        chosen["kubernetes"] = {name: getattr(given, name) for name in _KUBERNETES}
         name = Workspace.start(given.path, policy=policy, env_files=given.env_file, progress=show, **chosen).name
     if not given.no_attach and os.isatty(0) and os.isatty(1):
         from stockade.cli.workspace.enter import do_attach

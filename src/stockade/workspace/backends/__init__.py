@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from importlib import import_module
 from socket import socket
-from typing import Protocol
+from typing import Any, Protocol
 
 from stockade.workspace.store import Spec
 
@@ -15,7 +15,12 @@ class Backend(Protocol):
 
     def __init__(self, spec: Spec) -> None: ...
 
-    def running(self) -> bool: ...
+    @staticmethod
+    def prepare(project: str, fields: dict[str, Any], say: Say) -> dict[str, Any]:
+        """Before there is a workspace: the fields of its Spec that the backend decides, `image` among them."""
+
+    def running(self) -> bool:
+        """Raises StockadeError if that cannot be told."""
 
     def start(self, say: Say) -> None:
         """Create what is missing, and run it. The user `agent` owns /workspace, /worktrees and its home, which last."""
@@ -32,10 +37,17 @@ class Backend(Protocol):
     def destroy(self) -> None:
         """Remove what lies outside the workspace's folder."""
 
+    def cautions(self) -> list[str]:
+        """Where the wall of the running machine is less than the user may think."""
+
     def console(self) -> str | None:
         """A file with what the machine itself has said."""
 
 
+def named(name: str) -> type[Backend]:
+    kind: type[Backend] = import_module(f"{__name__}.{name}").Machine
+    return kind
+
+
 def of(spec: Spec) -> Backend:
-    backend: Backend = import_module(f"{__name__}.{spec.backend}").Machine(spec)
-    return backend
+    return named(spec.backend)(spec)

@@ -1,7 +1,8 @@
-"""A QEMU microVM with two disks and a serial port, and no network card.
+"""A QEMU microVM with two disks, a serial port and any shared folders, and no network card.
 
 A machine boots once for each image and size, and is saved before it has seen any workspace. Every start is a
 copy-on-write clone of that snapshot, which then mounts the workspace's disk: see guest/init.py.
+One with shares boots each time, since a virtiofs device cannot be saved.
 """
 
 import hashlib
@@ -13,10 +14,11 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from stockade.core.errors import StockadeError, reason
-from stockade.workspace import daemon, disk, images, programs
-from stockade.workspace.backends import Say, cpu
+from stockade.workspace import daemon, disk, images, programs, shares
+from stockade.workspace.backends import Say, cpu, virtiofs
 from stockade.workspace.backends.monitor import migrate
 from stockade.workspace.store import Spec
 
@@ -45,8 +47,26 @@ class Machine:
         self._disk, self._port = f"{spec.folder}/disk", f"{spec.folder}/serial"
         self._started = Path(spec.folder, "started")  # without it, QEMU may be waiting for a command that was killed
 
+    @staticmethod
+    def prepare(project: str, fields: dict[str, Any], say: Say) -> dict[str, Any]:
+        from stockade.workspace.imaging.build import build
+
+        packages = fields["packages"]
+        return {"image": images.newest(packages) or build(packages, say, unless_there=True), "kubernetes": {}}
+
+    def _server(self, number: int) -> daemon.Daemon:
+        return daemon.Daemon(self._spec.folder, f"share-{number}")
+
+    def _shares(self) -> list[shares.Share]:
+        """Those that it was started with, which the Spec may no longer have."""
+        return list(disk.load(str(self._started)).get("shares", ()))
+
     def running(self) -> bool:
-        return self._qemu.alive() and self._started.exists()
+        served = all(self._server(number).alive() for number in range(len(self._shares())))
+        return self._qemu.alive() and self._started.exists() and served
+
+    def cautions(self) -> list[str]:
+        return [*map(shares.described, self._shares()), *filter(None, map(shares.warning, self._shares()))]
 
     def console(self) -> str:
         return self._qemu.log
@@ -76,6 +96,7 @@ class Machine:
     ) -> Iterator[socket.socket]:
         """QEMU gets its files as descriptors, so that for root it can run as a user who reaches none of our folders."""
         Path(self._qemu.log).write_bytes(b"")
+        initrd = f"{self._image}/initrd"
         with ExitStack() as stack:
             ours, theirs = map(stack.enter_context, socket.socketpair())
             fds = [stack.enter_context(disk.listen(self._port)).detach(), theirs.detach()]
@@ -88,17 +109,26 @@ class Machine:
                 return f"/proc/self/fd/{fds[-1]}"
 
             try:
-                backing = f"file,mem-path={lend(ram, 0o600)},share={'on' if saving else 'off'}" if ram else "ram"
+                backing = "memfd,share=on" if self._spec.shares else "ram"
+                backing = f"file,mem-path={lend(ram, 0o600)},share={'on' if saving else 'off'}" if ram else backing
                 argv = [
                     *(programs.find(_QEMU), *self._hardware(host), "-name", f"stockade-{self._spec.name}"),
                     *("-object", f"memory-backend-{backing},id=ram,size={self._spec.memory}M"),
-                    *("-kernel", lend(f"{self._image}/kernel"), "-initrd", lend(f"{self._image}/initrd")),
+                    *(
+                        "-kernel",
+                        lend(f"{self._image}/kernel"),
+                        *(("-initrd", lend(initrd)) if os.path.exists(initrd) else ()),
+                    ),
                     *("-drive", f"id=image,if=none,format=raw,readonly=on,file={lend(f'{self._image}/root')}"),
                     *("-drive", f"id=disk,if=none,format=raw,discard=unmap,file={lend(data, 0o600)}"),
                     *("-chardev", f"socket,id=port,fd={fds[0]},server=on,wait=off"),
                     *("-chardev", f"socket,id=qmp,fd={fds[1]}", "-mon", "chardev=qmp,mode=control"),
                     *("-incoming", "defer") * bool(ram and not saving),
                 ]
+                for number, share in enumerate(self._spec.shares):
+                    fds.append(virtiofs.serve(self._server(number), share, self._spec.folder).detach())
+                    argv += "-chardev", f"socket,id={(tag := f'share-{number}')},fd={fds[-1]}"
+                    argv += "-device", f"vhost-user-fs-device,chardev={tag},tag={tag}"
                 groups = [os.stat("/dev/kvm").st_gid] if host.accel == "kvm" else []
                 user = {} if os.geteuid() else {"user": _NOBODY, "group": _NOBODY, "extra_groups": groups}
                 self._qemu.start(argv, pass_fds=fds, env={}, **user)
@@ -155,11 +185,13 @@ class Machine:
         disk.commit(draft, self._disk)
 
     def _failure(self, error: Exception) -> str:
-        return programs.last_words(self._qemu.last_words()) or reason(error)
+        words = self._qemu.last_words()
+        if b"vhost" in words:  # QEMU knows only that a share's server did not answer
+            words = b"\n".join(self._server(number).last_words() for number in range(len(self._spec.shares)))
+        return programs.last_words(words) or reason(error)
 
     def start(self, say: Say) -> None:
-        self._qemu.stop()
-        self._started.unlink(missing_ok=True)
+        self.stop()
         if not os.path.isdir(self._image):
             raise StockadeError(f"the workspace's disk lies over an image that is gone. Put {self._image} back")
         if not os.path.exists(self._disk):
@@ -169,7 +201,7 @@ class Machine:
             say(f"the machine is emulated, and about 20 times slower than with KVM: {host.reason}")
         elif self._spec.nested and not host.can_nest:
             say("the guest cannot run virtual machines of its own, as the kvm module has nested=0")
-        if self._spec.snapshot:
+        if self._spec.snapshot and not self._spec.shares:
             try:
                 self._clone(host, say)
             except OSError as error:
@@ -180,7 +212,7 @@ class Machine:
                     self._await_guest(_BOOT).close()
         except OSError as error:
             raise StockadeError(f"the machine did not boot: {self._failure(error)}. See `stockade doctor`") from None
-        self._started.touch()
+        disk.save(str(self._started), {"shares": self._spec.shares})
 
     def _greet(self, greeting: dict[str, object]) -> socket.socket:
         with self._await_guest(5) as sock:
@@ -191,6 +223,7 @@ class Machine:
     def connect(self, files: dict[str, str]) -> socket.socket:
         greeting: dict[str, object] = {"seed": os.urandom(64).hex(), "name": self._spec.name, "files": files}
         greeting["nested"] = self._spec.nested and cpu.look().can_nest
+        greeting["shares"] = {share["guest"]: share["writable"] for share in self._shares()}
         with self._greet(greeting) as sock:
             if (answer := _line(sock)) != b"ok\n":
                 raise ConnectionError(f"the guest said: {programs.last_words(answer)}")
@@ -200,12 +233,14 @@ class Machine:
     def stop(self) -> None:
         for _ in range(3):
             with suppress(OSError):
-                if self.running():
-                    with self._greet({"stop": True}):
-                        daemon.wait_until(lambda: not self._qemu.alive(), 60)
+                if self._qemu.alive() and self._started.exists():
+                    with self._greet({"stop": True}):  # without a share's server, its last sync never ends
+                        daemon.wait_until(lambda: not self._qemu.alive(), 60 if self.running() else 10)
                 break
-        self._qemu.stop()
+        self.destroy()
         self._started.unlink(missing_ok=True)
 
     def destroy(self) -> None:
         self._qemu.stop()
+        for path in Path(self._spec.folder).glob("share-*.pid"):
+            daemon.Daemon(self._spec.folder, path.stem).stop()

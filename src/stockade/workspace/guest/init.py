@@ -48,7 +48,7 @@ def _checked(result: int, what: str) -> None:
 
 def mount(source: str, target: str, kind: str = "", flags: int = 0, options: str = "") -> None:
     os.makedirs(target, exist_ok=True)
-    _checked(_libc.mount(source.encode(), target.encode(), kind.encode(), flags, options.encode()), target)
+    _checked(_libc.mount(source.encode(), os.fsencode(target), kind.encode(), flags, options.encode()), target)
 
 
 def boot() -> str:
@@ -60,7 +60,8 @@ def boot() -> str:
     mount("tmpfs", "/dev/shm", "tmpfs")
     mount("cgroup2", "/sys/fs/cgroup", "cgroup2")
     for name, link in {"fd": "", "stdin": "/0", "stdout": "/1", "stderr": "/2"}.items():
-        os.symlink(f"/proc/self/fd{link}", f"/dev/{name}")
+        with suppress(FileExistsError):  # the initrd of an image from an archive may have made it
+            os.symlink(f"/proc/self/fd{link}", f"/dev/{name}")
     subprocess.run(["modprobe", "-a", "virtio_console", "overlay", "ext4"], check=True)
     subprocess.run(["ip", "-batch", "-"], input=b"link set lo up\nroute add default dev lo src 127.0.0.1\n", check=True)
     subprocess.run(["nft", "-f", "-"], input=_NETWORK.encode(), check=True)
@@ -77,7 +78,7 @@ def enter(device: str, greeting: dict[str, Any]) -> None:
     (_DRIVER / "bind").write_text(device)
     mount("/dev/vdb", "/run/disk", "ext4", _NO_ATIME, "noinit_itable,discard")
     size, noted = Path("/sys/block/vdb/size").read_text(), Path("/run/disk/size")
-    if not noted.exists() or (noted.read_text() != size and not subprocess.run(["resize2fs", "/dev/vdb"]).returncode):
+    if not noted.exists() or (noted.read_text() != size and not subprocess.call("resize2fs /dev/vdb", shell=True)):
         noted.write_text(size)
     for name in "upper", "work":
         os.makedirs(f"/run/disk/{name}", exist_ok=True)
@@ -101,6 +102,13 @@ def enter(device: str, greeting: dict[str, Any]) -> None:
         Path("/etc/machine-id").write_text(os.urandom(16).hex() + "\n")
     if greeting["nested"]:
         subprocess.run("modprobe -qa kvm_intel kvm_amd; chown agent /dev/kvm", shell=True)
+
+
+def share(writable: dict[str, bool]) -> None:
+    """The host does not rely on the flag: it only makes a write fail early."""
+    for number, path in enumerate(writable):
+        if not os.path.ismount(path):
+            mount(f"share-{number}", path, "virtiofs", 0 if writable[path] else _READ_ONLY)
 
 
 def renew(greeting: dict[str, Any]) -> None:
@@ -132,6 +140,7 @@ def serve(port: int, device: str) -> None:
         renew(greeting)
         if not os.path.exists("/run/image"):
             enter(device, greeting)
+        share(greeting["shares"])
         os.makedirs("/run/stockade", 0o700, exist_ok=True)
         os.chown("/run/stockade", AGENT, AGENT)
         for name, text in greeting["files"].items():

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Turns a fresh Debian into the guest image. It runs as root in the new tree, with the files of build.py in /tmp.
+# Adds the tools and agents to a fresh Debian. It runs as root in the new tree, with the files of debian.py in /tmp.
 set -eu
 export HOME=/tmp/home MAMBA_ROOT_PREFIX=/tmp/home/mamba PATH=/opt/tools/bin:/usr/sbin:/usr/bin LC_ALL=C.UTF-8
 export SSL_CERT_FILE=/tmp/trusted.pem NODE_EXTRA_CA_CERTS=/tmp/trusted.pem
@@ -23,16 +23,6 @@ for name in git zellij direnv python3 node claude codex gemini; do
 done > /tmp/versions
 
 echo "I: setting up the system"
-useradd --uid 1000 --user-group --no-create-home --shell /bin/bash --password '*' agent
-printf '%s\n' 'agent ALL=(ALL:ALL) NOPASSWD: ALL' 'Defaults !env_reset, !fqdn, always_set_home' > /etc/sudoers.d/agent
-chmod 440 /etc/sudoers.d/agent
-mkdir -p /workspace /worktrees /home/agent /usr/lib/stockade
-touch /.envrc  # so that direnv loads --env-file in a project that has none
-install -m 755 /tmp/init.py /usr/lib/stockade/init
-
 kernel=$(ls /lib/modules)
-mktirfs -o /tmp/initrd -m no -M no --include-modules=virtio_mmio,virtio_blk,squashfs "$kernel"
-cp "/boot/vmlinuz-$kernel" /tmp/kernel
-
-# Nothing of the host that built it, and no key that two workspaces would share.
-rm -rf /boot/* /etc/ssh/ssh_host_* /etc/machine-id /etc/hostname /etc/resolv.conf "$HOME" /tmp/micromamba /tmp/trusted.pem
+mktirfs -o "/boot/initrd.img-$kernel" -m no -M no --include-modules=virtio_mmio,virtio_blk,squashfs "$kernel"
+rm -rf "$HOME" /tmp/micromamba /tmp/trusted.pem

@@ -1,0 +1,89 @@
+"""Serving a shared folder to QEMU. The host's kernel keeps it read-only, whatever the guest or virtiofsd does.
+
+virtiofsd makes the folder its root, and has a seccomp filter of its own. Before that, `main` gives it namespaces in
+which no other file can be written.
+"""
+
+import errno
+import os
+import socket
+import stat
+import struct
+import sys
+
+from stockade.core.errors import StockadeError, reason
+from stockade.linux import bpf, libc, mounts
+from stockade.linux.libc import call, open_exact
+from stockade.workspace import daemon, disk, programs
+from stockade.workspace.shares import Share
+
+_AGENT = 1000
+_NEW_MOUNT_IPC = 0x20000 | 0x8000000
+_SEALED = 2 | 4  # nosuid, nodev
+_SERVED = "/run/share"
+_MODE_AT = {"chmod": 1, "fchmod": 1, "fchmodat": 2, "fchmodat2": 2, "creat": 1, "mknod": 1, "mknodat": 2}
+_MODE_AT |= {"open": 2, "openat": 3}
+
+
+def serve(server: daemon.Daemon, share: Share, folder: str) -> socket.socket:
+    """Returns QEMU's end of its connection. The server ends when that is closed."""
+    if not os.path.isdir(path := share["path"]) or os.path.realpath(path) != path:
+        raise StockadeError(f"the shared folder {path} has gone, or become a link. Put it back, or add --no-share")
+    with disk.listen(address := f"{folder}/share") as listener:
+        arguments = programs.find("virtiofsd"), str(listener.fileno()), path, "rw" if share["writable"] else "ro"
+        server.start(daemon.python(__name__, *arguments), pass_fds=[listener.fileno()], env={})
+        try:
+            return disk.connect(address, None)
+        finally:
+            os.unlink(address)
+
+
+def _enter(flags: int) -> None:
+    """A user namespace in which we are the guest's user, so that it owns what we own."""
+    maps = {"setgroups": "deny", "uid_map": f"{_AGENT} {os.geteuid()} 1", "gid_map": f"{_AGENT} {os.getegid()} 1"}
+    call("unshare", libc.CLONE_NEWUSER | flags)
+    for name, text in maps.items():
+        with open(f"/proc/self/{name}", "wb", 0) as file:
+            file.write(text.encode())
+
+
+def _keep_capabilities() -> None:
+    """Across `exec`, as virtiofsd needs them for its own namespaces. They count only in ours."""
+    call("capset", struct.pack("Ii", 0x20080522, 0), struct.pack("6I", *[0xFFFFFFFF] * 3, 0, 0, 0))
+    for capability in range(32):
+        call("prctl", 47, 2, capability)  # raise in the ambient set
+
+
+def _forbid_set_id() -> None:
+    """Such a program in a writable share would run as us, for any user of the host."""
+    bits = stat.S_ISUID, stat.S_ISGID
+    refusal = bpf.ERRNO | errno.EPERM
+    rules = [bpf.Rule(name, refusal, (bpf.Arg(at, bit, bit),)) for name, at in _MODE_AT.items() for bit in bits]
+    # virtiofsd opens what exists with openat2, whose mode a filter cannot see, and falls back to openat.
+    program = bytearray(bpf.assemble([*rules, bpf.Rule("openat2", bpf.ERRNO | errno.ENOSYS)], libc.MACHINE))
+    call("prctl", 38, 1)  # no new privileges
+    call("seccomp", 1, 0, struct.pack("HP", len(program) // 8, libc.address(program)))
+
+
+def main(program: str, listener: str, path: str, mode: str) -> None:
+    try:
+        _enter(_NEW_MOUNT_IPC | libc.CLONE_NEWNET)
+        call("mount", 0, "/", 0, mounts.RECURSIVELY_PRIVATE)
+        tree = mounts.clone(open_exact(path), _SEALED | mounts.READ_ONLY * (mode == "ro"))
+        program = os.path.realpath(program)  # on NixOS it is reached through /run
+        for name in set(os.listdir("/")) - {"proc", "dev", "sys"}:
+            if os.path.isdir(f"/{name}") and not os.path.islink(f"/{name}"):
+                mounts.attach(mounts.clone(top := open_exact(f"/{name}"), mounts.READ_ONLY), top)
+        for name in "/run", "/tmp":  # for its pid file and mount points
+            if not program.startswith(f"{name}/"):
+                mounts.attach(mounts.fresh("tmpfs", _SEALED), open_exact(os.path.realpath(name)))
+        os.mkdir(_SERVED)
+        mounts.attach(tree, open_exact(_SERVED))
+        os.chdir("/")
+        _enter(_NEW_MOUNT_IPC)  # in a second one, the kernel locks those mounts and their flags
+        _keep_capabilities()
+        _forbid_set_id()
+        # Both QEMU's old virtiofsd and the one in Rust take these options.
+        os.execv(program, [program, f"--fd={listener}", "-o", f"source={_SERVED}", "-o", "announce_submounts"])
+    except OSError as error:
+        sys.exit(f"{reason(error)}. --share needs user namespaces")

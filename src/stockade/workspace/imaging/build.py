@@ -1,0 +1,143 @@
+"""`image build`: into the state folder as a read-only file system, or into an OCI archive."""
+
+import lzma
+import os
+import shutil
+import subprocess
+import tarfile
+import tempfile
+import time
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import IO, Any
+
+from stockade.core.errors import StockadeError, reason
+from stockade.workspace import daemon, disk, images, programs
+from stockade.workspace.imaging import debian, oci, rootfs
+from stockade.workspace.imaging.debian import Progress
+
+# Uncompressed files cost an emulated guest least.
+_SQUASH = ("-", "root", "-tar", "-quiet", "-no-progress", "-comp", "lz4", "-noD", "-noF", "-root-mode", "755")
+
+
+@contextmanager
+def _given(path: str, progress: Progress) -> Iterator[IO[bytes]]:
+    remedy = "Name a tar archive of a root file system: plain, or compressed by gzip, bzip2 or xz"
+    try:
+        file = open(path, "rb")
+    except OSError as error:
+        raise StockadeError(f"--from: {reason(error)}. {remedy}") from None
+    try:
+        with file:
+            progress(f"reading {path}")
+            yield oci.unwrapped(file)
+    except (tarfile.TarError, EOFError, lzma.LZMAError, zlib.error) as error:
+        raise StockadeError(f"--from: {path} cannot be read ({error}). {remedy}") from None
+
+
+def _squash(source: IO[bytes], draft: str, lock: int) -> rootfs.Contents:
+    argv, pipe = [programs.find("mksquashfs"), *_SQUASH, "-root-uid", "0", "-root-gid", "0"], subprocess.PIPE
+    with tempfile.TemporaryFile(dir=draft) as log:
+        with (
+            suppress(BrokenPipeError),
+            subprocess.Popen(argv, stdin=pipe, stdout=log, stderr=log, cwd=draft, pass_fds=[lock]) as packer,
+        ):
+            assert packer.stdin
+            contents = rootfs.fit(source, packer.stdin)
+        if packer.wait():
+            log.seek(0)
+            raise StockadeError(f"the image was not packed: {programs.last_words(log.read())}")
+    return contents
+
+
+def _for_qemu(source: IO[bytes], draft: str, lock: int) -> list[str]:
+    notes = (contents := _squash(source, draft, lock)).check(booting=True)
+    for name, path in contents.boot_files().items():
+        with open(f"{draft}/{name}", "wb") as file:
+            file.write(programs.run("unsquashfs", "-no-wildcards", "-cat", "root", path, cwd=draft))
+    return notes
+
+
+@contextmanager
+def _replacing(path: str) -> Iterator[IO[bytes]]:
+    try:
+        if os.path.isdir(path):
+            raise IsADirectoryError(21, "Is a directory")
+        file = open(draft := f"{path}.{os.urandom(4).hex()}.draft", "xb")
+    except OSError as error:
+        raise StockadeError(f"--oci: cannot write {path}: {error.strerror}. Name another file") from None
+    try:
+        with file:
+            yield file
+        disk.commit(draft, os.path.abspath(path))
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(draft)
+
+
+@contextmanager
+def _drafting(progress: Progress) -> Iterator[tuple[str, int]]:
+    with daemon.locked(f"{images.root()}/.lock", lambda: progress("waiting for another build")) as lock:
+        shutil.rmtree(draft := f"{images.root()}/.draft", ignore_errors=True)  # what a killed build left
+        os.mkdir(draft)
+        try:
+            yield draft, lock
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+
+
+@contextmanager
+def _source(described: dict[str, Any], draft: str, progress: Progress) -> Iterator[IO[bytes]]:
+    if path := described["from"]:
+        source = _given(path, progress)
+    else:
+        debian.require()
+        source = debian.archive(described["packages"], draft, described["versions"], progress)
+    with source as stream:
+        yield stream
+
+
+def _describe(packages: Iterable[str], archive: str | None) -> dict[str, Any]:
+    try:
+        extra = tuple(sorted(set(map(debian.package, packages))))
+    except ValueError as error:
+        raise StockadeError(f"--package: {error}") from None
+    if archive is not None and extra:
+        raise StockadeError("--package is for the Debian image. With --from, put the program into the archive")
+    origin = None if archive is None else os.path.abspath(archive)
+    return {"suite": None if origin else debian.SUITE, "from": origin, "packages": extra, "versions": {}}
+
+
+def _new_id() -> str:
+    while os.path.exists(images.folder(image := time.strftime("%Y%m%d-%H%M%S", time.gmtime()))):
+        time.sleep(0.1)
+    return image
+
+
+def build(packages: Iterable[str], progress: Progress, archive: str | None = None, unless_there: bool = False) -> str:
+    """Returns the image's id."""
+    described = _describe(packages, archive)
+    with _drafting(progress) as (draft, lock):
+        if unless_there and (image := images.newest(described["packages"])):
+            return image
+        programs.require(*programs.needed_for("image"))
+        with _source(described, draft, progress) as stream:
+            notes = _for_qemu(stream, draft, lock)
+        disk.save(f"{draft}/image.json", described)
+        disk.commit(draft, images.folder(image := _new_id()))
+    for note in notes:
+        progress(note)
+    return image
+
+
+def build_oci(packages: Iterable[str], progress: Progress, archive: str | None, path: str) -> str:
+    """Returns the image's tag."""
+    described = _describe(packages, archive)
+    with _replacing(path) as target, _drafting(progress) as (draft, _), tempfile.TemporaryFile(dir=draft) as layer:
+        with _source(described, draft, progress) as stream:
+            notes = rootfs.fit(stream, layer).check(booting=False)
+        oci.write(layer, tag := _new_id(), target)
+    for note in notes:
+        progress(note)
+    return tag
