@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+from clusters import Cluster
 from guests import Guests
 from lab import Lab
 from support import World, missing
@@ -32,7 +33,7 @@ def world(request, monkeypatch):
     top = Path(tempfile.mkdtemp(prefix="st-")).resolve()  # short, since sockets go in it
     made = World(top, request.getfixturevalue("tier") if "tier" in request.fixturenames else None)
     for name in list(os.environ):
-        if name.startswith(("XDG_", "GIT_", "UV_", "PIP_", "PYENV", "RUSTUP", "NVM_")) or name.lower().endswith(
+        if name.startswith(("XDG_", "GIT_", "KUBE", "UV_", "PIP_", "PYENV", "RUSTUP", "NVM_")) or name.lower().endswith(
             "_proxy"
         ):
             monkeypatch.delenv(name)
@@ -61,13 +62,26 @@ def lab(network, world, monkeypatch):
     return network
 
 
+@pytest.fixture(params=["qemu", pytest.param("kubernetes", marks=[pytest.mark.cluster, pytest.mark.long])])
+def backend(request):
+    return request.param
+
+
 @pytest.fixture
-def offline_guests(world, monkeypatch):
+def cluster(world, lab):
+    return Cluster(world, lab)
+
+
+@pytest.fixture
+def offline_guests(request, world, monkeypatch):
+    """With the `cluster` fixture beside it, or that `backend`, they are Pods."""
+    wanted = request.fixturenames
+    in_cluster = "cluster" in wanted or ("backend" in wanted and request.getfixturevalue("backend") == "kubernetes")
     monkeypatch.setenv("STOCKADE_ACCEL", "tcg")
     for name in list(os.environ):  # those of whoever runs the tests
         if name.startswith(("ANTHROPIC_", "CLAUDE", "CODEX_", "OPENAI_", "GEMINI_", "GOOGLE_")):
             monkeypatch.delenv(name)
-    return Guests(world)
+    return Guests(world, request.getfixturevalue("cluster") if in_cluster else None)
 
 
 @pytest.fixture
@@ -88,4 +102,5 @@ def pytest_collection_modifyitems(items):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "only(tier): run in this tier alone")
+    config.addinivalue_line("markers", "cluster: needs the cluster of scripts/test-cluster")
     config.addinivalue_line("markers", "long: left out of CI, to keep that under 20 minutes")

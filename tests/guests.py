@@ -22,15 +22,17 @@ COMMIT = 'commit() { mkdir -p "$(dirname "$1")"; echo "${2-$1}" > "$1"; git add 
 class Guests:
     """The workspace of the test's project is called `project`."""
 
-    def __init__(self, world):
+    def __init__(self, world, cluster=None):
         for program in "qemu-system-x86_64", "caddy", "rsync", "mke2fs":
             need(program)
-        if not (IMAGE / "installed").exists():
+        if not cluster and not (IMAGE / "installed").exists():
             missing("a guest image: run scripts/install-image")
+        self.cluster, self.sudo = cluster, "" if cluster else "sudo"
         self.world, self.project = world, world.project
         self.state = world.home / ".local/state/stockade"
         self.state.mkdir(parents=True)
-        (self.state / "images-v1").symlink_to(IMAGE / "stockade/images-v1")
+        if not cluster:
+            (self.state / "images-v1").symlink_to(IMAGE / "stockade/images-v1")
         self.folder = self.state / "workspaces-v1/project"
         self.defaults()
         write(world.home / ".gitconfig", "[user]\nname = Test\nemail = test@example.com\n")
@@ -39,6 +41,7 @@ class Guests:
         world.stack.callback(self.close)
 
     def defaults(self, more=""):
+        more += '\nbackend = "kubernetes"\nkubernetes.image = "localhost/guest:test"' * bool(self.cluster)
         write(self.world.home / ".config/stockade/workspace.toml", f"memory = 1024\nvcpus = 1\ndisk = 2\n{more}")
 
     def __call__(self, *args, **options):

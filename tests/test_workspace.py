@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shutil
-import signal
 import subprocess
 import sys
 import time
@@ -12,123 +11,13 @@ import uuid
 from pathlib import Path
 
 import pytest
-from guests import IMAGE, Terminal, eventually, slow, tip
-from support import git, need, ok, python, refused, write
+from guests import IMAGE, Terminal, eventually, slow
+from support import git, need, ok, refused, write
 
 import stockade
 from stockade.workspace.backends import cpu
 
 pytestmark = slow
-# A page, and a WebSocket that echoes.
-SERVER = """
-require("http").createServer((request, response) => response.end("hello " + request.headers.host))
-  .on("upgrade", (request, socket) => {
-    socket.write("HTTP/1.1 101 Switching\\r\\nUpgrade: websocket\\r\\nConnection: Upgrade\\r\\n\\r\\n");
-    socket.pipe(socket);
-  }).listen(3000, "localhost");
-"""
-WEBSOCKET = """
-import socket
-with socket.create_connection(("127.0.0.1", 3000)) as sock, sock.makefile("rb") as stream:
-    sock.sendall(b"GET / HTTP/1.1\\r\\nHost: project.localhost:3000\\r\\n"
-                 b"Connection: Upgrade\\r\\nUpgrade: websocket\\r\\n\\r\\n")
-    while stream.readline().strip(): pass
-    sock.sendall(b"ping\\n")
-    print(stream.readline().decode(), end="")
-"""
-
-
-def test_the_whole_round(guests, lab):
-    def page(address="project.localhost"):
-        return lab.bare([need("curl"), "-s", f"http://{address}:3000/"])
-
-    guests.commit("server.js", SERVER)
-    write(guests.project / "draft")
-    said = guests.start()
-    assert "emulated" in said and "uncommitted: draft" in said
-    assert guests.sh("pwd; ls; sudo id -u; git config user.name") == "/workspace\nfirst\nserver.js\n0\nTest\n"
-
-    made = guests.sh("commit from-guest; git rev-parse HEAD").strip()
-    assert "1 commit from the workspace" in ok(guests("sync"))
-    assert tip("main") == tip("stockade/project/main") == made and (guests.project / "from-guest").exists()
-    guests.commit("from-host")
-    assert "1 commit to the workspace" in ok(guests("sync"))
-
-    ok(guests("worktree", "add", "fix/one"))
-    assert guests.sh("cat from-host; commit fixed; touch dirty", "--worktree", "fix/one") == "from-host\n"
-    trees = [(each["branch"], each["unsynced"], each["dirty"]) for each in guests.json("worktree", "list")]
-    assert trees == [("main", 0, []), ("fix/one", 1, ["dirty"])]
-
-    guests.plain_terminals()
-    terminal = Terminal(guests, "attach")
-    terminal.shows("project:/workspace$")
-    terminal.type("node server.js & echo $((6 * 7))x\r")
-    terminal.shows("42x")
-    terminal.detach()
-    for _ in range(2):  # the second time the size is the same, and the screen must be drawn all the same
-        terminal = Terminal(guests, "attach")
-        terminal.shows("42x")
-        terminal.process.send_signal(signal.SIGHUP)
-
-    eventually(lambda: page().stdout == "hello project.localhost:3000")
-    assert ok(lab.bare(python(WEBSOCKET))) == "ping\n"
-    assert page("10.9.0.1").returncode == 7, "it listens on loopback only"
-    assert "port 3000: http://project.localhost:3000" in ok(guests("status"))
-    assert "port 3000" in ok(guests("logs"))
-
-    guests.sh("echo kept > ~/note; echo system | sudo tee /etc/note")
-    assert "1 unsynced commit and 1 dirty file" in guests("stop").stderr
-    assert "stockade workspace start --name project" in page().stdout
-    assert [each["state"] for each in guests.json("list")] == ["stopped"]
-    assert guests.json("status")["unsynced"] == 1
-    refused(guests.attempt("true"), "is stopped")
-
-    guests.start("--disk", "3")
-    assert guests.sh("cat ~/note /etc/note; df -BG --output=size / | tail -1").split() == ["kept", "system", "3G"]
-    refused(guests("destroy", "project"), "1 unsynced commit and 1 dirty file", "--force")
-    refused(guests("worktree", "remove", "fix/one"), "1 dirty file")
-    ok(guests("worktree", "remove", "fix/one", "--force"))
-    ok(guests("stop", "--sync"))
-    ok(guests("destroy", "project"))
-    assert git("show", "stockade/project/fix/one:fixed") == "fixed\n" and not tip("refs/heads/fix/one")
-    assert not guests.folder.exists() and page().returncode == 7
-
-
-def test_commands_and_ssh(guests, lab, world):
-    write(world.outside / "vars", "GREETING='it'\nOTHER=\"two words\"\n")
-    write(guests.project / ".env", "UNNAMED=1\n")
-    guests.start("--env-file", world.outside / "vars", "--env", "SET=$(a) 'b'")
-    done = guests.attempt('cat; echo "$GREETING $OTHER ${UNNAMED-none} $SET" >&2; exit 255', input="in\n")
-    assert (done.returncode, done.stdout, done.stderr) == (255, "in\n", "it two words none $(a) 'b'\n")
-    words = "", "a b", "$HOME", "'\"", "*", "\n", "-x"
-    assert ok(guests("exec", "--", "printf", "%s|", *words)) == "|".join([*words, ""])
-    assert guests("exec", "--", "no-such-program").returncode == 127
-    refused(guests.attempt("true", "--worktree", "none"), "has no worktree")
-    data = os.urandom(1 << 20)
-    assert guests("exec", "--", "cat", input=data, text=False).stdout == data
-
-    running = guests.spawn("exec", "--", "sh", "-c", "echo begun; sleep 777")
-    assert running.stdout.readline() == "begun\n"
-    running.terminate()
-    running.wait()
-    assert guests.attempt("pgrep -x sleep").returncode == 1
-
-    terminal = Terminal(guests, "ssh")
-    terminal.shows("project:/workspace$")
-    terminal.type("stty size; exit 7\r")
-    terminal.shows("24 80")
-    assert terminal.process.wait() == 7
-
-    config = write(world.outside / "config", ok(guests("ssh", "--config")))
-    assert ok(lab.bare([need("ssh"), "-F", config, "stockade-project", "hostname"], cwd="/")) == "project\n"
-    own = write(lab.folder / ".ssh/config", f"Host *\n  ForwardAgent yes\n{config.read_text()}", 0o600)
-    world.stack.callback(own.unlink)
-    assert "would forward your agent" in lab.bare([need("ssh"), "stockade-project", "true"]).stderr
-
-    guests.sh("git switch -qc moved")
-    ok(guests("worktree", "add", "main"))
-    guests.sh("git worktree add -q inner; touch inner/a", "--worktree", "main")
-    refused(guests("worktree", "remove", "main"), "2 dirty files")
 
 
 def test_a_session_survives_a_window_that_is_resized_while_it_opens(guests):

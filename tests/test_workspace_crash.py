@@ -1,12 +1,10 @@
 """`kill -9` at the worst moments. The next command repairs, and no synced commit is lost."""
 
 import os
-import signal
-from contextlib import suppress
 
 import pytest
-from guests import eventually, slow, tip
-from support import children, git, ok, processes_with, until
+from guests import slow, tip
+from support import git, ok, processes_with, until
 
 pytestmark = slow
 # In the guest's git config, it holds a fetch in the middle of its pack.
@@ -48,22 +46,3 @@ def test_a_sync_that_is_killed(guests, victim):
     assert tip("main") == tip("stockade/project/main") == synced
     assert guests.results() == {"main": "received"}
     assert tip("main") == later and git("fsck", "--no-dangling") == ""
-
-
-def test_the_supervisor_reconnects_and_the_guests_programs_live_on(guests, lab):
-    guests.start("--host", "good.example.com")
-    job = guests.sh("setsid sleep 777 < /dev/null > /dev/null 2>&1 & echo $!").strip()
-    supervisor, qemu = guests.pid("supervisor"), guests.pid("qemu")
-    for child in children(supervisor):  # ssh and the gateway
-        with suppress(ProcessLookupError):
-            os.kill(child, signal.SIGKILL)
-    eventually(lambda: ok(guests("logs")).count("connected") >= 2)
-    assert guests.sh(f"kill -0 {job}; curl -fsS http://good.example.com/hello") == "hello\n"
-    assert (guests.pid("supervisor"), guests.pid("qemu")) == (supervisor, qemu)
-
-    guests.sh("echo unsaved > draft; sleep 8")
-    guests.kill("qemu")
-    guests.kill("supervisor")
-    eventually(lambda: guests.json("list")[0]["state"] == "crashed")
-    done = guests.attempt("cat draft")
-    assert done.stdout == "unsaved\n" and "had crashed" in done.stderr

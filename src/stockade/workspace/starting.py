@@ -29,7 +29,7 @@ from stockade.workspace.git import Git
 from stockade.workspace.ssh import Link
 from stockade.workspace.store import Spec
 
-_AT_BOOT = ("memory", "vcpus", "disk", "nested", "shares", "image", "runtime_class", "pull_secret")
+_AT_BOOT = ("memory", "vcpus", "disk", "nested", "shares", "image", "runtime_class", "pull_secret", "best_effort")
 _FOR_LIFE = ("backend", "context", "namespace", "storage_class")
 
 

@@ -16,10 +16,10 @@ _SHAPE = {"worktrees": [_TREE | {"unsynced": int, "dirty": [str]}], "unsynced": 
 
 def summary(spec: Spec) -> dict[str, Any]:
     """Without asking the guest."""
-    machine, notes = backends.of(spec), []
+    machine = backends.of(spec)
     try:
         state = "running" if machine.running() else "crashed" if spec.running else "stopped"
-        notes += machine.cautions() if state == "running" else ()
+        notes = machine.cautions() if state == "running" else []
     except StockadeError as error:
         state, notes = "unknown", [str(error)]
     names = "name", "project", "backend", "image", "memory", "vcpus", "disk", "agent", "sync_mode"

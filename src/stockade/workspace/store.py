@@ -47,7 +47,7 @@ class Spec:
     proxy: bool = True  # whether dev servers appear by themselves
     best_effort: bool = False
     shares: list[dict[str, Any]] = field(default_factory=list)  # see shares.py
-    kubernetes: dict[str, Any] = field(default_factory=dict)  # see backends/kubernetes/settings.py
+    kubernetes: dict[str, Any] = field(default_factory=dict)  # its settings, and what kubeconfig.py pins
     agents: list[str] = field(default_factory=list)  # whose profiles are added to `access`
     shared: list[str] = field(default_factory=list)  # the host's branches that the guest may see
     filled: bool = False  # whether the repository has arrived

@@ -26,6 +26,7 @@ from stockade.workspace.ssh import Link
 _REPORT = {"ports": [int], "refs": int, "files": int}
 _MOST_LOG, _MOST_LINE = 1 << 20, 1 << 14
 _PATIENCE = 240  # seconds, for a busy machine that emulates
+_MOST_PAUSE = 30  # seconds
 _FAILURES = StockadeError, OSError, subprocess.SubprocessError
 
 
@@ -52,7 +53,7 @@ class Supervisor:
         stack.callback(self._outlet.close)
         self._names, self._named = stack.enter_context(ExitStack()), False
         self._problem: str | None = "it has not connected yet"
-        self._master, self._clock = 0, 0.0
+        self._master, self._clock, self._pause = 0, 0.0, 0.25
         self._ordered: dict[str, Any] = {}
 
     def _status(self) -> dict[str, Any]:
@@ -110,7 +111,7 @@ class Supervisor:
         for path in control.supervisor(self._spec).log, self._machine.console():
             if path and os.path.getsize(path) > _MOST_LOG:
                 os.truncate(path, 0)
-        if abs((offset := time.time() - time.monotonic()) - self._clock) > 2:
+        if self._spec.backend == "qemu" and abs((offset := time.time() - time.monotonic()) - self._clock) > 2:
             self._clock = offset
             log("the clock has jumped, as after a suspend, so the guest's is set")
             with suppress(StockadeError):
@@ -145,6 +146,9 @@ class Supervisor:
                     self._answer()
 
     def _connect(self) -> None:
+        if not self._machine.running():
+            log("the machine has ended")
+            sys.exit(0)
         files = self._link.prepare() | {"service.py": furnish.script("service.py")}
         with self._machine.connect(files) as stream:
             master = self._link.hold(stream.fileno(), self._outlet.port)
@@ -163,14 +167,14 @@ class Supervisor:
         except _FAILURES as error:
             if (problem := reason(error)) != self._problem:
                 log(problem)
-            self._problem = problem
-            if select.select([self._listener], [], [], 0.5)[0]:
+            # A cluster that is away is asked less and less often, but at once when a command comes.
+            self._problem, self._pause = problem, min(2 * self._pause, _MOST_PAUSE) if self._problem else 0.5
+            if select.select([self._listener], [], [], self._pause)[0]:
                 self._answer()
 
     def run(self) -> None:
-        while self._machine.running():
+        while True:
             self._attempt(self._connect)
-        log("the machine has ended")
 
 
 def main(name: str) -> None:

@@ -22,6 +22,7 @@ _KUBERNETES = {
     "namespace": "default: the context's",
     "storage_class": "of the volume; default: the cluster's",
     "runtime_class": "one that runs Pods in virtual machines, such as Kata's",
+    "pull_secret": "a Secret there, with the login for the image's registry",
 }
 
 
@@ -48,6 +49,7 @@ def do_start(argv: list[str]) -> int:
     group = parser.add_argument_group("with --backend kubernetes")
     for name, words in _KUBERNETES.items():
         group.add_argument(spelled(name), metavar="NAME", help=words)
+    group.add_argument("--schedule-timeout", metavar="S", type=int, help="how long to wait for a node; default 180")
     add("--no-attach", action="store_true", help="do not show its terminal")
     options.add_policy(parser, access.KEYWORDS)
     given = parser.parse_args(argv)
@@ -64,7 +66,7 @@ def do_start(argv: list[str]) -> int:
     names = "name", "memory", "vcpus", "disk", "agent", "sync_mode", "fresh", "shares", "backend", *_SWITCHES
     with progress() as show:
         chosen = {name: getattr(given, name) for name in names}
-        chosen["kubernetes"] = {name: getattr(given, name) for name in _KUBERNETES}
+        chosen["kubernetes"] = {name: getattr(given, name) for name in (*_KUBERNETES, "schedule_timeout")}
         name = Workspace.start(given.path, policy=policy, env_files=given.env_file, progress=show, **chosen).name
     if not given.no_attach and os.isatty(0) and os.isatty(1):
         from stockade.cli.workspace.enter import do_attach

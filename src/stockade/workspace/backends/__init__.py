@@ -44,6 +44,16 @@ class Backend(Protocol):
         """A file with what the machine itself has said."""
 
 
+def read_line(sock: socket) -> bytes:
+    """Byte by byte, since what follows is ssh's."""
+    line = b""
+    while not line.endswith(b"\n") and len(line) < 1000:
+        if not (byte := sock.recv(1)):
+            raise ConnectionResetError("the machine has ended")
+        line += byte
+    return line
+
+
 def named(name: str) -> type[Backend]:
     kind: type[Backend] = import_module(f"{__name__}.{name}").Machine
     return kind

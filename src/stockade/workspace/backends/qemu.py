@@ -18,7 +18,7 @@ from typing import Any
 
 from stockade.core.errors import StockadeError, reason
 from stockade.workspace import daemon, disk, images, programs, shares
-from stockade.workspace.backends import Say, cpu, virtiofs
+from stockade.workspace.backends import Say, cpu, read_line, virtiofs
 from stockade.workspace.backends.monitor import migrate
 from stockade.workspace.store import Spec
 
@@ -28,16 +28,6 @@ _BOOT = 300  # seconds, on a busy machine that emulates
 _NOBODY = 65534
 _SANDBOX = "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny"
 _KERNEL = "console=ttyS0 quiet panic=-1 reboot=t root=/dev/vda rootfstype=squashfs ro init=/usr/lib/stockade/init"
-
-
-def _line(sock: socket.socket) -> bytes:
-    """Byte by byte, since what follows is ssh's."""
-    line = b""
-    while not line.endswith(b"\n") and len(line) < 1000:
-        if not (byte := sock.recv(1)):
-            raise ConnectionResetError("the machine has ended")
-        line += byte
-    return line
 
 
 class Machine:
@@ -143,7 +133,7 @@ class Machine:
 
     def _await_guest(self, patience: float) -> socket.socket:
         with disk.connect(self._port, patience) as sock:
-            if not _line(sock).endswith(_READY):
+            if not read_line(sock).endswith(_READY):
                 raise ConnectionResetError("the last connection has not ended yet")
             return sock.dup()
 
@@ -225,7 +215,7 @@ class Machine:
         greeting["nested"] = self._spec.nested and cpu.look().can_nest
         greeting["shares"] = {share["guest"]: share["writable"] for share in self._shares()}
         with self._greet(greeting) as sock:
-            if (answer := _line(sock)) != b"ok\n":
+            if (answer := read_line(sock)) != b"ok\n":
                 raise ConnectionError(f"the guest said: {programs.last_words(answer)}")
             sock.settimeout(None)
             return sock.dup()

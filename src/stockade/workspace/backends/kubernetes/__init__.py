@@ -1,0 +1,134 @@
+"""A Pod with a volume, no privileges and no network. ssh runs over the API server's exec stream."""
+
+import getpass
+import json
+import socket
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from stockade.core.errors import EnforcementError, StockadeError
+from stockade.workspace import answers, disk, programs
+from stockade.workspace.backends import Say, read_line
+from stockade.workspace.backends.kubernetes import isolation, kubeconfig, manifests, stream, waiting
+from stockade.workspace.backends.kubernetes.cluster import Cluster, Refused
+from stockade.workspace.backends.kubernetes.manifests import Object
+from stockade.workspace.store import Spec
+
+_CLAIM = "PersistentVolumeClaim"
+_ANSWER = 120  # seconds for a command in the Pod
+
+
+class Machine:
+    def __init__(self, spec: Spec) -> None:
+        self._spec, self._name = spec, manifests.name(spec)
+        self._cluster = Cluster(spec.project, spec.kubernetes)
+        self._checked = Path(spec.folder, "pod.json")  # the uid of the Pod that passed the check, and what that found
+        self._log = Path(spec.folder, "pod.log")
+
+    @staticmethod
+    def prepare(project: str, fields: dict[str, Any], say: Say) -> dict[str, Any]:
+        if not (image := fields["kubernetes"]["image"]):
+            how = (
+                "Write one with `stockade workspace image build --oci`, push it to a registry, and name it with --image"
+            )
+            raise StockadeError(f"the kubernetes backend needs an image that the cluster can pull. {how}")
+        settings = kubeconfig.pinned(project, fields["kubernetes"]) | {"user": getpass.getuser()}
+        Cluster(project, settings).every("NetworkPolicy")  # so that a wrong context or role leaves no workspace
+        return {"image": image, "kubernetes": settings}
+
+    def running(self) -> bool:
+        if not (uid := disk.load(str(self._checked)).get("uid")) or not (pod := self._cluster.get("Pod", self._name)):
+            return False
+        going = "deletionTimestamp" in pod["metadata"]
+        return bool(pod["metadata"]["uid"] == uid and pod["status"]["phase"] == "Running" and not going)
+
+    def cautions(self) -> list[str]:
+        return list(disk.load(str(self._checked)).get("cautions", ()))
+
+    def console(self) -> str:
+        return str(self._log)
+
+    def _volume(self, say: Say) -> str:
+        """Returns its uid. An empty one never silently takes the place of one that held work."""
+        spec, claim = self._spec, self._cluster.get(_CLAIM, self._name)
+        if (claim and "deletionTimestamp" in claim["metadata"]) or (spec.filled and not claim):
+            remedy = f"Restore it, or give it up with `stockade workspace destroy {spec.name} --force`"
+            raise StockadeError(f"the volume claim {self._name} has gone from {self._cluster.where}. {remedy}")
+        claim = claim or self._cluster.create(manifests.claim(spec))
+        size, wanted = (each["spec"]["resources"]["requests"]["storage"] for each in (claim, manifests.claim(spec)))
+        if size != wanted and size.endswith("Gi"):
+            try:
+                self._cluster.replace_value(_CLAIM, self._name, "/spec/resources/requests/storage", wanted)
+            except Refused as error:
+                say(f"the volume stays at {size}: {error}")
+        return str(claim["metadata"]["uid"])
+
+    def _open(self, pod: str, *arguments: str) -> socket.socket:
+        sock = stream.as_socket(self._cluster.execute(pod, manifests.command(*arguments)), str(self._log))
+        sock.settimeout(_ANSWER)
+        return sock
+
+    def _dial(self, pod: str, *arguments: str) -> dict[str, Any]:
+        try:
+            with self._open(pod, "dial", *arguments) as sock:
+                return dict(answers.read(read_line(sock), {"held": bool, "kernel": str}))
+        except OSError as error:
+            raise StockadeError(f"the probe failed: {programs.last_words(self._log.read_bytes()) or error}") from None
+
+    def _run_checked(self, volume: str, say: Say) -> None:
+        spec, cluster = self._spec, self._cluster
+
+        def launch(pod: Object) -> Object:
+            name = cluster.create(pod)["metadata"]["name"]
+            return waiting.until_running(cluster, name, volume, spec.kubernetes["schedule_timeout"], say)
+
+        say(f"creating the Pod {self._name} in {cluster.where}")
+        cluster.delete(manifests.denial(spec))  # someone may have changed it
+        cluster.create(manifests.denial(spec))
+        pod = launch(manifests.pod(spec))
+        say("checking that the cluster cuts it off from the network")
+        gaps, notes = isolation.check(cluster, spec, pod, launch, self._dial)
+        if gaps and not spec.best_effort:
+            remedy = "Use a namespace of its own, with a network plugin such as Calico or Cilium; or add --best-effort"
+            raise EnforcementError(f"the guest could get around the gateway: {'; '.join(gaps)}. {remedy}")
+        cautions = [*(f"not enforced, by --best-effort: {gap}" for gap in gaps), *notes]
+        disk.save(str(self._checked), {"uid": pod["metadata"]["uid"], "cautions": cautions})
+
+    def start(self, say: Say) -> None:
+        if self._checked.exists():
+            pod = self._cluster.get("Pod", self._name)
+            gone = not pod or "deletionTimestamp" in pod["metadata"]
+            say(f"its Pod {f'ended: {waiting.ending(pod)}' if pod and not gone else 'was deleted'}. The volume is kept")
+        self.stop()
+        self._log.write_bytes(b"")
+        volume = self._volume(say)
+        try:
+            self._run_checked(volume, say)
+        except BaseException as error:
+            with suppress(StockadeError):  # else it might start later, unchecked and unnoticed
+                self._cluster.delete(manifests.pod(self._spec), wait=False)
+            if isinstance(error, StockadeError) and "volume is kept" not in str(error):
+                raise type(error)(f"{error}. The volume is kept") from None
+            raise
+
+    def connect(self, files: dict[str, str]) -> socket.socket:
+        with self._open(self._name, "serve") as sock:
+            sock.sendall(json.dumps(files).encode() + b"\n")
+            if (answer := read_line(sock)) != b"ok\n":
+                raise ConnectionError(f"the guest said: {programs.last_words(answer)}")
+            sock.settimeout(None)
+            return sock.dup()
+
+    def stop(self) -> None:
+        self._cluster.delete(manifests.pod(self._spec))
+        self._checked.unlink(missing_ok=True)
+        isolation.tidy(self._cluster, self._spec, wait=True)
+
+    def destroy(self) -> None:
+        try:
+            self.stop()
+            self._cluster.delete(manifests.denial(self._spec))  # only now that nothing runs
+            self._cluster.delete(manifests.claim(self._spec), wait=False)
+        except StockadeError as error:
+            raise StockadeError(f"{error}. If the cluster has gone for good, remove {self._spec.folder}") from None

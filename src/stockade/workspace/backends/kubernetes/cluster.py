@@ -1,0 +1,122 @@
+"""Requests to one namespace through the official client, with each failure as a sentence."""
+
+import json
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from stockade.core.errors import StockadeError, reason
+from stockade.workspace import programs
+from stockade.workspace.backends.kubernetes import kubeconfig
+from stockade.workspace.backends.kubernetes.manifests import CONTAINER, Object
+
+_TIMEOUT = (10, 60)  # seconds to connect, and to answer
+_GOING = 180  # seconds for an object to go
+
+
+class Refused(StockadeError):
+    """The cluster understood the request."""
+
+    status = 0
+
+
+def _message(body: object) -> str:
+    with suppress(ValueError, TypeError, LookupError):
+        return str(json.loads(body)["message"])  # type: ignore[arg-type]
+    return ""
+
+
+class Cluster:
+    def __init__(self, project: str, settings: dict[str, Any]) -> None:
+        self._project, self._settings, self._client = project, settings, None
+        self.namespace: str = settings["namespace"]
+        self.where = f"the namespace {self.namespace} of {settings['context']}"
+
+    def _api(self, kind: str) -> Any:
+        self._client = self._client or kubeconfig.client(self._project, self._settings)
+        apis = kubeconfig.library().client
+        return (apis.NetworkingV1Api if kind == "NetworkPolicy" else apis.CoreV1Api)(self._client)
+
+    def _explain(self, status: int, words: str, doing: str) -> StockadeError:
+        context, kept = self._settings["context"], "A workspace's volume is kept"
+        if status == 401:
+            remedy = "Sign in to the cluster again, and repeat the command"
+            return StockadeError(f"{context} rejects your credentials, which may have expired. {remedy}. {kept}")
+        if not status or status >= 500:
+            remedy = "Check the connection, as with `kubectl get pods`, and repeat the command"
+            return StockadeError(f"the cluster {context} cannot be reached ({words}). {remedy}. {kept}")
+        remedy = ". Ask for the role in Stockade's deploy/role.yaml" * (status == 403 and " cannot " in words)
+        error = Refused(f"{context} refused to {doing}: {words or f'status {status}'}{remedy}")
+        error.status = status
+        return error
+
+    @contextmanager
+    def _failures(self, doing: str) -> Iterator[None]:
+        """After one, the kubeconfig is read again, since the user may renew a token."""
+        problem = kubeconfig.library().client.ApiException
+        from urllib3.exceptions import HTTPError
+
+        try:
+            yield
+        except problem as error:
+            if isinstance(cause := error.__context__, KeyboardInterrupt | SystemExit):  # its websocket code wraps all
+                raise cause from None
+            status, body = getattr(cause, "status_code", error.status), getattr(cause, "resp_body", error.body)
+            self._client = self._client if status == 404 else None
+            raise self._explain(
+                status, _message(body) or programs.last_words(str(error.reason).encode()), doing
+            ) from None
+        except (HTTPError, OSError) as error:
+            self._client, cause = None, getattr(error, "reason", error)
+            cause = getattr(cause, "__cause__", None) or cause
+            raise self._explain(0, reason(cause) if isinstance(cause, OSError) else str(cause), doing) from None
+
+    def _call(self, verb: str, kind: str, **arguments: object) -> Object:
+        method = getattr(self._api(kind), f"{verb}_namespaced" + re.sub("(?=[A-Z])", "_", kind).lower())
+        with self._failures(f"{verb} a {kind} in {self.namespace}"):
+            answer = method(namespace=self.namespace, _preload_content=False, _request_timeout=_TIMEOUT, **arguments)
+            try:
+                return dict(json.loads(answer.data))
+            except (ValueError, TypeError):
+                raise ConnectionError("what answers there is no Kubernetes") from None
+
+    def _unless_absent(self, verb: str, kind: str, name: str) -> Object | None:
+        try:
+            return self._call(verb, kind, name=name)
+        except Refused as error:
+            if error.status != 404:
+                raise
+        return None
+
+    def get(self, kind: str, name: str) -> Object | None:
+        return self._unless_absent("read", kind, name)
+
+    def every(self, kind: str, **selectors: str) -> list[Object]:
+        return list(self._call("list", kind, **selectors)["items"])
+
+    def create(self, body: Object) -> Object:
+        return self._call("create", body["kind"], body=body)
+
+    def replace_value(self, kind: str, name: str, path: str, value: object) -> None:
+        self._call("patch", kind, name=name, body=[{"op": "replace", "path": path, "value": value}])
+
+    def delete(self, body: Object, wait: bool = True) -> None:
+        kind, name, deadline = body["kind"], body["metadata"]["name"], time.monotonic() + _GOING
+        if self._unless_absent("delete", kind, name) and wait:
+            while self.get(kind, name):
+                if time.monotonic() > deadline:
+                    remedy = f"Its node may be down: see `kubectl -n {self.namespace} describe {kind.lower()} {name}`"
+                    raise StockadeError(f"the {kind} {name} does not go away. {remedy}")
+                time.sleep(0.5)
+
+    def execute(self, pod: str, command: list[str]) -> Any:
+        """Returns the websocket. Each message starts with a byte for its channel: stdin, stdout, stderr or status."""
+        method, streams = (
+            self._api("Pod").connect_get_namespaced_pod_exec,
+            {"stdin": True, "stdout": True, "stderr": True},
+        )
+        with self._failures(f"run a command in {pod}"):
+            options = {"container": CONTAINER, "command": command, "_preload_content": False}
+            return kubeconfig.library().stream.stream(method, pod, self.namespace, **options, **streams).sock

@@ -1,0 +1,67 @@
+"""The user's kubeconfig. A workspace keeps the files, context and namespace that it was made with."""
+
+import logging
+import os
+from logging.handlers import BufferingHandler
+from typing import Any
+
+from stockade.core.errors import StockadeError
+from stockade.core.paths import inside
+from stockade.workspace import programs, store
+
+
+def library() -> Any:
+    try:
+        import kubernetes
+    except ImportError:
+        remedy = "Install Stockade with its extra, as with `uv tool install '.[kubernetes]'` in a clone"
+        raise StockadeError(f"the kubernetes backend needs the official client. {remedy}") from None
+    return kubernetes
+
+
+def _files(project: str, kept: list[str]) -> list[str]:
+    named = filter(None, (os.environ.get("KUBECONFIG") or "~/.kube/config").split(os.pathsep))
+    paths = [os.path.abspath(os.path.expanduser(path)) for path in named]
+    if not (found := [*filter(os.path.exists, kept)] or [*filter(os.path.exists, paths)]):
+        raise StockadeError(f"there is no kubeconfig at {', '.join(kept or paths)}. Sign in, or set KUBECONFIG")
+    for path in found:
+        if inside(path, project) or inside(os.path.realpath(path), project):
+            danger = "where a commit of the guest's could make it run a program"
+            raise StockadeError(f"the kubeconfig {path} is in the project, {danger}. Move it out")
+    return found
+
+
+def _unusable(files: list[str], error: Exception) -> StockadeError:
+    cause = str(error).splitlines()[0] if str(error) else repr(error)  # a parser's further lines quote the file
+    remedy = "See `kubectl config get-contexts`, and choose one with --context"
+    return StockadeError(f"the kubeconfig {', '.join(files)} cannot be used: {cause}. {remedy}")
+
+
+def pinned(project: str, settings: dict[str, Any]) -> dict[str, Any]:
+    config, files = library().config.kube_config, _files(project, [])
+    try:
+        merged = config.KubeConfigMerger(os.pathsep.join(files)).config
+        found = config.KubeConfigLoader(merged, settings["context"]).current_context
+    except Exception as error:  # whatever its YAML parser, or a missing key, raises
+        raise _unusable(files, error) from None
+    namespace = settings["namespace"] or found["context"].get("namespace") or "default"
+    return settings | {"kubeconfig": files, "context": found["name"], "namespace": namespace}
+
+
+def client(project: str, settings: dict[str, Any]) -> Any:
+    kubernetes, files = library(), _files(project, settings["kubeconfig"])
+    configuration = kubernetes.client.Configuration()
+    configuration.retries = 2
+    os.makedirs(keys := f"{store.root()}/.kube", 0o700, exist_ok=True)  # else it would copy the user's key to /tmp
+    logging.root.addHandler(heard := BufferingHandler(1000))  # it only logs that a credential plugin failed
+    try:
+        kubernetes.config.load_kube_config(os.pathsep.join(files), settings["context"], configuration, True, keys)
+    except Exception as error:
+        raise _unusable(files, error) from None
+    finally:
+        logging.root.removeHandler(heard)
+    for record in heard.buffer:
+        if record.levelno >= logging.ERROR and record.module == "kube_config":
+            cause = programs.last_words(record.getMessage().encode())
+            raise StockadeError(f"the context {settings['context']} gave no credentials ({cause}). Sign in again")
+    return kubernetes.client.ApiClient(configuration)

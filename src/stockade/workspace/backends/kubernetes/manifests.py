@@ -1,0 +1,112 @@
+"""The objects that make a workspace in a cluster. Pure."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+from stockade.workspace.store import Spec
+
+Object = dict[str, Any]
+CONTAINER = "guest"
+_AGENT = 1000
+_LASTING = {"/workspace": "workspace", "/worktrees": "worktrees", "/home/agent": "home", "/tmp": "tmp"}
+_LASTING["/var/tmp"] = "var-tmp"
+_IN_MEMORY = {"/run/stockade": "run", "/dev/shm": "shm"}
+_SMALL = {"requests": {"cpu": "10m", "memory": "64Mi"}, "limits": {"cpu": "1", "memory": "256Mi"}}
+_UNPRIVILEGED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}, "readOnlyRootFilesystem": True}
+
+
+def command(*arguments: str) -> list[str]:
+    """A function of guest/pod.py."""
+    return ["/usr/bin/python3", "-IS", "-c", (Path(__file__).parents[2] / "guest/pod.py").read_text(), *arguments]
+
+
+def name(spec: Spec, suffix: str = "") -> str:
+    """With a random part, since two users of a namespace may choose the same name."""
+    return f"stockade-{spec.name}-{hashlib.sha256(spec.seed.encode()).hexdigest()[:8]}{suffix}"
+
+
+def _labels(spec: Spec, component: str = "") -> dict[str, str]:
+    return {"app.kubernetes.io/instance": name(spec)} | (
+        {"app.kubernetes.io/component": component} if component else {}
+    )
+
+
+def _object(spec: Spec, kind: str, body: Object, suffix: str = "", component: str = "") -> Object:
+    labels = _labels(spec, component) | {"app.kubernetes.io/managed-by": "stockade"}
+    version = "networking.k8s.io/v1" if kind == "NetworkPolicy" else "v1"
+    metadata = {"name": name(spec, suffix), "labels": labels, "annotations": {"stockade/user": spec.kubernetes["user"]}}
+    body = {key: value for key, value in body.items() if value is not None}
+    return {"apiVersion": version, "kind": kind, "metadata": metadata, "spec": body}
+
+
+def claim(spec: Spec) -> Object:
+    body = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": f"{spec.disk}Gi"}}}
+    return _object(spec, "PersistentVolumeClaim", body | {"storageClassName": spec.kubernetes["storage_class"]})
+
+
+def denial(spec: Spec) -> Object:
+    body = {"podSelector": {"matchLabels": _labels(spec)}, "policyTypes": ["Ingress", "Egress"]}
+    return _object(spec, "NetworkPolicy", body)
+
+
+def openings(spec: Spec) -> tuple[Object, Object]:
+    """Out of the workspace, and into the listener. They stand only during the check."""
+    guest, listener = ({"podSelector": {"matchLabels": _labels(spec, each)}} for each in ("workspace", "listener"))
+    out = guest | {"policyTypes": ["Egress"], "egress": [{"to": [listener]}]}
+    into = listener | {"policyTypes": ["Ingress"], "ingress": [{"from": [guest]}]}
+    return _object(spec, "NetworkPolicy", out, "-out"), _object(spec, "NetworkPolicy", into, "-in")
+
+
+def _container(spec: Spec, name: str, resources: Object, mounts: list[Object], *arguments: str) -> Object:
+    found = {"name": name, "image": spec.image, "command": command(*arguments), "resources": resources}
+    found |= {"securityContext": _UNPRIVILEGED, "terminationMessagePolicy": "FallbackToLogsOnError"}
+    return found | {"volumeMounts": mounts}
+
+
+def _unprivileged(spec: Spec) -> Object:
+    """It meets the `restricted` Pod Security Standard."""
+    security: Object = {"runAsNonRoot": True, "runAsUser": _AGENT, "runAsGroup": _AGENT, "fsGroup": _AGENT}
+    security |= {"fsGroupChangePolicy": "OnRootMismatch", "seccompProfile": {"type": "RuntimeDefault"}}
+    security["sysctls"] = [{"name": "net.ipv4.ip_unprivileged_port_start", "value": "0"}]  # for the resolver below
+    secret = spec.kubernetes["pull_secret"]
+    return {
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+        "securityContext": security,
+        "runtimeClassName": spec.kubernetes["runtime_class"],
+        "imagePullSecrets": [{"name": secret}] if secret else None,
+        "nodeSelector": {"kubernetes.io/arch": "amd64", "kubernetes.io/os": "linux"},
+        "dnsPolicy": "None",
+        "dnsConfig": {"nameservers": ["127.0.0.53"]},  # guest/service.py, which asks the gateway
+        "restartPolicy": "Never",
+        "terminationGracePeriodSeconds": 10,
+    }
+
+
+def pod(spec: Spec) -> Object:
+    limits = {"cpu": str(spec.vcpus), "memory": f"{spec.memory}Mi"}
+    resources = {"limits": limits, "requests": limits | {"cpu": "250m"}}  # an agent mostly waits
+    mounts = [{"name": "disk", "mountPath": path, "subPath": folder} for path, folder in _LASTING.items()]
+    mounts += [{"name": volume, "mountPath": path} for path, volume in _IN_MEMORY.items()]
+    volumes: list[Object] = [{"name": volume, "emptyDir": {"medium": "Memory"}} for volume in _IN_MEMORY.values()]
+    whole = [{"name": "disk", "mountPath": "/disk"}]
+    body = {
+        "hostname": spec.name,
+        "initContainers": [_container(spec, "folders", _SMALL, whole, "lay_out", *_LASTING.values())],
+        "containers": [_container(spec, CONTAINER, resources, mounts, "hold")],
+        "volumes": [{"name": "disk", "persistentVolumeClaim": {"claimName": name(spec)}}, *volumes],
+    }
+    return _object(spec, "Pod", _unprivileged(spec) | body, component="workspace")
+
+
+def listener(spec: Spec) -> Object:
+    """Beside the workspace if there is room: the image is there, and the two kernels can be compared."""
+    near = {"labelSelector": {"matchLabels": _labels(spec, "workspace")}, "topologyKey": "kubernetes.io/hostname"}
+    wish = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": near}]}
+    body = {
+        "containers": [_container(spec, CONTAINER, _SMALL, [], "listen")],
+        "affinity": {"podAffinity": wish},
+        "activeDeadlineSeconds": 1800,  # in case we are killed
+    }
+    return _object(spec, "Pod", _unprivileged(spec) | body, "-listener", "listener")
