@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import os
 import tarfile
 from typing import IO, Any
 
@@ -19,10 +20,14 @@ def _blob(described: dict[str, Any]) -> str:
 def write(layer: IO[bytes], tag: str, target: IO[bytes]) -> None:
     """`layer` is a file of tar. It stays uncompressed, since the tool that pushes it compresses it."""
 
-    def add(name: str, file: IO[bytes]) -> None:
+    def add(name: str, file: IO[bytes] | None) -> None:
         member = tarfile.TarInfo(name)
-        member.size = file.seek(0, io.SEEK_END)
-        file.seek(0)
+        member.uid, member.gid = os.geteuid(), os.getegid()  # an older skopeo gives each to its owner, or fails
+        if file:
+            member.size = file.seek(0, io.SEEK_END)
+            file.seek(0)
+        else:
+            member.type, member.mode = tarfile.DIRTYPE, 0o755
         archive.addfile(member, file)
 
     def add_blob(kind: str, file: Any) -> dict[str, Any]:
@@ -37,6 +42,8 @@ def write(layer: IO[bytes], tag: str, target: IO[bytes]) -> None:
 
     with tarfile.open(fileobj=target, mode="w") as archive:
         add("oci-layout", as_json(imageLayoutVersion="1.0.0"))
+        add("blobs", None)
+        add("blobs/sha256", None)
         files = add_blob("layer.v1.tar", layer)
         run = {"User": "1000:1000", "Env": ["PATH=/usr/local/bin:/usr/bin:/usr/sbin"], "Cmd": ["/bin/bash"]}
         rootfs = {"type": "layers", "diff_ids": [files["digest"]]}

@@ -8,7 +8,7 @@ import posixpath
 import re
 import tarfile
 from pathlib import Path
-from typing import IO
+from typing import IO, Self
 
 from stockade.core.errors import StockadeError
 
@@ -33,6 +33,19 @@ _ACCOUNTS = {  # what stands in for a file that is missing, or a link; and our l
 _SUDO = b"agent ALL=(ALL:ALL) NOPASSWD: ALL\nDefaults !env_reset, !fqdn, always_set_home\n"
 _MOUNT_POINTS = ("/proc", "/sys", "/dev", "/run", "/tmp", "/var/tmp", "/workspace", "/worktrees", "/home/agent")
 _CHUNK = 1 << 20
+
+
+class _Member(tarfile.TarInfo):
+    """`tarfile` takes a missing or damaged header for the archive's end."""
+
+    @classmethod
+    def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
+        try:
+            return super().fromtarfile(archive)
+        except tarfile.HeaderError as error:
+            if type(error).__name__ == "EOFHeaderError":  # the block of zeros
+                raise
+            raise tarfile.ReadError("it is cut short, damaged or no tar archive") from None
 
 
 class Contents:
@@ -107,7 +120,7 @@ def fit(source: IO[bytes], target: IO[bytes]) -> Contents:
         "/.envrc": (b"", 0o644),  # so that direnv loads --env-file in a project that has none
     }
     with (
-        tarfile.open(fileobj=source, mode="r|*") as old,
+        tarfile.open(fileobj=source, mode="r|*", tarinfo=_Member) as old,
         tarfile.open(fileobj=target, mode="w|", bufsize=1 << 16) as new,
     ):
         new.copybufsize = _CHUNK  # type: ignore[attr-defined]

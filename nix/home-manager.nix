@@ -1,0 +1,4 @@
+import ./module.nix (packages: files: {
+  home.packages = packages;
+  xdg.configFile = files;
+})
