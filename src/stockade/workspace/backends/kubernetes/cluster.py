@@ -13,6 +13,7 @@ from stockade.workspace.backends.kubernetes import kubeconfig
 from stockade.workspace.backends.kubernetes.manifests import CONTAINER, Object
 
 _TIMEOUT = (10, 60)  # seconds to connect, and to answer
+_RENEWAL = 45  # seconds until the kubeconfig is read again, and its plugin asked for a token
 _GOING = 180  # seconds for an object to go
 
 
@@ -30,12 +31,13 @@ def _message(body: object) -> str:
 
 class Cluster:
     def __init__(self, project: str, settings: dict[str, Any]) -> None:
-        self._project, self._settings, self._client = project, settings, None
+        self._project, self._settings, self._client, self._loaded = project, settings, None, 0.0
         self.namespace: str = settings["namespace"]
         self.where = f"the namespace {self.namespace} of {settings['context']}"
 
     def _api(self, kind: str) -> Any:
-        self._client = self._client or kubeconfig.client(self._project, self._settings)
+        if not self._client or time.monotonic() - self._loaded > _RENEWAL:
+            self._client, self._loaded = kubeconfig.client(self._project, self._settings), time.monotonic()
         apis = kubeconfig.library().client
         return (apis.NetworkingV1Api if kind == "NetworkPolicy" else apis.CoreV1Api)(self._client)
 

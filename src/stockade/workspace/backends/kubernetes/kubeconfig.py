@@ -2,11 +2,15 @@
 
 import logging
 import os
+import tempfile
+import weakref
 from logging.handlers import BufferingHandler
+from pathlib import Path
 from typing import Any
 
 from stockade.core.errors import StockadeError
 from stockade.core.paths import inside
+from stockade.core.spawn import in_memory
 from stockade.workspace import programs, store
 
 
@@ -48,14 +52,24 @@ def pinned(project: str, settings: dict[str, Any]) -> dict[str, Any]:
     return settings | {"kubeconfig": files, "context": found["name"], "namespace": namespace}
 
 
+def _keep_in_memory(configuration: Any) -> None:
+    """The client copies the user's key into a file, which it would leave behind unless the process ends tidily."""
+    for name in "ssl_ca_cert", "cert_file", "key_file":
+        if path := getattr(configuration, name):
+            weakref.finalize(configuration, os.close, fd := in_memory(Path(path).read_bytes()))
+            setattr(configuration, name, f"/proc/self/fd/{fd}")
+    configuration.refresh_api_key_hook = None  # it would put those paths back; cluster.py renews a token instead
+
+
 def client(project: str, settings: dict[str, Any]) -> Any:
     kubernetes, files = library(), _files(project, settings["kubeconfig"])
     configuration = kubernetes.client.Configuration()
     configuration.retries = 2
-    os.makedirs(keys := f"{store.root()}/.kube", 0o700, exist_ok=True)  # else it would copy the user's key to /tmp
     logging.root.addHandler(heard := BufferingHandler(1000))  # it only logs that a credential plugin failed
     try:
-        kubernetes.config.load_kube_config(os.pathsep.join(files), settings["context"], configuration, True, keys)
+        with tempfile.TemporaryDirectory(prefix=".", dir=store.root()) as copies:
+            kubernetes.config.load_kube_config(os.pathsep.join(files), settings["context"], configuration, True, copies)
+            _keep_in_memory(configuration)
     except Exception as error:
         raise _unusable(files, error) from None
     finally:
