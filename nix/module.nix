@@ -12,21 +12,21 @@ let
     "stockade/workspace.toml".text = toml (cfg.workspace // { inherit (cfg) backend; proxy = cfg.proxy.enable; });
   };
 
-  variables = lib.optionalAttrs (cfg.proxy.upstream != null) {
+  proxies = toString (lib.mapAttrsToList lib.toShellVar {
     http_proxy = cfg.proxy.upstream;
     https_proxy = cfg.proxy.upstream;
     no_proxy = lib.concatStringsSep "," cfg.proxy.except;
-  };
-  command = if variables == { } then cfg.package else pkgs.writeShellScriptBin "stockade" ''
-    if [ -z "''${https_proxy-}''${HTTPS_PROXY-}" ]; then export ${lib.concatStringsSep " " (lib.mapAttrsToList lib.toShellVar variables)}; fi
+  });
+  programs = with pkgs; [ coreutils git openssh rsync util-linux ]
+    ++ lib.optional cfg.proxy.enable caddy
+    ++ lib.optionals (cfg.backend != "kubernetes") [ e2fsprogs qemu_kvm squashfsTools virtiofsd ];
+
+  # The programs stay out of the user's profile, where they would hide the system's, and out of a sandbox's PATH.
+  command = pkgs.writeShellScriptBin "stockade" ''
+    case ''${1-} in workspace | doctor | clean) PATH=''${PATH:+$PATH:}${lib.makeBinPath programs} ;; esac
+    ${lib.optionalString (cfg.proxy.upstream != null) ''[ -n "''${https_proxy-}''${HTTPS_PROXY-}" ] || export ${proxies}''}
     exec ${cfg.package}/bin/stockade "$@"
   '';
-
-  # Of low priority, so that none collides with the user's own choice of it.
-  programs = map lib.lowPrio (with pkgs;
-    [ coreutils git openssh rsync util-linux ]
-    ++ lib.optional cfg.proxy.enable caddy
-    ++ lib.optionals (cfg.backend != "kubernetes") [ e2fsprogs qemu_kvm squashfsTools virtiofsd ]);
 in
 {
   options.programs.stockade = {
@@ -81,5 +81,5 @@ in
     };
   };
 
-  config = lib.mkIf cfg.enable (install ([ command ] ++ programs) files);
+  config = lib.mkIf cfg.enable (install [ command ] files);
 }

@@ -1,12 +1,16 @@
 """What only Kubernetes has, on a real cluster. Run by scripts/test-cluster."""
 
+import json
 import shlex
 
 import pytest
 from guests import eventually, slow
-from support import ok, refused
+from support import ok, refused, write
+
+from stockade.workspace import daemon
 
 pytestmark = [slow, pytest.mark.cluster, pytest.mark.long]
+VERSION = "client.authentication.k8s.io/v1"
 DIAL = "timeout 10 bash -c ': > /dev/tcp/{}/7000'"
 
 
@@ -75,16 +79,17 @@ def test_a_pod_that_cannot_be_scheduled_or_pulled(cluster, guests):
     refused(guests("start", "--namespace", "other"), "keeps its namespace", "--fresh")
     refused(guests("start", "--fresh", "--namespace", "default"), "forbidden", "deploy/role.yaml")
     refused(guests("start", "--fresh", "--storage-class", "none", "--schedule-timeout", "30"), '"none" not found')
+    refused(guests("start", "--storage-class", "other"), '"other" not found')
 
 
-def test_a_lost_connection_an_expired_token_and_a_lost_volume(cluster, guests):
+def test_a_lost_connection_an_expired_token_and_a_lost_volume(cluster, guests, world):
     guests.start()
     job = guests.sh("commit unsynced; setsid sleep 777 < /dev/null > /dev/null 2>&1 & echo $!").strip()
     running = guests.spawn("exec", "--", "sh", "-c", "echo begun; sleep 777")
     assert running.stdout.readline() == "begun\n"
     cluster.disconnect()
     assert running.wait() == 125 and "connection to project was lost" in running.stderr.read()
-    for command in ("status",), ("sync",), ("stop",), ("destroy", "project", "--force"):
+    for command in ("status",), ("sync",):
         refused(guests(*command), "cannot be reached (Connection refused)", "volume is kept")
     assert guests.json("list")[0]["state"] == "unknown"
 
@@ -93,6 +98,18 @@ def test_a_lost_connection_an_expired_token_and_a_lost_volume(cluster, guests):
     refused(guests.attempt("true"), "may have expired", "Sign in", "volume is kept")
     cluster.sign_in()
     assert guests.sh(f"kill -0 {job}; cat unsynced") == "unsynced\n"
+
+    cluster.sign_in(expired=True)
+    refused(guests("stop"), "may have expired", "gateway is closed")
+    assert not daemon.is_locked(f"{guests.folder}/supervisor.pid")
+    refused(guests("destroy", "project", "--force"), "may have expired", "gone for good")
+    cluster.sign_in()
+    config = world.home / ".kube/config"
+    config.write_text(config.read_text().replace("localhost:", "127.0.0.1:"))
+    refused(guests("destroy", "project", "--force"), "now leads to https://127.0.0.1")
+    cluster.sign_in()
+    guests.start()
+    guests.sh(f"kill -0 {job}")
 
     guests.attempt("head -c 2G /dev/zero | tail -c 2G")
     eventually(lambda: guests.json("list")[0]["state"] == "crashed")
@@ -104,6 +121,24 @@ def test_a_lost_connection_an_expired_token_and_a_lost_volume(cluster, guests):
         "DELETE", "persistentvolumeclaims", f"/{cluster.every('persistentvolumeclaims')[0]['metadata']['name']}"
     )
     refused(guests("start"), "has gone", "--force")
+
+
+def test_credentials_in_a_variable_are_renewed(cluster, guests, world, monkeypatch):
+    def token(**options):
+        cluster.sign_in(**options)
+        return json.loads(config.read_text())["users"][0]["user"]["token"]
+
+    config, file = world.home / ".kube/config", world.outside / "old"
+    old, new, expired = token(), token(), token(expired=True)
+    answer = json.dumps({"apiVersion": VERSION, "kind": "ExecCredential", "status": {"token": "%s"}})
+    plugin = {"apiVersion": VERSION, "command": "sh", "args": ["-c", f"printf '{answer}' $(cat $TOKEN_FILE)"]}
+    config.write_text(config.read_text().replace(json.dumps({"token": expired}), json.dumps({"exec": plugin})))
+    monkeypatch.setenv("TOKEN_FILE", str(write(file, old)))
+    guests.start()
+    write(file, expired), cluster.disconnect(), cluster.connect()
+    eventually(lambda: "may have expired" in ok(guests("logs")))
+    monkeypatch.setenv("TOKEN_FILE", str(write(world.outside / "new", new)))
+    assert guests.sh("cat first") == "first\n"
 
 
 def test_two_users_of_a_namespace_see_only_their_own(cluster, guests, world, monkeypatch):

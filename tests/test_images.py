@@ -10,11 +10,12 @@ from support import bare, need, ok, refused, write
 PROGRAMS = "sh", "bash", "python3", "sshd", "git", "env", "modprobe", "ip", "nft", "rsync"
 
 
-def archive(path, without=(), mode="w:gz"):
+def archive(path, without=(), more=None, mode="w:gz"):
     """As Nix would lay it out: all is a link into a store. Text is a file's content, and a list a link's target."""
     entries = {f"nix/store/a-tools/bin/{name}": name for name in PROGRAMS}
     entries |= {f"./usr/bin/{name}": [f"/nix/store/a-tools/bin/{name}"] for name in PROGRAMS}
     entries |= {"bin": ["usr/bin"], "usr/sbin": ["../bin"], "usr/lib": ["/nix/store/a-tools"], "loop": ["loop"]}
+    entries |= {"sbin": ["bin"]} | (more or {})
     entries |= {"nix/store/b-linux/[image]": "new", "boot/vmlinuz-6.12.1": ["../nix/store/b-linux/[image]"]}
     entries |= {"boot/vmlinuz-6.9.7": "old", "boot/initrd.img-6.9.7": "old", "boot/initramfs-6.12.1.img": "initrd"}
     entries |= {"etc/passwd": "root:x:0:0::/root:/bin/sh\nnode:x:1000:1000::/home/node:/bin/sh", "etc/group": ["none"]}
@@ -70,6 +71,7 @@ def test_a_bad_archive_is_named_and_nothing_is_lost(world, oci):
         write(folder / "text", "text"): "cannot be read",
         folder / "cut.tar.gz": "cannot be read",
         folder / "cut.tar": "cut short",
+        archive(folder / "linked.tar.gz", ["etc/"], {"etc": ["nix"]}): "/etc is a link",
         archive(folder / "dangling.tar.gz", ["a-tools/bin/sshd", "git"]): "lacks /usr/sbin/sshd, git",
     }
     for given, words in cases.items():

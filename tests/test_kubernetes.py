@@ -1,6 +1,7 @@
 """The Kubernetes backend where no cluster is needed. test_cluster.py and test_backends.py have a real one."""
 
 import json
+import os
 import socket
 import sys
 import threading
@@ -38,6 +39,8 @@ def answering(world, status, body):
     [
         (401, "{}", "may have expired"),
         (403, json.dumps({"message": 'User "a" cannot list \x1b[2J'}), "deploy/role.yaml"),
+        (500, json.dumps({"message": "a webhook is down"}), "failed to list a NetworkPolicy in mine: a webhook"),
+        (502, "<html>", "cannot be reached"),
         (200, "<html>", "no Kubernetes"),
     ],
 )
@@ -59,6 +62,10 @@ def test_a_bad_kubeconfig_is_named(project, monkeypatch):
         config = write_kubeconfig(project.home, server, {"token": "fake"}, namespace="mine")
         refused(project.cli(*START), "cannot be reached (Connection refused)")
         refused(project.cli(*START, "--context", "other"), "other", "get-contexts")
+        other = write(project.outside / "second", config.read_text().replace('"test"', '"second"'))
+        refused(project.cli(*START, env=os.environ | {"KUBECONFIG": f"{other}:{config}"}), "cluster second cannot")
+        write_kubeconfig(project.home, server, {}, namespace="mine", **{"proxy-url": server.replace("http", "socks5")})
+        refused(project.cli(*START), "SOCKS")
         plugin = {
             "apiVersion": "client.authentication.k8s.io/v1",
             "command": "sh",

@@ -34,6 +34,12 @@ def evaluated(module, settings):
     return nix("--eval", "--strict", "--json", TOP / "tests/nix/evaluate.nix", *flags)
 
 
+def variables(found, command):
+    """Those with which the module's script starts Stockade."""
+    script = found["packages"][0].replace("/store/stockade/bin/stockade", "sh -c 'env -0'")
+    return dict(each.partition("=")[::2] for each in ok(bare(["sh", "-c", script, "sh", command])).split("\0"))
+
+
 def with_system_config(world, files):
     """In a mount namespace, where /etc holds only these."""
     for name, text in files.items():
@@ -74,15 +80,17 @@ def test_the_systems_config_lies_under_the_users(world):
 def test_a_module_writes_a_config_that_loads(world, module, place):
     assert json.loads(ok(evaluated(module, {})))["packages"] == []
     plain = json.loads(ok(evaluated(module, {"enable": True})))
-    assert {"stockade", "qemu_kvm", "virtiofsd", "caddy", "openssh", "squashfsTools"} <= {*plain["packages"]}
+    programs = {f"/store/{name}/bin" for name in ("qemu_kvm", "virtiofsd", "caddy", "openssh", "squashfsTools")}
+    assert programs <= {*variables(plain, "workspace")["PATH"].split(":")}
+    assert "/store/" not in variables(plain, "run")["PATH"] and "https_proxy" not in variables(plain, "run")
     known = defaults.load()
     assert plain["workspace"].keys() == known.keys() - {"backend", "proxy", "packages"}
     assert plain["workspace"]["kubernetes"].keys() == known["kubernetes"].keys()
 
     found = json.loads(ok(evaluated(module, SETTINGS)))
-    assert not {"qemu_kvm", "caddy"} & {*found["packages"]}
-    variables = ok(bare(["sh", "-c", found["packages"][0].replace("/store/stockade/bin/stockade", "env")]))
-    assert {"https_proxy=http://proxy.example.com:3128", "no_proxy=a'b,$(c)"} <= {*variables.splitlines()}
+    assert programs & {*variables(found, "workspace")["PATH"].split(":")} == {"/store/openssh/bin"}
+    proxies = {"https_proxy": "http://proxy.example.com:3128", "no_proxy": "a'b,$(c)"}
+    assert proxies.items() <= variables(found, "run").items()
     files = {name: each["text"] for name, each in found[place].items()}
     for name, text in files.items():
         write(world.home / ".config" / name, text)

@@ -84,11 +84,15 @@ def test_a_share_whose_server_dies_or_whose_folder_is_swapped(offline_guests, wo
         (["~/.config:ro"], "keys and policies"),
         (["~/.local/state/stockade/workspaces-v1:ro"], "keys and policies"),
         (["/usr/bin"], "Add :ro"),
+        (["~/.ssh"], "Add :ro"),
+        (["~/tools"], "tools/bin"),
         (["~/code", ".:ro"], "one is writable"),
     ],
     ids=str,
 )
-def test_what_cannot_be_shared(offline_guests, given, words):
+def test_what_cannot_be_shared(offline_guests, world, monkeypatch, given, words):
+    (world.home / "tools").mkdir()
+    monkeypatch.setenv("PATH", f"{world.home}/tools/bin:{os.environ['PATH']}")
     assert offline_guests.json("list") == []
     refused(offline_guests("start", *(f"--share={each}" for each in given)), "--share", words)
     assert offline_guests.json("list") == []

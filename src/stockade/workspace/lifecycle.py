@@ -55,6 +55,11 @@ def bring_up(spec: Spec, say: Say, reload: bool = False) -> dict[str, Any]:
             spec.running = False
             spec.save()
             raise
+        for caution in machine.cautions():
+            say(caution)
+    # Its credentials may come from variables, which are newer here. It tries again between the two questions.
+    elif all((control.ask(spec) or {}).get("signed_out") for _ in range(2)):
+        supervisor.stop()
     if not supervisor.alive():
         control.start(spec)
     report = connected(spec, reload)
@@ -83,7 +88,10 @@ def shut_down(spec: Spec) -> None:
     spec.running = False
     spec.save()
     control.supervisor(spec).stop()
-    backends.of(spec).stop()
+    try:
+        backends.of(spec).stop()
+    except StockadeError as error:
+        raise StockadeError(f"{error}. The gateway is closed, but the machine may still run: stop it again") from None
 
 
 def remove(spec: Spec) -> None:

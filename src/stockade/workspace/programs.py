@@ -35,10 +35,13 @@ def needed_for(*purposes: str) -> list[str]:
     return [name for name, (_, purpose) in NEEDED.items() if purpose in purposes]
 
 
-def locate(name: str) -> str | None:
+def search_path() -> list[str]:
     """A relative entry of PATH is left out: it would lead into the project, where commits from the guest land."""
-    folders = [*filter(os.path.isabs, os.get_exec_path()), "/usr/sbin", "/sbin", "/usr/libexec", "/usr/lib/qemu"]
-    return shutil.which(name, path=os.pathsep.join(folders))
+    return [*filter(os.path.isabs, os.get_exec_path()), "/usr/sbin", "/sbin", "/usr/libexec", "/usr/lib/qemu"]
+
+
+def locate(name: str) -> str | None:
+    return shutil.which(name, path=os.pathsep.join(search_path()))
 
 
 def remedy(name: str) -> str:

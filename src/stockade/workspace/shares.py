@@ -12,11 +12,23 @@ from stockade.workspace import programs
 
 Share = dict[str, Any]  # `path` on the host, with no link in it; `guest`; `writable`
 _MOST = 8  # each is a device, and a microVM has few slots
+_CONFIGS = (".ssh", ".kube", ".gitconfig", ".config/git")
 _SEARCHED = 5000  # folders, in the search for a repository
 
 
 def _overlaps(path: str, others: Iterable[str]) -> str | None:
     return next((other for other in others if inside(other, path) or inside(path, other)), None)
+
+
+def _runs_later(path: str) -> str | None:
+    """Stockade's code, a folder where it looks for programs, or a config that names some."""
+    own = f"{__file__}/../..", sys.prefix, sys.base_prefix, *(f"{folders.home()}/{name}" for name in _CONFIGS)
+    places = [*programs.search_path(), *filter(None, map(programs.locate, programs.NEEDED))]
+    places += filter(None, os.environ.get("KUBECONFIG", "").split(os.pathsep))
+    held = (
+        each for place in places for each in (os.path.abspath(place), os.path.realpath(place)) if inside(each, path)
+    )
+    return _overlaps(path, map(os.path.realpath, own)) or next(held, None)
 
 
 def _check(given: str, writable: bool) -> str:
@@ -26,11 +38,8 @@ def _check(given: str, writable: bool) -> str:
         raise StockadeError(f"--share: {path} holds your whole home or the system. Share a folder with only the data")
     if own := _overlaps(path, (folders.state(), *folders.configs())):
         raise StockadeError(f"--share: {path} overlaps {own}, where Stockade keeps keys and policies. Share another")
-    ours = [os.path.realpath(each) for each in (f"{__file__}/../..", sys.prefix, sys.base_prefix)]
-    found = [each for name in programs.NEEDED if (each := programs.locate(name))]
-    run = [*(os.path.realpath(os.path.dirname(each)) for each in found), *map(os.path.realpath, found)]
-    if writable and (program := _overlaps(path, ours) or next((each for each in run if inside(each, path)), None)):
-        raise StockadeError(f"--share: the guest could change {program}, which Stockade runs. Add :ro")
+    if writable and (danger := _runs_later(path)):
+        raise StockadeError(f"--share: the guest could change {danger}, and so what Stockade runs. Add :ro")
     return path
 
 

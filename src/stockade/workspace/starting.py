@@ -1,5 +1,6 @@
 """`start`: finding or making the workspace, and applying what was asked for to it."""
 
+import functools
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -30,7 +31,7 @@ from stockade.workspace.ssh import Link
 from stockade.workspace.store import Spec
 
 _AT_BOOT = ("memory", "vcpus", "disk", "nested", "shares", "image", "runtime_class", "pull_secret", "best_effort")
-_FOR_LIFE = ("backend", "context", "namespace", "storage_class")
+_FOR_LIFE = ("backend", "context", "namespace")
 
 
 def locate(path: str | None, name: str | None) -> tuple[str, Spec | None]:
@@ -95,8 +96,9 @@ def _apply(spec: Spec, given: dict[str, Any], say: Say) -> None:
         raise StockadeError(f"a disk can only grow, and this one has {spec.disk} GB. For a new one, add --fresh")
     old = vars(spec) | spec.kubernetes
     changed = [key for key, value in (given | given["kubernetes"]).items() if value != old.get(key, value)]
-    if fixed := [key for key in changed if key in _FOR_LIFE]:
-        raise StockadeError(f"{spec.name} keeps its {fixed[0]}, {old[fixed[0]]}. Add --fresh, or another --name")
+    if fixed := [key for key in changed if key in _FOR_LIFE or (key == "storage_class" and spec.filled)]:
+        remedy = "For a new workspace, give all its options with --fresh or another --name"
+        raise StockadeError(f"{spec.name} keeps its {fixed[0]}, {old[fixed[0]] or 'the default'}. {remedy}")
     new, later = _merged(vars(spec), given), [key for key in changed if key in _AT_BOOT]
     if later and backends.of(spec).running():
         say(f"{spec.name} is running, so the change of {' and '.join(later)} takes effect after the next stop")
@@ -115,6 +117,7 @@ def start(
     say: Say,
 ) -> Spec:
     """Without `policy`, the last one stays."""
+    say = functools.cache(say)  # a machine that starts has given its cautions already
     given, texts = _given(options), [_read(each) for each in env_files]
     project, spec = locate(path, name)
     if policy:

@@ -56,7 +56,7 @@ def stop(name: str, say: Say) -> None:
     """It works whatever state the guest is in."""
     with store.changing(name) as spec:
         found: dict[str, Any] = {}
-        if backends.of(spec).running() or spec.running:
+        if spec.running or backends.of(spec).running():  # in this order, as a cluster may be out of reach
             with suppress(StockadeError):
                 found = work(spec, 30) if spec.filled and control.supervisor(spec).alive() else {}
             trees = [tree | {"state": tree["state"] and "exited"} for tree in found.get("worktrees", ())]

@@ -54,11 +54,12 @@ class Supervisor:
         self._names, self._named = stack.enter_context(ExitStack()), False
         self._problem: str | None = "it has not connected yet"
         self._master, self._clock, self._pause = 0, 0.0, 0.25
+        self._signed_out = False
         self._ordered: dict[str, Any] = {}
 
     def _status(self) -> dict[str, Any]:
         if self._problem:
-            return {"problem": self._problem}
+            return {"problem": self._problem, "signed_out": self._signed_out}
         return {
             "problem": None,
             "connection": self._master,
@@ -167,6 +168,7 @@ class Supervisor:
         except _FAILURES as error:
             if (problem := reason(error)) != self._problem:
                 log(problem)
+            self._signed_out = isinstance(error, backends.SignedOut)
             # A cluster that is away is asked less and less often, but at once when a command comes.
             self._problem, self._pause = problem, min(2 * self._pause, _MOST_PAUSE) if self._problem else 0.5
             if select.select([self._listener], [], [], self._pause)[0]:

@@ -5,9 +5,14 @@ from importlib import import_module
 from socket import socket
 from typing import Any, Protocol
 
+from stockade.core.errors import StockadeError
 from stockade.workspace.store import Spec
 
 Say = Callable[[str], object]
+
+
+class SignedOut(StockadeError):
+    """The user's credentials for the machine's host do not work."""
 
 
 class Backend(Protocol):

@@ -15,7 +15,7 @@ from stockade.core.errors import StockadeError
 _AGENT = 1000
 _PATH = ("/usr/local/bin", "/usr/bin", "/usr/sbin")
 _ALWAYS = ("/bin/sh", "/bin/bash", "/usr/bin/python3", "/usr/sbin/sshd", "git", "env")
-_TO_BOOT = ("modprobe", "ip", "nft")
+_TO_BOOT = ("/sbin/modprobe", "modprobe", "ip", "nft")  # the kernel calls the first
 _OPTIONAL = {
     "attach": ("zellij", "dtach", "flock", "pkill"),
     "--artifacts": ("rsync",),
@@ -138,6 +138,10 @@ def fit(source: IO[bytes], target: IO[bytes]) -> Contents:
                     contents.links[path] = member.linkname
                 else:
                     contents.names.add(path)
+        if "/etc" in contents.links:
+            raise StockadeError(
+                "the archive's /etc is a link, so no user can be added. Make it a folder of files or links"
+            )
         for path, text in accounts.items():
             kept = b"".join(line + b"\n" for line in text.splitlines() if not _is_ours(line))
             ours[path] = kept + _ACCOUNTS[path][1], 0o644

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from stockade.core.errors import EnforcementError, StockadeError
+from stockade.core.errors import StockadeError
 from stockade.workspace import answers, disk, programs
 from stockade.workspace.backends import Say, read_line
 from stockade.workspace.backends.kubernetes import isolation, kubeconfig, manifests, stream, waiting
@@ -21,7 +21,7 @@ _ANSWER = 120  # seconds for a command in the Pod
 
 class Machine:
     def __init__(self, spec: Spec) -> None:
-        self._spec, self._name = spec, manifests.name(spec)
+        self._spec, self._name = spec, manifests.name(spec, manifests.GUEST)
         self._cluster = Cluster(spec.project, spec.kubernetes)
         self._checked = Path(spec.folder, "pod.json")  # the uid of the Pod that passed the check, and what that found
         self._log = Path(spec.folder, "pod.log")
@@ -49,20 +49,23 @@ class Machine:
     def console(self) -> str:
         return str(self._log)
 
-    def _volume(self, say: Say) -> str:
-        """Returns its uid. An empty one never silently takes the place of one that held work."""
-        spec, claim = self._spec, self._cluster.get(_CLAIM, self._name)
-        if (claim and "deletionTimestamp" in claim["metadata"]) or (spec.filled and not claim):
+    def _volume(self, say: Say) -> Object:
+        """An empty one never silently takes the place of one that held work."""
+        spec, cluster, wanted = self._spec, self._cluster, manifests.claim(self._spec)
+        claim, kind = cluster.get(_CLAIM, name := manifests.name(spec)), spec.kubernetes["storage_class"]
+        if not spec.filled and not (claim and kind in (None, claim["spec"].get("storageClassName"))):
+            cluster.delete(wanted)
+            return cluster.create(wanted)
+        if not claim or "deletionTimestamp" in claim["metadata"]:
             remedy = f"Restore it, or give it up with `stockade workspace destroy {spec.name} --force`"
-            raise StockadeError(f"the volume claim {self._name} has gone from {self._cluster.where}. {remedy}")
-        claim = claim or self._cluster.create(manifests.claim(spec))
-        size, wanted = (each["spec"]["resources"]["requests"]["storage"] for each in (claim, manifests.claim(spec)))
-        if size != wanted and size.endswith("Gi"):
+            raise StockadeError(f"the volume claim {name} has gone from {cluster.where}. {remedy}")
+        size = claim["spec"]["resources"]["requests"]["storage"]
+        if kubeconfig.library().utils.parse_quantity(size) < spec.disk << 30:
             try:
-                self._cluster.replace_value(_CLAIM, self._name, "/spec/resources/requests/storage", wanted)
+                cluster.replace_value(_CLAIM, name, "/spec/resources/requests/storage", f"{spec.disk}Gi")
             except Refused as error:
                 say(f"the volume stays at {size}: {error}")
-        return str(claim["metadata"]["uid"])
+        return claim
 
     def _open(self, pod: str, *arguments: str) -> socket.socket:
         sock = stream.as_socket(self._cluster.execute(pod, manifests.command(*arguments)), str(self._log))
@@ -76,23 +79,21 @@ class Machine:
         except OSError as error:
             raise StockadeError(f"the probe failed: {programs.last_words(self._log.read_bytes()) or error}") from None
 
-    def _run_checked(self, volume: str, say: Say) -> None:
+    def _run_checked(self, volume: Object, say: Say) -> None:
         spec, cluster = self._spec, self._cluster
 
         def launch(pod: Object) -> Object:
-            name = cluster.create(pod)["metadata"]["name"]
-            return waiting.until_running(cluster, name, volume, spec.kubernetes["schedule_timeout"], say)
+            name = cluster.create(manifests.owned(pod, volume))["metadata"]["name"]
+            return waiting.until_running(
+                cluster, name, volume["metadata"]["uid"], spec.kubernetes["schedule_timeout"], say
+            )
 
         say(f"creating the Pod {self._name} in {cluster.where}")
         cluster.delete(manifests.denial(spec))  # someone may have changed it
         cluster.create(manifests.denial(spec))
         pod = launch(manifests.pod(spec))
         say("checking that the cluster cuts it off from the network")
-        gaps, notes = isolation.check(cluster, spec, pod, launch, self._dial)
-        if gaps and not spec.best_effort:
-            remedy = "Use a namespace of its own, with a network plugin such as Calico or Cilium; or add --best-effort"
-            raise EnforcementError(f"the guest could get around the gateway: {'; '.join(gaps)}. {remedy}")
-        cautions = [*(f"not enforced, by --best-effort: {gap}" for gap in gaps), *notes]
+        cautions = isolation.check(cluster, spec, pod, launch, self._dial)
         disk.save(str(self._checked), {"uid": pod["metadata"]["uid"], "cautions": cautions})
 
     def start(self, say: Say) -> None:

@@ -2,13 +2,16 @@
 
 import json
 import re
+import threading
 import time
 from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from stockade.core.errors import StockadeError, reason
 from stockade.workspace import programs
+from stockade.workspace.backends import SignedOut
 from stockade.workspace.backends.kubernetes import kubeconfig
 from stockade.workspace.backends.kubernetes.manifests import CONTAINER, Object
 
@@ -42,15 +45,16 @@ class Cluster:
         return (apis.NetworkingV1Api if kind == "NetworkPolicy" else apis.CoreV1Api)(self._client)
 
     def _explain(self, status: int, words: str, doing: str) -> StockadeError:
+        """`status` is 0 if the API server itself did not answer."""
         context, kept = self._settings["context"], "A workspace's volume is kept"
         if status == 401:
             remedy = "Sign in to the cluster again, and repeat the command"
-            return StockadeError(f"{context} rejects your credentials, which may have expired. {remedy}. {kept}")
-        if not status or status >= 500:
+            return SignedOut(f"{context} rejects your credentials, which may have expired. {remedy}. {kept}")
+        if not status:
             remedy = "Check the connection, as with `kubectl get pods`, and repeat the command"
             return StockadeError(f"the cluster {context} cannot be reached ({words}). {remedy}. {kept}")
         remedy = ". Ask for the role in Stockade's deploy/role.yaml" * (status == 403 and " cannot " in words)
-        error = Refused(f"{context} refused to {doing}: {words or f'status {status}'}{remedy}")
+        error = Refused(f"{context} {'failed' if status >= 500 else 'refused'} to {doing}: {words or status}{remedy}")
         error.status = status
         return error
 
@@ -63,13 +67,11 @@ class Cluster:
         try:
             yield
         except problem as error:
-            if isinstance(cause := error.__context__, KeyboardInterrupt | SystemExit):  # its websocket code wraps all
-                raise cause from None
+            cause = error.__context__  # a websocket's answer is only there
             status, body = getattr(cause, "status_code", error.status), getattr(cause, "resp_body", error.body)
             self._client = self._client if status == 404 else None
-            raise self._explain(
-                status, _message(body) or programs.last_words(str(error.reason).encode()), doing
-            ) from None
+            words = _message(body) or programs.last_words(str(error.reason).encode())
+            raise self._explain(status if status < 500 or _message(body) else 0, words, doing) from None
         except (HTTPError, OSError) as error:
             self._client, cause = None, getattr(error, "reason", error)
             cause = getattr(cause, "__cause__", None) or cause
@@ -115,10 +117,16 @@ class Cluster:
 
     def execute(self, pod: str, command: list[str]) -> Any:
         """Returns the websocket. Each message starts with a byte for its channel: stdin, stdout, stderr or status."""
-        method, streams = (
-            self._api("Pod").connect_get_namespaced_pod_exec,
-            {"stdin": True, "stdout": True, "stderr": True},
-        )
+        method, opened = self._api("Pod").connect_get_namespaced_pod_exec, Future[Any]()
+        options = dict.fromkeys(("stdin", "stdout", "stderr"), True) | {"container": CONTAINER, "command": command}
+
+        def connect() -> None:
+            try:
+                stream = kubeconfig.library().stream.stream
+                opened.set_result(stream(method, pod, self.namespace, _preload_content=False, **options).sock)
+            except Exception as error:
+                opened.set_exception(error)
+
+        threading.Thread(target=connect, daemon=True).start()  # the client's handshake has no timeout
         with self._failures(f"run a command in {pod}"):
-            options = {"container": CONTAINER, "command": command, "_preload_content": False}
-            return kubeconfig.library().stream.stream(method, pod, self.namespace, **options, **streams).sock
+            return opened.result(sum(_TIMEOUT))

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from stockade.core.errors import StockadeError
+from stockade.core.errors import EnforcementError, StockadeError
 from stockade.workspace.backends.kubernetes import manifests
 from stockade.workspace.backends.kubernetes.cluster import Cluster
 from stockade.workspace.backends.kubernetes.manifests import Object
@@ -80,16 +80,19 @@ def _probe(
     return None if denied else "the cluster does not enforce NetworkPolicy: the Pod reached our listener", notes
 
 
-def check(
-    cluster: Cluster, spec: Spec, pod: Object, launch: Callable[[Object], Object], dial: Dial
-) -> tuple[list[str], list[str]]:
-    """The gaps, which only best effort accepts; and what else the user should know of the wall."""
+def check(cluster: Cluster, spec: Spec, pod: Object, launch: Callable[[Object], Object], dial: Dial) -> list[str]:
+    """Refuses a gap, unless for best effort. Returns what the user should know of the wall."""
     try:
         gap, notes = _probe(cluster, spec, pod, launch, dial)
     except StockadeError as error:
-        gap, notes = f"the NetworkPolicy could not be checked: {error}", _wall(spec, False, False)
+        gap, notes = f"the NetworkPolicy could not be checked with a second Pod: {error}", _wall(spec, False, False)
+        if not spec.best_effort:
+            raise EnforcementError(gap) from None
     finally:
         with suppress(StockadeError):  # an opening that stays is found below
             tidy(cluster, spec, wait=False)
-    gaps = other_policies(cluster.every("NetworkPolicy"), pod) + additions(manifests.pod(spec), pod)
-    return [gap, *gaps] if gap else gaps, notes
+    gaps = [*filter(None, [gap]), *other_policies(cluster.every("NetworkPolicy"), pod)]
+    if (gaps := gaps + additions(manifests.pod(spec), pod)) and not spec.best_effort:
+        remedy = "Use a namespace of its own, with a network plugin such as Calico or Cilium; or add --best-effort"
+        raise EnforcementError(f"the guest could get around the gateway: {'; '.join(gaps)}. {remedy}")
+    return [*(f"not enforced, by --best-effort: {gap}" for gap in gaps), *notes]

@@ -1,4 +1,4 @@
-"""The user's kubeconfig. A workspace keeps the files, context and namespace that it was made with."""
+"""The user's kubeconfig. A workspace keeps the files, context, server and namespace that it was made with."""
 
 import logging
 import os
@@ -12,6 +12,7 @@ from stockade.core.errors import StockadeError
 from stockade.core.paths import inside
 from stockade.core.spawn import in_memory
 from stockade.workspace import programs, store
+from stockade.workspace.backends import SignedOut
 
 
 def library() -> Any:
@@ -44,12 +45,15 @@ def _unusable(files: list[str], error: Exception) -> StockadeError:
 def pinned(project: str, settings: dict[str, Any]) -> dict[str, Any]:
     config, files = library().config.kube_config, _files(project, [])
     try:
-        merged = config.KubeConfigMerger(os.pathsep.join(files)).config
-        found = config.KubeConfigLoader(merged, settings["context"]).current_context
+        merger = config.KubeConfigMerger(os.pathsep.join(files))
+        # kubectl takes the first file's, and the client would take the last's.
+        names = settings["context"], *(merger.config_files[path].get("current-context") for path in files)
+        found = config.KubeConfigLoader(merger.config, next(filter(None, names), None)).current_context
+        server = merger.config["clusters"].get_with_name(found["context"]["cluster"])["cluster"]["server"].rstrip("/")
     except Exception as error:  # whatever its YAML parser, or a missing key, raises
         raise _unusable(files, error) from None
     namespace = settings["namespace"] or found["context"].get("namespace") or "default"
-    return settings | {"kubeconfig": files, "context": found["name"], "namespace": namespace}
+    return settings | {"kubeconfig": files, "context": found["name"], "server": server, "namespace": namespace}
 
 
 def _keep_in_memory(configuration: Any) -> None:
@@ -62,20 +66,27 @@ def _keep_in_memory(configuration: Any) -> None:
 
 
 def client(project: str, settings: dict[str, Any]) -> Any:
-    kubernetes, files = library(), _files(project, settings["kubeconfig"])
+    kubernetes, files, context = library(), _files(project, settings["kubeconfig"]), settings["context"]
     configuration = kubernetes.client.Configuration()
     configuration.retries = 2
     logging.root.addHandler(heard := BufferingHandler(1000))  # it only logs that a credential plugin failed
     try:
         with tempfile.TemporaryDirectory(prefix=".", dir=store.root()) as copies:
-            kubernetes.config.load_kube_config(os.pathsep.join(files), settings["context"], configuration, True, copies)
+            kubernetes.config.load_kube_config(os.pathsep.join(files), context, configuration, True, copies)
             _keep_in_memory(configuration)
+        if str(configuration.proxy).startswith("socks"):
+            raise ValueError("its proxy is SOCKS, and the client's exec stream needs an HTTP one")
+        made = kubernetes.client.ApiClient(configuration)
     except Exception as error:
         raise _unusable(files, error) from None
     finally:
         logging.root.removeHandler(heard)
+    if configuration.host != (server := settings["server"]):
+        remedy = "Point it back. If the cluster has only moved, change `server` in the workspace's workspace.json"
+        raise StockadeError(f"the context {context} now leads to {configuration.host}, not {server}. {remedy}")
     for record in heard.buffer:
         if record.levelno >= logging.ERROR and record.module == "kube_config":
-            cause = programs.last_words(record.getMessage().encode())
-            raise StockadeError(f"the context {settings['context']} gave no credentials ({cause}). Sign in again")
-    return kubernetes.client.ApiClient(configuration)
+            # On a terminal the plugin has spoken for itself, and the client stumbles over having no words of it.
+            cause = "" if "NoneType" in (words := record.getMessage()) else f" ({programs.last_words(words.encode())})"
+            raise SignedOut(f"the context {context} gave no credentials{cause}. Sign in again")
+    return made

@@ -8,11 +8,14 @@ from stockade.workspace.store import Spec
 
 Object = dict[str, Any]
 CONTAINER = "guest"
+# Amazon's network plugin takes Pods whose names agree up to the last hyphen for one.
+GUEST, LISTENER = "-guest-0", "-listener-0"
 _AGENT = 1000
+_STAYING = {"karpenter.sh/do-not-disrupt": "true", "cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
 _LASTING = {"/workspace": "workspace", "/worktrees": "worktrees", "/home/agent": "home", "/tmp": "tmp"}
 _LASTING["/var/tmp"] = "var-tmp"
 _IN_MEMORY = {"/run/stockade": "run", "/dev/shm": "shm"}
-_SMALL = {"requests": {"cpu": "10m", "memory": "64Mi"}, "limits": {"cpu": "1", "memory": "256Mi"}}
+_SMALL = {"requests": {"cpu": "250m", "memory": "128Mi"}, "limits": {"cpu": "500m", "memory": "128Mi"}}
 _UNPRIVILEGED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}, "readOnlyRootFilesystem": True}
 
 
@@ -38,6 +41,13 @@ def _object(spec: Spec, kind: str, body: Object, suffix: str = "", component: st
     metadata = {"name": name(spec, suffix), "labels": labels, "annotations": {"stockade/user": spec.kubernetes["user"]}}
     body = {key: value for key, value in body.items() if value is not None}
     return {"apiVersion": version, "kind": kind, "metadata": metadata, "spec": body}
+
+
+def owned(pod: Object, claim: Object) -> Object:
+    """Some network plugins skip a Pod without an owner. And an autoscaler would evict it to empty a node."""
+    owner = {"apiVersion": "v1", "kind": "PersistentVolumeClaim"} | {k: claim["metadata"][k] for k in ("name", "uid")}
+    more = {"ownerReferences": [owner], "annotations": pod["metadata"]["annotations"] | _STAYING}
+    return pod | {"metadata": pod["metadata"] | more}
 
 
 def claim(spec: Spec) -> Object:
@@ -97,7 +107,7 @@ def pod(spec: Spec) -> Object:
         "containers": [_container(spec, CONTAINER, resources, mounts, "hold")],
         "volumes": [{"name": "disk", "persistentVolumeClaim": {"claimName": name(spec)}}, *volumes],
     }
-    return _object(spec, "Pod", _unprivileged(spec) | body, component="workspace")
+    return _object(spec, "Pod", _unprivileged(spec) | body, GUEST, "workspace")
 
 
 def listener(spec: Spec) -> Object:
@@ -109,4 +119,4 @@ def listener(spec: Spec) -> Object:
         "affinity": {"podAffinity": wish},
         "activeDeadlineSeconds": 1800,  # in case we are killed
     }
-    return _object(spec, "Pod", _unprivileged(spec) | body, "-listener", "listener")
+    return _object(spec, "Pod", _unprivileged(spec) | body, LISTENER, "listener")
