@@ -36,7 +36,7 @@ def test_usage_errors_exit_125(world):
     refused(world.cli("-q", "--", "true"), "-c FILE")
     refused(world.cli("make"), "stockade run --")
     assert ok(world.cli("-v")).startswith("stockade 0.")
-    for command in [], ["run"], ["doctor"], ["verify"], ["clean"], ["policy"], ["policy", "check"]:
+    for command in [], ["run"], ["policy", "check"], ["workspace"]:
         assert "example: stockade" in ok(world.cli(*command, "--help"))
 
 

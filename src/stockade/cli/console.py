@@ -3,10 +3,19 @@
 import os
 import sys
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from stockade.core.text import printable
 
+if TYPE_CHECKING:
+    from argparse import ArgumentParser
+
 TIMED_OUT, REFUSED, CANNOT_EXECUTE, NOT_FOUND = 124, 125, 126, 127
+
+
+class HelpWanted(Exception):
+    def __init__(self, parser: "ArgumentParser") -> None:
+        self.parser = parser
 
 
 def say(message: str) -> None:

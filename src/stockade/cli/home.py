@@ -84,11 +84,13 @@ def _reset(argv: list[str]) -> None:
             say("the login that projects share was kept. To remove it too: --login")
 
 
+ACTIONS = {"path": _path, "reset": _reset}
+
+
 def main(argv: list[str]) -> int:
-    actions = {"path": _path, "reset": _reset}
     parser = options.Parser(
         "home", "(path | reset) [-p NAME]", "Show or empty this project's private HOME.", "reset -p claude"
     )
-    parser.add_argument("action", choices=actions, help="each has its own --help")
-    actions[parser.parse_args(argv[:1]).action](argv[1:])
+    parser.add_argument("action", choices=ACTIONS, help="each has its own --help")
+    ACTIONS[parser.parse_args(argv[:1]).action](argv[1:])
     return 0

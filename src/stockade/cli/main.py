@@ -7,7 +7,7 @@ import sys
 from typing import NoReturn
 
 from stockade import __version__
-from stockade.cli.console import REFUSED, say
+from stockade.cli.console import REFUSED, HelpWanted, say
 from stockade.core.errors import StockadeError, reason
 
 COMMANDS = {
@@ -21,6 +21,7 @@ COMMANDS = {
     "doctor": "say what this machine can enforce, and how to get the rest",
     "verify": "run real probes behind the wall and report each",
     "clean": "remove what crashed runs left",
+    "completion": "print a script that completes these in bash, zsh, fish or PowerShell",
 }
 _LINUX_ONLY = ("learn", "review", "home", "workspace")
 _HELP = """\
@@ -37,14 +38,18 @@ Run coding agents and untrusted commands behind a kernel-enforced wall.
 example: stockade run -- make test"""
 
 
-def _dispatch(argv: list[str]) -> int:
+def commands() -> list[str]:
+    return [name for name in COMMANDS if sys.platform == "linux" or name not in _LINUX_ONLY]
+
+
+def dispatch(argv: list[str]) -> int:
     first = argv[0] if argv else ""
     if first in ("-v", "--version"):
         print(f"stockade {__version__}")
         return 0
     if first in ("-h", "--help", "help", ""):
-        commands = "\n".join(f"  {name:<11}{summary}" for name, summary in COMMANDS.items())
-        print(_HELP.format(commands=commands), file=sys.stdout if first else sys.stderr)
+        rows = "\n".join(f"  {name:<12}{summary}" for name, summary in COMMANDS.items())
+        print(_HELP.format(commands=rows), file=sys.stdout if first else sys.stderr)
         return 0 if first else REFUSED
     if first == "run" or first.startswith("-"):
         from stockade.cli import run
@@ -52,8 +57,8 @@ def _dispatch(argv: list[str]) -> int:
         return run.main(argv[first == "run" :], short_form=first != "run")
     if first not in COMMANDS:
         raise StockadeError(f"{first!r} is not one of {', '.join(COMMANDS)}. To run a program: stockade run -- PROGRAM")
-    if first in _LINUX_ONLY and sys.platform != "linux":
-        raise StockadeError(f"`stockade {first}` is for Linux only")
+    if first not in commands():
+        raise StockadeError(f"`stockade {first}` is for Linux only, and not supported here")
     status: int = __import__(f"stockade.cli.{first}", fromlist=["main"]).main(argv[1:])
     return status
 
@@ -66,7 +71,11 @@ def main() -> NoReturn:
     if sys.platform == "win32" and isinstance(sys.stdout, io.TextIOWrapper):  # a pipe would get the ANSI code page
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        status = _dispatch(sys.argv[1:])
+        try:
+            status = dispatch(sys.argv[1:])
+        except HelpWanted as wanted:
+            print(wanted.parser.format_help(), end="")
+            status = 0
         if sys.stdout:
             sys.stdout.flush()
     except StockadeError as error:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Collection, Sequence
 from typing import Any, NoReturn
 
-from stockade.cli.console import say
+from stockade.cli.console import HelpWanted, say
 from stockade.core.errors import StockadeError
 from stockade.core.text import printable
 from stockade.policy import flags
@@ -28,6 +28,9 @@ class Parser(argparse.ArgumentParser):
             # With a width, argparse does not import shutil for it.
             formatter_class=lambda prog: argparse.HelpFormatter(prog, max_help_position=30, width=100),
         )
+
+    def print_help(self, file: object = None) -> NoReturn:
+        raise HelpWanted(self)
 
     def error(self, message: str) -> NoReturn:
         if "expected one argument" in message:

@@ -93,14 +93,27 @@ def _forget(argv: list[str]) -> None:
     say(f"forgot the flags for {project}. A running sandbox keeps those that it started with")
 
 
+def _schema(argv: list[str]) -> None:
+    import json
+
+    from stockade.policy.editors import json_schema
+
+    options.Parser("policy schema", "", "Print the format's JSON Schema, for editors.", "> policy.json").parse_args(
+        argv
+    )
+    print(json.dumps(json_schema(), indent=2))
+
+
+ACTIONS = {"init": _init, "show": _show, "check": _check, "allow": _allow, "forget": _forget, "schema": _schema}
+
+
 def main(argv: list[str]) -> int:
-    actions = {"init": _init, "show": _show, "check": _check, "allow": _allow, "forget": _forget}
     parser = options.Parser(
         "policy",
-        "(init | show | check | allow | forget) ...",
+        "(init | show | check | allow | forget | schema) ...",
         "Write, show or check a policy, or remember flags for this project.",
         "show --read ~/data",
     )
-    parser.add_argument("action", choices=actions, help="each has its own --help")
-    actions[parser.parse_args(argv[:1]).action](argv[1:])
+    parser.add_argument("action", choices=ACTIONS, help="each has its own --help")
+    ACTIONS[parser.parse_args(argv[:1]).action](argv[1:])
     return 0

@@ -15,6 +15,12 @@ def expected(what: str, value: object) -> ValueError:
     return ValueError(f"expected {what}, found {_shown(value)}")
 
 
+def _shaped(check: Check, **shape: object) -> Check:
+    """With its words in JSON Schema, for editors.py."""
+    vars(check).update(shape)
+    return check
+
+
 def boolean(value: Any) -> bool:
     if not isinstance(value, bool):
         raise expected("true or false, without quotes", value)
@@ -27,7 +33,7 @@ def one_of(*choices: str | bool) -> Check:
             raise expected(" or ".join(map(_shown, choices)), value)
         return value
 
-    return check
+    return _shaped(check, enum=choices)
 
 
 def whole(what: str, low: int, high: int) -> Check:
@@ -36,7 +42,7 @@ def whole(what: str, low: int, high: int) -> Check:
             raise expected(f"{what}, as a whole number from {low} to {high}", value)
         return value
 
-    return check
+    return _shaped(check, type="integer", minimum=low, maximum=high)
 
 
 def seconds(value: Any) -> float:
@@ -89,7 +95,7 @@ def list_of(item: Check) -> Check:
             raise expected("a list in square brackets", value)
         return tuple(map(item, value))
 
-    return check
+    return _shaped(check, type="array", items=item)
 
 
 def variables(value: Any) -> tuple[tuple[str, str], ...]:

@@ -8,7 +8,10 @@ from typing import TYPE_CHECKING
 from stockade.core.errors import EnforcementError, StockadeError, reason
 
 if sys.platform != "linux":
-    raise EnforcementError(f"this version runs commands on Linux and Windows only, and this is {sys.platform}")
+    raise EnforcementError(
+        f"{'macOS' if sys.platform == 'darwin' else sys.platform} is not supported, so nothing was run. "
+        "Use Stockade on Linux or Windows, as in a virtual machine"
+    )
 
 from stockade.changes import ledger
 from stockade.core.paths import inside, nearest, parent

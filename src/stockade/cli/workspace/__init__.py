@@ -1,10 +1,9 @@
 """`stockade workspace`: picks the action."""
 
-import sys
+import argparse
 from importlib import import_module
 
-from stockade.cli.console import REFUSED
-from stockade.core.errors import StockadeError
+from stockade.cli.options import Parser
 
 # Its module, and its summary.
 ACTIONS = {
@@ -21,24 +20,15 @@ ACTIONS = {
     "destroy": ("start", "delete it, unless it holds work that is not synced"),
     "image": ("image", "build, list or remove the guest's images"),
 }
-_HELP = """\
-usage: stockade workspace ACTION [OPTION...]
-
-Give an agent a machine of its own, and take back only commits.
-
-{actions}
-
-Each action has its own --help.
-
-example: stockade workspace start --agent claude"""
 
 
 def main(argv: list[str]) -> int:
-    if not argv or argv[0] in ("-h", "--help"):
-        actions = "\n".join(f"  {name:<10}{summary}" for name, (_, summary) in ACTIONS.items())
-        print(_HELP.format(actions=actions), file=sys.stdout if argv else sys.stderr)
-        return 0 if argv else REFUSED
-    if argv[0] not in ACTIONS:
-        raise StockadeError(f"{argv[0]!r} is not one of {', '.join(ACTIONS)}. See `stockade workspace --help`")
+    if not argv or argv[0] not in ACTIONS:
+        rows = "\n".join(f"  {name:<10}{summary}" for name, (_, summary) in ACTIONS.items())
+        description = f"Give an agent a machine of its own, and take back only commits. The actions:\n\n{rows}"
+        parser = Parser("workspace", "ACTION [OPTION...]", description, "start --agent claude")
+        parser.formatter_class = argparse.RawDescriptionHelpFormatter
+        parser.add_argument("action", metavar="ACTION", choices=ACTIONS, help="each has its own --help")
+        parser.parse_args(argv[:1])
     status: int = getattr(import_module(f"{__name__}.{ACTIONS[argv[0]][0]}"), f"do_{argv[0]}")(argv[1:])
     return status
