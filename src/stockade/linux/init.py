@@ -206,7 +206,8 @@ class Init:
         del self._commands[command.pid]
         if code == -signal.SIGKILL and self._hear_keeper() == wire.OVER_MEMORY:
             command.tell(wire.MEMORY)
-        if self._appends or code > 0:  # what it appended, or was refused, must be known before the caller looks
+        # What it appended, or was refused, must be known before the caller looks; and a kill for memory must be over.
+        if self._appends or code:
             wire.send(self._keeper, wire.SYNC)
             while self._hear_keeper(wait=True) != wire.SYNC:
                 pass

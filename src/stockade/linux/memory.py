@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 
 from stockade.linux.libc import call
-from stockade.linux.tree import Tree
+from stockade.linux.tree import KILL, Tree
 
 _FASTEST_GROWTH = 4 << 30  # bytes a second
 _QUICK = "status", (b"RssAnon:", b"VmSwap:"), (b"RssShmem:",)  # counts a page once for each process that has it
@@ -23,9 +23,16 @@ class Watchdog:
         tasks = [self._living_task(pid) for pid in pids]
         files = self._files(tasks)
         used = self._total(tasks, files, exact=False)
-        if used > self._limit and (used := self._total(tasks, files, exact=True)) > self._limit:
-            return None
+        if used > self._limit:
+            tasks = [task for task in tasks if not self._dying(task)]
+            if (used := self._total(tasks, self._files(tasks), exact=True)) > self._limit:
+                return None
         return min(max((self._limit - used) / _FASTEST_GROWTH, 0.01), 0.25)
+
+    def _dying(self, task: str) -> bool:
+        """One that was killed takes a while to free its memory, which must not cost the next command its life."""
+        pending = self._tree.read(f"{task}/status").partition(b"\nShdPnd:")[2].split()[:1]
+        return any(int(mask, 16) >> (KILL - 1) & 1 for mask in pending)
 
     def _living_task(self, pid: int) -> str:
         """A process whose first thread has ended shows its memory only under the others."""
