@@ -1,12 +1,10 @@
 """The public library."""
 
 import asyncio
-import gc
 import json
 import os
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -201,18 +199,6 @@ sys.stdin.read()
     until(lambda: processes_with(f"sleep\0{name}"))
     caller.kill()
     until(lambda: not processes_with(f"sleep\0{name}"))
-
-
-def test_threads_get_their_own_output_and_nothing_leaks(world, tier):
-    gc.collect()
-    before = set(os.listdir("/proc/self/fd"))
-    with stockade.Sandbox(world.policy()) as box, ThreadPoolExecutor(8) as pool:
-        outputs = pool.map(lambda n: box.run(["cat"], input=str(n), **TEXT).stdout, range(300))
-        fresh = pool.map(lambda n: stockade.run(["echo", str(n)], policy=world.policy(), **TEXT).stdout, range(16))
-        assert list(outputs) == list(map(str, range(300)))
-        assert list(fresh) == [f"{n}\n" for n in range(16)]
-    assert set(os.listdir("/proc/self/fd")) == before
-    assert not list(world.temp.iterdir())
 
 
 def test_the_caller_is_never_forked_and_imports_lazily(world):

@@ -48,7 +48,7 @@ class World:
     def here(self, *args):
         """The command line in this process, since Wine takes seconds to start one. Returns its status, or its error."""
         try:
-            return main._dispatch(list(map(str, args)))
+            return main.dispatch(list(map(str, args)))
         except StockadeError as error:
             return str(error)
 

@@ -1,5 +1,6 @@
 """Hearing of changes in folders."""
 
+import errno
 import os
 import struct
 
@@ -14,7 +15,13 @@ _EVENT = struct.Struct("iIII")
 
 class Inotify:
     def __init__(self) -> None:
-        self.fd = call("inotify_init1", os.O_CLOEXEC | os.O_NONBLOCK)
+        try:
+            self.fd = call("inotify_init1", os.O_CLOEXEC | os.O_NONBLOCK)
+        except OSError as error:
+            remedy = ". A sandbox takes two: raise the sysctl fs.inotify.max_user_instances" * (
+                error.errno == errno.EMFILE
+            )
+            raise OSError(error.errno, f"{error.strerror}{remedy}", error.filename) from None
 
     def watch(self, path: str, events: int) -> int:
         """A watch's number stands for an inode, and is not used again."""

@@ -249,8 +249,3 @@ def main(order: Order, control: Socket, status: Socket) -> NoReturn:
                 keeper.end()
         finally:
             os._exit(0)
-
-
-def start(order: Order) -> NoReturn:
-    """The entry point of a keeper that was spawned, not forked."""
-    main(order, Socket(fileno=3), Socket(fileno=4))

@@ -10,7 +10,6 @@ from contextlib import suppress
 
 from stockade.core.errors import EnforcementError, StockadeError
 from stockade.core.request import Request
-from stockade.core.spawn import spawn
 from stockade.linux import keeper, wire
 from stockade.linux.wall import Order
 from stockade.linux.wire import PAIR, Socket
@@ -76,20 +75,25 @@ class Command:
 
 class Running:
     def __init__(self, order: Order, fork: bool, meanwhile: Callable[[], None] = lambda: None) -> None:
-        """`fork` saves an interpreter's start, and is for the command line only: it has no threads or state to copy.
+        """`fork` saves the nursery's start, and is for the command line only: it has no threads or state to copy.
 
         `meanwhile` is called while the keeper builds the wall.
         """
         self._control, control = wire.pair()
         self._status, status = wire.pair()
-        self._keeper = 0
+        self._keeper, self._forked = 0, fork
         self.null = -1
         self.failure = ""
         self.refusals: dict[bytes, int] = {}  # each that the keeper reported, and when we last heard of it
         try:
             try:
-                self._keeper = os.fork() if fork else spawn(keeper.__name__, order, [control.fileno(), status.fileno()])
-                if not self._keeper:
+                if not fork:
+                    from stockade.linux.nursery import start_keeper
+
+                    self._keeper = start_keeper(order, control, status)
+                elif pid := os.fork():
+                    self._keeper = pid
+                else:
                     keeper.main(order, control, status)
             finally:
                 control.close()
@@ -170,8 +174,9 @@ class Running:
             gone = select.poll()
             gone.register(self._status, select.POLLHUP)
             gone.poll()
-            with suppress(ChildProcessError):  # the caller may ignore SIGCHLD, or reap for itself
-                os.waitpid(self._keeper, 0)
+            if self._forked:
+                with suppress(ChildProcessError):  # the caller may ignore SIGCHLD
+                    os.waitpid(self._keeper, 0)
             self._keeper = 0
             self.listen()
             # If the keeper was killed, init is still clearing up. It holds this socket until it has.
