@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
@@ -19,6 +19,7 @@ PYTHON = os.path.realpath(sys.executable)
 PATH = os.pathsep.join([os.path.dirname(PYTHON), *os.environ["PATH"].split(os.pathsep)])
 SECRET = "fake-secret-7c1e90"
 SLOWER = int(os.environ.get("STOCKADE_TEST_PATIENCE", 1))  # in an emulated guest
+STRESS = bool(os.environ.get("STOCKADE_STRESS"))
 only = pytest.mark.only
 
 
@@ -90,6 +91,14 @@ def processes_with(mark):
 
 def children(pid):
     return list(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
+
+
+def family(pid):
+    """It and all beneath it."""
+    with suppress(FileNotFoundError, ProcessLookupError):
+        born = (int(each) for path in Path(f"/proc/{pid}/task").glob("*/children") for each in path.read_text().split())
+        return [pid, *(each for child in born for each in family(child))]
+    return []
 
 
 def git(*args, **options):

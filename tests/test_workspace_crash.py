@@ -1,10 +1,14 @@
 """`kill -9` at the worst moments. The next command repairs, and no synced commit is lost."""
 
 import os
+import random
+import signal
+import time
+from contextlib import suppress
 
 import pytest
 from guests import slow, tip
-from support import git, ok, processes_with, until
+from support import STRESS, family, git, ok, processes_with, until
 
 pytestmark = slow
 # In the guest's git config, it holds a fetch in the middle of its pack.
@@ -31,6 +35,22 @@ def test_a_start_that_is_killed_at_each_step(guests):
         assert starting.wait() in (-9, 125) and "Traceback" not in starting.stderr.read()
     guests.start()
     assert guests.sh("git fsck; git status --short; cat first") == "first\n"
+
+
+def test_kill_9_of_any_process_at_any_moment_of_a_sync(guests):
+    chance, span = random.Random(1), None
+    guests.start()
+    for turn in range(30 if STRESS else 3):
+        made = guests.sh(f"commit {turn}; sync; git rev-parse @").strip()
+        began, syncing = time.monotonic(), guests.spawn("sync")
+        if span:
+            time.sleep(chance.uniform(0.1, 1) * span)
+            with suppress(ProcessLookupError, IndexError):  # the command, its git or ssh; the supervisor, or one of its
+                os.kill(chance.choice(family(syncing.pid) + family(guests.pid("supervisor"))), signal.SIGKILL)
+        assert "Traceback" not in syncing.communicate()[1]
+        span = span or time.monotonic() - began
+        ok(guests("sync"))
+        assert tip("main") == made and git("status", "--short") == git("fsck", "--no-dangling") == ""
 
 
 @pytest.mark.parametrize("victim", ["us", "qemu", "supervisor"])

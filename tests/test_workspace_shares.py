@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from guests import eventually, slow
-from support import SECRET, children, git, need, ok, processes_with, refused, write
+from support import SECRET, family, git, need, ok, processes_with, refused, write
 
 from stockade.workspace import programs, shares
 
@@ -17,10 +17,6 @@ CHANGES = """
 try() { if (eval "$1") 2> /dev/null; then echo "${1%% *}"; fi; }
 try 'echo more >> file'; try 'truncate -s 2 file'; try 'chmod 600 file'; try 'touch -d 2001-01-01 file'; try 'rm other'
 """
-
-
-def family(pid):
-    return [pid, *(each for child in children(pid) for each in family(child))]
 
 
 def test_the_host_keeps_a_share_read_only_against_the_guests_root(offline_guests, world):

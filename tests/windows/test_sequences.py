@@ -6,6 +6,7 @@ import os
 import sys
 import threading
 import winreg
+from pathlib import Path
 
 import pytest
 from conftest import python
@@ -119,6 +120,15 @@ def test_a_damaged_ledger_and_a_locked_temp_file_stop_no_clean_up(world, double)
         box.run("mkdir %TEMP%\\a\\b & echo>%TEMP%\\a\\b\\x & attrib +r %TEMP%\\a\\b\\x", shell=True)
         assert list(world.temp.glob("*/a/b/x"))
     assert (world.left(), ledger.repair()) == (["junk"], [f"{junk} is damaged. Undo what it lists, and remove it"])
+
+
+def test_a_stored_ledger_is_undone(world, double):
+    (temp := world.temp / "stockade-left").mkdir()
+    sample = (Path(__file__).parents[1] / "formats/ledgers-v1/sample").read_text()
+    (folder := world.state / "stockade/ledgers-v1").mkdir(parents=True)
+    (folder / "sample").write_text(sample.replace("@TEMP@", str(temp).replace("\\", "\\\\")))
+    assert ledger.repair() == ["undid the grants of a run that was killed"]
+    assert not temp.exists() and not [*folder.iterdir()]
 
 
 def test_a_profile_that_exists_is_used_and_removed(world, double):

@@ -1,0 +1,78 @@
+"""What an earlier Stockade stored still opens. Never edit a sample in tests/formats: add the next version beside it.
+
+The ledger's sample is tried under Wine, in windows/test_sequences.py.
+"""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+from support import git, ok, sh, write
+
+from stockade.core import folders
+from stockade.workspace import access, store
+from stockade.workspace.backends.kubernetes import manifests
+
+SAMPLES = Path(__file__).with_name("formats")
+
+
+@pytest.fixture
+def stored(world):
+    def fill(text):
+        for name, value in {
+            "ID": folders.for_project(str(world.project)),
+            "PROJECT": world.project,
+            "HOME": world.home,
+        }.items():
+            text = text.replace(f"@{name}@", str(value))
+        return text
+
+    def unpack(*formats):
+        for name in formats:
+            top = world.home / (".config" if name == "projects-v1" else ".local/state") / "stockade"
+            for path in filter(Path.is_file, (SAMPLES / name).rglob("*")):
+                write(top / fill(str(path.relative_to(SAMPLES))), fill(path.read_text()), 0o644)
+
+    git("init")
+    return unpack
+
+
+def test_each_format_has_a_sample():
+    source = "".join(path.read_text() for path in SAMPLES.parents[1].glob("src/**/*.py"))
+    named = {*re.findall(r"(?<![\w}])[a-z]+-v\d+", source), "caches-v1"}  # whose name is put together
+    assert named <= {path.name for path in SAMPLES.iterdir()} and len(named) >= 9
+
+
+def test_homes_caches_logins_and_remembered_flags(world, stored):
+    stored("homes-v1", "caches-v1", "logins-v1", "projects-v1")
+    more = "-p", "project", "-s", 'allow.cache = true\nhome.login = ["login.json"]'
+    assert ok(world.run(sh("cat ~/note $XDG_CACHE_HOME/entry ~/login.json"), *more)) == 'kept\ncached\n{"fake": true}\n'
+    assert "--host example.com --memory 512" in world.run(["true"], quiet=False).stderr
+
+
+def test_a_guards_baseline(world, stored):
+    stored("guards-v1")
+    git("config", "core.fsmonitor", "planted")
+    assert "core.fsmonitor" in world.cli("clean").stderr
+    assert "planted" not in (world.project / ".git/config").read_text()
+
+
+def test_a_review(world, stored):
+    stored("reviews-v1")
+    for name in "edited", "removed":
+        write(world.project / name, "old\n", 0o644)
+    assert "-old\n+new\n" in ok(world.cli("review", "diff"))
+    ok(world.cli("review", "apply"))
+    files = {str(path): path.read_text() for path in Path().glob("[!.]*/*")} | {"edited": Path("edited").read_text()}
+    assert files == {"edited": "new\n", "made/file": "new\n"} and not Path("removed").exists()
+
+
+def test_workspaces_and_images(world, stored):
+    stored("workspaces-v1", "images-v1")
+    listed = json.loads(ok(world.cli("workspace", "list", "--json")))
+    assert [(each["backend"], each["state"]) for each in listed] == [("qemu", "stopped"), ("kubernetes", "stopped")]
+    assert "1 (draft)" in ok(world.cli("workspace", "status", "machine"))
+    assert re.search(r"20260101-000000 .* Debian trixie +tree +machine", ok(world.cli("workspace", "image", "list")))
+    assert access.described(access.settings(store.find("machine"))) == "example.org, api.example.com"
+    assert manifests.claim(store.find("pod"))["metadata"]["name"] == "stockade-pod-60e05bd1"
