@@ -1,88 +1,181 @@
-"""What the wall costs: each row is a ratio of medians, from turns taken alternately in one run.
+"""What the wall costs, beside other sandboxes: ratios of medians, from turns taken alternately in one run.
 
-Run it with the Python that Stockade is installed for: python benchmarks/run.py
+scripts/benchmark installs what it needs and runs it. It exits 1 if a target is missed, or could not be measured.
 """
 
 import argparse
 import os
 import platform
+import shlex
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
+
+import peers
+from turns import command, compare, medians, verdict
 
 import stockade
 
 STOCKADE = str(Path(sys.executable).with_name("stockade"))
+TIERS = [name for name, tier in stockade.capabilities()["tiers"].items() if tier["available"]]
+GIT = "git", "-c", "user.name=Benchmark", "-c", "user.email=benchmark@example.com", "-c", "gc.auto=0"
 
 
-def compare(name, target, turns, base, ours):
-    times = [], []
-    for turn in range(-3, turns):  # the first three warm the caches
-        for side in (0, 1) if turn % 2 else (1, 0):
-            began = time.perf_counter()
-            (base, ours)[side]()
-            if turn >= 0:
-                times[side].append(time.perf_counter() - began)
-    bare, confined = (statistics.median(each) * 1000 for each in times)
-    ratio = confined / bare
-    verdict = "" if target is None else f"{target:g} ({'met' if ratio <= target else 'MISSED'})"
-    print(f"| {name} | {bare:.2f} | {confined:.2f} | {ratio:.2f} | {verdict} |", flush=True)
-    return target is None or ratio <= target
-
-
-def command(*argv, cwd=None, stderr=None):
-    quiet = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": stderr}
-    return lambda: subprocess.run(argv, cwd=cwd, check=True, **quiet)
-
-
-def make_tree(top, files):
-    text = "".join(f"line {n} of an ordinary source file, with some words in it\n" for n in range(140))
+def make_tree(top, files, lines=140):
+    text = "".join(f"line {n} of an ordinary source file, with some words in it\n" for n in range(lines))
     for n in range(files):
         folder = top / f"d{n // 2500}" / f"d{n // 50}"
         folder.mkdir(parents=True, exist_ok=True)
         (folder / f"f{n}.txt").write_text(text + "needle\n" * (n % 1000 == 0))
 
 
-def measure(tier, small, large):
-    run = STOCKADE, "run", "-q", "--tier", tier, "--"
-    grep = "grep", "-r", "needle", "."
-    print(f"\n| {tier} tier | base, ms | Stockade, ms | ratio | target |\n|---|---|---|---|---|")
-    start = command(*run, "true", cwd=small)
-    python = command(sys.executable, "-c", "pass")
-    met = [compare("`stockade run -q -- true` / `python -c pass`", 5, 60, python, start)]
-    with stockade.Sandbox(stockade.Policy.profile("project", root=large).extend(tier=tier)) as box:
-        met += [
-            compare(
-                '`box.run(["true"])` / `subprocess.run`',
-                2,
-                1000,
-                lambda: subprocess.run(["true"], check=True),
-                lambda: box.run(["true"], check=True),
-            ),
-            compare(
-                "`grep -r` in a Sandbox / bare",
-                1.15,
-                15,
-                command(*grep, cwd=large),
-                lambda: box.run(grep, check=True, stdout=subprocess.DEVNULL),
-            ),
-        ]
-    whole = command(*run, *grep, cwd=large)
-    met.append(compare("`stockade run -- grep -r`, with start-up / bare", None, 15, command(*grep, cwd=large), whole))
-    met.append(compare("start-up, large project / empty", 1.1, 40, start, command(*run, "true", cwd=large)))
-    few = "grep", "-r", "needle", "d0"
-    plain, traced = (
-        command(*run[:-1], *flag, "--", *few, cwd=large, stderr=subprocess.DEVNULL) for flag in ([], ["--explain"])
+def policy(tier, root="small"):
+    return stockade.Policy.profile("project", root=Path.home() / root).extend(tier=tier)
+
+
+def cli(tier, *words, root="small"):
+    return command(STOCKADE, "run", "-q", "--tier", tier, *words, cwd=Path.home() / root)
+
+
+def each_tier(way):
+    return {tier: way(tier) for tier in TIERS}
+
+
+def library(_):
+    with ExitStack() as stack:
+        ours = each_tier(
+            lambda tier: partial(stack.enter_context(stockade.Sandbox(policy(tier))).run, ["true"], check=True)
+        )
+        others = {"subprocess.run": partial(subprocess.run, ["true"], check=True), "nono-py": peers.nono}
+        yield compare("box.run", 1000, ours, others, {"subprocess.run": 1.5, "nono-py": 1})
+    ours = each_tier(lambda tier: partial(stockade.run, ["true"], policy=policy(tier), check=True))
+    others = {
+        "subprocess.run": others["subprocess.run"],
+        "bubblewrap": partial(subprocess.run, peers.BUBBLEWRAP, check=True),
+    }
+    yield compare(
+        "stockade.run", 200, ours, others | {"nono-py": peers.nono, "sandlock": peers.sandlock}, {"bubblewrap": 1.5}
     )
-    compare("`grep -r` over 2,500 files, `--explain` / without", None, 9, plain, traced)
-    if tier == "namespaces":
-        script = f"{' '.join(run[:-1])} --review -- sh -c 'date +%N > new' && {STOCKADE} review apply"
-        empty, full = (command("sh", "-c", script, cwd=top, stderr=subprocess.DEVNULL) for top in (small, large))
-        met.append(compare("`--review` and `apply` of one file, large project / empty", 1.1, 15, empty, full))
-    return all(met)
+
+
+def start_up(_):
+    python = {"python -c pass": command(sys.executable, "-c", "pass")}
+    targets = {"Codex, its npm command": 1, "srt": 1}
+    ours = each_tier(lambda tier: cli(tier, "--", "true"))
+    more = {"python -c pass": 4, "Codex, its native program": 1}
+    yield compare("stockade run -q -- true", 25, ours, python | peers.commands([]), targets | more)
+    ours = each_tier(lambda tier: cli(tier, "--host", peers.HOST, "--", "true"))
+    yield compare("the same with a host list", 15, ours, python | peers.commands([peers.HOST]), targets)
+
+
+def work(files):
+    make_tree(large := Path.home() / "large", files)
+    for words in ("init",), ("add", "."), ("commit", "-m", "all"):
+        command(*GIT, *words, cwd=large)()
+    (large / "c").mkdir()
+    for n in range(20):
+        (large / f"c/f{n}.c").write_text(
+            f"#include <stdio.h>\n#include <stdlib.h>\nint f{n}(void) {{ return puts(0); }}\n"
+        )
+    jobs = {
+        "grep -r": ("grep", "-r", "--exclude-dir=.git", "needle", "."),
+        "a C build": ("make", "-BC", "c", "CFLAGS=-O2", *(f"f{n}.o" for n in range(20))),
+        "git status": ("git", "status"),
+    }
+    os.sync()
+    with ExitStack() as stack:
+        boxes = each_tier(lambda tier: stack.enter_context(stockade.Sandbox(policy(tier, "large"))))
+        for name, argv in jobs.items():
+            ours = {tier: partial(box.run, argv, check=True, stdout=subprocess.DEVNULL) for tier, box in boxes.items()}
+            yield compare(f"{name} in a Sandbox", 11, ours, {"bare": command(*argv, cwd=large)}, {"bare": 1.1})
+
+    def piped(*argv):
+        return command("sh", "-c", f"{shlex.join(argv)} head -c 1G /dev/zero | cat")
+
+    ours = each_tier(lambda tier: piped(STOCKADE, "run", "-q", "--tier", tier, "--"))
+    yield compare("1 GB through stdout, with start-up", 11, ours, {"bare": piped()}, {"bare": 1.1})
+    few, tier = ("grep", "-r", "needle", "d0"), TIERS[0]
+    ours, plain = {tier: cli(tier, "--explain", "--", *few, root="large")}, cli(tier, "--", *few, root="large")
+    yield compare("grep -r over 2,500 files with --explain", 5, ours, {"without": plain}, {})
+
+
+def _beneath(pid):
+    born = [int(each) for path in Path(f"/proc/{pid}/task").glob("*/children") for each in path.read_text().split()]
+    return [each for child in born for each in (child, *_beneath(child))]
+
+
+def _switches():
+    """Of every thread of ours and beneath us, but this one."""
+    tasks = (task for pid in (os.getpid(), *_beneath(os.getpid())) for task in Path(f"/proc/{pid}/task").iterdir())
+    lines = (
+        line for task in tasks if int(task.name) != os.getpid() for line in (task / "status").read_text().splitlines()
+    )
+    return sum(int(line.split()[1]) for line in lines if "ctxt_switches" in line)
+
+
+def _megabytes(pid):
+    """What it alone holds. Init keeps its maps private, so all its anonymous memory counts, shared or not."""
+    try:
+        lines, names = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines(), ("Private_",)
+    except PermissionError:
+        lines, names = Path(f"/proc/{pid}/status").read_text().splitlines(), ("RssAnon",)
+    return sum(int(line.split()[1]) for line in lines if line.startswith(names)) / 1024
+
+
+def idle(_):
+    print("\n| an idle Sandbox in a repository | MB of its own | wake-ups in 3 s |\n|---|---|---|")
+    command("git", "init", Path.home() / "repository")()
+    for tier in TIERS:
+        stockade.run(["true"], policy=policy(tier))
+        time.sleep(0.1)
+        shared = _beneath(os.getpid())
+        with stockade.Sandbox(policy(tier, "repository")) as box:
+            box.run(["true"])
+            time.sleep(1)
+            own = [pid for pid in _beneath(os.getpid()) if pid not in shared]
+            before = _switches()
+            time.sleep(3)
+            woken, size = _switches() - before, sum(map(_megabytes, own))
+        print(f"| {tier} | {size:.1f}, {verdict(size, 10)} | {woken}, {verdict(woken, 0)} |")
+        yield size <= 10 and not woken
+
+
+def scale(files):
+    def rules(tier, count):
+        return partial(stockade.run, ["true"], policy=policy(tier).extend(read=granted[:count]), check=True)
+
+    def sandboxes(tier, count):
+        with ExitStack() as stack:
+            for box in [stack.enter_context(stockade.Sandbox(policy(tier))) for _ in range(count)]:
+                box.run(["true"], check=True)
+
+    def review(root):
+        script = f"{STOCKADE} run --review -- sh -c 'date +%N > new' && {STOCKADE} review apply"
+        return command("sh", "-c", script, cwd=Path.home() / root)
+
+    for name, count in ("tenth", files // 10), ("whole", files):
+        make_tree(Path.home() / name / "files", count, lines=1)
+    for folder in (granted := [Path.home() / f"granted/{n}" for n in range(500)]):
+        folder.mkdir(parents=True)
+    os.sync()
+    print("\n| ten times the | tier | ms before | ms after | ratio |\n|---|---|---|---|---|")
+    for tier in TIERS:
+        rows = {
+            "files": (1.1, 25, cli(tier, "--", "true", root="tenth"), cli(tier, "--", "true", root="whole")),
+            "rules, 50 to 500": (10, 9, rules(tier, 50), rules(tier, 500)),
+            "sandboxes, 10 to 100": (10, 3, partial(sandboxes, tier, 10), partial(sandboxes, tier, 100)),
+        }
+        if tier == "namespaces":
+            rows["files, with --review and apply"] = 1.1, 9, review("tenth"), review("whole")
+        for name, (target, turns, *ways) in rows.items():
+            few, many = medians(turns, dict(enumerate(ways))).values()
+            print(f"| {name} | {tier} | {few:.0f} | {many:.0f} | {many / few:.2f}x {verdict(many / few, target)} |")
+            yield many / few <= target
 
 
 REMASK = """
@@ -93,8 +186,9 @@ for _ in sys.stdin:
 """
 
 
-def remask(project):
+def remask(_):
     """How long a hidden file is readable after the host has saved it by rename."""
+    (project := Path.home() / "hiding").mkdir()
     (project / ".env").write_text("made up")
     waits = []
     with stockade.Sandbox(stockade.Policy.profile("project", root=project)) as box:
@@ -108,27 +202,24 @@ def remask(project):
                 waits.append((float(watcher.stdout.readline()) - began) * 1000)
     median, worst = statistics.median(waits[1:]), max(waits[1:])  # the first includes Python's start
     print(f"\nA replaced .env is hidden again after {median:.1f} ms, at worst {worst:.1f} ms (target 100)")
-    return worst <= 100
+    yield worst <= 100
 
 
 def main():
+    parts = {part.__name__: part for part in (library, start_up, idle, work, scale, remask)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--files", type=int, default=100_000, help="in the large project, of 8 kB each")
-    files = parser.parse_args().files
-    machine = stockade.capabilities()
-    print(f"Linux {machine['kernel']}, {os.cpu_count()} cores, Python {platform.python_version()}, {files:,} files")
-    with tempfile.TemporaryDirectory() as top:
-        home = Path(top)
+    parser.add_argument("--only", choices=parts, action="append", help="this part")
+    given = parser.parse_args()
+    print(
+        f"Linux {platform.release()}, {os.cpu_count()} cores, Python {platform.python_version()}, {given.files:,} files"
+    )
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as top:  # Codex does not take a home in /tmp
         os.environ.update(HOME=top, XDG_STATE_HOME=f"{top}/.state", XDG_CONFIG_HOME=f"{top}/.config")
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
-        (home / "small").mkdir()
-        make_tree(home / "large", files)
-        os.sync()
-        tiers = [name for name, tier in machine["tiers"].items() if tier["available"]]
-        results = [measure(tier, home / "small", home / "large") for tier in tiers]
-        if "namespaces" in tiers:
-            results.append(remask(home / "small"))
-    return 0 if results and all(results) else 1
+        os.mkdir(f"{top}/small"), os.chdir(f"{top}/small")
+        results = [met for name in given.only or parts for met in parts[name](given.files)]
+    return 0 if TIERS and all(results) else 1
 
 
 if __name__ == "__main__":
