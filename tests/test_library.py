@@ -264,3 +264,10 @@ def test_async_commands_run_together_and_cancel(world, tier):
             assert (await box.run(["sleep", "60"], timeout=0.1)).limit == "timeout"
 
     asyncio.run(main())
+
+
+def test_one_project_in_both_tiers_at_once(world):
+    policy = stockade.Policy.profile("project")
+    with stockade.Sandbox(policy.extend(tier="namespaces")) as first:
+        assert stockade.run(["touch", "made"], policy=policy.extend(tier="landlock")).returncode == 0
+        assert first.run(["test", "-e", world.project / "made"]).returncode == 0

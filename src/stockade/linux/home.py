@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from stockade.core import folders
 from stockade.core.errors import PolicyError
 from stockade.core.paths import Resolved, ancestors, resolve
+from stockade.core.spawn import contents
 from stockade.linux.libc import open_exact
 from stockade.linux.survey import refuse_planted
 from stockade.linux.wall import Mount
@@ -149,6 +150,9 @@ class Home:
             is_file = mount.kind in ("bind", "append") and not os.path.isdir(mount.source)
             wanted = stat.S_IFLNK if mount.kind == "link" else stat.S_IFREG if is_file else stat.S_IFDIR
             there = _kind(folder, name)
+            # The landlock tier's link is a convenience, and must not move a mount from under a run in the other tier.
+            if mount.source == f"{folders.home()}/{mount.path}" and mount.kind == "link" and mount.path in self._made():
+                wanted = there or wanted
             if there != wanted or (there == stat.S_IFLNK and os.readlink(name, dir_fd=folder) != mount.source):
                 made.append(mount.path)
                 os.write(self._ledger, b"".join(os.fsencode(path) + b"\0" for path in made))
@@ -161,14 +165,16 @@ class Home:
                     else:
                         os.mkdir(name, 0o700, dir_fd=folder)
 
+    def _made(self) -> list[str]:
+        return os.fsdecode(contents(self._ledger)).split("\0")[:-1]
+
     def _tidy(self) -> None:
         """If no other run is using this home, remove the placeholders that are still empty."""
         try:
             fcntl.flock(self._ledger, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             return
-        entries = os.fsdecode(os.pread(self._ledger, os.fstat(self._ledger).st_size, 0)).split("\0")[:-1]
-        for path in sorted(set(entries), reverse=True):
+        for path in sorted(set(entries := self._made()), reverse=True):
             with suppress(OSError), _parent(self.path, path, None) as (folder, name):
                 status = os.lstat(name, dir_fd=folder)
                 if stat.S_ISDIR(status.st_mode):
