@@ -396,3 +396,14 @@ def test_venv_pip_and_npm_work_under_review(world):
         under_review(world, script)
         ok(review(world, "apply"))
         assert ok(bare(sh(".venv/bin/python -c 'import tiny'; node_modules/.bin/dep"))) == "from pip\nfrom npm\n"
+
+
+def test_a_link_in_place_of_a_settings_folder_runs_later(world):
+    assert "added .vscode" in under_review(world, "mkdir cfg; echo {} > cfg/tasks.json; ln -s cfg .vscode").stderr
+
+
+def test_what_runs_later_does_not_depend_on_where_the_project_lies(world):
+    project, settings = make_repo(world.home / ".codex/worktrees/1/app"), write(world.home / ".codex/config.toml")
+    done = under_review(world, f"touch plain .envrc; echo x > {settings}", "--write", settings, cwd=project)
+    assert ("added .envrc" in done.stderr, f"changed {settings}" in done.stderr) == (True, True)
+    assert "plain" not in done.stderr

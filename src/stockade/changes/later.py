@@ -13,12 +13,13 @@ PATHS = (
     *(".vscode/mcp.json", ".idea", ".devcontainer", ".devcontainer.json", ".envrc", "mise.toml", ".mise.toml"),
     *(".husky", ".pre-commit-config.yaml", "lefthook.yml", "stockade.toml"),
 )
+_FOLDERS = {path.split("/")[0] for path in PATHS}  # a link may take the place of one
 _MOST = 1000  # entries of one folder, with those beneath it
 
 
 def runs_later(path: str) -> bool:
     """At any depth, since any folder can be opened. With a HEAD, git takes a folder for a repository."""
-    return any(f"/{each}/" in f"{path}/" for each in PATHS) or path.endswith("/HEAD")
+    return any(f"/{each}/" in f"{path}/" for each in PATHS) or path.rpartition("/")[2] in (*_FOLDERS, "HEAD")
 
 
 class Watch:

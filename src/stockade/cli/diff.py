@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from stockade.changes import later, patch
 from stockade.changes.layers import ABSENT, FOLDER, Change
 from stockade.changes.review import Review
-from stockade.core.paths import inside, nearest
+from stockade.core.paths import inside, nearest, parent
 from stockade.core.text import printable
 from stockade.sandbox.bundle import Commits
 
@@ -16,7 +16,10 @@ Line = tuple[int, bytes]  # with its colour
 
 
 def runs_later(review: Review, path: str) -> bool:
-    return later.runs_later(path) or bool(nearest(path, review.run["controls"]))
+    """The folders above the project do not count: an agent may keep its worktrees among its settings."""
+    project = review.run["project"]
+    own = path.removeprefix(parent(project).rstrip("/")) if project and inside(path, project) else path
+    return later.runs_later(own) or bool(nearest(path, review.run["controls"]))
 
 
 def _verb(change: Change) -> str:

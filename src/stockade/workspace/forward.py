@@ -11,7 +11,6 @@ from stockade.core.paths import inside
 from stockade.workspace import programs
 from stockade.workspace.git import Git
 
-_FOLDERS = {path.split("/")[0] for path in later.PATHS}  # a link may take the place of one
 _MODULE = re.compile(r"[^/]*(/__init__|/__main__)?(\.py|\.pyc|\.so)")
 
 
@@ -60,7 +59,7 @@ def runs_later(git: Git, tree: str, paths: list[str]) -> list[str]:
     guarded, configured = [path for path in guarded if ours(path)], _configured(git, tree)
 
     def matters(path: str) -> bool:
-        listed = later.runs_later(f"/{path}") or os.path.basename(path) in _FOLDERS
+        listed = later.runs_later(f"/{path}")
         return listed or configured(path) or any(_nested(f"{tree}/{path}", each) for each in guarded)
 
     return list(filter(matters, paths))
