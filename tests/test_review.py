@@ -407,3 +407,11 @@ def test_what_runs_later_does_not_depend_on_where_the_project_lies(world):
     done = under_review(world, f"touch plain .envrc; echo x > {settings}", "--write", settings, cwd=project)
     assert ("added .envrc" in done.stderr, f"changed {settings}" in done.stderr) == (True, True)
     assert "plain" not in done.stderr
+
+
+def test_each_folder_that_stays_is_named(world):
+    write(world.project / "one/old"), write(world.project / "two/old")
+    under_review(world, "rm -r one two")
+    write(world.project / "one/mine"), write(world.project / "two/mine")
+    said = review(world, "apply").stderr
+    assert "one stays" in said and "two stays" in said, said

@@ -128,7 +128,7 @@ def _apply(parsed: argparse.Namespace) -> None:
         )
     todo, made = [each for each in todo if each.path not in conflicts], [] if parsed.only else made
     try:
-        said = [f"{path} stays, as it is not empty" for path in apply.apply(todo, review.name)[:1]]
+        said = [f"{path} stays, as it is not empty" for path in apply.apply(todo, review.name)]
         said += [line for each in made for line in branches.take_in(review, each)]
     except (OSError, GitError) as error:
         raise StockadeError(f"{reason(error)}\nThe review is kept. Mend that, and apply it again") from None
