@@ -426,3 +426,11 @@ def test_an_index_is_read_as_git_reads_it(tmp_path, version, hashing):
     for spoilt in data[:2000], data[:at] + bytes(4) + data[at + 4 :]:
         with pytest.raises(ValueError):
             gitindex.names(spoilt, size)
+
+
+def test_an_ignore_file_under_a_condition_does_not_replace_the_users(world, tier, repo):
+    write(world.home / ".config/git/ignore", "*.swp\n")
+    write(world.home / ".gitconfig-work", "[include]\npath = .gitconfig-more\n")
+    write(world.home / ".gitconfig-more", "[core]\nexcludesFile = ~/.ignore-work\n")
+    write(world.home / ".gitconfig", IDENTITY + '[includeIf "gitdir:~/elsewhere/"]\npath = .gitconfig-work\n')
+    assert ok(world.run(sh("touch x x.swp; git status -s"))) == "?? x\n"

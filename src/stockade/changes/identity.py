@@ -31,18 +31,18 @@ def files(read: Callable[[str], str], ignored: list[str], read_only: bool) -> di
     made: dict[str, str] = {}
     excludes = [f"{gitconfig.users_folder()}/ignore"]
 
-    def carried(path: str, depth: int) -> list[Setting]:
+    def carried(path: str, depth: int, conditional: bool = False) -> list[Setting]:
         kept = []
         for each in gitconfig.lenient(read(path)) if depth < _MAX_DEPTH and len(made) < 100 else ():
             named = gitconfig.path_of(each.value or "", parent(path))
             if each.key == "include.path":
-                kept += carried(named, depth + 1)
+                kept += carried(named, depth + 1, conditional)
             elif each.pattern == "includeif.*.path":
-                text = gitconfig.write(carried(named, depth + 1))
+                text = gitconfig.write(carried(named, depth + 1, conditional=True))
                 made[name := f"stockade-{len(made)}"] = text
                 kept.append(Setting(_condition(each.key, parent(path)), name))
             elif each.key == "core.excludesfile":
-                excludes.append(named)
+                excludes.extend([named] * (not conditional))
             elif inert.is_listed(each) or each.key.startswith(("filter.lfs.", "safe.directory")):
                 kept.append(each)
         return kept
