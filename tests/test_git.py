@@ -13,6 +13,8 @@ from support import PYTHON, SECRET, STOCKADE, bare, git, need, ok, only, python,
 
 import stockade
 from stockade.changes import gitconfig, gitindex
+from stockade.changes.disk import Disk
+from stockade.changes.repos import Repos
 
 IDENTITY = "[user]\n\tname = Pat Example\n\temail = pat@example.com\n[init]\n\tdefaultBranch = main\n"
 
@@ -434,3 +436,12 @@ def test_an_ignore_file_under_a_condition_does_not_replace_the_users(world, tier
     write(world.home / ".gitconfig-more", "[core]\nexcludesFile = ~/.ignore-work\n")
     write(world.home / ".gitconfig", IDENTITY + '[includeIf "gitdir:~/elsewhere/"]\npath = .gitconfig-work\n')
     assert ok(world.run(sh("touch x x.swp; git status -s"))) == "?? x\n"
+
+
+def test_a_nested_repository_is_found_through_core_worktree_with_sha256(world):
+    git("init", "-q", "--object-format=sha256")
+    git("config", "core.worktree", world.outside)
+    git("init", "-q", nested := world.outside / "nested")
+    git("update-index", "--add", "--cacheinfo", f"160000,{'1' * 64},nested")
+    found = Repos(Disk(), [str(world.project)], lambda path: True, trusted=True)
+    assert (str(nested) in found.trees, found.unreadable) == (True, {})

@@ -50,6 +50,10 @@ def outside(disk: Disk, project: str, hostile: Container[str]) -> str | None:
     return common if mutual and disk.kind(f"{common}/HEAD") and disk.kind(f"{common}/objects") else None
 
 
+def _hash_size(settings: list[Setting]) -> int:
+    return 32 if any(each.key == "extensions.objectformat" and each.value == "sha256" for each in settings) else 20
+
+
 class Repos:
     """The repositories at `trees`, with their worktrees, submodules, staged nested repositories and local remotes."""
 
@@ -120,8 +124,7 @@ class Repos:
             settings = self._config(f"{common}/config") + settings
         self._follow(settings, folder, tree or folder)
         if tree and (self._writable(tree) or self._writable(folder)):
-            sha256 = any(each.key == "extensions.objectformat" and each.value == "sha256" for each in settings)
-            self._todo += self._nested(folder, tree, 32 if sha256 else 20)
+            self._todo += self._nested(folder, tree, _hash_size(settings))
         if new:
             self._worktrees(disk.resolve(f"{folder}/worktrees").real)
             self._modules(disk.resolve(f"{folder}/modules").real)
@@ -136,7 +139,7 @@ class Repos:
             elif each.key == "core.worktree" and each.value:
                 self._todo.append(tree := self._disk.resolve(os.path.join(folder, each.value)).real)
                 if tree != base and self._writable(tree) and not self._disk.kind(f"{tree}/.git"):
-                    self._todo += self._nested(folder, tree, 20)
+                    self._todo += self._nested(folder, tree, _hash_size(settings))
             elif each.pattern in REMOTES and (path := local_path(each.value or "")):  # a push runs its hooks
                 places = (
                     self._disk.resolve(gitconfig.path_of(path.rstrip("/") + end, base)).real for end in ("", ".git")
