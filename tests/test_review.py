@@ -12,6 +12,8 @@ from support import PYTHON, SECRET, bare, git, missing, need, ok, python, refuse
 from test_git import IDENTITY, add_submodule, make_repo
 
 import stockade
+from stockade.changes import files
+from stockade.workspace import disk
 
 
 @pytest.fixture(autouse=True)
@@ -415,3 +417,11 @@ def test_each_folder_that_stays_is_named(world):
     write(world.project / "one/mine"), write(world.project / "two/mine")
     said = review(world, "apply").stderr
     assert "one stays" in said and "two stays" in said, said
+
+
+@pytest.mark.parametrize("put", [lambda path: files.put(path, 0o644, b"x"), lambda path: disk.write(path, "x")])
+def test_a_failed_replacement_leaves_no_draft(world, put):
+    (folder := world.outside / "folder").mkdir()
+    with pytest.raises(IsADirectoryError):
+        put(str(folder))
+    assert [*world.outside.iterdir()] == [folder]

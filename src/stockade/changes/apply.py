@@ -63,16 +63,11 @@ def _make(change: Change, draft: str) -> None:
             return os.mkdir(name, 0o700, dir_fd=folder) if change.old.kind != FOLDER else None
         with suppress(FileNotFoundError):
             os.unlink(draft, dir_fd=folder)
-        try:
+        with files.replacing(folder, name, draft):
             if change.new.kind == LINK:
                 os.symlink(os.fsdecode(files.link_text(change.source)), draft, dir_fd=folder)
             else:
                 _copy(change, os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder))
-            os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
-        except BaseException:
-            with suppress(OSError):
-                os.unlink(draft, dir_fd=folder)
-            raise
 
 
 def _copy(change: Change, fd: int) -> None:

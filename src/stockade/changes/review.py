@@ -12,7 +12,7 @@ from typing import Any
 
 from stockade.changes import files, layers
 from stockade.changes.layers import Change, State
-from stockade.core import folders
+from stockade.core import drafts, folders
 from stockade.core.errors import StockadeError
 from stockade.core.paths import inside, nearest
 
@@ -22,9 +22,7 @@ def _top() -> str:
 
 
 def _store(path: str, data: object) -> None:
-    with open(f"{path}.new", "w", encoding="ascii") as file:
-        json.dump(data, file)
-    os.replace(f"{path}.new", path)
+    drafts.replace(path, json.dumps(data).encode())
 
 
 def _load(path: str) -> Any:

@@ -28,6 +28,7 @@ def load(project: str) -> dict[str, Any]:
 
 def save(project: str, keywords: dict[str, Any]) -> None:
     """A running gateway may read the file at any moment, so it is replaced whole."""
+    from stockade.core import drafts
     from stockade.core.text import printable
     from stockade.policy.show import toml_value
 
@@ -37,8 +38,4 @@ def save(project: str, keywords: dict[str, Any]) -> None:
     ]
     target = path(project)
     os.makedirs(os.path.dirname(target), 0o700, exist_ok=True)
-    with open(
-        os.open(draft := f"{target}.{os.urandom(4).hex()}", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb"
-    ) as file:
-        file.write("".join(f"{line}\n" for line in lines).encode())
-    os.replace(draft, target)
+    drafts.replace(target, "".join(f"{line}\n" for line in lines).encode())

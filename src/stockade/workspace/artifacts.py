@@ -48,14 +48,11 @@ def _place(source: str, project: str, path: str) -> None:
             os.mkdir(name, dir_fd=folder)
     with files.holder(f"{project}/{path}") as (folder, name), open(source, "rb") as old:
         mode = 0o777 if os.fstat(old.fileno()).st_mode & stat.S_IXUSR else 0o666
-        draft = f".stockade-{os.urandom(6).hex()}"
-        try:
-            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder), "wb") as new:
-                shutil.copyfileobj(old, new)
-            os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
-        finally:
-            with suppress(FileNotFoundError):
-                os.unlink(draft, dir_fd=folder)
+        with (
+            files.replacing(folder, name) as draft,
+            open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder), "wb") as new,
+        ):
+            shutil.copyfileobj(old, new)
 
 
 def bring(spec: Spec, branch: str | None, path: str, dry_run: bool) -> dict[str, Any]:

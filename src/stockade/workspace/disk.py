@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from stockade.core import folders
+from stockade.core import drafts, folders
 from stockade.core.errors import StockadeError
 
 
@@ -34,10 +34,7 @@ def commit(draft: str, path: str) -> None:
 
 
 def write(path: str, text: str) -> None:
-    draft = f"{path}.{os.urandom(4).hex()}.draft"
-    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-        file.write(os.fsencode(text))
-    commit(draft, path)
+    drafts.replace(path, os.fsencode(text), commit)
 
 
 def save(path: str, data: object) -> None:

@@ -1,0 +1,17 @@
+"""Replacing a file of our own in one step, so that a reader finds the old content or the new."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+
+
+def replace(path: str, data: bytes, commit: Callable[[str, str], None] = os.replace) -> None:
+    draft = f"{path}.{os.urandom(4).hex()}.draft"
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(data)
+        commit(draft, path)
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(draft)
+        raise
