@@ -6,7 +6,7 @@ import tomllib
 from pathlib import Path
 
 import pytest
-from support import SECRET, ok, refused, sh, write
+from support import SECRET, bare, ok, refused, sh, write
 
 from stockade import Policy, PolicyError
 
@@ -259,3 +259,10 @@ def test_policy_allow_remembers_flags_for_this_project_until_forget(world):
     ok(world.cli("policy", "forget"))
     assert world.run(["cat", note]).returncode == 1
     assert "nothing" in world.cli("policy", "forget").stderr
+
+
+def test_the_permissive_profile_denies_the_agents_logins_and_other_stores(world, tier):
+    names = ".gemini/gemini-credentials.json", ".claude.json", ".config/sops/age/keys.txt"
+    files = [write(world.home / ".gemini/GEMINI.md", "plain"), *(write(world.home / name, SECRET) for name in names)]
+    assert ok(bare(["cat", *files])).count(SECRET) == 3
+    assert world.run(["cat", *files], "-p", "permissive").stdout == "plain"

@@ -1,48 +1,18 @@
 """Denials in words, and the fewest flags that would allow them."""
 
-import os
 import shlex
-import tomllib
 from collections import Counter
 from collections.abc import Iterable
-from functools import cache
 
-from stockade import policy
-from stockade.core import folders
 from stockade.core.paths import ancestors, inside, parent
 from stockade.core.plan import Denial
 from stockade.core.text import printable, word
-from stockade.linux.system import CREDENTIALS
+from stockade.policy.credentials import holds_credentials
 
 Grant = tuple[str, str]  # a flag without its dashes, and its value
 PATH_FLAGS = ("read", "write", "execute", "delete", "all")
 _HEADINGS = {"read": "reads", "write": "writes", "delete": "deletions", "execute": "programs", "connect": "connections"}
 _SHOWN = 15
-_MORE_STORES = (
-    *(".claude.json", ".bash_history", ".zsh_history", ".s3cfg", ".m2/settings.xml", ".gradle/gradle.properties"),
-    *(".config/rclone", ".config/sops", ".config/github-copilot", ".config/op", ".config/hub", ".oci", ".boto"),
-)
-
-
-@cache
-def _stores() -> list[str]:
-    with open(os.path.join(os.path.dirname(policy.__file__), "profiles", "permissive.toml"), "rb") as file:
-        listed = [path.removeprefix("~/") for path in tomllib.load(file)["access"]["deny"]]
-    paths = [f"{folders.home()}/{name}" for name in (*CREDENTIALS, *listed, *_MORE_STORES)]
-    return [*paths, *map(os.path.realpath, paths), folders.state(), *folders.configs()]
-
-
-def _looks_secret(name: str) -> bool:
-    template = name.endswith((".example", ".sample", ".template", ".dist"))
-    return name.startswith((".env", "id_rsa", "id_ecdsa", "id_ed25519", "ssh_host_")) and not template
-
-
-def holds_credentials(path: str) -> bool:
-    """Whether it is a well-known store, lies in one, or has one beneath it."""
-    real = os.path.realpath(path)
-    names = os.listdir(real) if os.path.isdir(real) and os.access(real, os.R_OK) else [os.path.basename(real)]
-    stores = (*_stores(), "/etc/shadow")
-    return any(map(_looks_secret, names)) or any(inside(real, store) or inside(store, real) for store in stores)
 
 
 def grant(denial: Denial) -> Grant:

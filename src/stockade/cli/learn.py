@@ -15,6 +15,7 @@ from stockade.core.errors import StockadeError
 from stockade.core.paths import inside, nearest
 from stockade.core.plan import Denial
 from stockade.core.text import printable, word
+from stockade.policy.credentials import holds_credentials
 from stockade.sandbox.session import Session
 
 _MOST_ROUNDS = 50
@@ -30,7 +31,7 @@ def _may_offer(denial: Denial, session: Session) -> bool:
         return True
     closed = {each.real for each in session.facts.found if each.key in ("deny", "hide", "guard")}
     plain = os.path.exists(value) and "${" not in value  # else a policy cannot name it
-    return plain and not nearest(denial.target, closed) and not denied.holds_credentials(value)
+    return plain and not nearest(denial.target, closed) and not holds_credentials(value)
 
 
 def _ask(question: str) -> bool:
