@@ -255,3 +255,14 @@ def test_learn_neither_picks_up_nor_follows_a_file_that_a_sandbox_wrote(world, t
     refused(learn(world, ["true"]), "stockade.toml exists")
     (world.project / "link.toml").symlink_to(canary)
     refused(learn(world, ["true"], "-o", "link.toml"), "leads out of")
+
+
+@only("namespaces")
+def test_a_socket_in_a_credential_store_is_marked_and_not_offered(world, tier):
+    with socket.socket(socket.AF_UNIX) as server:
+        server.bind(path := f"{world.home}/.ssh/mock")
+        server.listen()
+        connect = python(f"import socket; socket.socket(socket.AF_UNIX).connect('{path}')")
+        said = learn(world, connect, answers="y\n").stderr
+        assert "not offered" in said and "Allow" not in said, said
+        assert f"--socket {path}  (may hold credentials)" in world.run(connect, "--explain").stderr

@@ -10,7 +10,8 @@ from stockade.core.text import printable, word
 from stockade.policy.credentials import holds_credentials
 
 Grant = tuple[str, str]  # a flag without its dashes, and its value
-PATH_FLAGS = ("read", "write", "execute", "delete", "all")
+_FOLDER_FLAGS = ("read", "write", "execute", "delete", "all")  # a folder may stand for its files
+PATH_FLAGS = (*_FOLDER_FLAGS, "socket")
 _HEADINGS = {"read": "reads", "write": "writes", "delete": "deletions", "execute": "programs", "connect": "connections"}
 _SHOWN = 15
 
@@ -23,7 +24,7 @@ def grant(denial: Denial) -> Grant:
 def widened(grants: Iterable[Grant], least: int, project: str | None) -> dict[Grant, Grant]:
     """For each grant, the one to offer: its folder, where `least` of them share one that is safe to name."""
     offers = {each: each for each in grants}
-    paths = [each for each in offers if each[0] in PATH_FLAGS]
+    paths = [each for each in offers if each[0] in _FOLDER_FLAGS]
     shared = Counter((flag, parent(path)) for flag, path in paths)
     wide = set(paths) | {
         (flag, folder)
