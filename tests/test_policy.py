@@ -266,3 +266,11 @@ def test_the_permissive_profile_denies_the_agents_logins_and_other_stores(world,
     files = [write(world.home / ".gemini/GEMINI.md", "plain"), *(write(world.home / name, SECRET) for name in names)]
     assert ok(bare(["cat", *files])).count(SECRET) == 3
     assert world.run(["cat", *files], "-p", "permissive").stdout == "plain"
+
+
+def test_a_mapping_takes_text_and_for_a_secret_a_list_of_hosts(world):
+    listed = Policy().extend(secret=["K=a.example.com", "K=b.example.com"])
+    assert Policy().extend(secret={"K": ["a.example.com", "b.example.com"]}) == listed
+    for keyword, value in ("env", {"A": None}), ("env", {"A": ["x"]}), ("env", [None]), ("secret", {"K": []}):
+        with pytest.raises(PolicyError, match=f"{keyword}.* text"):
+            Policy().extend(**{keyword: value})

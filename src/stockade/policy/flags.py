@@ -1,7 +1,7 @@
 """The flags, as one more layer of policy. The command line and `Policy.extend` share this table."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from stockade.core.errors import PolicyError
@@ -31,8 +31,6 @@ FLAGS = {
     "tier": ("linux.tier", "T", "auto, namespaces or landlock"),
     "best_effort": ("sandbox.best_effort", "", "run even if a rule cannot be enforced, and list what is not"),
 }
-# A keyword may also be spelled like its TOML key.
-_ALIASES = {"sockets": "socket", "hosts": "host", "host_ports": "host_port", "secrets": "secret"}
 
 
 def spelled(keyword: str) -> str:
@@ -43,25 +41,38 @@ def repeats(keyword: str) -> bool:
     return FLAGS[keyword][0].startswith(("access", "network", "secrets", "environment"))
 
 
-def _items(value: Any) -> list[Any]:
-    if isinstance(value, Mapping):
-        return [f"{name}={content}" for name, content in value.items()]
-    items = value if isinstance(value, Iterable) and not isinstance(value, str | bytes) else [value]
+def _pairs(keyword: str, mapping: Mapping[Any, Any]) -> Iterator[str]:
+    for name, content in mapping.items():
+        several = keyword == "secret" and isinstance(content, list | tuple) and content
+        for each in several or [content]:
+            if not isinstance(each, str | os.PathLike):  # it may be a secret, so it is not shown
+                wanted = "text, or a list of hosts" if keyword == "secret" else "text"
+                raise PolicyError(f"{keyword}: the value of {name} must be {wanted}")
+            yield f"{name}={os.fspath(each)}"
+
+
+def listed(keyword: str, value: Any) -> list[Any]:
+    """The values of a flag that repeats, as the command line would give them."""
+    if isinstance(value, Mapping) and keyword in ("env", "secret"):
+        return list(_pairs(keyword, value))
+    items = value if isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping) else [value]
     # A path object is a path and nothing else: its leading `-` or `~` has no meaning.
     return [os.path.join(".", os.fsdecode(item)) if isinstance(item, os.PathLike) else item for item in items]
 
 
 def document(keyword: str, value: Any) -> dict[str, Any]:
     """The TOML document that says what this flag says."""
-    keyword = _ALIASES.get(keyword, keyword)
     if keyword not in FLAGS:
         from stockade.policy.schema import closest
 
         raise PolicyError(f"unknown keyword {keyword!r}; the nearest is {closest(keyword, FLAGS)!r}")
     section, _, leaf = FLAGS[keyword][0].partition(".")
     if leaf:
-        return {section: {leaf: _items(value) if repeats(keyword) else value}}
-    pairs = [str(item).partition("=") for item in _items(value)]
+        return {section: {leaf: listed(keyword, value) if repeats(keyword) else value}}
+    items = listed(keyword, value)
+    if not all(isinstance(item, str) for item in items):
+        raise PolicyError(f"{keyword}: each item must be text, as {FLAGS[keyword][1]}")
+    pairs = [item.partition("=") for item in items]
     if keyword == "env":
         passed = [name for name, equals, _ in pairs if not equals]
         return {section: {"pass": passed, "set": {name: content for name, equals, content in pairs if equals}}}
