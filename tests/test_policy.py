@@ -274,3 +274,12 @@ def test_a_mapping_takes_text_and_for_a_secret_a_list_of_hosts(world):
     for keyword, value in ("env", {"A": None}), ("env", {"A": ["x"]}), ("env", [None]), ("secret", {"K": []}):
         with pytest.raises(PolicyError, match=f"{keyword}.* text"):
             Policy().extend(**{keyword: value})
+
+
+@pytest.mark.parametrize("text", ['raed = ["/"]', 'timeout = "soon"', "host = ["])
+def test_a_bad_remembered_file_is_named_with_its_remedy(world, text):
+    ok(world.cli("policy", "allow", "--timeout", "90"))
+    (file,) = world.home.glob(".config/stockade/projects-v1/*")
+    write(file, text)
+    refused(world.run(["true"]), file, "stockade policy forget")
+    ok(world.cli("policy", "forget"))

@@ -7,7 +7,6 @@ import select
 import socket
 import threading
 import time
-import tomllib
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -15,6 +14,7 @@ from ipaddress import IPv6Address
 from typing import TYPE_CHECKING, NoReturn
 
 from stockade.core import door
+from stockade.core.errors import PolicyError
 from stockade.gateway import addresses, config, dial, relay
 from stockade.gateway.denials import Table
 from stockade.gateway.names import Names
@@ -50,14 +50,13 @@ class Gateway:
 
     def rules(self) -> Rules:
         """The policy's, with what `policy allow` has added since the start."""
-        with suppress(
-            OSError, ValueError, TypeError, AttributeError
-        ):  # no such file, or a spoilt one: nothing is added
+        with suppress(OSError, PolicyError):  # no such file, or a spoilt one: nothing is added
             if path := self.config.remembered:
                 status = os.stat(path)
                 if (version := (status.st_ino, status.st_mtime_ns)) != self._rules[0]:
-                    with open(path, "rb") as file:
-                        flags, base = tomllib.load(file), self.config.rules
+                    from stockade.policy import remembered
+
+                    flags, base = remembered.read(path), self.config.rules
                     hosts = base.hosts + tuple(map(parse_pattern, flags.get("host", ())))
                     self._rules = version, Rules(base.classes, hosts, base.host_ports | set(flags.get("host_port", ())))
                 return self._rules[1]

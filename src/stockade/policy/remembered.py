@@ -6,6 +6,7 @@ from typing import Any
 
 from stockade.core import folders
 from stockade.core.errors import PolicyError, reason
+from stockade.policy import flags, schema
 
 _REMEDY = "Mend it, or remove it with `stockade policy forget`"
 
@@ -14,16 +15,24 @@ def path(project: str) -> str:
     return os.path.join(folders.config(), "projects-v1", f"{folders.for_project(project)}.toml")
 
 
-def load(project: str) -> dict[str, Any]:
+def read(file: str) -> dict[str, Any]:
+    """Checked, and with a list for each flag that repeats."""
     try:
-        with open(path(project), encoding="utf-8-sig") as file:
-            return tomllib.loads(file.read())
+        with open(file, encoding="utf-8-sig") as stream:
+            found = tomllib.loads(stream.read())
+        for keyword, value in found.items():
+            list(schema.flatten(flags.document(keyword, value), keyword))
     except (FileNotFoundError, NotADirectoryError):
         return {}
     except OSError as error:
         raise PolicyError(f"{reason(error)}. {_REMEDY}") from None
-    except ValueError as error:
-        raise PolicyError(f"{path(project)}: {error}. {_REMEDY}") from None
+    except (ValueError, PolicyError) as error:
+        raise PolicyError(f"{file}: {error}. {_REMEDY}") from None
+    return {name: flags.listed(name, value) if flags.repeats(name) else value for name, value in found.items()}
+
+
+def load(project: str) -> dict[str, Any]:
+    return read(path(project))
 
 
 def save(project: str, keywords: dict[str, Any]) -> None:
