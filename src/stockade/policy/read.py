@@ -123,7 +123,8 @@ def add_profile(base: Settings, name: str, context: Context, chain: tuple[str, .
         if plain and os.path.isfile(path) and os.path.realpath(path) not in chain:
             origin = f"the {name} profile" if folder == _SHIPPED else path
             return add_file(base, path, context, chain, origin)._replace(profile=name)
-    names = {file[:-5] for folder in places if os.path.isdir(folder) for file in os.listdir(folder)}
+    files = (file for folder in places if os.path.isdir(folder) for file in os.listdir(folder))
+    names = {file.removesuffix(".toml") for file in files if file.endswith(".toml") and not file.startswith(".")}
     raise PolicyError(
         f"no profile is called {name!r}, or it extends itself. There are: {', '.join(sorted(names))}. "
         f"Your own go in {places[0]}; for a policy file use -c"
