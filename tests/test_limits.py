@@ -66,10 +66,12 @@ def test_pages_shared_by_fork_count_once(world, tier):
     [
         "m = mmap.mmap(-1, 300 << 20)\nfor _ in range(300): m.write(b'x' * (1 << 20))",
         "f = ctypes.CDLL(None).memfd_create(b'x', 0)\nfor _ in range(300): os.write(f, b'x' * (1 << 20))",
+        "c = ctypes.CDLL(None); c.prctl(4, 0, 0, 0, 0); f = c.memfd_create(b'x', 0)\n"
+        "for _ in range(300): os.write(f, b'x' * (1 << 20))",
         "threading.Thread(target=lambda: (time.sleep(0.3), b'x' * (300 << 20), time.sleep(20))).start()\n"
         "ctypes.CDLL(None).pthread_exit(0)",
     ],
-    ids=["shared mapping", "memfd", "first thread gone"],
+    ids=["shared mapping", "memfd", "undumpable", "first thread gone"],
 )
 def test_memory_in_other_forms_counts(world, tier, code):
     done = world.run(python(f"import ctypes, mmap, os, threading, time\n{code}\ntime.sleep(20)"), "--memory", "128")

@@ -12,6 +12,7 @@ import pytest
 from support import SECRET, children, git, need, ok, only, python, refused, sh, until, write
 
 import stockade
+from stockade.linux import libc
 
 CURL = "curl", "-sS", "--fail-with-body", "--max-time", "20"
 NO_VARIABLES = (
@@ -308,6 +309,59 @@ for name, act in dict(
     assert ok(lab.bare(python(code))).split() == ["swap", "listen", "fast_open", "udp", "allowed"]
     assert ok(world.run(python(code), "--host", "lan.example.com:7000")) == "allowed\n"
     refused(world.run(["true"], "--publish", "3000"), "publish", "apparmor_parser")
+
+
+OWN_LISTENER = """
+import ctypes, socket, struct, sys, threading
+libc, word = ctypes.CDLL(None), ctypes.c_long
+seccomp, connect = map(int, sys.argv[1:])
+print(flush=True), input()
+steps = (0x20, 0, 0, 0), (0x15, 0, 1, connect), (6, 0, 0, 0x7FC00000), (6, 0, 0, 0x7FFF0000)
+program = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+libc.prctl(38, word(1), word(0), word(0), word(0))
+listener = libc.syscall(word(seccomp), word(1), word(8), struct.pack("HP", 4, ctypes.addressof(program)))
+def let_through():
+    libc.ioctl(listener, word(0xC0502100), notice := ctypes.create_string_buffer(80))
+    libc.ioctl(listener, word(0xC0182101), notice.raw[:8] + struct.pack("qiI", 0, 0, 1))
+threading.Thread(target=let_through, daemon=True).start()
+print("stopped" if socket.socket().connect_ex(("203.0.113.2", 7000)) else "out")
+"""
+
+
+@only("landlock")
+def test_a_command_that_outlives_both_helpers_has_no_network(world, tier, lab):
+    world.pretend_abi(2)
+    argv = python(OWN_LISTENER, libc.number("seccomp"), libc.number("connect"))
+    assert ok(lab.bare(argv, input="\n")).split() == ["out"]
+    process = world.start(argv, "--host", "example.com")
+    process.stdout.readline()
+    (keeper,) = filter(children, children(process.pid))
+    for pid, number in (keeper, signal.SIGSTOP), (*children(keeper), signal.SIGKILL), (keeper, signal.SIGKILL):
+        os.kill(pid, number)
+    process.wait()
+    assert process.communicate("\n")[0] == "stopped\n"
+
+
+@pytest.mark.parametrize("first", ["libc.prctl(4, 0, 0, 0, 0); time.sleep(9)", "libc.pthread_exit(0)"])
+def test_a_program_connects_though_it_is_undumpable_or_its_first_thread_has_ended(world, tier, lab, first):
+    code = f"""
+import ctypes, os, socket, threading, time
+def dial():
+    time.sleep(0.2)
+    os._exit(socket.socket().connect_ex(("127.0.0.1", 5432)))
+threading.Thread(target=dial).start()
+libc = ctypes.CDLL(None)
+{first}
+"""
+    ok(world.run(python(code), "--host-port=5432"))
+
+
+@only("landlock")
+def test_a_command_cannot_occupy_a_port_of_the_machine(world, tier, lab):
+    world.landlock_tier_needs(4)
+    code = "import socket\nfor port in 0, 7654: socket.socket().bind(('127.0.0.1', port)); print(port)"
+    assert ok(lab.bare(python(code))) == "0\n7654\n"
+    assert world.run(python(code), "--host", "example.com").stdout == "0\n"
 
 
 @only("landlock")

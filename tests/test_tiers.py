@@ -4,6 +4,7 @@ import json
 import os
 import re
 import socket
+import sys
 from pathlib import Path
 
 import pytest
@@ -105,6 +106,34 @@ for act in lambda p: os.truncate(p, 0), lambda p: os.open(p, os.O_TRUNC), lambda
     assert file.read_text() == ""
 
 
+@pytest.mark.parametrize("abi", [None, 4])
+def test_a_terminal_with_no_grant_takes_no_ioctl(world, tier, abi):
+    if abi:
+        world.pretend_abi(abi)
+    master, other = os.openpty()
+    world.stack.callback(os.close, master), world.stack.callback(os.close, other)
+    code = python(
+        "import os, sys, termios; termios.tcgetattr(os.open(sys.argv[1], 3 | os.O_NOCTTY))", os.ttyname(other)
+    )
+    ok(bare(code))
+    assert world.run(code).returncode == 1
+
+
+def test_a_gateway_is_refused_where_yama_would_blind_it(world):
+    code = "import stockade.linux.connects as c, stockade.cli.main as m; c._YAMA = {!r}; m.main()"
+    world.launcher = [sys.executable, "-c", code.format(str(scope := write(world.project / "ptrace_scope", "1\n")))]
+    ok(world.run(["true"], "--host", "example.com"))
+    scope.write_text("3\n")
+    refused(world.run(["true"], "--host", "example.com"), "ptrace_scope", "Set it to 1")
+
+
+@pytest.mark.skipif(os.geteuid(), reason="only root can change how /proc handles access times")
+@pytest.mark.parametrize("option", ["noatime", "strictatime,nodiratime"])
+def test_the_namespaces_tier_starts_however_proc_is_mounted(world, option):
+    remount = sh(f'mount -o remount,bind,{option} /proc && exec "$@"')
+    ok(bare([need("unshare"), "-m", "--propagation=private", *remount, *world.argv(["true"], "--tier", "namespaces")]))
+
+
 def test_without_landlock_a_run_is_refused_or_says_so(world, tier):
     world.fake("landlock_create_ruleset", "error=ENOSYS")
     refused(world.run(["touch", "ran"]), "no Landlock", "--best-effort")
@@ -175,5 +204,6 @@ def test_system_call_numbers_match_the_kernels_headers(machine):
     source = "#include <asm/unistd.h>\n" + "".join(f"@{name} __NR_{name}\n" for name in libc.NUMBERS)
     text = ok(bare([need("gcc"), "-E", "-P", "-nostdinc", *(f"-I{folder}" for folder in folders), "-"], input=source))
     found = {name: int(value) if value.isdigit() else None for name, value in re.findall(r"@(\w+) (\w+)", text)}
-    found["fchmodat2"] = found["fchmodat2"] or 452  # headers before Linux 6.6 lack it
+    for name, number in ("fchmodat2", 452), ("open_tree_attr", 467), ("file_setattr", 469):  # older headers lack them
+        found[name] = found[name] or number
     assert found == {name: libc.number(name, machine) for name in libc.NUMBERS}

@@ -13,7 +13,7 @@ from stockade.linux.landlock import Ruleset
 from stockade.linux.libc import call, open_exact
 from stockade.linux.wall import Wall
 
-_PR_SET_DUMPABLE, _PR_CAPBSET_DROP, _PR_SET_NO_NEW_PRIVS = 4, 24, 38
+_PR_CAPBSET_DROP, _PR_SET_NO_NEW_PRIVS = 24, 38
 _RLIMIT_DATA = 2
 # RLIMIT_DATA makes a huge request fail at once. It also counts what is only reserved, such as 8 MB for each thread's
 # stack, so it lies this far above the limit.
@@ -74,7 +74,7 @@ def confine(wall: Wall, rules: Ruleset) -> int | None:
     if wall.memory:
         _limit_data(wall.memory + _HEADROOM)
     _drop_capabilities()
-    call("prctl", _PR_SET_DUMPABLE, 0)  # this process remembers the caller's environment
+    call("prctl", seccomp.PR_SET_DUMPABLE, 0)  # this process remembers the caller's environment
     call("prctl", _PR_SET_NO_NEW_PRIVS, 1)
     rules.enforce()
     return seccomp.install(wall)

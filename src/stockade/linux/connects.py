@@ -24,6 +24,7 @@ from stockade.linux.wire import Socket
 _INET, _INET6, _STREAM = _socket.AF_INET, _socket.AF_INET6, _socket.SOCK_STREAM
 _PROTOCOLS = {b"TCP\0": _INET, b"TCPv6\0": _INET6, b"MPTCP\0": _INET, b"MPTCPv6\0": _INET6}
 _SIOCSIFADDR = 0x8916
+_YAMA = "/proc/sys/kernel/yama/ptrace_scope"
 _MAX_WAITING = 256
 _LONGEST_STALL = 500  # ms, for a connection on the loopback; the keeper has other duties
 
@@ -59,6 +60,13 @@ def _listening_ports() -> set[int]:
     return ports
 
 
+def _refuse_yama(namespaces: bool) -> None:
+    """At scope 2 only a capability lets us read a program's memory, and at 3 nothing does."""
+    with suppress(FileNotFoundError), open(_YAMA, "rb") as file:
+        if int(file.read()) > (2 if namespaces or not os.geteuid() else 1):
+            raise OSError(errno.EPERM, "the gateway cannot see where programs connect. Set it to 1", _YAMA)
+
+
 def _disconnect(sock: Socket) -> None:
     call("connect", sock.fileno(), bytes(16), 16)  # AF_UNSPEC
 
@@ -70,6 +78,7 @@ def _is_loopback(address: bytes) -> bool:
 class Connects:
     def __init__(self, wall: Wall, tree: Tree, watch: Callable[[int, Callable[[], None] | None], None]) -> None:
         """`watch` has the keeper call a function when a descriptor is readable, or with None stop."""
+        _refuse_yama(wall.namespaces)
         self._wall, self._tree, self._watch = wall, tree, watch
         self._key = os.urandom(door.KEY_SIZE)
         self._waiting = 0
@@ -140,14 +149,15 @@ class Connects:
         return None if inside else (family, address, port)
 
     def _borrow(self, notice: Notice) -> Socket | None:
-        """The program's own socket, with its options and its place in epoll. Docker forbids this."""
+        """The program's own socket, with its options and its place in epoll. Docker forbids this, and it goes
+        through the first thread, which may have ended."""
         group = int(self._tree.read(f"{notice.thread}/status").partition(b"\nTgid:")[2].partition(b"\n")[0] or 0)
         process = call("pidfd_open", group)
         try:
             notice.check()
             return Socket(fileno=call("pidfd_getfd", process, notice.integer(0)))
         except OSError as error:
-            if error.errno not in (errno.EPERM, errno.ENOSYS):
+            if error.errno not in (errno.EPERM, errno.ENOSYS, errno.ESRCH, errno.EBADF):
                 raise
             return None
         finally:

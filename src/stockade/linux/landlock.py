@@ -27,10 +27,10 @@ from stockade.linux.libc import call
     RESOLVE_UNIX,
 ) = (1 << bit for bit in range(17))
 
-# What each ABI added. No port is ever allowed, since it would be open on every host.
-ABI_REFER, ABI_TRUNCATE, ABI_SCOPES, ABI_UNIX = 2, 3, 6, 9
-_ADDED = {1: REFER - 1, ABI_REFER: REFER, ABI_TRUNCATE: TRUNCATE, 5: IOCTL_DEV, ABI_UNIX: RESOLVE_UNIX}
-_ABI_TCP, _CONNECT_TCP = 4, 2
+# What each ABI added. No port is ever allowed to connect to, since it would be open on every host.
+ABI_REFER, ABI_TRUNCATE, ABI_IOCTL, ABI_SCOPES, ABI_UNIX = 2, 3, 5, 6, 9
+_ADDED = {1: REFER - 1, ABI_REFER: REFER, ABI_TRUNCATE: TRUNCATE, ABI_IOCTL: IOCTL_DEV, ABI_UNIX: RESOLVE_UNIX}
+_ABI_TCP, _BIND_TCP, _CONNECT_TCP = 4, 1, 2
 _SCOPES = 0b11  # abstract sockets and signals
 
 _OURS = {
@@ -69,12 +69,13 @@ class Ruleset:
     """At ABI 0 this does nothing. The plan has then recorded a gap, so only best effort gets here."""
 
     def __init__(self, abi: int, tcp: bool) -> None:
-        """Without `tcp`, no process can connect a TCP socket itself."""
+        """Without `tcp`, no process can connect a TCP socket itself, or choose a port to bind."""
         self.abi = abi
-        attributes = struct.pack(
-            "QQQ", handled(abi), 0 if tcp or abi < _ABI_TCP else _CONNECT_TCP, _SCOPES if abi >= ABI_SCOPES else 0
-        )
+        network = 0 if tcp or abi < _ABI_TCP else _BIND_TCP | _CONNECT_TCP
+        attributes = struct.pack("QQQ", handled(abi), network, _SCOPES if abi >= ABI_SCOPES else 0)
         self.fd = call("landlock_create_ruleset", attributes, len(attributes), 0) if abi else -1
+        if network:  # port 0, as some clients bind before they connect
+            call("landlock_add_rule", self.fd, 2, struct.pack("QQ", _BIND_TCP, 0), 0)
 
     def allow(self, fd: int, rights: int) -> None:
         if bits := access(rights, stat.S_ISDIR(os.fstat(fd).st_mode), self.abi):

@@ -39,7 +39,7 @@ NUMBERS: dict[str, tuple[int, int | None]] = {
     "mkdirat": (258, 34), "mknod": (133, None), "mknodat": (259, 33), "newfstatat": (262, 79), "rename": (82, None),
     "renameat": (264, 38), "renameat2": (316, 276), "rmdir": (84, None), "stat": (4, None), "statx": (332, 291),
     "symlink": (88, None), "symlinkat": (266, 36), "unlink": (87, None), "unlinkat": (263, 35),
-    "fchmod": (91, 52), "fchmodat2": (452, 452),
+    "fchmod": (91, 52), "fchmodat2": (452, 452), "open_tree_attr": (467, 467), "file_setattr": (469, 469),
 }
 # fmt: on
 

@@ -11,7 +11,7 @@ from stockade.core.paths import nearest, parent
 from stockade.linux.libc import CLONE_NEWNET, CLONE_NEWUSER, call, open_exact
 from stockade.linux.wall import OURS, Mount, Wall
 
-READ_ONLY, _NOSUID, _NODEV, _NOEXEC = 1, 2, 4, 8
+READ_ONLY, _NOSUID, _NODEV, _NOEXEC, _NOATIME, _STRICTATIME, _NODIRATIME = 1, 2, 4, 8, 0x10, 0x20, 0x80
 _AT_EMPTY_PATH, _AT_RECURSIVE = 0x1000, 0x8000
 _NEW_MOUNT_UTS_IPC_PID = 0x20000 | 0x4000000 | 0x8000000 | 0x20000000
 RECURSIVELY_PRIVATE = 0x4000 | 0x40000
@@ -22,17 +22,18 @@ _ENTRIES = ("link", "folder")  # the kinds that mount nothing
 VAULT = f"{OURS}/vault"
 
 
-def enter(wall: Wall) -> None:
-    """The ids stay as they are. Only a child of this process is in the new pid namespace."""
-    maps = {
-        "setgroups": "deny",
-        "uid_map": "{0} {0} 1".format(os.geteuid()),
-        "gid_map": "{0} {0} 1".format(os.getegid()),
-    }
-    call("unshare", CLONE_NEWUSER | _NEW_MOUNT_UTS_IPC_PID | (CLONE_NEWNET if wall.network == "private" else 0))
+def unshare(flags: int, user: int, group: int) -> None:
+    """Enter a user namespace in which we have these ids, and the other namespaces of `flags`."""
+    maps = {"setgroups": "deny", "uid_map": f"{user} {os.geteuid()} 1", "gid_map": f"{group} {os.getegid()} 1"}
+    call("unshare", CLONE_NEWUSER | flags)
     for name, text in maps.items():
         with open(f"/proc/self/{name}", "wb", 0) as file:
             file.write(text.encode())
+
+
+def enter(wall: Wall) -> None:
+    """Only a child of this process is in the new pid namespace."""
+    unshare(_NEW_MOUNT_UTS_IPC_PID | (CLONE_NEWNET if wall.network == "private" else 0), os.geteuid(), os.getegid())
     call("mount", 0, "/", 0, RECURSIVELY_PRIVATE)
     if wall.network == "private":
         handle = _socket.socket(_socket.AF_INET, _socket.SOCK_DGRAM)
@@ -163,7 +164,9 @@ def build(wall: Wall) -> dict[int, int]:
 
 def mount_proc() -> None:
     """For the first process of the pid namespace. Read-only, since root owns /proc/sys even without capabilities."""
-    tree = fresh("proc", READ_ONLY | _NOSUID | _NODEV | _NOEXEC)
+    host = os.statvfs("/proc").f_flag  # the kernel insists on the same handling of access times
+    times = _NOATIME if host & os.ST_NOATIME else 0 if host & os.ST_RELATIME else _STRICTATIME
+    tree = fresh("proc", READ_ONLY | _NOSUID | _NODEV | _NOEXEC | times | _NODIRATIME * bool(host & os.ST_NODIRATIME))
     # The kernel gave a new /proc only because the host's was in sight. Where it is locked in place, ours covers it.
     with suppress(OSError):
         call("umount2", "/proc", _MNT_DETACH)

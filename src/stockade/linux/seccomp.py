@@ -15,6 +15,8 @@ _AF_UNIX, _AF_INET, _AF_INET6, _AF_NETLINK = 1, 2, 10, 16
 _SOCK_STREAM, _SOCK_SEQPACKET = 1, 5
 _TCP, _MSG_FASTOPEN, _IP_OPTIONS = 6, 0x20000000, 4
 _NEW_LISTENER, _WAIT_KILLABLE = 8, 32
+PR_SET_DUMPABLE = 4
+_MODE = 3  # musl's O_ACCMODE has O_PATH in it too
 _DENY, _NO_ACCESS, _ABSENT = ERRNO | errno.EPERM, ERRNO | errno.EACCES, ERRNO | errno.ENOSYS
 
 
@@ -30,7 +32,7 @@ def _always(init: int) -> list[Rule]:
     return [
         # Parts of the kernel that no namespace divides, or that are common ways into it.
         *_each("add_key keyctl request_key bpf perf_event_open userfaultfd syslog fanotify_init", _DENY),
-        *_each("mount umount2 pivot_root open_tree move_mount fsopen fspick mount_setattr", _DENY),
+        *_each("mount umount2 pivot_root open_tree open_tree_attr move_mount fsopen fspick mount_setattr", _DENY),
         *_each("setns open_by_handle_at", _DENY),
         *_each("clone unshare", _DENY, _has(0, CLONE_NEWUSER)),
         # A filter cannot see what these do. Told that they are absent, libraries fall back.
@@ -65,6 +67,7 @@ def _without_namespaces() -> list[Rule]:
     return [
         *_each("shmget shmat shmctl msgget msgsnd msgrcv msgctl semget semop semtimedop semctl", _ABSENT),
         *_each("mq_open mq_unlink", _ABSENT),
+        Rule("file_setattr", _ABSENT),  # by path, and Landlock does not see it
         # Lowering another process's limits can kill it, and that process could be the keeper.
         *(Rule("prlimit64", _DENY, (other, Arg(2, 0, equal=False, high=high))) for high in (False, True)),
         Rule("ioctl", bpf.NOTIFY, (Arg(1, TIOCGPTPEER),)),  # see ptys.py
@@ -81,22 +84,24 @@ def _on_the_machines_network() -> list[Rule]:
             for name, at in (("sendto", 3), ("sendmsg", 2), ("sendmmsg", 3))
         ),
         Rule("setsockopt", _DENY, (Arg(1, 0), Arg(2, _IP_OPTIONS))),  # source routing
+        # Once ours has gone, a listener of the command's own could let its connections through.
+        Rule("seccomp", ERRNO | errno.EBUSY, (_has(1, _NEW_LISTENER),)),
     ]
 
 
-def _without_truncate_right() -> list[Rule]:
-    read_and_truncate = os.O_TRUNC, os.O_TRUNC | os.O_ACCMODE
-    # The access mode 3 asks Landlock for neither reading nor writing.
-    neither = os.O_ACCMODE, os.O_ACCMODE
-    return [
-        Rule("truncate", _NO_ACCESS),
-        Rule("openat2", _ABSENT),
-        *(
-            Rule(name, _NO_ACCESS, (Arg(position, *flags),))
-            for name, position in (("open", 1), ("openat", 2))
-            for flags in (read_and_truncate, neither)
-        ),
-    ]
+def _no_opening(flags: int, mask: int) -> list[Rule]:
+    tested = (Rule(name, _NO_ACCESS, (Arg(at, flags, mask),)) for name, at in (("open", 1), ("openat", 2)))
+    return [*tested, Rule("openat2", _ABSENT)]
+
+
+def _for_older_landlock(wall: Wall) -> list[Rule]:
+    rules = []
+    if wall.abi < landlock.ABI_TRUNCATE:
+        rules += [Rule("truncate", _NO_ACCESS), *_no_opening(os.O_RDONLY | os.O_TRUNC, _MODE | os.O_TRUNC)]
+    # The access mode 3 asks Landlock for no right, yet it truncates, and its descriptor takes a device's ioctls.
+    if wall.abi < (landlock.ABI_TRUNCATE if wall.namespaces else landlock.ABI_IOCTL):
+        rules += _no_opening(_MODE, _MODE)
+    return rules
 
 
 def _counting_forks() -> list[Rule]:
@@ -123,7 +128,9 @@ def rules(wall: Wall, init: int) -> list[Rule]:
         *([] if wall.namespaces else _without_namespaces()),
         *([Rule("connect", bpf.NOTIFY)] if wall.gateway else []),  # see connects.py
         *(_on_the_machines_network() if wall.gateway and not wall.namespaces else []),
-        *(_without_truncate_right() if 0 < wall.abi < landlock.ABI_TRUNCATE else []),
+        *(_for_older_landlock(wall) if wall.abi else []),
+        # The keeper could not see where an undumpable process connects, or its memfds. This pretends to succeed.
+        *(_each("prctl", ERRNO, Arg(0, PR_SET_DUMPABLE), Arg(1, 0)) if wall.gateway or wall.memory else []),
         *(_counting_forks() if wall.processes else []),
         *(_observing() if wall.observed is not None else []),  # last, so that a refusal above comes first
     ]
