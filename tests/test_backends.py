@@ -124,6 +124,9 @@ def test_commands_and_ssh(guests, lab, world):
     own = write(lab.folder / ".ssh/config", f"Host *\n  ForwardAgent yes\n{config.read_text()}", 0o600)
     world.stack.callback(own.unlink)
     assert "would forward your agent" in lab.bare([need("ssh"), "stockade-project", "true"]).stderr
+    for line, words in ("RemoteForward 7777", "`remoteforward 7777"), ("SendEnv FAKE_*", "`sendenv FAKE_*`"):
+        own.write_text(f"{config.read_text()}Host *\n  SendEnv LANG LC_*\n  {line}\n")
+        assert words in lab.bare([need("ssh"), "stockade-project", "true"]).stderr
 
     guests.sh("git switch -qc moved")
     ok(guests("worktree", "add", "main"))

@@ -66,6 +66,16 @@ def test_a_bad_kubeconfig_is_named(project, monkeypatch):
         refused(project.cli(*START, env=os.environ | {"KUBECONFIG": f"{other}:{config}"}), "cluster second cannot")
         write_kubeconfig(project.home, server, {}, namespace="mine", **{"proxy-url": server.replace("http", "socks5")})
         refused(project.cli(*START), "SOCKS")
+        write_kubeconfig(project.home, server, {"token": "fake", "as": "limited"}, namespace="mine")
+        refused(project.cli(*START), "impersonates")
+        token, empty = write(project.outside / "token", "fake\n"), write(project.outside / "empty")
+        write_kubeconfig(project.home, server, {"tokenFile": str(token)}, namespace="mine")
+        env = {
+            "KUBECONFIG": f"{empty}:{config}",
+            "ALL_PROXY": server.replace("http", "socks5"),
+            "NO_PROXY": "127.0.0.1",
+        }
+        refused(project.cli(*START, env=os.environ | env), "cannot be reached (Connection refused)")
         plugin = {
             "apiVersion": "client.authentication.k8s.io/v1",
             "command": "sh",

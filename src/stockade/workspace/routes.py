@@ -25,7 +25,7 @@ def _page(status: int, text: str) -> dict[str, Any]:
 
 def _config(port: int, addresses: list[str]) -> dict[str, Any]:
     named = {"header_regexp": {"Host": {"name": "host", "pattern": _NAMES}}}
-    proxy = {"handler": "reverse_proxy", "upstreams": [{"dial": f"unix/{_NAME}/port-{port}"}], "flush_interval": -1}
+    proxy = {"handler": "reverse_proxy", "upstreams": [{"dial": f"unix/{_NAME}/port-{port}"}]}
     other = f"a workspace has this port. Open http://NAME.localhost:{port}, with a name from `stockade workspace list`."
     stopped = (
         f"the workspace {_NAME} is stopped, or nothing in it listens on port {port}.\n\n"

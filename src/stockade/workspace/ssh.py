@@ -1,6 +1,7 @@
 """The one ssh connection to a guest. The supervisor holds it, and all else opens a channel on it."""
 
 import os
+import re
 import shlex
 import subprocess
 from pathlib import Path
@@ -25,6 +26,8 @@ _OURS = (
     *("ProxyCommand false", "EscapeChar none", "StreamLocalBindUnlink yes", "ExitOnForwardFailure yes"),
     *("ServerAliveInterval 15", "ServerAliveCountMax 8", "SendEnv GIT_PROTOCOL"),
 )
+# What `ssh -G` may show of the settings that add up, or that a block cannot unset.
+_HARMLESS = re.compile(r"(send|set)env (LANG(UAGE)?|LC_[A-Z*]+|(COLOR)?TERM\w*|NO_COLOR|XMODIFIERS|GIT_PROTOCOL)(=.*)?")
 _SERVER = (
     *("HostKey /run/stockade/host_key", "AuthorizedKeysFile /run/stockade/authorized_keys", "StrictModes no"),
     *("AuthenticationMethods publickey", "UsePAM no", "PrintMotd no", "PrintLastLog no", "LogLevel ERROR"),
@@ -93,7 +96,15 @@ class Link:
 def refuse_forwarding(name: str) -> None:
     """For an editor's own ssh, whose config is the user's."""
     found = os.fsdecode(programs.run("ssh", "-G", f"stockade-{name}")).splitlines()
-    if any(line.endswith(f" {name} --stdio") for line in found) and {"forwardagent no", "forwardx11 no"} - {*found}:
+    if not any(line.endswith(f" {name} --stdio") for line in found):
+        return
+    for line in found:
+        if line.startswith(("remoteforward ", "sendenv ", "setenv ")) and not _HARMLESS.fullmatch(line):
+            remedy = "Leave workspaces out of that block, as with `Host * !stockade-*`"
+            raise StockadeError(
+                f"your ssh config has `{line.partition('=')[0]}`, which would reach the guest. {remedy}"
+            )
+    if {"forwardagent no", "forwardx11 no"} - {*found}:
         raise StockadeError(
             f"ssh would forward your agent or X11. Move `Host stockade-{name}` to the top of its config"
         )

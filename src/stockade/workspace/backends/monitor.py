@@ -3,23 +3,27 @@
 The monitor's socket is closed before a workspace runs, so nothing can command QEMU after that.
 """
 
+import shutil
 import socket
 from typing import Any
 
+_PATIENCE = 60  # seconds
 
-async def _migrate(sock: socket.socket, state: int, restoring: bool) -> None:
+
+async def _migrate(sock: socket.socket, state: socket.socket, restoring: bool) -> None:
     import asyncio
 
     from qemu.qmp import QMPClient, QMPError
 
     qmp = QMPClient()
     try:
-        async with asyncio.timeout(60):
+        async with asyncio.timeout(_PATIENCE):
             await qmp.connect(sock)
             await qmp.execute("stop")
             shared = {"capability": "x-ignore-shared", "state": True}
             await qmp.execute("migrate-set-capabilities", {"capabilities": [shared]})
-            qmp.send_fd_scm(state)  # by descriptor, since QEMU's sandbox forbids `exec:`
+            qmp.send_fd_scm(state.fileno())
+            state.close()
             await qmp.execute("getfd", {"fdname": "state"})
             await qmp.execute("migrate-incoming" if restoring else "migrate", {"uri": "fd:state"})
             found: Any = {}
@@ -36,8 +40,18 @@ async def _migrate(sock: socket.socket, state: int, restoring: bool) -> None:
 
 
 def migrate(sock: socket.socket, path: str, restoring: bool) -> None:
+    """Through a socket: QEMU's sandbox forbids `exec:`, 7.2 lacks `file:`, and 11 takes no file as `fd:`."""
     import asyncio
     from concurrent.futures import ThreadPoolExecutor
 
-    with open(path, "rb" if restoring else "wb") as file, ThreadPoolExecutor() as pool:  # the caller may have a loop
-        pool.submit(asyncio.run, _migrate(sock, file.fileno(), restoring)).result()
+    ours, theirs = socket.socketpair()
+    ours.settimeout(_PATIENCE)
+    with ThreadPoolExecutor() as pool, ours, open(path, "rb" if restoring else "wb") as file:
+        talk = pool.submit(asyncio.run, _migrate(sock, theirs, restoring))  # the caller may have a loop
+        talk.add_done_callback(lambda _: theirs.close())
+        if restoring:
+            ours.sendall(file.read())
+            ours.shutdown(socket.SHUT_WR)
+        else:
+            shutil.copyfileobj(ours.makefile("rb"), file)
+        talk.result()

@@ -110,9 +110,10 @@ class Machine:
                         *(("-initrd", lend(initrd)) if os.path.exists(initrd) else ()),
                     ),
                     *("-drive", f"id=image,if=none,format=raw,readonly=on,file={lend(f'{self._image}/root')}"),
-                    *("-drive", f"id=disk,if=none,format=raw,discard=unmap,file={lend(data, 0o600)}"),
+                    # By default a full disk pauses the machine, and nothing could resume it.
+                    *("-drive", f"id=disk,if=none,format=raw,discard=unmap,werror=report,file={lend(data, 0o600)}"),
                     *("-chardev", f"socket,id=port,fd={fds[0]},server=on,wait=off"),
-                    *("-chardev", f"socket,id=qmp,fd={fds[1]}", "-mon", "chardev=qmp,mode=control"),
+                    *("-chardev", f"socket,id=qmp,fd={fds[1]}", "-qmp", "chardev:qmp"),
                     *("-incoming", "defer") * bool(ram and not saving),
                 ]
                 for number, share in enumerate(self._spec.shares):

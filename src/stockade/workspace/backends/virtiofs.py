@@ -29,8 +29,13 @@ def serve(server: daemon.Daemon, share: Share, folder: str) -> socket.socket:
     """Returns QEMU's end of its connection. The server ends when that is closed."""
     if not os.path.isdir(path := share["path"]) or os.path.realpath(path) != path:
         raise StockadeError(f"the shared folder {path} has gone, or become a link. Put it back, or add --no-share")
+    program = programs.find("virtiofsd")
+    in_rust = b"--shared-dir" in programs.capture([program, "--help"], b"", 10).stdout  # else it is QEMU's old one
+    options = (
+        (f"--shared-dir={_SERVED}", "--announce-submounts") if in_rust else (f"-osource={_SERVED},announce_submounts",)
+    )
     with disk.listen(address := f"{folder}/share") as listener:
-        arguments = programs.find("virtiofsd"), str(listener.fileno()), path, "rw" if share["writable"] else "ro"
+        arguments = program, str(listener.fileno()), path, "rw" if share["writable"] else "ro", *options
         server.start(daemon.python(__name__, *arguments), pass_fds=[listener.fileno()], env={})
         try:
             return disk.connect(address, None)
@@ -40,11 +45,7 @@ def serve(server: daemon.Daemon, share: Share, folder: str) -> socket.socket:
 
 def _enter(flags: int) -> None:
     """A user namespace in which we are the guest's user, so that it owns what we own."""
-    maps = {"setgroups": "deny", "uid_map": f"{_AGENT} {os.geteuid()} 1", "gid_map": f"{_AGENT} {os.getegid()} 1"}
-    call("unshare", libc.CLONE_NEWUSER | flags)
-    for name, text in maps.items():
-        with open(f"/proc/self/{name}", "wb", 0) as file:
-            file.write(text.encode())
+    mounts.unshare(flags, _AGENT, _AGENT)
 
 
 def _keep_capabilities() -> None:
@@ -65,7 +66,7 @@ def _forbid_set_id() -> None:
     call("seccomp", 1, 0, struct.pack("HP", len(program) // 8, libc.address(program)))
 
 
-def main(program: str, listener: str, path: str, mode: str) -> None:
+def main(program: str, listener: str, path: str, mode: str, *options: str) -> None:
     try:
         _enter(_NEW_MOUNT_IPC | libc.CLONE_NEWNET)
         call("mount", 0, "/", 0, mounts.RECURSIVELY_PRIVATE)
@@ -83,7 +84,6 @@ def main(program: str, listener: str, path: str, mode: str) -> None:
         _enter(_NEW_MOUNT_IPC)  # in a second one, the kernel locks those mounts and their flags
         _keep_capabilities()
         _forbid_set_id()
-        # Both QEMU's old virtiofsd and the one in Rust take these options.
-        os.execv(program, [program, f"--fd={listener}", "-o", f"source={_SERVED}", "-o", "announce_submounts"])
+        os.execv(program, [program, f"--fd={listener}", *options])
     except OSError as error:
         sys.exit(f"{reason(error)}. --share needs user namespaces")

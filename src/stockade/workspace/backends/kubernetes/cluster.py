@@ -52,6 +52,8 @@ class Cluster:
             return SignedOut(f"{context} rejects your credentials, which may have expired. {remedy}. {kept}")
         if not status:
             remedy = "Check the connection, as with `kubectl get pods`, and repeat the command"
+            if "Authority Key Identifier" in words:
+                remedy = "From Python 3.13 the client rejects this older kind of certificate: use Python 3.12"
             return StockadeError(f"the cluster {context} cannot be reached ({words}). {remedy}. {kept}")
         remedy = ". Ask for the role in Stockade's deploy/role.yaml" * (status == 403 and " cannot " in words)
         error = Refused(f"{context} {'failed' if status >= 500 else 'refused'} to {doing}: {words or status}{remedy}")

@@ -21,13 +21,19 @@ def library() -> Any:
     except ImportError:
         remedy = "Install Stockade with its extra, as with `uv tool install '.[kubernetes]'` in a clone"
         raise StockadeError(f"the kubernetes backend needs the official client. {remedy}") from None
+    if int(kubernetes.__version__.partition(".")[0]) < 35:  # it remembers temporary files that we have removed
+        raise StockadeError(f"the Kubernetes client {kubernetes.__version__} is too old. Install 35 or later")
     return kubernetes
+
+
+def _has_content(path: str) -> bool:
+    return os.path.exists(path) and os.path.getsize(path) > 0
 
 
 def _files(project: str, kept: list[str]) -> list[str]:
     named = filter(None, (os.environ.get("KUBECONFIG") or "~/.kube/config").split(os.pathsep))
     paths = [os.path.abspath(os.path.expanduser(path)) for path in named]
-    if not (found := [*filter(os.path.exists, kept)] or [*filter(os.path.exists, paths)]):
+    if not (found := [*filter(_has_content, kept)] or [*filter(_has_content, paths)]):
         raise StockadeError(f"there is no kubeconfig at {', '.join(kept or paths)}. Sign in, or set KUBECONFIG")
     for path in found:
         if inside(path, project) or inside(os.path.realpath(path), project):
@@ -48,8 +54,11 @@ def pinned(project: str, settings: dict[str, Any]) -> dict[str, Any]:
         merger = config.KubeConfigMerger(os.pathsep.join(files))
         # kubectl takes the first file's, and the client would take the last's.
         names = settings["context"], *(merger.config_files[path].get("current-context") for path in files)
-        found = config.KubeConfigLoader(merger.config, next(filter(None, names), None)).current_context
+        loader = config.KubeConfigLoader(merger.config, next(filter(None, names), None))
+        found = loader.current_context
         server = merger.config["clusters"].get_with_name(found["context"]["cluster"])["cluster"]["server"].rstrip("/")
+        if "as" in (loader._user or {}):  # it would act as the user beneath, who has more rights
+            raise ValueError("its user impersonates another, which the client cannot")
     except Exception as error:  # whatever its YAML parser, or a missing key, raises
         raise _unusable(files, error) from None
     namespace = settings["namespace"] or found["context"].get("namespace") or "default"
@@ -67,15 +76,18 @@ def _keep_in_memory(configuration: Any) -> None:
 
 def client(project: str, settings: dict[str, Any]) -> Any:
     kubernetes, files, context = library(), _files(project, settings["kubeconfig"]), settings["context"]
-    configuration = kubernetes.client.Configuration()
+    configuration, rest = kubernetes.client.Configuration(), kubernetes.client.rest
     configuration.retries = 2
     logging.root.addHandler(heard := BufferingHandler(1000))  # it only logs that a credential plugin failed
     try:
         with tempfile.TemporaryDirectory(prefix=".", dir=store.root()) as copies:
             kubernetes.config.load_kube_config(os.pathsep.join(files), context, configuration, True, copies)
             _keep_in_memory(configuration)
+        configuration.api_key = {name: key.strip() for name, key in configuration.api_key.items()}  # from a tokenFile
+        if configuration.no_proxy and rest.should_bypass_proxies(configuration.host, configuration.no_proxy):
+            configuration.proxy = None
         if str(configuration.proxy).startswith("socks"):
-            raise ValueError("its proxy is SOCKS, and the client's exec stream needs an HTTP one")
+            raise ValueError("its proxy, or ALL_PROXY, is SOCKS, and the client's exec stream needs an HTTP one")
         made = kubernetes.client.ApiClient(configuration)
     except Exception as error:
         raise _unusable(files, error) from None

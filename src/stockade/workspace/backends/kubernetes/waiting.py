@@ -10,7 +10,8 @@ from stockade.workspace.backends.kubernetes.cluster import Cluster, Refused
 from stockade.workspace.backends.kubernetes.manifests import Object
 
 _PULLING = 1200  # seconds, from when it has a node
-_NO_IMAGE = ("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")  # one ErrImagePull may be a passing fault
+_RETRYING = 45  # seconds of failing pulls, in which a kubelet tries three times
+_NO_IMAGE, _NOT_PULLED = ("InvalidImageName", "ErrImageNeverPull"), ("ErrImagePull", "ImagePullBackOff")
 _NO_CONTAINER = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError")
 
 
@@ -39,11 +40,11 @@ def _warning(cluster: Cluster, *uids: str) -> str:
     return ""
 
 
-def _failure(cluster: Cluster, pod: Object) -> str | None:
+def _failure(cluster: Cluster, pod: Object, retried: bool) -> str | None:
     if pod["status"].get("phase") in ("Failed", "Succeeded"):
         return f"the Pod ended at once: {ending(pod)}. It needs Stockade's image, and a volume that honours fsGroup"
     for state in _states(pod, "waiting"):
-        if state.get("reason") in _NO_IMAGE:
+        if state.get("reason") in _NO_IMAGE + _NOT_PULLED * retried:
             image, cause = pod["spec"]["containers"][0]["image"], _warning(cluster, pod["metadata"]["uid"])
             remedy = "Push the archive of `image build --oci` there, or start with another --image or a --pull-secret"
             return f"the cluster cannot pull {image}: {cause or state.get('message')}. {remedy}"
@@ -54,9 +55,12 @@ def _failure(cluster: Cluster, pod: Object) -> str | None:
 
 def until_running(cluster: Cluster, name: str, volume: str, patience: int, say: Say) -> Object:
     """`volume` is its claim's uid, and `patience` the seconds that it may go without a node."""
-    begun, said = time.monotonic(), ""
+    begun = pulling = time.monotonic()
+    said = ""
     while (pod := cluster.get("Pod", name)) and pod["status"].get("phase") != "Running":
-        if failure := _failure(cluster, pod):
+        if not any(state.get("reason") in _NOT_PULLED for state in _states(pod, "waiting")):
+            pulling = time.monotonic()
+        if failure := _failure(cluster, pod, time.monotonic() - pulling > _RETRYING):
             raise StockadeError(failure)
         waited, uid = time.monotonic() - begun, pod["metadata"]["uid"]
         if not pod["spec"].get("nodeName"):
