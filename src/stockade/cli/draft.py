@@ -38,9 +38,7 @@ class Draft:
             raise StockadeError(f"cannot write {self._name}. Name a file in a writable folder with -o")
         self._flags: list[Addition] = []
         for keyword, value in options.keywords(parsed).items():
-            if (key := flags.FLAGS[keyword][0]).startswith("access."):
-                rules = (rule for rule in given.access if f"access.{rule.key}" == key)
-                value = ["-" * rule.optional + spelled(os.path.normpath(rule.path), given.project) for rule in rules]
+            value = flags.anchored(keyword, value, given, lambda path: spelled(os.path.normpath(path), given.project))
             self._flags.append((keyword, value, ""))
 
     def _beginning(self, parsed: argparse.Namespace, command: list[str]) -> str:

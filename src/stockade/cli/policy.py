@@ -76,8 +76,7 @@ def _allow(argv: list[str]) -> None:
     survey(settings._replace(secrets=()), working_folder())  # a missing path or a planted link is refused now
     kept = remembered.load(project := _project())
     for keyword, value in added.items():
-        if (key := flags.FLAGS[keyword][0]).startswith("access."):  # so that it means the same from every folder
-            value = ["-" * rule.optional + rule.path for rule in settings.access if f"access.{rule.key}" == key]
+        value = flags.anchored(keyword, value, settings)
         kept[keyword] = list(dict.fromkeys([*kept.get(keyword, []), *value])) if flags.repeats(keyword) else value
     build(keywords=kept)
     remembered.save(project, kept)

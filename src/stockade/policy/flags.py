@@ -1,10 +1,11 @@
 """The flags, as one more layer of policy. The command line and `Policy.extend` share this table."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from stockade.core.errors import PolicyError
+from stockade.policy.model import Settings
 
 # Keyword: the key that it sets, its argument's name (none for a switch), and its help.
 FLAGS = {
@@ -39,6 +40,14 @@ def spelled(keyword: str) -> str:
 
 def repeats(keyword: str) -> bool:
     return FLAGS[keyword][0].startswith(("access", "network", "secrets", "environment"))
+
+
+def anchored(keyword: str, value: Any, settings: Settings, spell: Callable[[str], str] = str) -> Any:
+    """A flag's value, so that it means the same from every folder. `settings` was built from the flags alone."""
+    section, _, key = FLAGS[keyword][0].partition(".")
+    if section != "access":
+        return value
+    return ["-" * rule.optional + spell(rule.path) for rule in settings.access if rule.key == key]
 
 
 def _pairs(keyword: str, mapping: Mapping[Any, Any]) -> Iterator[str]:
