@@ -76,3 +76,11 @@ def test_workspaces_and_images(world, stored):
     assert re.search(r"20260101-000000 .* Debian trixie +tree +machine", ok(world.cli("workspace", "image", "list")))
     assert access.described(access.settings(store.find("machine"))) == "example.org, api.example.com"
     assert manifests.claim(store.find("pod"))["metadata"]["name"] == "stockade-pod-60e05bd1"
+
+
+def test_a_workspaces_secret_adds_to_its_agents_hosts(world, stored):
+    stored("workspaces-v1")
+    spec = store.find("machine")
+    spec.agents = ["claude"]
+    spec.access["secrets"] = {"ANTHROPIC_API_KEY": {"hosts": ["llm.example.com"], "optional": False}}
+    assert dict(access.settings(spec).secrets)["ANTHROPIC_API_KEY"].hosts == ("api.anthropic.com", "llm.example.com")

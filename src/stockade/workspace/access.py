@@ -7,8 +7,9 @@ from typing import Any
 
 from stockade.core.errors import PolicyError
 from stockade.linux import environment
-from stockade.policy import remembered
-from stockade.policy.model import Secret, Settings
+from stockade.policy import read, remembered
+from stockade.policy.expand import Context
+from stockade.policy.model import Settings
 from stockade.policy.policy import Policy, build
 from stockade.workspace.store import Spec
 
@@ -34,18 +35,25 @@ def stored(settings: Settings) -> dict[str, Any]:
     return {name: getattr(settings, name) for name in (*_SWITCHES, *_LISTS)} | rest
 
 
+def _document(part: dict[str, Any]) -> dict[str, Any]:
+    """What `stored` gave, as a layer of policy. A switch that is off takes nothing from an earlier layer."""
+    return {
+        "allow": {name: True for name in _SWITCHES if part[name]},
+        "network": {name: list(part[name]) for name in ("hosts", "host_ports", "publish")},
+        "secrets": {name: rule | {"hosts": list(rule["hosts"])} for name, rule in part["secrets"].items()},
+        "environment": {"pass": list(part["passed"]), "set": part["variables"]},
+    }
+
+
 def of_agent(agent: str, project: str) -> Settings:
     return build(profile=agent, root=project if os.path.isdir(project) else None)
 
 
 def settings(spec: Spec) -> Settings:
     """With the profile of each agent that has been started, and what `policy allow` keeps."""
-    parts = [*(stored(of_agent(agent, spec.project)) for agent in spec.agents), spec.access]
-    fields: dict[str, Any] = {name: any(part[name] for part in parts) for name in _SWITCHES}
-    fields |= {name: tuple(dict.fromkeys(each for part in parts for each in part[name])) for name in _LISTS}
-    secrets = {name: Secret(tuple(s["hosts"]), s["optional"]) for part in parts for name, s in part["secrets"].items()}
-    variables = {name: value for part in parts for name, value in part["variables"].items()}
-    found = Settings(inherit=False, secrets=tuple(secrets.items()), variables=tuple(variables.items()), **fields)
+    found, context = Settings(inherit=False), Context(spec.project, spec.project, "linux")
+    for part in *(stored(of_agent(agent, spec.project)) for agent in spec.agents), spec.access:
+        found = read.add_document(found, _document(part), f"{spec.folder}/workspace.json", context)
     if not spec.access["remember"]:
         return found
     flags = {name: value for name, value in remembered.load(spec.project).items() if name in KEYWORDS}
