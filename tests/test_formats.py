@@ -8,7 +8,7 @@ import re
 from pathlib import Path
 
 import pytest
-from support import git, ok, sh, write
+from support import git, ok, refused, sh, write
 
 from stockade.core import folders
 from stockade.workspace import access, store
@@ -84,3 +84,14 @@ def test_a_workspaces_secret_adds_to_its_agents_hosts(world, stored):
     spec.agents = ["claude"]
     spec.access["secrets"] = {"ANTHROPIC_API_KEY": {"hosts": ["llm.example.com"], "optional": False}}
     assert dict(access.settings(spec).secrets)["ANTHROPIC_API_KEY"].hosts == ("api.anthropic.com", "llm.example.com")
+
+
+@pytest.mark.parametrize("text", ["{", '{"later": 1}'])
+def test_a_damaged_workspace_is_named_and_kept_and_stops_no_other(world, stored, text):
+    stored("workspaces-v1", "images-v1")
+    damaged = write(world.home / ".local/state/stockade/workspaces-v1/project/workspace.json", text)
+    done = world.cli("workspace", "list", "--json")
+    assert [each["name"] for each in json.loads(ok(done))] == ["machine", "pod"] and str(damaged) in done.stderr
+    ok(world.cli("clean")), ok(world.cli("workspace", "image", "list"))
+    assert (store.free_name(str(world.project)), damaged.read_text()) == ("project-2", text)
+    refused(world.cli("workspace", "image", "remove", "20260101-000000"), damaged)

@@ -47,6 +47,8 @@ def remove(image: str) -> None:
     with daemon.locked(f"{root()}/.lock"), store.registry():
         if image not in _described():
             raise StockadeError(f"there is no image {image!r}. See `stockade workspace image list`")
+        if problem := next(iter(store.damaged().values()), None):
+            raise StockadeError(f"a workspace that cannot be read may use the image: {problem}")
         if users := _users(image):
             raise StockadeError(f"the image is in use by {', '.join(users)}. Destroy those workspaces first")
         shutil.rmtree(draft := f"{root()}/.draft", ignore_errors=True)

@@ -123,6 +123,8 @@ def start(
     if policy:
         access.placeholders(policy, "", strict=True)
         given["access"] = access.stored(policy)
+    for damage in () if spec else store.damaged().values():  # it may be this project's
+        say(damage)
     if fresh or not spec:
         fields = _prepare(project, given, say)  # first, so that nothing goes unless something can take its place
         fields["named"] = spec.named if spec else bool(name)

@@ -82,8 +82,25 @@ def peek(name: str) -> Spec | None:
         raise StockadeError(f"{path} is damaged, or from a later Stockade. Upgrade, or move its folder away") from None
 
 
+def _read_all() -> tuple[list[Spec], dict[str, str]]:
+    specs, problems = [], {}
+    for name in filter(_NAME.fullmatch, sorted(os.listdir(root()))):
+        try:
+            if spec := peek(name):
+                specs.append(spec)
+        except StockadeError as error:
+            problems[name] = str(error)
+    return specs, problems
+
+
 def every() -> list[Spec]:
-    return [spec for name in sorted(os.listdir(root())) if _NAME.fullmatch(name) and (spec := peek(name))]
+    """Without the damaged ones."""
+    return _read_all()[0]
+
+
+def damaged() -> dict[str, str]:
+    """What is wrong with each, by name."""
+    return _read_all()[1]
 
 
 def project_at(path: str | None) -> str:
@@ -107,9 +124,11 @@ def find(name: str | None) -> Spec:
         return spec
     names = ", ".join(each.name for each in every())
     missing = "this project has no workspace" if name is None else f"there is no workspace {name!r}"
-    raise StockadeError(f"{missing}. `stockade workspace start` makes one" + f". Or name one of: {names}" * bool(names))
+    missing += ". `stockade workspace start` makes one" + f". Or name one of: {names}" * bool(names)
+    raise StockadeError("\n".join([missing, *damaged().values()]))
 
 
 def free_name(project: str) -> str:
     base = re.sub("[^a-z0-9]+", "-", os.path.basename(project).lower())[:30].strip("-") or "workspace"
-    return next(name for number in range(1, 10_000) if not peek(name := f"{base}-{number}" if number > 1 else base))
+    names, taken = (f"{base}-{number}" if number > 1 else base for number in range(1, 10_000)), damaged()
+    return next(name for name in names if name not in taken and not peek(name))

@@ -7,6 +7,7 @@ from typing import Any
 from stockade.cli.console import say
 from stockade.cli.workspace.common import found, parser_for, table
 from stockade.core.text import printable
+from stockade.workspace import store
 from stockade.workspace.api import Workspace
 
 
@@ -50,6 +51,8 @@ def do_list(argv: list[str]) -> int:
     parser = parser_for("list", "[--json]", "--json", named=False)
     parser.add_argument("--json", action="store_true", help="print it as JSON")
     as_json, rows = parser.parse_args(argv).json, Workspace.list()
+    for problem in (damaged := store.damaged()).values():
+        say(printable(problem))
     if as_json:
         print(json.dumps(rows, indent=2))
     elif rows:
@@ -58,7 +61,7 @@ def do_list(argv: list[str]) -> int:
         for row in rows:
             if row["state"] == "unknown":
                 say(printable(f"{row['name']}: {row['notes'][0]}"))
-    else:
+    elif not damaged:
         say("there are no workspaces. `stockade workspace start` makes one")
     return 0
 
