@@ -89,16 +89,16 @@ class Workspace:
 
     def stop(self, *, sync: bool = False) -> dict[str, Any] | None:
         """With `sync`, returns that sync's report. If the sync fails, the workspace keeps running."""
-        from stockade.workspace import status
+        from stockade.workspace import stopping
 
         report = self.sync() if sync else None
-        status.stop(self.name, self._say)
+        stopping.stop(self.name, self._say)
         return report
 
     def destroy(self, *, force: bool = False) -> None:
-        from stockade.workspace import status
+        from stockade.workspace import stopping
 
-        status.destroy(self.name, force, self._say)
+        stopping.destroy(self.name, force, self._say)
 
     def status(self) -> dict[str, Any]:
         from stockade.workspace import status

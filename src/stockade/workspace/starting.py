@@ -20,7 +20,7 @@ from stockade.workspace import (
     lifecycle,
     programs,
     shares,
-    status,
+    stopping,
     store,
     sync,
     worktrees,
@@ -130,7 +130,7 @@ def start(
         fields["named"] = spec.named if spec else bool(name)
         if spec:
             name = spec.name
-            status.destroy(spec.name, False, say)
+            stopping.destroy(spec.name, False, say)
         spec = lifecycle.create(project, name, fields)
         if spec.project != project:
             raise StockadeError(f"the workspace {name} belongs to {spec.project}. Choose another --name")

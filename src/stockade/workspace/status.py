@@ -1,10 +1,10 @@
-"""What a workspace holds that the host does not, and the commands that must ask that first."""
+"""What a workspace holds that the host does not."""
 
 from contextlib import suppress
 from typing import Any
 
 from stockade.core.errors import StockadeError
-from stockade.workspace import answers, backends, control, disk, lifecycle, store, sync
+from stockade.workspace import answers, backends, disk, lifecycle, store, sync
 from stockade.workspace.backends import Say
 from stockade.workspace.ssh import Link
 from stockade.workspace.store import Spec
@@ -50,34 +50,3 @@ def at_risk(found: dict[str, Any]) -> str:
 
 def at_work(trees: list[dict[str, Any]]) -> str:
     return "an agent at work" * any(tree["state"] in ("starting", "working") for tree in trees)
-
-
-def stop(name: str, say: Say) -> None:
-    """It works whatever state the guest is in."""
-    with store.changing(name) as spec:
-        found: dict[str, Any] = {}
-        if spec.running or backends.of(spec).running():  # in this order, as a cluster may be out of reach
-            with suppress(StockadeError):
-                found = work(spec, 30) if spec.filled and control.supervisor(spec).alive() else {}
-            trees = [tree | {"state": tree["state"] and "exited"} for tree in found.get("worktrees", ())]
-            disk.save(f"{spec.folder}/stopped.json", found | {"worktrees": trees})
-        lifecycle.shut_down(spec)
-    if found and (risk := at_risk(found)):
-        say(f"{name} keeps {risk} on its disk")
-
-
-def destroy(name: str, force: bool, say: Say) -> None:
-    with store.changing(name) as spec:
-        if spec.filled and not force:
-            anyway, was_running = f"To destroy it anyway: stockade workspace destroy {name} --force", spec.running
-            try:
-                lifecycle.bring_up(spec, say)
-                risk, busy = at_risk(found := work(spec)), at_work(found["worktrees"])
-                problem = f"{name} has {risk}. Commit and sync them first" if risk else busy and f"{name} has {busy}"
-            except StockadeError as error:
-                problem = f"{name} may hold unsynced commits, and could not be asked: {error}"
-            if problem:
-                if not was_running:
-                    lifecycle.shut_down(spec)
-                raise StockadeError(f"{problem}. {anyway}")
-        lifecycle.remove(spec)
