@@ -53,7 +53,7 @@ class Supervisor:
         stack.callback(self._outlet.close)
         self._names, self._named = stack.enter_context(ExitStack()), False
         self._problem: str | None = "it has not connected yet"
-        self._master, self._clock, self._pause = 0, 0.0, 0.25
+        self._clock, self._pause = 0.0, 0.25
         self._signed_out = False
         self._ordered: dict[str, Any] = {}
 
@@ -62,7 +62,6 @@ class Supervisor:
             return {"problem": self._problem, "signed_out": self._signed_out}
         return {
             "problem": None,
-            "connection": self._master,
             "ports": self._ports.described(self._outlet.settings.publish),
             "denied": [{"host": each.target, "flag": each.flag} for each in self._outlet.denials()],
             "secrets": list(self._outlet.placeholders),
@@ -154,7 +153,7 @@ class Supervisor:
         with self._machine.connect(files) as stream:
             master = self._link.hold(stream.fileno(), self._outlet.port)
         with _killed_after(master):
-            self._master, self._clock = master.pid, time.time() - time.monotonic()
+            self._clock = time.time() - time.monotonic()
             daemon.wait_until(lambda: master.poll() is not None or os.path.exists(self._link.control), _PATIENCE)
             self._ports.reconnected()
             while master.poll() is None and os.path.exists(self._link.control):
