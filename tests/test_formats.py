@@ -95,3 +95,11 @@ def test_a_damaged_workspace_is_named_and_kept_and_stops_no_other(world, stored,
     ok(world.cli("clean")), ok(world.cli("workspace", "image", "list"))
     assert (store.free_name(str(world.project)), damaged.read_text()) == ("project-2", text)
     refused(world.cli("workspace", "image", "remove", "20260101-000000"), damaged)
+
+
+def test_a_stopped_workspace_can_be_destroyed_and_what_a_killed_destroy_left_is_cleaned(world, stored):
+    stored("workspaces-v1")
+    write((top := world.home / ".local/state/stockade/workspaces-v1") / "left/artifacts/file")
+    for command in "workspace stop machine", "workspace destroy machine --force", "clean":
+        ok(world.cli(*command.split()))
+    assert [path.name for path in top.glob("[!.]*")] == ["pod"]

@@ -109,7 +109,7 @@ def clean() -> list[str]:
     said = []
     with store.registry():
         for entry in os.scandir(store.root()):
-            with suppress(StockadeError):  # not a workspace's name, or damaged and so not ours to remove
+            with suppress(StockadeError, OSError):  # not a workspace's name, or damaged and so not ours to remove
                 if entry.is_dir() and not store.peek(entry.name):
                     programs.remove(entry.path)
                     said.append(f"removed {entry.path}")

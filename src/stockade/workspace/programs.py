@@ -5,17 +5,18 @@ import select
 import shutil
 import subprocess
 import time
+from contextlib import suppress
 from typing import Any
 
 from stockade.core.errors import StockadeError
 from stockade.core.spawn import in_memory
+from stockade.linux.scratch import remove_tree
 
 # Its package in Debian and Ubuntu, or None; and what needs it.
 NEEDED = {
     "ssh": ("openssh-client", "all"),
     "ssh-keygen": ("openssh-client", "all"),
     "setpriv": ("util-linux", "all"),
-    "rm": ("coreutils", "all"),
     "git": ("git", "all"),
     "rsync": ("rsync", "all"),
     "caddy": ("caddy", "proxy"),
@@ -80,8 +81,10 @@ def run(name: str, *args: str, **options: Any) -> bytes:
 
 
 def remove(folder: str) -> None:
-    """`shutil.rmtree` fails on one that a guest made deep."""
-    run("rm", "-rf", "--", folder)
+    """If it is there. A process that is ending may remove its own files meanwhile."""
+    while os.path.lexists(folder):
+        with suppress(FileNotFoundError):
+            (remove_tree if os.path.isdir(folder) and not os.path.islink(folder) else os.unlink)(folder)
 
 
 def capture(
