@@ -134,3 +134,18 @@ def test_macos_is_told_that_it_is_not_supported(world):
     )
     assert "macOS is not supported" in ok(bare([sys.executable, "-c", library]))
     assert not (world.project / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("line", "word"),
+    [
+        ("review list abc", "abc"),
+        ("review discard --names", "--names"),
+        ("workspace image build --from none --json", "build takes no --json"),
+        ("workspace image list abc", "list takes no ID"),
+        ("workspace image remove", "name an image"),
+        ("workspace worktree list --force", "list takes no --force"),
+    ],
+)
+def test_an_action_refuses_what_is_not_its_own(world, line, word):
+    refused(world.cli(*line.split()), word)

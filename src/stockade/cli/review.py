@@ -1,6 +1,5 @@
 """`stockade review`, and the two ends of `run --review`."""
 
-import argparse
 import os
 import sys
 import time
@@ -89,7 +88,16 @@ def _chosen(changes: list[Change], only: list[str] | None) -> list[Change]:
     return apply.select(changes, paths) if paths else changes
 
 
-def _list(parsed: argparse.Namespace) -> None:
+def _parser(action: str, usage: str, description: str, example: str) -> Parser:
+    parser = Parser(f"review {action}", f"[ID] {usage}", description, example)
+    parser.add_argument("id", metavar="ID", nargs="?", help="default: this project's latest")
+    return parser
+
+
+def _list(argv: list[str]) -> None:
+    parser = Parser("review list", "[--all]", "List this project's reviews.", "--all")
+    parser.add_argument("--all", action="store_true", help="those of every project")
+    parsed = parser.parse_args(argv)
     reviews = Review.every() if parsed.all else _of_project()
     for review in reviews:
         run = review.run
@@ -101,7 +109,12 @@ def _list(parsed: argparse.Namespace) -> None:
         say("there is no review" if parsed.all else "this project has no review")
 
 
-def _diff(parsed: argparse.Namespace) -> None:
+def _diff(argv: list[str]) -> None:
+    parser = _parser("diff", "[--only PATH] [--names] [--color]", "Show the change as a patch.", "--names")
+    parser.add_argument("--only", metavar="PATH", action="append", help="this file or folder, and no commits")
+    parser.add_argument("--names", action="store_true", help="list the paths, without their content")
+    parser.add_argument("--color", action="store_true", help="as on a terminal, for a pager")
+    parsed = parser.parse_args(argv)
     review = _pick(parsed.id)
     changes, made, notes = _contents(review)
     todo, conflicts = apply.pending(_chosen(changes, parsed.only))
@@ -112,7 +125,11 @@ def _diff(parsed: argparse.Namespace) -> None:
         sys.stdout.buffer.write(diff.for_screen(line, colour) if screen else line[1])
 
 
-def _apply(parsed: argparse.Namespace) -> None:
+def _apply(argv: list[str]) -> None:
+    parser = _parser("apply", "[--only PATH] [--skip-conflicts]", "Carry the change over to your files.", "--only src")
+    parser.add_argument("--only", metavar="PATH", action="append", help="this file or folder, and no commits")
+    parser.add_argument("--skip-conflicts", action="store_true", help="leave the files that you have changed")
+    parsed = parser.parse_args(argv)
     review = _pick(parsed.id)
     changes, made, notes = _contents(review)
     todo, conflicts = apply.pending(_chosen(changes, parsed.only))
@@ -144,36 +161,22 @@ def _apply(parsed: argparse.Namespace) -> None:
         say(printable(line))
 
 
-def _discard(parsed: argparse.Namespace) -> None:
+def _discard(argv: list[str]) -> None:
+    parsed = _parser("discard", "", "Remove a review, and leave your files as they are.", "").parse_args(argv)
     reviewing.discard(review := _pick(parsed.id))
     say(f"discarded review {review.name}")
 
 
+ACTIONS = {"list": _list, "diff": _diff, "apply": _apply, "discard": _discard}
+
+
 def main(argv: list[str]) -> int:
-    actions = {"list": _list, "diff": _diff, "apply": _apply, "discard": _discard}
     parser = Parser(
         "review",
         "(list | diff | apply | discard) [ID] [OPTION...]",
         "Show, apply or discard what `stockade run --review` changed.",
         "apply --only src",
     )
-    parser.add_argument("action", choices=actions)
-    parser.add_argument("id", nargs="?", help="default: this project's latest")
-    parser.add_argument("--only", metavar="PATH", action="append", help="diff, apply: this file or folder, no commits")
-    parser.add_argument("--skip-conflicts", action="store_true", help="apply: leave the files that you have changed")
-    parser.add_argument("--names", action="store_true", help="diff: list the paths, without their content")
-    parser.add_argument("--color", action="store_true", help="diff: as on a terminal, for a pager")
-    parser.add_argument("--all", action="store_true", help="list: those of every project")
-    parsed = parser.parse_intermixed_args(argv)
-    fits = {
-        "only": ("diff", "apply"),
-        "skip_conflicts": ("apply",),
-        "names": ("diff",),
-        "color": ("diff",),
-        "all": ("list",),
-    }
-    for option, with_actions in fits.items():
-        if getattr(parsed, option) and parsed.action not in with_actions:
-            parser.error(f"--{option.replace('_', '-')} does not go with {parsed.action}")
-    actions[parsed.action](parsed)
+    parser.add_argument("action", choices=ACTIONS, help="each has its own --help")
+    ACTIONS[parser.parse_args(argv[:1]).action](argv[1:])
     return 0

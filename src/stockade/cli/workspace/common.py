@@ -1,5 +1,6 @@
 """What the actions share."""
 
+import argparse
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -18,6 +19,15 @@ def parser_for(action: str, usage: str, example: str, more: str = "", named: boo
     if named:
         parser.add_argument("name", metavar="NAME", nargs="?", help="default: this project's workspace")
     return parser
+
+
+def parse_action(parser: Parser, argv: list[str], takes: dict[str, tuple[str, ...]]) -> argparse.Namespace:
+    """For actions that share a parser, and so their help and completion. `takes` has the arguments of each."""
+    given = parser.parse_intermixed_args(argv)
+    for each in parser._actions:
+        if each.dest not in ("action", "help", *takes[given.action]) and getattr(given, each.dest) != each.default:
+            parser.error(f"{given.action} takes no {'/'.join(each.option_strings) or each.metavar}")
+    return given
 
 
 def found(name: str | None) -> Workspace:

@@ -3,28 +3,28 @@
 import json
 
 from stockade.cli.console import say
-from stockade.cli.workspace.common import parser_for, progress, table
+from stockade.cli.workspace.common import parse_action, parser_for, progress, table
 from stockade.core.text import word
 from stockade.workspace.api import Workspace
 
 _OCI = "stockade-guest.tar"
+_TAKES = {"build": ("package", "archive", "oci"), "list": ("json",), "remove": ("id",)}
 
 
 def do_image(argv: list[str]) -> int:
     usage = "(build [--package P | --from FILE] [--oci [FILE]] | list [--json] | remove ID)"
     more = "A new workspace gets the newest."
     parser = parser_for("image", usage, "build --package gcc --package make", more, named=False)
-    parser.add_argument("action", choices=("build", "list", "remove"))
+    parser.add_argument("action", choices=_TAKES)
     parser.add_argument("id", metavar="ID", nargs="?", help="as `list` shows it")
     parser.add_argument("--package", metavar="P", action="append", default=[], help="add this Debian package")
     parser.add_argument("--from", dest="archive", metavar="FILE", help="not Debian, but this tar of a root file system")
     summary = f"write it to an OCI archive instead, for Kubernetes; default: {_OCI}"
     parser.add_argument("--oci", metavar="FILE", nargs="?", const=_OCI, help=summary)
     parser.add_argument("--json", action="store_true", help="print it as JSON")
-    given = parser.parse_intermixed_args(argv)
-    building = given.package or (given.archive, given.oci) != (None, None)
-    if bool(given.id) != (given.action == "remove") or (building and given.action != "build"):
-        parser.error("`remove` takes an ID, and `build` takes --package, --from and --oci")
+    given = parse_action(parser, argv, _TAKES)
+    if given.action == "remove" and not given.id:
+        parser.error("name an image by its ID")
     if given.action == "build":
         with progress() as show:
             image = Workspace.build_image(given.package, archive=given.archive, oci=given.oci, progress=show)

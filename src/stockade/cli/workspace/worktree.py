@@ -3,29 +3,26 @@
 import json
 
 from stockade.cli.console import say
-from stockade.cli.workspace.common import found, parser_for
+from stockade.cli.workspace.common import found, parse_action, parser_for
 from stockade.cli.workspace.show import show_worktrees
 from stockade.core.text import word
 from stockade.policy.model import AGENTS
 
 _USAGE = "(add B [--agent A] [--prompt TEXT] | list [--json] | remove B [--force]) [--name N]"
-_OPTIONS = {"add": ("branch", "agent", "prompt"), "list": ("json",), "remove": ("branch", "force")}
+_TAKES = {"add": ("name", "branch", "agent", "prompt"), "list": ("name", "json"), "remove": ("name", "branch", "force")}
 
 
 def do_worktree(argv: list[str]) -> int:
     parser = parser_for("worktree", _USAGE, 'add fix --agent claude --prompt "Mend the tests"', named=False)
     add = parser.add_argument
-    add("action", choices=_OPTIONS)
+    add("action", choices=_TAKES)
     add("branch", metavar="B", nargs="?", help="the host's or the guest's branch, or a new one from /workspace")
     add("--name", metavar="N", help="default: this project's workspace")
     add("--agent", metavar="A", choices=AGENTS, help="start claude, codex or gemini there, detached")
     add("--prompt", metavar="TEXT", help="with this task")
     add("--force", action="store_true", help="even with dirty files, or an agent at work")
     add("--json", action="store_true", help="print it as JSON")
-    given = parser.parse_intermixed_args(argv)
-    for key, value in vars(given).items():
-        if value and key not in ("action", "name", *_OPTIONS[given.action]):
-            parser.error(f"{given.action} takes no {key}")
+    given = parse_action(parser, argv, _TAKES)
     if given.action != "list" and not given.branch:
         parser.error("name a branch")
     workspace = found(given.name)
