@@ -87,6 +87,7 @@ def variables(settings: Settings, ours: dict[str, str], stand_ins: dict[str, str
 
 
 def described(settings: Settings) -> str:
-    classes = {"network": "the internet", "lan": "private networks", "localhost": "this machine's services"}
+    machine = "this machine's services (as localhost only with --host-port)"
+    classes = {"network": "the internet", "lan": "private networks", "localhost": machine}
     parts = [words for name, words in classes.items() if getattr(settings, name)]
     return ", ".join([*parts, *settings.allowed_hosts, *(f"localhost:{p}" for p in settings.host_ports)]) or "none"
