@@ -5,7 +5,7 @@ from typing import Any
 from stockade.core import folders
 from stockade.core.paths import inside, parent
 from stockade.core.plan import ACTIONS, ALL, APPEND, CHANGE, EXECUTE, LIST, READ, VIEW, WRITE, Plan
-from stockade.core.text import printable, word
+from stockade.core.text import abridged, printable, word
 from stockade.policy import flags, remembered
 from stockade.policy.model import Settings
 
@@ -41,8 +41,7 @@ def _reach(settings: Settings, plan: Plan) -> list[str]:
         (settings.lan, "private networks"),
         (settings.localhost, "this machine"),
     )
-    hosts = list(settings.allowed_hosts)
-    hosts[_SHOWN:] = [f"and {len(hosts) - _SHOWN} more"] * (len(hosts) > _SHOWN)
+    hosts = abridged(list(settings.allowed_hosts), _SHOWN)
     reach = (
         [text for allowed, text in classes if allowed] + hosts + [f"localhost:{port}" for port in settings.host_ports]
     )
@@ -59,9 +58,7 @@ def _rows(plan: Plan, settings: Settings) -> dict[str, list[str]]:
             label = "readonly" if zone.rights == VIEW and above & CHANGE else rights_name(zone.rights)
             shown = zone.shown or ("~" + path[len(home) :] if inside(path, home) and home != "/" else path)
             rows.setdefault(label, []).append(printable(shown))
-    for paths in rows.values():
-        if len(paths) > _SHOWN:
-            paths[_SHOWN:] = [f"and {len(paths) - _SHOWN} more"]
+    rows = {label: abridged(paths, _SHOWN) for label, paths in rows.items()}
     rows["all"].append("a private HOME and temp folder" if plan.home else "a private temp folder")
     origins = {zone.origin for zone in plan.zones.values() if zone.rights}
     rows["read"] += [

@@ -1,6 +1,5 @@
 """`stockade home`."""
 
-import fcntl
 import os
 from contextlib import ExitStack, suppress
 
@@ -9,6 +8,7 @@ from stockade.cli.console import say
 from stockade.core import folders
 from stockade.core.errors import StockadeError
 from stockade.core.text import printable
+from stockade.linux.home import keep_runs_out
 from stockade.linux.libc import open_exact
 from stockade.linux.scratch import remove_tree
 from stockade.policy.expand import no_project
@@ -28,16 +28,6 @@ def _home(profile: str) -> str:
     if not settings.project:
         raise StockadeError(no_project(working_folder()))
     return folders.lasting("home", profile, settings.project)
-
-
-def _hold(home: str, stack: ExitStack) -> None:
-    """Keep runs out of this home: each takes a shared lock on the same file before it touches it."""
-    ledger = os.open(f"{home}.placeholders", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
-    stack.callback(os.close, ledger)
-    try:
-        fcntl.flock(ledger, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        raise StockadeError(f"a run is using {home}, so nothing was removed. End that run first") from None
 
 
 def _forget_login(shared: str, homes: list[str]) -> None:
@@ -70,7 +60,10 @@ def _reset(argv: list[str]) -> None:
     homes = [each for each in homes if (signing_out or each == home) and os.path.isdir(each)]
     with ExitStack() as stack:
         for each in homes:
-            _hold(each, stack)
+            try:
+                keep_runs_out(each, stack)
+            except BlockingIOError:
+                raise StockadeError(f"a run is using {each}, so nothing was removed. End that run first") from None
         if home in homes:
             remove_tree(home)
             os.makedirs(home, 0o700, exist_ok=True)  # for a run that is waiting for the lock

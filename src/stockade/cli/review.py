@@ -13,7 +13,7 @@ from stockade.cli.console import say
 from stockade.cli.options import Parser
 from stockade.core.errors import StockadeError, reason
 from stockade.core.paths import inside, parent
-from stockade.core.text import printable, word
+from stockade.core.text import abridged, printable, word
 from stockade.policy.expand import find_project
 from stockade.policy.model import Settings
 from stockade.policy.policy import working_folder
@@ -37,8 +37,7 @@ def _summary(changes: list[Change], made: list[Commits]) -> str:
 
 
 def _listed(heading: str, items: list[str]) -> str:
-    more = [f"and {len(items) - _SHOWN} more"] * (len(items) > _SHOWN)
-    return "\n  ".join([heading, *map(printable, items[:_SHOWN] + more)])
+    return "\n  ".join([heading, *map(printable, abridged(items, _SHOWN))])
 
 
 def around(settings: Settings, command: list[str], launch: Callable[[Settings], int]) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from stockade.core.errors import EnforcementError
 from stockade.core.paths import nearest, parent
 from stockade.core.record import Record
-from stockade.core.text import printable
+from stockade.core.text import abridged, printable
 
 READ, LIST, EXECUTE, WRITE, APPEND, DELETE, CONNECT = (1 << bit for bit in range(7))
 VIEW = READ | LIST | EXECUTE
@@ -50,12 +50,9 @@ class Gap(Record):
 
 
 def refusal(gaps: tuple[Gap, ...], advice: Iterable[str] = ()) -> EnforcementError:
-    lines = ["this machine cannot enforce the policy, so nothing was run."]
-    for gap in gaps[:_GAPS_SHOWN]:
-        lines.append(printable(f"  {gap}") + (f". To run with that allowed: {gap.remedy}" if gap.remedy else ""))
-    if len(gaps) > _GAPS_SHOWN:
-        lines.append(f"  and {len(gaps) - _GAPS_SHOWN} more")
-    return EnforcementError("\n".join([*lines, *advice, "To run without what is listed: --best-effort"]))
+    lines = [printable(str(gap)) + (f". To run with that allowed: {gap.remedy}" if gap.remedy else "") for gap in gaps]
+    said = "\n  ".join(["this machine cannot enforce the policy, so nothing was run.", *abridged(lines, _GAPS_SHOWN)])
+    return EnforcementError("\n".join([said, *advice, "To run without what is listed: --best-effort"]))
 
 
 class Denial(Record):

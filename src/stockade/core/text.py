@@ -12,6 +12,10 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\t" else ascii(c)[1:-1] for c in text)
 
 
+def abridged(items: list[str], most: int) -> list[str]:
+    return items[:most] + [f"and {len(items) - most} more"] * (len(items) > most)
+
+
 def matching(names: Iterable[str], glob: str) -> list[str]:
     """`fnmatch.filter`, without the cost of compiling a glob whose fixed start no name has."""
     start = glob.partition("*")[0].partition("?")[0].partition("[")[0]

@@ -7,8 +7,9 @@ import fcntl
 import os
 import stat
 from collections.abc import Callable, Container, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
+from stockade.changes.files import replacing
 from stockade.core import folders
 from stockade.core.errors import PolicyError
 from stockade.core.paths import Resolved, ancestors, resolve
@@ -51,13 +52,15 @@ def _parent(top: str, path: str, made: list[str] | None) -> Iterator[tuple[int, 
             folder, above = open_exact(name, os.O_PATH | os.O_DIRECTORY, folder), folder
             os.close(above)
         yield folder, last
+    except OSError as error:
+        error.filename = f"{top}/{path}"
+        raise
     finally:
         os.close(folder)
 
 
 def store(top: str, path: str, data: bytes, status: os.stat_result) -> None:
-    with _parent(top, path, []) as (folder, name):
-        draft = f".stockade-{os.urandom(6).hex()}"
+    with _parent(top, path, []) as (folder, name), replacing(folder, name) as draft:
         with open(
             os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, status.st_mode & 0o700, dir_fd=folder), "wb"
         ) as file:
@@ -66,7 +69,6 @@ def store(top: str, path: str, data: bytes, status: os.stat_result) -> None:
             os.utime(file.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))
         if _kind(folder, name) == stat.S_IFDIR:
             _clear(folder, name)
-        os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
 
 
 def load(path: str, most: int = -1) -> tuple[bytes, os.stat_result] | None:
@@ -85,6 +87,20 @@ def _earlier_projects(found: Resolved) -> set[str]:
     return {folder for link, _ in found.links for folder in ancestors(link) if folders.for_project(folder) in kept}
 
 
+def _open_ledger(home: str) -> int:
+    """Beside the home, out of the sandbox's reach: the placeholders that runs have made, each ending in NUL.
+
+    Every run holds a shared lock on it.
+    """
+    return os.open(f"{home}.placeholders", os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW, 0o600)
+
+
+def keep_runs_out(home: str, stack: ExitStack) -> None:
+    """Raises BlockingIOError if one is using it."""
+    stack.callback(os.close, ledger := _open_ledger(home))
+    fcntl.flock(ledger, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
 class Home:
     def __init__(self, path: str, settings: Settings) -> None:
         self.path = path
@@ -92,9 +108,7 @@ class Home:
         self._logins = folders.logins(settings.profile)
         for folder in (folders.state() if settings.home == "project" else path, path):
             os.makedirs(folder, 0o700, exist_ok=True)
-        # Beside the home, out of the sandbox's reach: the placeholders that runs have made, each ending in NUL.
-        # Every run holds a shared lock on it.
-        self._ledger = os.open(f"{path}.placeholders", os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW, 0o600)
+        self._ledger = _open_ledger(path)
 
     def prepare(self, placeholders: tuple[Mount, ...], hostile: Container[str], denied: Callable[[str], bool]) -> None:
         self._tidy()

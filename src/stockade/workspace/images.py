@@ -7,6 +7,8 @@ from typing import Any
 from stockade.core.errors import StockadeError
 from stockade.workspace import daemon, disk, store
 
+AGENT = 1000  # the id of the guest's user, and of its group
+
 
 def root() -> str:
     return disk.state_folder("images-v1")

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from stockade.core.errors import StockadeError
+from stockade.core.text import abridged
 from stockade.workspace import answers, disk, forward, incoming, store
 from stockade.workspace.backends import Say
 from stockade.workspace.git import GUEST, Git, arrived, saved, syncing
@@ -17,7 +18,7 @@ Row = dict[str, Any]
 
 
 def _some(names: list[str]) -> str:
-    return ", ".join(names[:10]) + f" and {len(names) - 10} more" * (len(names) > 10)
+    return ", ".join(abridged(names, 10))
 
 
 def push(git: Git, tips: dict[str, str], more: Iterable[str] = ()) -> None:

@@ -15,9 +15,9 @@ from stockade.core.errors import StockadeError, reason
 from stockade.linux import bpf, libc, mounts
 from stockade.linux.libc import call, open_exact
 from stockade.workspace import daemon, disk, programs
+from stockade.workspace.images import AGENT
 from stockade.workspace.shares import Share
 
-_AGENT = 1000
 _NEW_MOUNT_IPC = 0x20000 | 0x8000000
 _SEALED = 2 | 4  # nosuid, nodev
 _SERVED = "/run/share"
@@ -45,7 +45,7 @@ def serve(server: daemon.Daemon, share: Share, folder: str) -> socket.socket:
 
 def _enter(flags: int) -> None:
     """A user namespace in which we are the guest's user, so that it owns what we own."""
-    mounts.unshare(flags, _AGENT, _AGENT)
+    mounts.unshare(flags, AGENT, AGENT)
 
 
 def _keep_capabilities() -> None:

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import IO, Self
 
 from stockade.core.errors import StockadeError
+from stockade.workspace.images import AGENT
 
-_AGENT = 1000
 _PATH = ("/usr/local/bin", "/usr/bin", "/usr/sbin")
 _ALWAYS = ("/bin/sh", "/bin/bash", "/usr/bin/python3", "/usr/sbin/sshd", "git", "env")
 _TO_BOOT = ("/sbin/modprobe", "modprobe", "ip", "nft")  # the kernel calls the first
@@ -108,7 +108,7 @@ def _add(archive: tarfile.TarFile, contents: Contents, path: str, data: bytes | 
 
 
 def _is_ours(line: bytes) -> bool:
-    return line.startswith(b"agent:") or line.split(b":")[2:3] == [b"%d" % _AGENT]
+    return line.startswith(b"agent:") or line.split(b":")[2:3] == [b"%d" % AGENT]
 
 
 def fit(source: IO[bytes], target: IO[bytes]) -> Contents:

@@ -4,13 +4,13 @@ import hashlib
 from pathlib import Path
 from typing import Any
 
+from stockade.workspace.images import AGENT
 from stockade.workspace.store import Spec
 
 Object = dict[str, Any]
 CONTAINER = "guest"
 # Amazon's network plugin takes Pods whose names agree up to the last hyphen for one.
 GUEST, LISTENER = "-guest-0", "-listener-0"
-_AGENT = 1000
 _STAYING = {"karpenter.sh/do-not-disrupt": "true", "cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
 _LASTING = {"/workspace": "workspace", "/worktrees": "worktrees", "/home/agent": "home", "/tmp": "tmp"}
 _LASTING["/var/tmp"] = "var-tmp"
@@ -76,7 +76,7 @@ def _container(spec: Spec, name: str, resources: Object, mounts: list[Object], *
 
 def _unprivileged(spec: Spec) -> Object:
     """It meets the `restricted` Pod Security Standard."""
-    security: Object = {"runAsNonRoot": True, "runAsUser": _AGENT, "runAsGroup": _AGENT, "fsGroup": _AGENT}
+    security: Object = {"runAsNonRoot": True, "runAsUser": AGENT, "runAsGroup": AGENT, "fsGroup": AGENT}
     security |= {"fsGroupChangePolicy": "OnRootMismatch", "seccompProfile": {"type": "RuntimeDefault"}}
     security["sysctls"] = [{"name": "net.ipv4.ip_unprivileged_port_start", "value": "0"}]  # for the resolver below
     secret = spec.kubernetes["pull_secret"]
