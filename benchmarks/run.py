@@ -68,7 +68,8 @@ def start_up(_):
     targets = {"Codex, its npm command": 1, "srt": 1}
     ours = each_tier(lambda tier: cli(tier, "--", "true"))
     more = {"python -c pass": 4, "Codex, its native program": 1}
-    yield compare("stockade run -q -- true", 25, ours, python | peers.commands([]), targets | more)
+    floor = {"Python with our standard modules": command(sys.executable, "-c", "import argparse, ctypes, tomllib")}
+    yield compare("stockade run -q -- true", 25, ours, python | floor | peers.commands([]), targets | more)
     ours = each_tier(lambda tier: cli(tier, "--host", peers.HOST, "--", "true"))
     yield compare("the same with a host list", 15, ours, python | peers.commands([peers.HOST]), targets)
 

@@ -17,8 +17,8 @@ def in_memory(data: bytes) -> int:
     """A file that holds `data`, which may be too long for a message."""
     if (fd := int(_libc.memfd_create(b"stockade", 1))) < 0:  # MFD_CLOEXEC
         raise OSError(code := ctypes.get_errno(), os.strerror(code))
-    with open(fd, "wb", closefd=False) as file:
-        file.write(data)
+    while data:
+        data = data[os.write(fd, data) :]
     return fd
 
 

@@ -2,7 +2,7 @@
 
 import fnmatch
 import os
-from collections.abc import Iterable
+from collections.abc import Collection
 
 
 def printable(text: str) -> str:
@@ -16,13 +16,13 @@ def abridged(items: list[str], most: int) -> list[str]:
     return items[:most] + [f"and {len(items) - most} more"] * (len(items) > most)
 
 
-def matching(names: Iterable[str], glob: str) -> list[str]:
+def matching(names: Collection[str], glob: str) -> list[str]:
     """`fnmatch.filter`, without the cost of compiling a glob whose fixed start no name has."""
     start = glob.partition("*")[0].partition("?")[0].partition("[")[0]
+    if glob == start:
+        return [glob] * (glob in names)
     likely = [name for name in names if name.startswith(start)]
-    if glob == f"{start}*" or not likely:
-        return likely
-    return [name for name in likely if name == glob] if glob == start else fnmatch.filter(likely, glob)
+    return likely if glob == f"{start}*" or not likely else fnmatch.filter(likely, glob)
 
 
 def word(text: str) -> str:
