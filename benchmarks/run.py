@@ -95,6 +95,12 @@ def work(files):
             ours = {tier: partial(box.run, argv, check=True, stdout=subprocess.DEVNULL) for tier, box in boxes.items()}
             yield compare(f"{name} in a Sandbox", 11, ours, {"bare": command(*argv, cwd=large)}, {"bare": 1.1})
 
+        with subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as reader:
+            argv, options = ("head", "-c", "1G", "/dev/zero"), {"check": True, "stdout": reader.stdin}
+            ours = {tier: partial(box.run, argv, **options) for tier, box in boxes.items()}
+            bare = {"bare": partial(subprocess.run, argv, **options)}
+            yield compare("1 GB through stdout in a Sandbox", 11, ours, bare, {"bare": 1.1})
+
     def piped(*argv):
         return command("sh", "-c", f"{shlex.join(argv)} head -c 1G /dev/zero | cat")
 

@@ -10,6 +10,8 @@ from stockade.core import folders
 if TYPE_CHECKING:
     from stockade.changes.guard import Baseline
 
+_held: set[str] = set()  # by this process, whose next sandbox need not try their locks
+
 
 def _folder() -> str:
     return f"{folders.state()}/guards-v1"
@@ -18,9 +20,12 @@ def _folder() -> str:
 def keep(baseline: tuple[object, ...], project: str, until: ExitStack) -> None:
     os.makedirs(folders.state(), 0o700, exist_ok=True)
     os.makedirs(_folder(), 0o700, exist_ok=True)
-    path = f"{_folder()}/{folders.for_project(project)}-{os.urandom(8).hex()}"
+    name = f"{folders.for_project(project)}-{os.urandom(8).hex()}"
+    path = f"{_folder()}/{name}"
     file = until.enter_context(open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb", 0))
     fcntl.flock(file, fcntl.LOCK_EX)
+    _held.add(name)
+    until.callback(_held.discard, name)
     until.callback(_remove, path)
     file.write(ascii(tuple(baseline)).encode())
 
@@ -30,8 +35,8 @@ def _remove(path: str) -> None:
         os.unlink(path)
 
 
-def _names() -> list[str]:
-    return os.listdir(_folder()) if os.access(_folder(), os.R_OK) else []
+def _names() -> set[str]:
+    return set(os.listdir(_folder()) if os.access(_folder(), os.R_OK) else ())
 
 
 def _parse(stored: bytes) -> "Baseline | None":
@@ -47,8 +52,9 @@ def _parse(stored: bytes) -> "Baseline | None":
 
 def of_another_run(project: str) -> "Baseline | None":
     """One is enough, as each has taken over from those before it."""
+    start = folders.for_project(project)
     for name in _names():
-        if name.startswith(folders.for_project(project)):
+        if name.startswith(start):
             with suppress(OSError), open(f"{_folder()}/{name}", "rb") as file:
                 if baseline := _parse(file.read()):
                     return baseline
@@ -58,7 +64,7 @@ def of_another_run(project: str) -> "Baseline | None":
 def repair() -> list[str]:
     """Returns what the user should be told."""
     notices: list[str] = []
-    for name in _names():
+    for name in _names() - _held:
         with suppress(OSError), open(path := f"{_folder()}/{name}", "rb") as file:
             if not os.fstat(file.fileno()).st_size:  # its run may be about to lock it
                 continue

@@ -3,9 +3,12 @@
 import fcntl
 import os
 import stat
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from stockade.core.errors import StockadeError
+
+_held: set[str] = set()  # by this process, whose sweeps need not try their locks
 
 
 def root() -> str:
@@ -26,8 +29,7 @@ def _is_ours(path: str) -> bool:
     return stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid() and not status.st_mode & 0o077
 
 
-def make(path: str) -> int:
-    """Make the folder, with `tmp` in it. It counts as in use until the returned descriptor is closed."""
+def _make(path: str) -> int:
     above = os.path.dirname(path)
     while True:  # another run may sweep up either folder before we hold the lock
         with suppress(FileExistsError):
@@ -42,6 +44,22 @@ def make(path: str) -> int:
                 os.mkdir("tmp", 0o700, dir_fd=lock)
                 return lock
             os.close(lock)
+
+
+@contextmanager
+def holding(path: str) -> Iterator[None]:
+    """Make the folder, with `tmp` in it, and remove it afterwards."""
+    above, entry = os.path.split(path)
+    try:
+        lock = _make(path)
+        _held.add(entry)
+        try:
+            yield
+        finally:
+            _held.discard(entry)
+            os.close(lock)
+    finally:
+        sweep(above)
 
 
 def remove_tree(path: str) -> None:
@@ -74,7 +92,7 @@ def sweep(above: str) -> list[str]:
     """Remove every folder in `above` that no run holds, and `above` once it is empty."""
     removed = []
     with suppress(OSError):  # nothing there, or others are still using it
-        for entry in os.listdir(above) if _is_ours(above) else ():
+        for entry in set(os.listdir(above)) - _held if _is_ours(above) else ():
             with suppress(OSError):
                 path = f"{above}/{entry}"
                 if stat.S_ISDIR(os.lstat(path).st_mode):

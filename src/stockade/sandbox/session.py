@@ -101,8 +101,7 @@ class Session:
                     if order.wall.namespaces and self.plan.rights(parent(own)) & WRITE:
                         os.makedirs(own, 0o700, exist_ok=True)
                 if order.wall.scratch:
-                    stack.callback(scratch.sweep, os.path.dirname(order.wall.scratch))
-                    stack.callback(os.close, scratch.make(order.wall.scratch))
+                    stack.enter_context(scratch.holding(order.wall.scratch))
                 if self.plan.home:
                     self._prepare_home(self.plan.home, order.wall, stack)
                 if self.plan.cache:

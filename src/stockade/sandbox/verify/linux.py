@@ -1,6 +1,5 @@
 """The probes on Linux, in order."""
 
-import os
 from collections.abc import Iterator
 
 from stockade.linux import scratch
@@ -12,9 +11,7 @@ from stockade.sandbox.verify.outcome import Outcome
 
 def verify(tier: str, settings: Settings | None) -> Iterator[Outcome]:
     """With `settings`, also that policy's own rules. It changes HOME for a while, so it is not for the library."""
-    folder = scratch.name()
-    lock = scratch.make(folder)
-    try:
+    with scratch.holding(folder := scratch.name()):
         bench = Bench(folder, tier)
         own = list(own_policy.probes(bench, settings)) if settings else []  # first, as it may be refused
         for group in (
@@ -28,6 +25,3 @@ def verify(tier: str, settings: Settings | None) -> Iterator[Outcome]:
         ):
             yield from group(bench)
         yield from own
-    finally:
-        os.close(lock)
-        scratch.sweep(os.path.dirname(folder))
