@@ -3,6 +3,7 @@
 import gc
 import os
 import random
+import re
 import resource
 import shutil
 import signal
@@ -158,7 +159,9 @@ def test_kill_9_of_any_process_at_any_moment_of_an_apply(world, tier, repo):
                 os.kill(chance.choice(family(process.pid)), signal.SIGKILL)
         assert "Traceback" not in process.communicate()[1]
         span = span or time.monotonic() - began
-        assert (done := world.cli("review", "apply")).returncode == 0 or "has no review" in done.stderr, done
+        while "remove that lock" in (done := world.cli("review", "apply")).stderr:
+            os.unlink(re.search(r"'(/\S+\.lock)'", done.stderr)[1])
+        assert done.returncode == 0 or "has no review" in done.stderr, done
         assert snapshot(repo) | {".git": 0} == snapshot(direct) | {".git": 0}
         assert git("status", "--short") == git("status", "--short", cwd=direct)
         assert git("log", "--format=%s") == git("log", "--format=%s", cwd=direct)

@@ -358,6 +358,22 @@ def test_apply_can_be_killed_at_every_step_and_run_again(world, repo):
     assert git("log", "--format=%s").split() == ["one", "first"]
 
 
+@pytest.mark.parametrize("step", ["show-ref", "symbolic-ref", "merge-base", "read-tree", "index.lock"])
+def test_a_killed_git_or_its_lock_does_not_set_commits_aside(world, repo, step):
+    under_review(world, "echo 1 >> a; git commit -qam one")
+    if step == "index.lock":
+        lock = write(repo / ".git/index.lock")
+        refused(review(world, "apply"), lock, "remove that lock")
+        lock.unlink()
+    else:
+        dies = f'#!/bin/sh\ncase "$*" in *{step}*) kill -9 $$;; esac\nexec {need("git")} "$@"\n'
+        write(world.home / "tools/bin/git", dies).chmod(0o755)
+        env = {**os.environ, "PATH": f"{world.home}/tools/bin:{os.environ['PATH']}"}
+        refused(review(world, "apply", env=env), "git was killed")
+    ok(review(world, "apply"))
+    assert git("log", "--format=%s").split() == ["one", "first"] and git("status", "--short") == ""
+
+
 def test_the_changes_of_a_killed_run_can_be_reviewed(world, repo):
     process = world.start(sh("echo 1 >> a; git commit -qam one; echo up; sleep 60"), "--review")
     process.stdout.readline()

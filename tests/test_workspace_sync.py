@@ -81,7 +81,7 @@ def test_a_hook_or_config_of_the_guests_never_runs_on_the_host(guests, world):
 
     guests.start()
     config = (guests.project / ".git/config").read_text()
-    guests.sh(plant + "commit .gitattributes '* filter=x'; commit file")
+    guests.sh(plant + "commit .gitattributes '* filter=x'; commit false")  # a word of our own git settings
     assert guests.results() == {"main": "received"} and (guests.project / ".git/config").read_text() == config
     use_git()
 

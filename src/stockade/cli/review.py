@@ -147,7 +147,9 @@ def _apply(argv: list[str]) -> None:
         said = [f"{path} stays, as it is not empty" for path in apply.apply(todo, review.name)]
         said += [line for each in made for line in branches.take_in(review, each)]
     except (OSError, GitError) as error:
-        raise StockadeError(f"{reason(error)}\nThe review is kept. Mend that, and apply it again") from None
+        locked = isinstance(error, GitError) and ".lock" in str(error)
+        remedy = "If no git is at work there, remove that lock" if locked else "Mend that"
+        raise StockadeError(f"{reason(error)}\nThe review is kept. {remedy}, and apply it again") from None
     if flagged := diff.flagged(review, todo, made):
         say(_listed("these run later, outside the sandbox:", flagged))
     said = [f"applied {_summary(todo, made)}", *said, *notes]

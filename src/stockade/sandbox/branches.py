@@ -7,7 +7,7 @@ from contextlib import suppress
 from stockade.changes import files
 from stockade.changes.review import Review
 from stockade.sandbox.bundle import Commits, at, object_format, on_host, refs, unpack
-from stockade.sandbox.git import Git
+from stockade.sandbox.git import Git, GitError
 
 
 class _Repository:
@@ -43,10 +43,11 @@ class _Repository:
         if not tip or tip == (old := self.refs.get("HEAD")):
             return True
         old = old or self._git.attempt(*self._at, "mktree") or ""
-        if (
-            self._git.attempt(*self._at, "read-tree", "-m", "-i", "--dry-run", "--index-output=/tmp/index", old, tip)
-            is None
-        ):
+        try:
+            self._git(*self._at, "read-tree", "-m", "-i", "--dry-run", "--index-output=/tmp/index", old, tip)
+        except GitError as error:
+            if "/index.lock" in str(error):
+                raise
             return False
         self._git(*self._at, "read-tree", "-m", "-i", old, tip)
         return True

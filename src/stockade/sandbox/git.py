@@ -40,6 +40,8 @@ class Git:
             exchange = Exchange(command, None, output, errors, b"", _MAX_OUTPUT)
             exchange.finish()
             command.close()
+        if command.returncode == -9 and not command.limit:  # no GitError, or it would pass for git's "no"
+            raise StockadeError("git was killed before it had finished. Nothing is lost: try again")
         if command.returncode or exchange.truncated:
             said = os.fsdecode(exchange.output(1) or b"").strip().partition("\n")[0][:300]
             raise GitError(f"git said: {said}" if said else "git failed")

@@ -64,8 +64,10 @@ class Git:
         return self("branch", "--show-current")
 
     def settings(self) -> list[Setting]:
-        pairs = (each.partition("\n") for each in self("config", "-z", "--list").split("\0"))
-        return [Setting(key, value if newline else None) for key, newline, value in pairs if key]
+        """The user's, without ours."""
+        listed = self("config", "-z", "--list", "--show-scope").split("\0")
+        pairs = (each.partition("\n") for scope, each in zip(listed[:-1:2], listed[1::2], strict=True) if scope != "command")
+        return [Setting(key, value if newline else None) for key, newline, value in pairs]
 
     def check_branch(self, name: str) -> str:
         if "\0" in name or name[:1] == "-" or self.attempt("check-ref-format", f"refs/heads/{name}").returncode:
