@@ -1,6 +1,7 @@
 """The host's git, in the user's repository, with nothing switched on that would run a program of the project's."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -65,8 +66,8 @@ class Git:
 
     def settings(self) -> list[Setting]:
         """The user's, without ours."""
-        listed = self("config", "-z", "--list", "--show-scope").split("\0")
-        pairs = (each.partition("\n") for scope, each in zip(listed[:-1:2], listed[1::2], strict=True) if scope != "command")
+        listed = re.findall(r"(\w+)\0([^\0]*)\0", self("config", "-z", "--list", "--show-scope"))
+        pairs = (each.partition("\n") for scope, each in listed if scope != "command")
         return [Setting(key, value if newline else None) for key, newline, value in pairs]
 
     def check_branch(self, name: str) -> str:
