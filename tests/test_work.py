@@ -32,11 +32,12 @@ def stock(tmp_path_factory):
         (top / "python/bin" / alias).symlink_to(name)
     npm = Path(need("npm")).resolve()
     shutil.copytree(npm.parents[1], top / "node/lib/node_modules/npm")
-    (top / "node/bin").mkdir()
+    for part in "bin", "include", "share":
+        (top / "node" / part).mkdir()
     shutil.copy(need("node"), top / "node/bin")
     (top / "node/bin/npm").symlink_to(f"../lib/node_modules/npm/bin/{npm.name}")
     if npm.is_relative_to("/usr/share/nodejs"):  # Debian's npm has its libraries beside it
-        (top / "node/share").symlink_to("/usr/share")
+        (top / "node/share/nodejs").symlink_to("/usr/share/nodejs")
     (top / "wheels").mkdir()
     for package in map(metadata.distribution, ("pytest", "pluggy", "iniconfig", "packaging", "pygments")):
         with zipfile.ZipFile(top / f"wheels/{package.name}-{package.version}-py3-none-any.whl", "w") as wheel:
