@@ -21,7 +21,8 @@ def neighbour(cluster):
     cluster.namespace = f"{ours}-other"
     eventually(lambda: cluster.every("serviceaccounts"))
     container = {"name": "c", "image": "localhost/guest:test", "command": shlex.split("python3 -m http.server 7000")}
-    cluster.create("pods", "neighbour", spec={"containers": [container], "terminationGracePeriodSeconds": 0})
+    spec = {"containers": [container], "terminationGracePeriodSeconds": 0, "automountServiceAccountToken": False}
+    cluster.create("pods", "neighbour", spec=spec)
     address = eventually(lambda: cluster.every("pods")[0]["status"].get("podIP"))
     cluster.world.stack.callback(
         cluster.admin, "DELETE", "namespaces", f"/{cluster.namespace}/pods/neighbour", None, False
@@ -135,7 +136,9 @@ def test_credentials_in_a_variable_are_renewed(cluster, guests, world, monkeypat
     config.write_text(config.read_text().replace(json.dumps({"token": expired}), json.dumps({"exec": plugin})))
     monkeypatch.setenv("TOKEN_FILE", str(write(file, old)))
     guests.start()
-    write(file, expired), cluster.disconnect(), cluster.connect()
+    write(file, expired), cluster.disconnect()
+    eventually(lambda: "cannot be reached" in ok(guests("logs")))  # after which the token is asked for again
+    cluster.connect()
     eventually(lambda: "may have expired" in ok(guests("logs")))
     monkeypatch.setenv("TOKEN_FILE", str(write(world.outside / "new", new)))
     assert guests.sh("cat first") == "first\n"
