@@ -7,6 +7,7 @@ import os
 import socket
 import ssl
 import uuid
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -58,11 +59,12 @@ class Cluster:
             pytest.skip("needs a cluster: run scripts/test-cluster")
         self.world, self.lab = world, lab
         self.sockets = FOLDER / "stockade/workspaces-v1/cluster"
+        self.relays = world.stack.enter_context(ExitStack())  # they outlast the workspaces, which need one to go
         self.connect()
         self.enter("test")
 
     def connect(self):
-        self.relay = self.world.spawn([*self.lab.prefix, *python(RELAY, self.sockets)])
+        self.relay = self.world.spawn([*self.lab.prefix, *python(RELAY, self.sockets)], self.relays)
         assert self.relay.stdout.readline()
 
     def disconnect(self):

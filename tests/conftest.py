@@ -11,7 +11,7 @@ import pytest
 from clusters import Cluster
 from guests import Guests
 from lab import Lab
-from support import World, missing
+from support import PATH, World, bare, missing
 
 import stockade
 from stockade.policy.variables import CERTIFICATE_FILES
@@ -44,6 +44,7 @@ def world(request, monkeypatch):
     monkeypatch.chdir(made.project)
     yield made
     made.close()
+    bare(["chmod", "-R", "u+rwX", top], env={"PATH": PATH})
     shutil.rmtree(top, ignore_errors=True)
 
 

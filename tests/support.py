@@ -146,11 +146,12 @@ class World:
     def run(self, command, *flags, quiet=True, **options):
         return bare(self.argv(command, *flags, quiet=quiet), **options)
 
-    def spawn(self, argv, **options):
+    def spawn(self, argv, stack=None, **options):
         """A process that is killed when the test ends."""
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        process = self.stack.enter_context(subprocess.Popen(list(map(str, argv)), **{**pipes, "text": True, **options}))
-        self.stack.callback(process.kill)
+        stack = stack or self.stack
+        process = stack.enter_context(subprocess.Popen(list(map(str, argv)), **{**pipes, "text": True, **options}))
+        stack.callback(process.kill)
         return process
 
     def start(self, command, *flags, **options):
