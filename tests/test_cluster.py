@@ -71,7 +71,10 @@ def test_a_cluster_that_ignores_the_policy_is_refused_and_one_that_heeds_it_hold
 
 
 def test_a_pod_that_cannot_be_scheduled_or_pulled(cluster, guests):
-    refused(guests("start", "--memory", "900000", "--schedule-timeout", "15"), "no node", "Insufficient memory", "kept")
+    refused(guests("start", "--memory", "900000", "--schedule-timeout", "1"), "no node")
+    # Until then, the scheduler blames the volume.
+    eventually(lambda: cluster.every("persistentvolumeclaims")[0]["status"]["phase"] == "Bound")
+    refused(guests("start", "--memory", "900000", "--schedule-timeout", "30"), "no node", "Insufficient memory", "kept")
     nothing_runs_and_the_volume_stays(guests)
     image = "localhost:1/none:1"
     refused(guests("start", "--memory", "1024", "--image", image), f"cannot pull {image}", "refused", "volume is kept")
