@@ -57,6 +57,12 @@ def traces(world):
     return *held, Path("/proc/self/mountinfo").read_text(), sorted(world.top.rglob("*"))
 
 
+def back_to(before, world):
+    with suppress(AssertionError):
+        until(lambda: traces(world) == before)
+    assert traces(world) == before  # again, to show the difference
+
+
 def test_many_runs_from_sixteen_threads(world, tier, repo):
     policy, count = world.policy(), 10_000 if STRESS else 320
 
@@ -71,7 +77,7 @@ def test_many_runs_from_sixteen_threads(world, tier, repo):
     with stockade.Sandbox(policy) as box, ThreadPoolExecutor(16) as pool:
         assert traces(world) != before
         assert len([*pool.map(one, range(count))]) == count
-    until(lambda: traces(world) == before)
+    back_to(before, world)
 
 
 def test_many_sandboxes_at_once(world, tier, repo):
@@ -87,7 +93,7 @@ def test_many_sandboxes_at_once(world, tier, repo):
         [*pool.map(lambda number: boxes[number].run(sh("echo $1 > $TMPDIR/own", number), check=True), range(count))]
         seen = pool.map(lambda box: box.run(sh("cat $TMPDIR/own"), **TEXT).stdout, boxes)
         assert [*seen] == [f"{number}\n" for number in range(count)]
-    until(lambda: traces(world) == before)
+    back_to(before, world)
 
 
 @only("namespaces")

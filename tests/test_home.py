@@ -3,7 +3,12 @@
 import os
 from pathlib import Path
 
+import pytest
 from support import SECRET, git, ok, only, refused, sh, write
+
+from stockade.linux import home
+from stockade.linux.wall import Mount
+from stockade.policy.policy import build
 
 LOGIN = "-s", 'extends = "project"\nhome.login = [".tool/login"]'
 COPY = "-s", 'extends = "project"\nhome.copy = ["~/.tool", "-~/.absent"]'
@@ -141,3 +146,57 @@ def test_the_sandbox_cannot_get_an_env_file_exempted(world, tier):
     os.symlink(".env", "notes")
     assert world.run(["cat", ".env", "notes"], "--read", "notes").stdout == "", "a link to it lifts nothing"
     assert ok(world.run(["cat", ".env"], "--read", ".env")) == Path(".env").read_text()
+
+
+@pytest.fixture
+def private(world):
+    """A private HOME, and a function that opens it for one run with `code/project` granted."""
+    path = world.outside / "home"
+
+    def enter():
+        run = home.Home(str(path), build(profile="project"))
+        try:
+            run.prepare((Mount("bind", "code/project", str(world.project)),), (), lambda source: False)
+        except BaseException:
+            os.close(run._ledger)  # as its death would
+            raise
+        return run
+
+    return path, enter
+
+
+@pytest.mark.parametrize("contested", ["code", "project"])
+def test_a_run_keeps_the_placeholder_that_another_has_just_made(private, monkeypatch, contested):
+    (path, enter), look, runs, first = private, home._kind, [], []
+
+    def overtaken(folder, name):
+        kind = look(folder, name)
+        if name == contested:
+            monkeypatch.setattr(home, "_kind", look)
+            runs.append(enter())
+            first.append((path / "code/project").stat().st_ino)
+        return kind
+
+    monkeypatch.setattr(home, "_kind", overtaken)
+    runs.append(enter())
+    assert [(path / "code/project").stat().st_ino] == first
+    for run in runs:
+        run.close()
+    assert not os.listdir(path)
+
+
+@pytest.mark.parametrize("last", ["code", "project"])
+def test_the_placeholders_of_a_run_that_died_making_them_go(private, monkeypatch, last):
+    (path, enter), make = private, os.mkdir
+
+    def dying(name, *args, **options):
+        make(name, *args, **options)
+        if name == last:
+            raise SystemExit
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(os, "mkdir", dying)
+        enter()
+    assert os.listdir(path) == ["code"]
+    enter().close()
+    assert not os.listdir(path)

@@ -29,26 +29,30 @@ def _kind(folder: int, name: str) -> int:
         return 0
 
 
-def _clear(folder: int, name: str) -> None:
-    """Make room for an entry of another kind. What holds data is renamed, not lost."""
-    if _kind(folder, name) == stat.S_IFLNK:
-        os.unlink(name, dir_fd=folder)
-    elif _kind(folder, name):
-        os.rename(name, f"{name[:50]}.displaced-{os.urandom(3).hex()}", src_dir_fd=folder, dst_dir_fd=folder)
+def _clear(folder: int, name: str, seen: int) -> None:
+    """Make room where an entry of the kind `seen` was in the way. What holds data is renamed, not lost.
+
+    A second look could find what another run has just made, and is mounting on.
+    """
+    with suppress(FileNotFoundError, IsADirectoryError):  # that run was faster
+        if seen == stat.S_IFLNK:
+            os.unlink(name, dir_fd=folder)
+        elif seen:
+            os.rename(name, f"{name[:50]}.displaced-{os.urandom(3).hex()}", src_dir_fd=folder, dst_dir_fd=folder)
 
 
 @contextmanager
-def _parent(top: str, path: str, made: list[str] | None) -> Iterator[tuple[int, str]]:
-    """The folder that holds `path`, and its last name. With `made`, folders on the way are made and noted there."""
+def _parent(top: str, path: str, note: Callable[[str], object] | None) -> Iterator[tuple[int, str]]:
+    """The folder that holds `path`, and its last name. With `note`, folders on the way are noted, then made."""
     *names, last = path.split("/")
     folder = open_exact(top)
     try:
         for depth, name in enumerate(names, 1):
-            if made is not None and _kind(folder, name) != stat.S_IFDIR:
-                _clear(folder, name)
+            if note and (there := _kind(folder, name)) != stat.S_IFDIR:
+                note("/".join(names[:depth]))
+                _clear(folder, name, there)
                 with suppress(FileExistsError):
                     os.mkdir(name, 0o700, dir_fd=folder)
-                made.append("/".join(names[:depth]))
             folder, above = open_exact(name, os.O_PATH | os.O_DIRECTORY, folder), folder
             os.close(above)
         yield folder, last
@@ -60,7 +64,7 @@ def _parent(top: str, path: str, made: list[str] | None) -> Iterator[tuple[int, 
 
 
 def store(top: str, path: str, data: bytes, status: os.stat_result) -> None:
-    with _parent(top, path, []) as (folder, name), replacing(folder, name) as draft:
+    with _parent(top, path, lambda made: None) as (folder, name), replacing(folder, name) as draft:
         with open(
             os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, status.st_mode & 0o700, dir_fd=folder), "wb"
         ) as file:
@@ -68,7 +72,7 @@ def store(top: str, path: str, data: bytes, status: os.stat_result) -> None:
             file.flush()
             os.utime(file.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))
         if _kind(folder, name) == stat.S_IFDIR:
-            _clear(folder, name)
+            _clear(folder, name, stat.S_IFDIR)
 
 
 def load(path: str, most: int = -1) -> tuple[bytes, os.stat_result] | None:
@@ -159,8 +163,7 @@ class Home:
                         store(top, path, data, status)
 
     def _place(self, mount: Mount) -> None:
-        made: list[str] = []
-        with _parent(self.path, mount.path, made) as (folder, name):
+        with _parent(self.path, mount.path, self._note) as (folder, name):
             is_file = mount.kind in ("bind", "append") and not os.path.isdir(mount.source)
             wanted = stat.S_IFLNK if mount.kind == "link" else stat.S_IFREG if is_file else stat.S_IFDIR
             there = _kind(folder, name)
@@ -168,9 +171,8 @@ class Home:
             if mount.source == f"{folders.home()}/{mount.path}" and mount.kind == "link" and mount.path in self._made():
                 wanted = there or wanted
             if there != wanted or (there == stat.S_IFLNK and os.readlink(name, dir_fd=folder) != mount.source):
-                made.append(mount.path)
-                os.write(self._ledger, b"".join(os.fsencode(path) + b"\0" for path in made))
-                _clear(folder, name)
+                self._note(mount.path)
+                _clear(folder, name, there)
                 with suppress(FileExistsError):  # a run that started at the same moment
                     if wanted == stat.S_IFLNK:
                         os.symlink(mount.source, name, dir_fd=folder)
@@ -178,6 +180,9 @@ class Home:
                         os.mknod(name, stat.S_IFREG | 0o600, dir_fd=folder)
                     else:
                         os.mkdir(name, 0o700, dir_fd=folder)
+
+    def _note(self, path: str) -> None:
+        os.write(self._ledger, os.fsencode(path) + b"\0")
 
     def _made(self) -> list[str]:
         return os.fsdecode(contents(self._ledger)).split("\0")[:-1]
