@@ -1,10 +1,12 @@
 """The private HOME, and the exemptions of the project profile's .env patterns."""
 
 import os
+import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from support import SECRET, git, ok, only, refused, sh, write
+from support import SECRET, STRESS, git, ok, only, python, refused, sh, write
 
 from stockade.linux import home
 from stockade.linux.wall import Mount
@@ -200,3 +202,46 @@ def test_the_placeholders_of_a_run_that_died_making_them_go(private, monkeypatch
     assert os.listdir(path) == ["code"]
     enter().close()
     assert not os.listdir(path)
+
+
+@only("namespaces")
+@pytest.mark.parametrize(
+    ("grant", "change"),
+    [
+        ("--all", "mv ~/data ~/moved"),
+        ("--all", "mv ~/data/sub ~/moved"),
+        ("--all", "mv ~/data ~/moved; mv ~/moved ~/data"),
+        ("--write", "rm ~/data/sub"),  # this grant is behind a link
+    ],
+)
+def test_a_run_ends_when_another_moves_its_grant_from_under_a_restriction(world, tier, grant, change):
+    secret = write(world.home / "data/sub/secret", SECRET)
+    first = world.start(sh("echo; read _; find ~ -name secret -exec cat {} +"), grant, secret.parent, "--deny", secret)
+    first.stdout.readline()
+    ok(world.run(sh(change)))
+    write(secret.with_name("new"), SECRET).rename(secret)  # which drops the mask
+    with suppress(subprocess.TimeoutExpired):
+        first.wait(5)
+    said, complaint = first.communicate("\n")
+    assert (said, first.returncode) == ("", 125) and f"{secret.parent}: " in complaint and "another run" in complaint
+
+
+MOVING = """
+import os, time
+os.chdir(os.environ["HOME"]); print(flush=True)
+while True:
+    if os.path.exists("data/sub"):
+        time.sleep(os.urandom(1)[0] / 5000)
+        try: os.rename("data", f"moved-{os.urandom(4).hex()}")
+        except OSError: pass
+"""
+
+
+@only("namespaces")
+def test_a_grant_that_is_moved_as_the_run_starts_stays_restricted(world, tier):
+    secret = write(world.home / "data/sub/secret", SECRET)
+    look = sh("cat ~/*/sub/secret")
+    assert ok(world.run(look, "--all", secret.parent)) == SECRET
+    world.start(python(MOVING)).stdout.readline()
+    for _ in range(300 if STRESS else 10):
+        assert world.run(look, "--all", secret.parent, "--deny", secret).stdout == ""

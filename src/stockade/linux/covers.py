@@ -1,44 +1,56 @@
 """Mounts that take rights away inside a grant, kept in place while the sandbox runs.
 
 A mount drops off when the host replaces the file under it, as editors do. So every folder on the way is watched.
+Covers go by path, and another run can rename what leads to a grant in a private HOME. That ends the sandbox.
 """
 
 import errno
 import os
 import stat
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from stockade.core.paths import ancestors, parent, resolve
 from stockade.linux import inotify, mounts
 from stockade.linux.libc import open_exact
-from stockade.linux.wall import Hide, Wall
+from stockade.linux.wall import Hide, Mount, Wall
+
+_GONE = inotify.DELETE | inotify.MOVED_FROM
 
 
 def _writable(fd: int) -> bool:
     return not os.fstatvfs(fd).f_flag & os.ST_RDONLY
 
 
+def _moved(path: str) -> OSError:
+    cause = "another run has moved it in the private HOME that both use, so its restrictions cannot be kept"
+    return OSError(errno.ESTALE, f'{cause}. Run one at a time, or set home.keep = "temp"', path)
+
+
 class Covers:
-    def __init__(self, wall: Wall, on_refusal: Callable[[str], None]) -> None:
-        """`on_refusal` hears of a read-only file that git could not replace."""
+    def __init__(self, wall: Wall, placed: dict[str, os.stat_result], on_refusal: Callable[[str], None]) -> None:
+        """`placed` is from `mounts.build`. `on_refusal` hears of a read-only file that git could not replace."""
         self.events = inotify.Inotify()
-        self._wall, self._on_refusal = wall, on_refusal
+        self._wall, self._placed, self._on_refusal = wall, placed, on_refusal
         self._locks: dict[tuple[int, str], str] = {}
         self._blank_device = os.stat(mounts.VAULT).st_dev
         self._names: dict[int, set[str]] = {}  # by watch: the entries of that folder that matter
         self._hides: dict[int, Hide] = {}
         self._pinned: set[int] = set()
+        self._anchored: dict[tuple[int, str], str] = {}  # by watch and name: the anchor that the entry leads to
         self._mount_points = {mount.path for mount in wall.mounts if mount.kind not in ("link", "folder")}
         self._refresh()
+        self.on_events()
 
     def on_events(self) -> None:
         events = self.events.events()
         for watch, event, name in events:
+            if path := self._anchored.get((watch, name)):
+                raise _moved(path)
             # Git renames a lock file over the file, and removes it if that fails.
             if event & inotify.DELETE and (path := self._locks.get((watch, name))):
                 self._on_refusal(path)
-        if any(self._matters(watch, name) for watch, event, name in events if not event & inotify.DELETE):
+        if any(self._matters(watch, name) for watch, event, name in events if not event & _GONE):
             self._refresh()
 
     def _matters(self, watch: int, name: str) -> bool:
@@ -47,10 +59,27 @@ class Covers:
 
     def _refresh(self) -> None:
         self._walked: dict[str, int] = {}
+        for anchor in self._wall.anchors:
+            if not self._holds(anchor):
+                raise _moved(anchor.path)
         for action, path in self._wall.covers:
             self._keep(action, path)
         for hide in self._wall.hides:
             self._keep("pin", hide.folder, hide)
+
+    def _holds(self, anchor: Mount) -> bool:
+        """Whether it is in its place. The way to it is watched first, so that any later move sends an event."""
+        with suppress(FileNotFoundError, NotADirectoryError, KeyError), ExitStack() as stack:
+            self._walk(anchor.path, pin=False)
+            for each in anchor.path, *ancestors(anchor.path):
+                if each != "/":
+                    self._anchored[self._walked[parent(each)], os.path.basename(each)] = anchor.path
+            stack.callback(os.close, entry := open_exact(anchor.path, os.O_PATH | os.O_NOFOLLOW))
+            status = os.fstat(entry)
+            if anchor.kind == "link":
+                return stat.S_ISLNK(status.st_mode) and os.readlink("", dir_fd=entry) == anchor.source
+            return os.path.samestat(status, self._placed[anchor.path]) or status.st_dev == self._blank_device
+        return False
 
     def _keep(self, action: str, path: str, hide: Hide | None = None) -> None:
         try:
@@ -88,7 +117,7 @@ class Covers:
                 if not os.path.islink(each) and not os.access(each, os.R_OK, effective_ids=True):
                     self._walked[each] = 0  # someone else's, such as a /home that is not listed
                     continue
-                watch = self.events.watch(each, inotify.MOVED_TO | inotify.CREATE | inotify.DELETE)
+                watch = self.events.watch(each, inotify.MOVED_TO | inotify.CREATE | _GONE)
                 self._walked[each] = watch
                 if watch not in self._pinned and each not in self._mount_points:
                     self._pin(each)

@@ -110,14 +110,15 @@ class _Keeper:
             from stockade.linux import ptys
         if wall.gateway:
             from stockade.linux import connects
+        placed: dict[str, os.stat_result] = {}
         if wall.namespaces:
             mounts.enter(wall)
-            self._appends = mounts.build(wall)
+            self._appends, placed = mounts.build(wall)
         for pipe in self._appends:
             self._on(pipe, partial(self._drain, pipe))
         rules = confine.ruleset(wall, self._order.streams)
         if wall.covers or wall.hides:
-            self._covers = Covers(wall, lambda path: self._report(wire.LOCK_REFUSED + os.fsencode(path)))
+            self._covers = Covers(wall, placed, lambda path: self._report(wire.LOCK_REFUSED + os.fsencode(path)))
             self._on(self._covers.events.fd, self._covers.on_events)
         pty = ptys.open_pair() if self._order.terminal else ()
         if pty:

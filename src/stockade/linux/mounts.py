@@ -117,13 +117,17 @@ def _source(mount: Mount, wall: Wall) -> int:
     return tree
 
 
-def build(wall: Wall) -> dict[int, int]:
-    """Build the tree and make it the root. Returns, for each append pipe, the host's file that it ends in."""
+def build(wall: Wall) -> tuple[dict[int, int], dict[str, os.stat_result]]:
+    """Build the tree and make it the root.
+
+    Returns the host's file that each append pipe ends in, and what was mounted at each path.
+    """
     # The new root goes on top of the old one, where paths from `/` do not see it.
     root = _source(wall.mounts[0], wall)
     attach(root, open_exact("/"))
     to_seal = [root] if wall.mounts[0].kind == "empty" else []
     appends: dict[int, int] = {}
+    placed: dict[str, os.stat_result] = {}
     # Entries are made in our own folders only. In the host's they exist, and the caller makes those in the HOME.
     ours = {
         m.path: m.kind != "bind" or m.source == f"{wall.scratch}/tmp" for m in wall.mounts if m.kind not in _ENTRIES
@@ -143,8 +147,9 @@ def build(wall: Wall) -> dict[int, int]:
             tree = clone(pipe, READ_ONLY)
         else:
             tree = _source(mount, wall)
+        placed[mount.path] = status = os.fstat(tree)
         if may_make:
-            _make(root, mount.path, stat.S_IFDIR | 0o111 if stat.S_ISDIR(os.fstat(tree).st_mode) else stat.S_IFREG)
+            _make(root, mount.path, stat.S_IFDIR | 0o111 if stat.S_ISDIR(status.st_mode) else stat.S_IFREG)
         attach(tree, target := open_exact(f".{mount.path}", os.O_PATH, root))
         os.close(target)
         if mount.kind == "empty":
@@ -159,7 +164,7 @@ def build(wall: Wall) -> dict[int, int]:
     call("pivot_root", ".", ".")
     call("umount2", ".", _MNT_DETACH)
     os.chdir("/")
-    return appends
+    return appends, placed
 
 
 def mount_proc() -> None:

@@ -98,13 +98,18 @@ def _with_mounts(wall: Wall, zoning: Zoning, facts: Survey, layout: Layout) -> W
     }
     masks = {path: "mask" for path in facts.sockets if zoning.rights(path) and not zoning.rights(path) & CONNECT}
     masks |= {facts.inner_git: "pin"} if facts.inner_git and facts.inner_git not in layout.covers else {}
+    covers, hides = layout.covers | masks, _hides(facts, zoning)
+    placeholders = layout.placeholders() if layout.home == facts.home.real else ()
+    shared = {path: layout.mounts[path] for path in (f"{layout.home}/{each.path}" for each in placeholders)}
+    anchors = {nearest(path, shared) for path in (*covers, *(hide.folder for hide in hides))}
     return wall._replace(
         rules=rules | dict.fromkeys(layout.private, ALL) | {"/dev/pts": _DEVICE | LIST},
         siblings={layout.within(path): bits for path, bits in wall.siblings.items()},
         mounts=tuple(layout.mounts[path] for path in in_order(set(layout.mounts))),
-        covers=tuple((action, path) for path, action in (layout.covers | masks).items()),
-        hides=_hides(facts, zoning),
-        placeholders=layout.placeholders() if layout.home == facts.home.real else (),
+        covers=tuple((action, path) for path, action in covers.items()),
+        hides=hides,
+        placeholders=placeholders,
+        anchors=tuple(mount for path, mount in shared.items() if path in anchors and mount.kind != "folder"),
     )
 
 

@@ -50,6 +50,7 @@ class Wall(Record):
     covers: tuple[tuple[str, str], ...] = ()  # "mask", "readonly" or "pin", and a path; kept up while the sandbox runs
     hides: tuple[Hide, ...] = ()
     placeholders: tuple[Mount, ...] = ()  # what grants need to show in the private HOME; paths relative to it
+    anchors: tuple[Mount, ...] = ()  # those on the way to a cover, by their whole paths: no other run may move them
     scratch: str | None = None  # a folder of the host to make first and remove afterwards
     memory: int = 0  # bytes
     processes: int = 0
