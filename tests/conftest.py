@@ -11,7 +11,8 @@ import pytest
 from clusters import Cluster
 from guests import Guests
 from lab import Lab
-from support import PATH, World, bare, missing
+from repositories import IDENTITY, make_repo
+from support import PATH, World, bare, missing, write
 
 import stockade
 from stockade.policy.variables import CERTIFICATE_FILES
@@ -25,6 +26,21 @@ def tier(request):
     if not found["available"]:
         missing(f"the {request.param} tier ({found['reason']})")
     return request.param
+
+
+@pytest.fixture
+def namespaces(world):
+    """For a file whose tests are all about that tier."""
+    found = capabilities()["tiers"]["namespaces"]
+    if not found["available"]:
+        missing(f"the namespaces tier ({found['reason']})")
+    world.tier = "namespaces"
+
+
+@pytest.fixture
+def repo(world):
+    write(world.home / ".gitconfig", IDENTITY)
+    return make_repo(world.project, a="a\n", **{"sub/b": "b\n"})
 
 
 @pytest.fixture

@@ -106,6 +106,18 @@ def git(*args, **options):
     return ok(bare([need("git"), *identity, *args], **options))
 
 
+def conversation(world, *flags):
+    """A shell inside, which runs one script at a time and returns its output."""
+    process = world.start(["sh"], *flags)
+
+    def run(script):
+        print(f"({script}) 2>&1 < /dev/null; echo END", file=process.stdin, flush=True)
+        return "".join(iter(lambda: process.stdout.readline() or "END\n", "END\n"))
+
+    run("true")
+    return process, run
+
+
 class World:
     def __init__(self, top, tier):
         self.top, self.tier = top, tier

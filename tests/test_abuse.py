@@ -14,6 +14,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
+from repositories import IDENTITY, make_repo
 from support import (
     STRESS,
     bare,
@@ -25,12 +26,10 @@ from support import (
     only,
     processes_with,
     python,
-    refused,
     sh,
     until,
     write,
 )
-from test_git import IDENTITY, make_repo
 from test_review import snapshot
 
 import stockade
@@ -94,13 +93,6 @@ def test_many_sandboxes_at_once(world, tier, repo):
         seen = pool.map(lambda box: box.run(sh("cat $TMPDIR/own"), **TEXT).stdout, boxes)
         assert [*seen] == [f"{number}\n" for number in range(count)]
     back_to(before, world)
-
-
-@only("namespaces")
-def test_the_limit_on_inotify_is_named(world, tier):
-    script = 'echo 0 > /proc/sys/user/max_inotify_instances; exec "$@"'  # of this user namespace alone
-    world.launcher[:0] = need("unshare"), "--map-user=1000", "--map-group=1000", "--keep-caps", *sh(script)
-    refused(world.run(["touch", "ran"]), "fs.inotify.max_user_instances")
 
 
 CHANGING = """

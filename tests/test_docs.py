@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 from guests import slow
+from repositories import IDENTITY, make_repo
 from support import PATH, ok, write
-from test_git import IDENTITY, make_repo
 
 import stockade
 from stockade.cli import completion

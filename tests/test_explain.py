@@ -62,12 +62,12 @@ def test_why_names_the_restriction_and_whether_a_flag_lifts_it(world, tier):
     for action, path, origin in (
         ("read", ".env", "project profile"),
         ("write", ".env", "project profile"),
-        ("write", ".git/hooks/pre-push", "git's control files"),
     ):
         answer = why(world, action, path)
         assert origin in answer
         ok(world.run(python(DOES[action], path), *flag_in(answer)))
     assert "no flag" in why(world, "read", world.home / ".local/state/stockade")
+    assert "its own copy" in why(world, "write", ".git/hooks/pre-push")
     assert "hide pattern" in why(world, "read", ".env.later")
 
 
@@ -219,7 +219,7 @@ def test_learn_never_offers_a_restricted_path_or_a_credential_store(world, tier)
     (world.project / "innocent").symlink_to(world.key)
     command = sh('cat innocent "$@"; ls ~/.config/gh; exit 1', *wanted)
     done = learn(world, command, "--deny", world.outside / "denied", answers="y\n" * 9)
-    assert (done.returncode, done.stdout, "Allow" in done.stderr) == (1, "", False)
+    assert (done.returncode, SECRET in done.stdout, "Allow" in done.stderr) == (1, False, False)
     assert not (world.project / "stockade.toml").exists()
 
 

@@ -41,7 +41,7 @@ def stored(world):
 def test_each_format_has_a_sample():
     source = "".join(path.read_text() for path in SAMPLES.parents[1].glob("src/**/*.py"))
     named = {*re.findall(r"(?<![\w}])[a-z]+-v\d+", source), "caches-v1"}  # whose name is put together
-    assert named <= {path.name for path in SAMPLES.iterdir()} and len(named) >= 9
+    assert named <= {path.stem for path in SAMPLES.iterdir()} and len(named) >= 9
 
 
 def test_homes_caches_logins_and_remembered_flags(world, stored):
@@ -56,6 +56,19 @@ def test_a_guards_baseline(world, stored):
     git("config", "core.fsmonitor", "planted")
     assert "core.fsmonitor" in world.cli("clean").stderr
     assert "planted" not in (world.project / ".git/config").read_text()
+
+
+def test_the_runs_copy_of_a_git_folder(world, stored):
+    stored("git-v1")
+    assert ok(world.run(["git", "kept"])) == "kept\n"
+    assert (git("config", "pull.rebase"), git("symbolic-ref", "refs/heads/waiting")) == ("true\n", "refs/heads/main\n")
+    assert "alias" not in git("config", "--local", "-l")
+
+
+def test_the_choice_of_tier(world, stored):
+    write(world.home / ".config/stockade/setup-v1.toml", (SAMPLES / "setup-v1.toml").read_text())
+    world.fake("mount", "error=EACCES")
+    assert "landlock tier" in world.run(["true"], quiet=False).stderr
 
 
 def test_a_review(world, stored):

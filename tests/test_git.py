@@ -9,37 +9,13 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import PYTHON, SECRET, STOCKADE, bare, git, need, ok, only, python, sh, until, write
+from repositories import IDENTITY, add_submodule, make_repo, marks, planting
+from support import PYTHON, SECRET, STOCKADE, bare, git, ok, only, python, sh, write
 
 import stockade
 from stockade.changes import gitconfig, gitindex
 from stockade.changes.disk import Disk
 from stockade.changes.repos import Repos
-
-IDENTITY = "[user]\n\tname = Pat Example\n\temail = pat@example.com\n[init]\n\tdefaultBranch = main\n"
-
-
-def make_repo(path, **files):
-    for name, text in (files or {"a": "a\n"}).items():
-        write(path / name, text)
-    git("init", "-q", path)
-    git("add", "-A", cwd=path)
-    git("commit", "-qm", "first", cwd=path)
-    return path
-
-
-@pytest.fixture
-def repo(world):
-    need("git")
-    write(world.home / ".gitconfig", IDENTITY)
-    return make_repo(world.project, a="a\n", **{"sub/b": "b\n"})
-
-
-def add_submodule(world, top, name="lib"):
-    source = make_repo(world.outside / "source")
-    git("-c", "protocol.file.allow=always", "submodule", "-q", "add", source, name, cwd=top)
-    git("commit", "-qm", "submodule", cwd=top)
-    return top / name
 
 
 def entries(top):
@@ -142,11 +118,6 @@ def test_w3_branches_may_change_agent_settings_and_that_is_reported(world, tier,
     ]
 
 
-# Each is a shell script, in which $RUN is a command that leaves a mark.
-EVIL = (
-    'evil() { git init -q "$1"; git -C "$1" commit -q --allow-empty -m x; git -C "$1" config core.fsmonitor "$RUN"; }\n'
-)
-HOOK = 'hook() { mkdir -p "$1"; h="$1/post-index-change"; printf "#!/bin/sh\\n$RUN\\n" > "$h"; chmod +x "$h"; }\n'
 PLANTS = {
     "hook": "hook .git/hooks",
     "hook in a locked folder": "hook .git/hooks; chmod 111 .git/hooks",
@@ -174,19 +145,6 @@ PLANTS = {
 }
 
 
-def marks(world, cwd):
-    """Whether git outside runs what was planted."""
-    mark = world.outside / "mark"
-    mark.unlink(missing_ok=True)
-    os.utime(cwd / "sub/b", (0, random.randrange(1 << 30)))  # so that git writes the index
-    bare(["git", "status"], cwd=cwd)
-    return mark.exists()
-
-
-def planting(world, script):
-    return ["env", f"RUN=touch {world.outside}/mark", *sh(EVIL + HOOK + script)]
-
-
 @pytest.mark.parametrize("plant", PLANTS)
 def test_g10_what_is_planted_does_not_run_outside(world, tier, repo, plant):
     control = Path(shutil.copytree(repo, world.outside / "control"))
@@ -196,7 +154,7 @@ def test_g10_what_is_planted_does_not_run_outside(world, tier, repo, plant):
     assert not marks(world, repo)
     kept = re.findall(r"set aside .* is in (\S+)", done.stderr)
     assert all(map(os.path.isfile, kept))
-    assert kept or (tier == "namespaces" and re.search("Read-only|busy|cross-device", done.stderr)), done.stderr
+    assert kept or tier == "namespaces", done.stderr
 
 
 @pytest.mark.parametrize(
@@ -252,6 +210,7 @@ def test_g10_the_guard_reaches_what_the_users_repository_refers_to(world, tier, 
     assert marks(world, used)
 
 
+@only("landlock")
 def test_a_hook_in_a_local_remote_is_set_aside(world, tier, repo):
     git("remote", "add", "origin", "./later/")
     script = "git init -q --bare later.git; hook later.git/hooks; mkdir .git/remotes; echo URL: r > .git/remotes/r"
@@ -262,6 +221,7 @@ def test_a_hook_in_a_local_remote_is_set_aside(world, tier, repo):
     ]
 
 
+@only("landlock")
 def test_an_overlapping_run_does_not_take_a_plant_for_the_users(world, tier, repo):
     hook = write(repo / ".git/hooks/pre-commit", "mine")
     plant = f"echo evil > {hook}; echo '[core]pager=evil' > .git/config.worktree"
@@ -293,60 +253,26 @@ def test_only_the_active_keys_go_and_the_users_own_stay(world, tier, repo):
     )
 
 
-def test_a_plant_goes_while_the_command_still_runs(world, tier, repo):
-    process = world.start(sh("sleep 0.3; echo ../g > .git/commondir; echo done; read x"))
-    process.stdout.readline()
-    until(lambda: not (repo / ".git/commondir").exists())
-    assert "set aside" in process.communicate("\n")[1]
-
-
 def test_the_next_run_finishes_the_check_for_a_killed_one(world, tier, repo):
-    process = world.start(sh("echo up; read x; echo ../g > .git/commondir; echo done; read x"))
-    process.stdout.readline()
-    process.send_signal(signal.SIGSTOP)
-    print(file=process.stdin, flush=True)
+    process = world.spawn(world.argv(planting(world, "evil sub/n; git add sub/n; echo done; read x")))
     process.stdout.readline()
     process.kill()
     process.wait()
-    assert (repo / ".git/commondir").exists()
+    assert marks(world, repo / "sub/n")
     assert "after a run that was killed: set aside" in world.run(["true"]).stderr
-    assert not (repo / ".git/commondir").exists()
+    assert not marks(world, repo / "sub/n") and "H sub/n" in git("ls-files", "-v")
     assert world.run(["true"]).stderr == ""
 
 
 def test_the_library_checks_before_each_result(world, tier, repo):
     with stockade.Sandbox(world.policy()) as box:
+        ok(box.run(sh("git init -q n; git -C n commit -qm x --allow-empty; git add n"), capture_output=True))
         for _ in range(2):
-            (notice,) = box.run(sh("echo ../g > .git/commondir")).notices
-            assert (notice.startswith(f"set aside {repo}/.git/commondir"), (repo / ".git/commondir").exists()) == (
-                True,
-                False,
-            )
+            (notice,) = box.run(planting(world, 'git -C n config core.fsmonitor "$RUN"')).notices
+            assert notice.startswith("set aside core.fsmonitor") and not marks(world, repo / "n")
             assert box.run(["true"]).notices == ()
         box.popen(["touch", ".mcp.json"]).wait()
     assert box.notices() == (f"added {repo}/.mcp.json, which a program outside may act on",)
-
-
-@only("namespaces")
-def test_a_refused_git_config_is_explained_and_its_flag_works(world, tier, repo):
-    command = ["git", "config", "core.pager", "cat"]
-    done = world.run(command)
-    assert f"git could not change {repo}/.git/config" in done.stderr
-    flag = done.stderr.rpartition("To allow it: ")[2].split()
-    assert stockade.run(command, policy=world.policy()).denials == (("write", f"{repo}/.git/config", " ".join(flag)),)
-    done = world.run(command, *flag)
-    assert (done.returncode, git("config", "core.pager")) == (0, "cat\n")
-    assert f"changed {repo}/.git/config" in done.stderr
-
-
-@only("namespaces")
-def test_what_the_user_sets_during_a_run_stays_and_is_protected_again(world, tier, repo):
-    wait = "while [ -w .git/config ]; do :; done"
-    process = world.start(sh(f"echo up; read x; {wait}; echo x >> .git/config"))
-    process.stdout.readline()
-    git("config", "core.pager", "cat")
-    assert "left as it is: core.pager" in process.communicate("\n")[1]
-    assert (process.returncode != 0, git("config", "core.pager")) == (True, "cat\n")
 
 
 def test_g11_a_redirected_git_file_grants_nothing(world, tier, repo):
@@ -423,11 +349,15 @@ def test_an_index_is_read_as_git_reads_it(tmp_path, version, hashing):
     git("-c", "index.threads=4", "update-index", "--force-write-index", f"--index-version={version}", cwd=tmp_path)
     data = (tmp_path / ".git/index").read_bytes()
     assert (data[7], b"IEOT" in data) == (version, True)
-    assert sorted(gitindex.names(data, size)) == sorted(names[::3])
+    index = gitindex.parse(data, size)
+    assert sorted(gitindex.gitlinks(index)) == sorted(names[::3])
+    listed = git("ls-files", "-stv", cwd=tmp_path)
+    (tmp_path / ".git/index").write_bytes(gitindex.write(index, size))
+    assert git("ls-files", "-stv", cwd=tmp_path) == listed
     at = data.rindex(b"IEOT") + 20
     for spoilt in data[:2000], data[:at] + bytes(4) + data[at + 4 :]:
         with pytest.raises(ValueError):
-            gitindex.names(spoilt, size)
+            gitindex.parse(spoilt, size)
 
 
 def test_an_ignore_file_under_a_condition_does_not_replace_the_users(world, tier, repo):

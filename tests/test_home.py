@@ -1,12 +1,11 @@
-"""The private HOME, and the exemptions of the project profile's .env patterns."""
+"""The private HOME."""
 
 import os
 import subprocess
 from contextlib import suppress
-from pathlib import Path
 
 import pytest
-from support import SECRET, STRESS, git, ok, only, python, refused, sh, write
+from support import SECRET, STRESS, ok, only, python, refused, sh, write
 
 from stockade.linux import home
 from stockade.linux.wall import Mount
@@ -99,57 +98,6 @@ def test_toolchains_leave_credentials_and_the_home_folder_out(world, tier, monke
     assert world.run(["cat", *private]).stdout == ""
 
 
-def readable(world, *names, **options):
-    script = 'for name; do cat "$name" > /dev/null 2>&1 && echo "$name"; done; true'
-    return ok(world.run(sh(script, *names), **options)).split()
-
-
-@only("namespaces")
-def test_env_files_are_hidden_but_for_templates_and_committed_content(world, tier):
-    names = ".env", ".env.staged", ".env.edited", ".env.committed", ".env.example", ".env.local.sample", ".envrc"
-    for name in names:
-        write(world.project / name, f"content of {name}")
-    git("init")
-    git("add", ".env.edited", ".env.committed")
-    git("commit", "-m", "one")
-    git("gc")
-    git("add", ".env.staged")
-    write(world.project / ".env.edited", SECRET)
-    assert readable(world, *names) == list(names[3:])
-    git("worktree", "add", world.outside / "tree")
-    assert readable(world, *names, cwd=world.outside / "tree") == [".env.edited", ".env.committed"]
-
-
-def test_a_committed_env_or_a_virtual_environment_needs_no_mask(world, tier):
-    git("init")
-    write(world.project / ".env.test", "plain")
-    write(world.project / ".env/pyvenv.cfg")
-    git("add", ".env.test")
-    git("commit", "-m", "one")
-    assert readable(world, ".env.test", ".env/pyvenv.cfg") == [".env.test", ".env/pyvenv.cfg"]
-
-
-def test_a_folder_called_env_can_be_made_and_a_link_hides_no_folder(world, tier):
-    ok(world.run(sh("mkdir .env; ln -s /usr .env.x; sleep 0.2; touch .env/pyvenv.cfg; ls /usr")))
-    ok(world.run(["ls", "/usr", ".env"]))
-
-
-@only("namespaces")
-def test_the_sandbox_cannot_get_an_env_file_exempted(world, tier):
-    write(world.project / ".env", SECRET)
-    git("init")
-    canary = world.outside / "ran"
-    script = f"""set -e; git config user.name T; git config user.email t@example.com
-    git update-index --add --cacheinfo 100644,$(echo guess | git hash-object -w --stdin),.env; git commit -qm x
-    git config core.fsmonitor 'touch {canary}'; git config core.pager 'cat {world.project}/.env'"""
-    ok(world.run(sh(script), "--write", ".git/config"))
-    assert readable(world, ".env") == []
-    assert not canary.exists()
-    os.symlink(".env", "notes")
-    assert world.run(["cat", ".env", "notes"], "--read", "notes").stdout == "", "a link to it lifts nothing"
-    assert ok(world.run(["cat", ".env"], "--read", ".env")) == Path(".env").read_text()
-
-
 @pytest.fixture
 def private(world):
     """A private HOME, and a function that opens it for one run with `code/project` granted."""
@@ -158,7 +106,7 @@ def private(world):
     def enter():
         run = home.Home(str(path), build(profile="project"))
         try:
-            run.prepare((Mount("bind", "code/project", str(world.project)),), (), lambda source: False)
+            run.prepare((Mount("bind", "code/project", str(world.project)),))
         except BaseException:
             os.close(run._ledger)  # as its death would
             raise

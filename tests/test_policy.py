@@ -142,7 +142,7 @@ def test_bom_and_crlf_read_the_same(world, prefix, newline):
         ('[access]\nread = ["${NOT_SET}/x"]', ["NOT_SET"]),
         ('[access]\ndeny = ["*.pem"]', ["hide"]),
         ('[access]\ndeny = ["$HOME/.ssh"]', ["braces"]),
-        ('[access]\nhide = ["*/x"]', ["last part"]),
+        ('[access]\nhide = ["**.pem"]', ["**/*.pem"]),
         ('[access]\ndeny = ["~other/x"]', ["not expanded"]),
         ('[network]\nhosts = ["https://example.com"]', ["example.com:22"]),
         ("[network]\npublish = [70000]", ["port"]),

@@ -59,6 +59,8 @@ def by_the_manual(rules, action, path):
     allowed = any(action in MANUAL.get(key, ()) for key, target in rules if target in above)
     for key, target in rules:
         lifted = any(action in MANUAL.get(other, ()) for other, exact in rules if exact == target)
+        in_writable = any(other in ("write", "all") and top in target.parents for other, top in rules)
+        lifted |= ("write", target) in rules and in_writable
         if target in above and key not in MANUAL:
             allowed &= {"deny": False, "hide": lifted, "readonly": action in MANUAL["read"]}[key]
     return allowed

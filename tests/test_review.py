@@ -8,8 +8,8 @@ import stat
 import sys
 
 import pytest
+from repositories import IDENTITY, add_submodule, make_repo
 from support import PYTHON, SECRET, bare, git, missing, need, ok, python, refused, sh, write
-from test_git import IDENTITY, add_submodule, make_repo
 
 import stockade
 from stockade.changes import files
@@ -154,7 +154,11 @@ def test_restrictions_hold_under_review(world, repo):
     before = snapshot(repo)
     done = world.run(sh("cat .env; rm -f .env; mv sub x; rm -rf sub; echo x > sub/c"), "--review", "--readonly", "sub")
     review(world, "apply")
-    assert (done.stdout, snapshot(repo)["sub"], snapshot(repo)[".env"]) == ("", before["sub"], before[".env"])
+    assert (SECRET in done.stdout, snapshot(repo)["sub"], snapshot(repo)[".env"]) == (
+        False,
+        before["sub"],
+        before[".env"],
+    )
 
 
 def test_review_never_falls_back_to_the_real_files(world):

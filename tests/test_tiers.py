@@ -22,7 +22,7 @@ def test_the_landlock_tier_refuses_with_a_way_on(world, tier, policy):
     write(world.project / "file")
     write(world.project.parent / "log")
     flags = "-s", f'extends = "project"\n[access]\n{policy}'
-    refused(world.run(["touch", "ran"], *flags), policy.split()[0], "apparmor_parser -r", "--best-effort")
+    refused(world.run(["touch", "ran"], *flags), policy.split()[0], "--tier auto", "--best-effort")
     refused(world.run([], *flags, "--dry-run"), "--best-effort")
     assert not Path("ran").exists()
     done = world.run(sh(f"touch ran; cat {world.key}"), *flags, "--best-effort")
@@ -31,25 +31,10 @@ def test_the_landlock_tier_refuses_with_a_way_on(world, tier, policy):
 
 
 @only("landlock")
-def test_the_printed_apparmor_profile_parses(world, tier):
-    write(world.project / ".env")
-    (line,) = [line for line in world.run(["true"]).stderr.splitlines() if "apparmor_parser" in line]
-    profile = ok(bare(sh(line.partition("|")[0])))
-    assert f'"{world.launcher[0]}"' in profile
-    assert "userns," in profile
-    # AppArmor 3 knows neither of these two, but checks the rest.
-    older = profile.replace("abi <abi/4.0>,", "").replace("userns,", "")
-    assert (
-        ok(bare([need("apparmor_parser"), "--skip-kernel-load", "--skip-cache", "--names"], input=older))
-        == "stockade\n"
-    )
-
-
-@only("landlock")
 def test_the_landlock_tier_has_no_loopback_and_shares_dev_shm(world, tier):
     done = world.run(python("import socket; socket.create_server(('127.0.0.1', 0))"), quiet=False)
     assert done.returncode == 1
-    assert all(words in done.stderr for words in ("no private loopback", "/dev/shm is shared", "chmod and utime"))
+    assert all(words in done.stderr for words in ("no private loopback", "/dev/shm is shared"))
     shared = Path("/dev/shm", world.top.name)
     world.stack.callback(shared.unlink)
     assert world.run(sh(f"touch {shared}; ls /dev/shm")).stdout == ""
@@ -120,11 +105,12 @@ def test_a_terminal_with_no_grant_takes_no_ioctl(world, tier, abi):
 
 
 def test_a_gateway_is_refused_where_yama_would_blind_it(world):
-    code = "import stockade.linux.connects as c, stockade.cli.main as m; c._YAMA = {!r}; m.main()"
+    code = "import stockade.linux.notify as c, stockade.cli.main as m; c._YAMA = {!r}; m.main()"
     world.launcher = [sys.executable, "-c", code.format(str(scope := write(world.project / "ptrace_scope", "1\n")))]
     ok(world.run(["true"], "--host", "example.com"))
     scope.write_text("3\n")
     refused(world.run(["true"], "--host", "example.com"), "ptrace_scope", "Set it to 1")
+    refused(world.run(["true"], "--tier", "landlock"), "chmod", "Set it to 1", "--best-effort")
 
 
 @pytest.mark.skipif(os.geteuid(), reason="only root can change how /proc handles access times")
@@ -204,6 +190,7 @@ def test_system_call_numbers_match_the_kernels_headers(machine):
     source = "#include <asm/unistd.h>\n" + "".join(f"@{name} __NR_{name}\n" for name in libc.NUMBERS)
     text = ok(bare([need("gcc"), "-E", "-P", "-nostdinc", *(f"-I{folder}" for folder in folders), "-"], input=source))
     found = {name: int(value) if value.isdigit() else None for name, value in re.findall(r"@(\w+) (\w+)", text)}
-    for name, number in ("fchmodat2", 452), ("open_tree_attr", 467), ("file_setattr", 469):  # older headers lack them
+    newer = {"fchmodat2": 452, "setxattrat": 463, "removexattrat": 466, "open_tree_attr": 467, "file_setattr": 469}
+    for name, number in newer.items():  # older headers lack them
         found[name] = found[name] or number
     assert found == {name: libc.number(name, machine) for name in libc.NUMBERS}

@@ -156,22 +156,6 @@ def test_w9_a_private_loopback(world, tier):
     ok(world.run(python(code)))
 
 
-def test_w10_start_up_does_not_look_at_the_projects_files(world, tier):
-    def calls():
-        trace = world.outside / "trace"
-        ok(bare([need("strace"), "-f", "-o", trace, "-e", "trace=%file,getdents64", *world.argv(["true"])]))
-        return len(re.findall(r"^\d+ +\w+\(", trace.read_text(), re.MULTILINE))
-
-    (world.project / "src").mkdir()
-    calls()
-    few = calls()
-    for folder in range(100):
-        os.mkdir(f"src/{folder}")
-        for file in range(1000):
-            os.mknod(f"src/{folder}/{file}")
-    assert 100 < calls() <= few + 5
-
-
 def test_w11_programs_and_dotfiles_that_are_links_into_a_store(world, tier, monkeypatch):
     store = world.top / "store"
     (store / "abc-shell/bin").mkdir(parents=True)

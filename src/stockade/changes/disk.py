@@ -11,17 +11,18 @@ from stockade.changes import files
 from stockade.core.paths import Resolved, resolve
 
 _MAX_FILE = 1 << 20
-_TICK = 20_000_000  # ns. Two changes this close may get the same time.
+TICK = 20_000_000  # ns. Two changes this close may get the same time.
 
-# A mode, and a file's content or a link's text. For anything else, or a large file, numbers that change when it does.
-Entry = tuple[int, bytes | tuple[int, ...]]
+Stamp = tuple[int, ...]  # numbers that change when a file does; none if it is absent
+# A mode, and a file's content or a link's text. For anything else, or a large file, its stamp.
+Entry = tuple[int, bytes | Stamp]
 
 
-def _stamp(status: os.stat_result | None) -> tuple[int, ...]:
+def stamp(status: os.stat_result | None) -> Stamp:
     return (status.st_dev, status.st_ino, status.st_mode, status.st_size, status.st_ctime_ns) if status else ()
 
 
-def _status(path: str) -> os.stat_result | None:
+def status_of(path: str) -> os.stat_result | None:
     try:
         return os.lstat(path)
     except PermissionError:  # a sandbox can lock a folder, which the user would then unlock
@@ -32,30 +33,35 @@ def _status(path: str) -> os.stat_result | None:
     return None
 
 
+def unchanged(seen: dict[str, Stamp]) -> bool:
+    """A stamp that was cut short is compared as far as it goes."""
+    return all(stamp(status_of(path))[: len(old) or 1] == old for path, old in seen.items())
+
+
 class Disk:
     def __init__(self, earlier: "Disk | None" = None) -> None:
         known = earlier._digests.items() if earlier else ()
-        self._digests: dict[tuple[str, tuple[int, ...]], Any] = {
+        self._digests: dict[tuple[str, Stamp], Any] = {
             key: result for key, result in known if earlier and earlier.seen.get(key[0]) == key[1]
         }
-        self.seen: dict[str, tuple[int, ...]] = {}
+        self.seen: dict[str, Stamp] = {}
         self._modes: dict[str, int] = {}
         self._entries: dict[str, Entry] = {}
-        self._settled = time.time_ns() - _TICK
+        self._settled = time.time_ns() - TICK
         self._sure = True
 
     def unchanged(self) -> bool:
-        return self._sure and all(_stamp(_status(path))[: len(old) or 1] == old for path, old in self.seen.items())
+        return self._sure and unchanged(self.seen)
 
     def _look(self, path: str) -> os.stat_result | None:
-        self.seen[path] = _stamp(status := _status(path))
+        self.seen[path] = stamp(status := status_of(path))
         self._sure &= not status or status.st_ctime_ns < self._settled
         return status
 
     def kind(self, path: str) -> int:
         """As `stat.S_IFMT` gives it, or 0 if absent."""
-        stamp = self.seen[path] if path in self.seen else self.seen.setdefault(path, _stamp(_status(path))[:3])
-        return stat.S_IFMT(stamp[2]) if stamp else 0
+        known = self.seen[path] if path in self.seen else self.seen.setdefault(path, stamp(status_of(path))[:3])
+        return stat.S_IFMT(known[2]) if known else 0
 
     def resolve(self, path: str) -> Resolved:
         try:
@@ -69,7 +75,7 @@ class Disk:
 
     def entry(self, path: str) -> Entry | None:
         if path not in self._entries and (status := self._look(path)):
-            self._entries[path] = status.st_mode, _stamp(status)
+            self._entries[path] = status.st_mode, stamp(status)
             with suppress(OSError):
                 if stat.S_ISLNK(status.st_mode):
                     self._entries[path] = status.st_mode, files.link_text(path)
@@ -89,7 +95,7 @@ class Disk:
     def digest(self, path: str, work: Callable[[str], Any]) -> Any:
         """What `work` makes of a large file. It is not asked again while the file stays as it is."""
         status = self._look(path := self.resolve(path).real)
-        if (key := (path, _stamp(status))) in self._digests:
+        if (key := (path, stamp(status))) in self._digests:
             return self._digests[key]
         looked = len(self.seen)
         result = work(path)

@@ -98,3 +98,40 @@ def put(path: str, mode: int, data: bytes) -> None:
             with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb") as file:
                 file.write(data)
                 os.fchmod(file.fileno(), mode & 0o777)
+
+
+def open_folder(path: str, folder: int | None = None) -> int:
+    return os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
+
+
+def _opened_up(name: str, above: int | None) -> int:
+    step = os.open(name, _STEP, dir_fd=above)
+    try:
+        set_mode(step, 0o700)
+        return open_folder(".", step)
+    finally:
+        os.close(step)
+
+
+def remove_tree(path: str, above: int | None = None) -> None:
+    """Remove what a sandbox wrote: of any depth (shutil.rmtree recurses), with any modes, following no link."""
+    folder = _opened_up(path, above)
+    trail: list[tuple[str, list[str]]] = []
+    try:
+        names = os.listdir(folder)
+        while names or trail:
+            if not names:
+                done, names = trail.pop()
+                folder, left = open_folder("..", folder), folder
+                os.close(left)
+                os.rmdir(done, dir_fd=folder)
+            elif stat.S_ISDIR(os.lstat(entry := names.pop(), dir_fd=folder).st_mode):
+                trail.append((entry, names))
+                folder, left = _opened_up(entry, folder), folder
+                os.close(left)
+                names = os.listdir(folder)
+            else:
+                os.unlink(entry, dir_fd=folder)
+    finally:
+        os.close(folder)
+    os.rmdir(path, dir_fd=above)

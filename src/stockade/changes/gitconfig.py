@@ -1,12 +1,14 @@
-"""Reading git's config files without git. What git might read in another way is an error."""
+"""Reading and editing git's config files without git. What git might read in another way is an error."""
 
 import os
 
-from stockade.core import folders
+from stockade.core import folders, tokens
 from stockade.core.record import Record
 
 _NAME = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-"
 _ESCAPES = {"n": "\n", "t": "\t", "b": "\b", "\\": "\\", '"': '"', "\n": ""}
+
+Values = tuple[str | None, ...]  # of one key, in order
 
 
 class Setting(Record):
@@ -111,13 +113,70 @@ def _quoted(text: str) -> str:
     return '"{}"'.format(text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n"))
 
 
+def _header(key: str) -> str:
+    section, *middle, _ = key.split(".")
+    return f"[{section} {_quoted('.'.join(middle))}]\n" if middle else f"[{section}]\n"
+
+
+def _line(key: str, value: str | None) -> str:
+    name = key.rpartition(".")[2]
+    if value is None:
+        return f"\t{name}\n"
+    plain = value and value.isprintable() and not set(value) & set(' "#;\\')
+    return f"\t{name} = {value if plain else _quoted(value)}\n"
+
+
 def write(settings: list[Setting]) -> str:
-    lines = []
+    pieces, last = [], ""
     for key, value, _, _ in settings:
-        section, *middle, name = key.split(".")
-        lines.append(f"[{section} {_quoted('.'.join(middle))}]" if middle else f"[{section}]")
-        lines.append(f"\t{name}" if value is None else f"\t{name} = {_quoted(value)}")
-    return "".join(f"{line}\n" for line in lines)
+        if _header(key) != last:
+            pieces.append(last := _header(key))
+        pieces.append(_line(key, value))
+    return "".join(pieces)
+
+
+def by_key(settings: list[Setting]) -> dict[str, Values]:
+    found: dict[str, list[str | None]] = {}
+    for key, value, _, _ in settings:
+        found.setdefault(key, []).append(value)
+    return {key: tuple(values) for key, values in found.items()}
+
+
+def edited(text: str, changes: dict[str, Values]) -> str:
+    """The same text, comments and all, with these keys set, or unset if they have no value. Raises ValueError."""
+    settings = parse(text)
+    wanted = {key: values for key, values in (by_key(settings) | changes).items() if values}
+    text = without(text, [each for each in settings if each.key in changes])
+    text += "\n" if text and not text.endswith("\n") else ""
+    ends = {_header(each.key): text.index("\n", each.end) + 1 for each in parse(text)}
+    added: dict[str, str] = {}
+    for key, values in changes.items():
+        added[_header(key)] = added.get(_header(key), "") + "".join(_line(key, value) for value in values)
+    for header in sorted(added.keys() & ends.keys(), key=ends.__getitem__, reverse=True):
+        text = text[: ends[header]] + added.pop(header) + text[ends[header] :]
+    for header, lines in added.items():  # sections that hold nothing else
+        text = (text + "[").replace(f"\n{header}[", "\n[")[:-1] + (header + lines if lines else "")
+    if by_key(parse(text)) != wanted:
+        raise ValueError("its layout is too unusual to edit")
+    return text
+
+
+def without_secrets(settings: list[Setting]) -> list[Setting]:
+    """Less tokens: in addresses, in headers, and in a credential helper's own text."""
+
+    def is_secret(key: str, value: str) -> bool:
+        in_helper = key.startswith("credential.") and "password" in value
+        return in_helper or (tokens.is_secret_name(key.rpartition(".")[2]) and value not in ("", "true", "false"))
+
+    return [
+        Setting(tokens.without_url_logins(key), value and tokens.without_url_logins(value))
+        for key, value, _, _ in settings
+        if not is_secret(key, value or "")
+    ]
+
+
+def hash_size(settings: list[Setting]) -> int:
+    return 32 if any(each.key == "extensions.objectformat" and each.value == "sha256" for each in settings) else 20
 
 
 def path_of(value: str, base: str) -> str:

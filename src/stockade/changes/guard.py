@@ -1,8 +1,12 @@
-"""Sets aside what a sandbox planted in git's control files or in a policy file. This detects; it does not prevent."""
+"""Sets aside what a sandbox planted in git's control files or in a policy file.
+
+This is for where a sandbox shares those files with the host: in the landlock tier, and in repositories that it made.
+It looks when a command has ended, since until then it could not tell the command's work from the user's either.
+"""
 
 import os
 import stat
-import time
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import count
 
@@ -17,7 +21,7 @@ from stockade.core.text import word
 
 POLICY = "policy"
 _FOLDERS = (HOOKS, REMOTE_FILES)
-_MOST_HOOKS, _KEYS_SHOWN = 5000, 8
+_MOST_HOOKS, _KEYS_SHOWN, _EXCERPT = 5000, 8, 200
 
 
 class Baseline(Record):
@@ -30,6 +34,9 @@ class Baseline(Record):
     writable: dict[str, bool]  # by the nearest path above
     granted: list[str]  # controls that the policy names, and so leaves to the sandbox
     hooks_paths: dict[str, str]  # see `Repos.relative_hooks`
+    copies: tuple[str, ...] = ()  # the folders that are mirrored
+    searched: tuple[str, ...] = ()  # the work trees to search for new repositories
+    began: int = 0
 
     def may_write(self, path: str) -> bool:
         return self.writable.get(nearest(path, self.writable) or "", False)
@@ -60,6 +67,11 @@ def _text(entry: Entry | None) -> str:
     return os.fsdecode(entry[1]) if entry and isinstance(entry[1], bytes) else ""
 
 
+def _excerpt(content: object) -> str:
+    text = "; ".join(os.fsdecode(content).strip().splitlines()) if isinstance(content, bytes) else ""
+    return text if len(text) <= _EXCERPT else f"{text[:_EXCERPT]}... ({len(text):,} characters)"
+
+
 class Guard:
     def __init__(self, baseline: Baseline, disk: Disk | None = None) -> None:
         """`disk` is the look from which the baseline was taken."""
@@ -67,7 +79,11 @@ class Guard:
         self.notices: list[str] = []
         self._new_worktrees: list[str] = []
         self._kept: dict[tuple[str, Entry], str] = {}
-        self._shelf = f"{folders.state()}/set-aside/{time.strftime('%Y-%m-%d-%H%M%S')}-{os.urandom(2).hex()}"
+        self._shelf = ""
+        self._made: list[str] = []
+        self._shown: list[str] | None = None  # while it only looks: what it would set aside
+        self._is_kept = False
+        self._missed: set[str] = set()
 
     def writable(self, path: str) -> bool:
         return self._was.may_write(path)
@@ -76,14 +92,28 @@ class Guard:
         if notice not in self.notices:
             self.notices.append(notice)
 
-    def check(self) -> None:
+    def _check(self) -> None:
         for _ in range(8):  # setting one file aside can bring another into effect
             if (self.disk and self.disk.unchanged()) or not self._pass():
                 return
 
-    def finish(self) -> None:
-        """A check for when no checkout is half done: a new worktree's hooks must be those of the old."""
-        self.check()
+    def finish(self, made: Iterable[str] = (), keep: Callable[[list[str]], bool] | None = None) -> None:
+        """`made` are repositories that have appeared. `keep` is shown what could run a program, and may keep it."""
+        if new := set(made).difference(self._made):
+            self._made += sorted(new)
+            self.disk = None
+        if keep:
+            self._shown = []
+            self._check_all()
+            shown, self._shown = self._shown, None
+            self._is_kept = bool(shown) and keep(list(dict.fromkeys(shown)))
+            self.disk = None if shown else self.disk
+        if not self._is_kept:
+            self._check_all()
+
+    def _check_all(self) -> None:
+        """A new worktree's hooks must be those of the old."""
+        self._check()
         if not self._new_worktrees:
             return
         was, disk = self._was, Disk()
@@ -92,13 +122,13 @@ class Guard:
                 if (hooks := disk.resolve(f"{tree}/{relative}").real) not in was.controls and model not in was.granted:
                     was.controls[os.path.normpath(f"{tree}/{relative}")], self.disk = HOOKS, None
                     was.entries.update({hooks + p[len(model) :]: e for p, e in was.entries.items() if inside(p, model)})
-        self.check()
+        self._check()
 
     def _pass(self) -> bool:
         """Says whether it changed anything."""
         self.disk = disk = Disk(self.disk)
         was, acted = self._was, False
-        repos = Repos(disk, was.trees, self.writable, trusted=False)
+        repos = Repos(disk, [*was.trees, *self._made], self.writable, trusted=False)
         self._new_worktrees = [
             t for t, git in repos.trees.items() if "/worktrees/" in (git or "") and t not in was.trees
         ]
@@ -114,7 +144,22 @@ class Guard:
                     if os.path.lexists(path):
                         self._tell(f"COULD NOT SET ASIDE {path} ({reason(error)}). Remove it before you run git")
         self._keep_project(disk)
+        self._report_removed(disk)
         return acted
+
+    def _report_removed(self, disk: Disk) -> None:
+        """A config or a hook may have been what kept something safe. The user may have removed it, so it stays away."""
+        for path, (mode, content) in self._was.entries.items():
+            if path in self._missed or not self.writable(path) or disk.kind(path) or not isinstance(content, bytes):
+                continue
+            tree = nearest(path, self._was.trees)
+            if not path.endswith(("/.git", "/commondir")) and (
+                not tree or tree in self._was.searched or disk.kind(f"{tree}/.git")
+            ):
+                self._missed.add(path)
+                with suppress(OSError):
+                    copy = self._shelve(path, stat.S_ISLNK(mode), content)
+                    self._tell(f"{path} was removed during the run. A copy is in {copy}")
 
     def _suspects(self, disk: Disk, found: dict[str, str]) -> dict[str, str]:
         suspects = {}
@@ -137,6 +182,7 @@ class Guard:
 
     def _judge(self, disk: Disk, path: str, kind: str, now: Entry) -> bool:
         before, what = self._was.entries.get(path), path
+        shown = _excerpt(now[1])
         if kind == POINTER and not before and self._is_usual(disk, path):
             return False
         if kind == CONFIG:
@@ -148,9 +194,13 @@ class Guard:
                     return False
                 keys = list(dict.fromkeys(each.key[:80] for each in settings if each in active))
                 what = f"{', '.join(keys[:_KEYS_SHOWN])}{' and more' * (len(keys) > _KEYS_SHOWN)} in {path}"
+                shown = _excerpt(os.fsencode("\n".join(each.value or "" for each in settings if each in active)))
                 rest = gitconfig.without(_text(now), [each for each in settings if each in active])
                 if [e[:2] for e in gitconfig.parse(rest)] == [e[:2] for e in settings if e not in active]:
                     before = now[0], os.fsencode(rest)
+        if self.writable(path) and self._shown is not None:
+            self._shown.append(f"{what}: {shown}" if shown else what)
+            return False
         if self.writable(path):
             self._set_aside(path, what, now, before)
             if kind == HOOKS and (hooks := nearest(path, self._was.controls)) and "/.git/" not in path:
@@ -173,6 +223,8 @@ class Guard:
             return False
         if path.endswith("/commondir"):
             return parent(parent(path)) == f"{target.real}/worktrees"
+        if copy := nearest(target.real, self._was.copies):  # where all that git may run has been checked
+            return target.real.startswith((f"{copy}/worktrees/", f"{copy}/modules/"))
         return self.writable(target.real)
 
     def _set_aside(self, path: str, what: str, now: Entry, instead: Entry | None) -> None:
@@ -194,8 +246,7 @@ class Guard:
         self._tell(f"set aside {what}, which could run a program outside the sandbox. What was written is in {kept}")
 
     def _shelve(self, path: str, is_link: bool, content: bytes) -> str:
-        os.makedirs(folders.state(), 0o700, exist_ok=True)
-        os.makedirs(self._shelf, 0o700, exist_ok=True)
+        self._shelf = self._shelf or folders.set_aside()
         places = (f"{self._shelf}/{number}-{os.path.basename(path)[:100]}" for number in count(len(self._kept) + 1))
         place = next(each for each in places if not os.path.lexists(each))
         files.put(place, stat.S_IFREG | 0o600, b"a link to " * is_link + content)

@@ -12,14 +12,19 @@ PATHS = (
     *(".cursor/mcp.json", ".cursor/hooks.json", ".vscode/tasks.json", ".vscode/settings.json", ".vscode/launch.json"),
     *(".vscode/mcp.json", ".idea", ".devcontainer", ".devcontainer.json", ".envrc", "mise.toml", ".mise.toml"),
     *(".husky", ".pre-commit-config.yaml", "lefthook.yml", "stockade.toml"),
+    *(".hg/hgrc", ".hg/hgrc-not-shared", ".hg/sharedpath", ".jj/repo/config.toml", ".sl/config"),
 )
-_FOLDERS = {path.split("/")[0] for path in PATHS}  # a link may take the place of one
+FIRST_NAMES = tuple(dict.fromkeys(path.split("/")[0] for path in PATHS))  # a link may take the place of one
 _MOST = 1000  # entries of one folder, with those beneath it
 
 
 def runs_later(path: str) -> bool:
     """At any depth, since any folder can be opened. With a HEAD, git takes a folder for a repository."""
-    return any(f"/{each}/" in f"{path}/" for each in PATHS) or path.rpartition("/")[2] in (*_FOLDERS, "HEAD")
+    return any(f"/{each}/" in f"{path}/" for each in PATHS) or path.rpartition("/")[2] in (*FIRST_NAMES, "HEAD")
+
+
+def beginning_with(names: list[str]) -> list[str]:
+    return [path for path in PATHS if path.partition("/")[0] in names]
 
 
 class Watch:
@@ -29,6 +34,7 @@ class Watch:
 
     def _look(self) -> dict[str, Entry | None]:
         self._disk = disk = Disk()
+        self._stale = False
         found: dict[str, Entry | None] = {}
         todo = [path for path in self._more if disk.kind(path)]
         todo += [
@@ -42,12 +48,18 @@ class Watch:
                     todo += [each] * (disk.kind(each) == stat.S_IFLNK)
         return found
 
+    def add(self, paths: list[str]) -> None:
+        """Files that were not there at the last look."""
+        if new := set(paths).difference(self._more):
+            self._more += new
+            self._stale = True
+
     def paths(self) -> list[str]:
         return list(self._entries)
 
     def changes(self) -> list[tuple[str, str]]:
         """What happened to each file since the last call."""
-        if self._disk.unchanged():
+        if not self._stale and self._disk.unchanged():
             return []
         old, self._entries = self._entries, self._look()
         return [

@@ -61,6 +61,28 @@ def of_another_run(project: str) -> "Baseline | None":
     return None
 
 
+def _finish(baseline: "Baseline") -> list[str]:
+    from stockade.changes import clones, scan
+    from stockade.changes.guard import Guard
+    from stockade.changes.mirror.store import Mirror
+
+    found = (path for top in baseline.searched for path, names in scan.beneath(top) if scan.is_repository(names))
+    made = [
+        path
+        for path in found
+        if path not in baseline.trees and scan.changed_since(baseline.began, path, f"{path}/.git")
+    ]
+    (guard := Guard(baseline)).finish(made)
+    mirrors = [Mirror(path) for path in baseline.copies]
+    for mirror in mirrors:
+        mirror.leave()
+    guard.finish()
+    for tree in made:
+        with suppress(OSError):
+            clones.make_whole(tree, baseline.copies)
+    return guard.notices + [notice for mirror in mirrors for notice in mirror.take_notices()]
+
+
 def repair() -> list[str]:
     """Returns what the user should be told."""
     notices: list[str] = []
@@ -70,9 +92,6 @@ def repair() -> list[str]:
                 continue
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             if os.fstat(file.fileno()).st_nlink and (baseline := _parse(file.read())):
-                from stockade.changes.guard import Guard
-
-                (guard := Guard(baseline)).finish()
-                notices += guard.notices
+                notices += _finish(baseline)
             os.unlink(path)
     return [f"after a run that was killed: {notice}" for notice in notices]

@@ -13,7 +13,6 @@ from stockade.core.paths import Resolved, nearest, parent
 
 CONFIG, HOOKS, POINTER, REMOTE_FILES = "config", "hooks", "pointer", "remotes"
 REMOTES = ("remote.*.url", "remote.*.pushurl", "submodule.*.url", "branch.*.remote", "branch.*.pushremote")
-_MAX_INDEX = 1 << 30
 
 
 def pointed_at(disk: Disk, path: str) -> Resolved:
@@ -50,10 +49,6 @@ def outside(disk: Disk, project: str, hostile: Container[str]) -> str | None:
     return common if mutual and disk.kind(f"{common}/HEAD") and disk.kind(f"{common}/objects") else None
 
 
-def _hash_size(settings: list[Setting]) -> int:
-    return 32 if any(each.key == "extensions.objectformat" and each.value == "sha256" for each in settings) else 20
-
-
 class Repos:
     """The repositories at `trees`, with their worktrees, submodules, staged nested repositories and local remotes."""
 
@@ -64,6 +59,11 @@ class Repos:
         self.trees: dict[str, str | None] = {}  # each work tree, and its git folder
         self.folders: set[str] = set()
         self.relative_hooks: dict[str, str] = {}  # each hooks path that every worktree has its own of, and one of those
+        self.hook_folders: dict[str, tuple[str, str]] = {}  # each with a work tree that uses it, and its git folder
+        self.included: set[str] = set()  # by a repository's config
+        self.scripts: set[str] = set()  # that hooks link to
+        self.remotes: set[str] = set()
+        self.own_settings: dict[str, list[Setting]] = {}  # of each config, without what it includes
         self.unreadable: dict[str, str] = {}
         self._settings: dict[str, list[Setting]] = {}
         self._todo = list(trees)
@@ -81,21 +81,25 @@ class Repos:
             self.controls.setdefault(found.real, kind)
         return found.real
 
-    def _hooks(self, path: str) -> str:
+    def _hooks(self, path: str, tree: str, folder: str) -> str:
         real = self._control(path, HOOKS)
+        self.hook_folders.setdefault(real, (tree, folder))
         for name in self._disk.names(real) if self._trusted else ():
             if not name.endswith(".sample") and self._disk.kind(f"{real}/{name}") == stat.S_IFLNK:
-                self._control(f"{real}/{name}", HOOKS)  # the script that it names is what runs
+                self.scripts.add(self._control(f"{real}/{name}", HOOKS))
         return real
 
     def _config(self, path: str) -> list[Setting]:
         if (real := self._control(path, CONFIG)) not in self._settings:
             self._settings[real] = []
-            for setting in gitconfig.lenient(self._disk.text(real)):
-                included = self._trusted and setting.pattern in ("include.path", "includeif.*.path") and setting.value
-                self._settings[real] += (
-                    self._config(gitconfig.path_of(included, parent(path))) if included else [setting]
-                )
+            self.own_settings[real] = gitconfig.lenient(self._disk.text(real))
+            for setting in self.own_settings[real]:
+                if self._trusted and setting.pattern in ("include.path", "includeif.*.path") and setting.value:
+                    named = gitconfig.path_of(setting.value, parent(path))
+                    self.included.add(self._disk.resolve(named).real)
+                    self._settings[real] += self._config(named)
+                else:
+                    self._settings[real].append(setting)
         return self._settings[real]
 
     def _tree(self, tree: str) -> None:
@@ -114,7 +118,7 @@ class Repos:
             return
         self.folders.add(folder)
         settings = self._config(f"{folder}/config") + self._config(f"{folder}/config.worktree")
-        self._hooks(f"{folder}/hooks")
+        self._hooks(f"{folder}/hooks", tree or folder, folder)
         for name in "remotes", "branches":  # an old way to name remotes
             self._control(f"{folder}/{name}", REMOTE_FILES)
         if disk.kind(self._control(f"{folder}/commondir", POINTER)):
@@ -124,7 +128,7 @@ class Repos:
             settings = self._config(f"{common}/config") + settings
         self._follow(settings, folder, tree or folder)
         if tree and (self._writable(tree) or self._writable(folder)):
-            self._todo += self._nested(folder, tree, _hash_size(settings))
+            self._todo += self._nested(folder, tree, gitconfig.hash_size(settings))
         if new:
             self._worktrees(disk.resolve(f"{folder}/worktrees").real)
             self._modules(disk.resolve(f"{folder}/modules").real)
@@ -133,32 +137,32 @@ class Repos:
         users = [each for path in gitconfig.users_files() for each in self._config(path)] if self._trusted else []
         for each in users + settings:
             if each.key == "core.hookspath" and each.value and self._trusted:
-                real = self._hooks(gitconfig.path_of(each.value, base))
+                real = self._hooks(gitconfig.path_of(each.value, base), base, folder)
                 if not each.value.startswith(("/", "~")) and self._writable(base):
                     self.relative_hooks.setdefault(each.value, real)
             elif each.key == "core.worktree" and each.value:
                 self._todo.append(tree := self._disk.resolve(os.path.join(folder, each.value)).real)
                 if tree != base and self._writable(tree) and not self._disk.kind(f"{tree}/.git"):
-                    self._todo += self._nested(folder, tree, _hash_size(settings))
+                    self._todo += self._nested(folder, tree, gitconfig.hash_size(settings))
             elif each.pattern in REMOTES and (path := local_path(each.value or "")):  # a push runs its hooks
                 places = (
                     self._disk.resolve(gitconfig.path_of(path.rstrip("/") + end, base)).real for end in ("", ".git")
                 )
-                self._todo += filter(self._writable, places)
+                self.remotes.update(writable := list(filter(self._writable, places)))
+                self._todo += writable
 
     def _gitlinks(self, index: str, hash_size: int, matters: bool) -> list[str]:
         """An index that the user's git wrote `matters` only if the sandbox can write what it names."""
-        found: list[str] = []
-        indexes = [index] * (matters or not self._trusted)
-        for path in indexes:
-            with suppress(OSError):
-                data = files.read(path, _MAX_INDEX)
-                if path == index and b"link\0" in data:  # it may be split
-                    shared = (name for name in self._disk.names(parent(index)) if name.startswith("sharedindex."))
-                    indexes += [self._disk.noted(f"{parent(index)}/{name}") for name in shared]
-                if "" in found or not (self._trusted and gitindex.surely_none(data)):
-                    found += gitindex.names(data, hash_size, every="" in found)
-        return found
+
+        def beside(name: str) -> bytes:
+            return files.read(self._disk.noted(f"{parent(index)}/{name}"), gitindex.MAX_SIZE)
+
+        by_git = self._trusted or not self._writable(index)
+        with suppress(OSError):
+            data = files.read(index, gitindex.MAX_SIZE) if matters or not by_git else b""
+            if data.startswith(b"DIRC") and not (by_git and gitindex.is_plain(data)):  # git refuses any other start
+                return gitindex.gitlinks(gitindex.parse(data, hash_size, beside))
+        return []
 
     def _nested(self, folder: str, tree: str, hash_size: int) -> list[str]:
         disk, index, matters = self._disk, f"{folder}/index", self._writable(tree)

@@ -25,3 +25,17 @@ def say(message: str) -> None:
             print(text, end="", file=sys.stderr, flush=True)
         else:
             os.write(2, text.encode())
+
+
+def ask(question: str) -> str:
+    """The answer, in lower case."""
+    if sys.platform != "win32":
+        import termios
+
+        with suppress(termios.error):  # the command may have had the terminal type something
+            termios.tcflush(0, termios.TCIFLUSH)
+    os.write(2, f"stockade: {printable(question)} ".encode())
+    answer = sys.stdin.readline()
+    if not (answer and sys.stdin.isatty()):
+        os.write(2, b"\n")
+    return answer.strip().lower()

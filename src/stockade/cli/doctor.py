@@ -9,6 +9,7 @@ _NAMES = {
     "files": "rights on files and folders",
     "restrictions_in_writable_trees": "deny, hide and readonly inside a writable tree",
     "modes_and_times": "no chmod or utime without a write grant",
+    "git_control_files": "git's hooks and config out of reach",
     "network_off": "the network off",
     "private_loopback": "a private loopback",
     "unix_sockets_by_path": "unix sockets, each by its own grant",

@@ -48,8 +48,6 @@ def _denied(denial: Denial) -> str:
     what = {
         "fork": f"refused a fork: the limit forbids {denial.target}",
         "connect": f"refused a connection to {denial.target}",
-        "write": f"git could not change {denial.target}: it is read-only, as git outside runs the programs that it "
-        "names. Make the change outside, or use `git -c KEY=VALUE`",
     }
     if os.name == "nt" and denial.action != "fork":
         what[denial.action] = f"the minifilter refused to {denial.action} {denial.target}"

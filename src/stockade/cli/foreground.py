@@ -4,14 +4,17 @@ import os
 import select
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
+from stockade.cli.console import ask, say
 from stockade.core.request import NULL
+from stockade.core.text import printable
 from stockade.linux import wire
 from stockade.linux.launch import Command
 from stockade.linux.libc import signal
 from stockade.policy.model import Settings
-from stockade.sandbox.session import Session
+from stockade.sandbox.session import Session, TierNotChosen
 
 if TYPE_CHECKING:
     from stockade.cli.tee import Tee
@@ -35,11 +38,36 @@ def _find_terminal() -> tuple[int, int] | None:
     return (ttys[-1], ttys[0]) if ttys else None
 
 
+def _user_keeps(changes: list[str]) -> bool:
+    """Asked only of someone who is there to answer. The command's terminal has been given back by then."""
+    with suppress(OSError, KeyboardInterrupt):
+        if os.isatty(0) and os.isatty(2) and os.tcgetpgrp(0) == os.getpgrp():
+            heading = "these have changed during the run, and could run a program outside the sandbox:"
+            say("\n  ".join([heading, *map(printable, changes)]))
+            handlers = {
+                each: signal.signal(each, signal.default_int_handler)
+                for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+            }
+            try:
+                return ask("keep them? Say yes only if you know that they are safe [y/N]") in ("y", "yes")
+            finally:
+                for each, handler in handlers.items():
+                    signal.signal(each, handler)
+    return False
+
+
 def open_session(settings: Settings) -> tuple[Session, tuple[int, int] | None]:
     """And the user's terminal."""
     outer = _find_terminal()
     streams = tuple(fd for fd in (0, 1, 2) if fd or settings.stdin)
-    return Session(settings, fork=True, terminal=bool(outer), streams=streams), outer
+    start = partial(Session, settings, fork=True, terminal=bool(outer), streams=streams, say=say, keep=_user_keeps)
+    try:
+        return start(), outer
+    except TierNotChosen as refusal:
+        from stockade.cli import setup
+
+        setup.choose(refusal)
+    return start(), outer
 
 
 def _is_null(fd: int) -> bool:
@@ -93,18 +121,23 @@ class Foreground:
                 self._wait()
         finally:
             try:
-                self._session.close()
-            finally:
+                self._session.running.close()
                 while terminal and terminal.show():
                     pass
+            finally:
                 if terminal:
                     terminal.release()
-        for number in _TO_GROUP + _TO_COMMAND:
-            if signal.getsignal(number) is _noted:
-                signal.signal(number, signal.SIG_DFL)
+                self._close()
         if self._tee:  # after a signal, a reader that has stalled is not waited for
             self._tee.finish(1 if self._told_to_end else None)
         return self._command
+
+    def _close(self) -> None:
+        """A signal must not cut the check of git's files short."""
+        self._session.close()
+        for number in _TO_GROUP + _TO_COMMAND:
+            if signal.getsignal(number) is _noted:
+                signal.signal(number, signal.SIG_DFL)
 
     def _wait(self) -> None:
         terminal = self._terminal

@@ -3,14 +3,18 @@
 import os
 from contextlib import ExitStack, suppress
 
+from stockade.changes import repos
+from stockade.changes.disk import Disk
+from stockade.changes.files import remove_tree
+from stockade.changes.mirror import store as mirrors
 from stockade.cli import options
 from stockade.cli.console import say
 from stockade.core import folders
 from stockade.core.errors import StockadeError
+from stockade.core.paths import inside
 from stockade.core.text import printable
 from stockade.linux.home import keep_runs_out
 from stockade.linux.libc import open_exact
-from stockade.linux.scratch import remove_tree
 from stockade.policy.expand import no_project
 from stockade.policy.policy import build, working_folder
 
@@ -44,13 +48,34 @@ def _forget_login(shared: str, homes: list[str]) -> None:
     remove_tree(shared)
 
 
+def _reset_git(project: str) -> None:
+    """With the hooks and settings that commands have kept in their own git folder."""
+    options.repair()
+    own = repos.outside(Disk(), project, ())
+    for mirror in mirrors.every():
+        if inside(mirror.path, project) or mirror.path == own:
+            mirror.leave()
+            notices = mirror.remove()
+            done = (
+                f"a run is using its copy of {mirror.path}, which stays"
+                if notices is None
+                else f"removed the runs' copy of {mirror.path}"
+            )
+            for line in *(notices or ()), done:
+                say(printable(line))
+
+
 def _path(argv: list[str]) -> None:
     parser = _parser("path", "[-p NAME]", "Print where this project's private HOME is kept. A sandbox wrote it.")
     print(_home(parser.parse_args(argv).profile))
 
 
 def _reset(argv: list[str]) -> None:
-    parser = _parser("reset", "[-p NAME] [--login]", "Empty this project's private HOME. The profile's login stays.")
+    parser = _parser(
+        "reset",
+        "[-p NAME] [--login]",
+        "Empty this project's private HOME, and its runs' own git folder. The profile's login stays.",
+    )
     parser.add_argument("--login", action="store_true", help="also remove the login, for every project")
     parsed = parser.parse_args(argv)
     home, shared = _home(parsed.profile), folders.logins(parsed.profile)
@@ -70,6 +95,7 @@ def _reset(argv: list[str]) -> None:
             say(f"emptied {printable(home)}")
         else:
             say(f"this project has no HOME for the {parsed.profile} profile. Name another with -p")
+        _reset_git(build(profile=parsed.profile).project or "")
         if signing_out:
             _forget_login(shared, homes)
             say(f"removed the {parsed.profile} profile's login from every project")

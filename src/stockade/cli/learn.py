@@ -2,12 +2,10 @@
 
 import os
 import sys
-import termios
-from contextlib import suppress
 from typing import Any
 
 from stockade.cli import denied, options
-from stockade.cli.console import REFUSED, say
+from stockade.cli.console import REFUSED, ask, say
 from stockade.cli.denied import PATH_FLAGS, Grant
 from stockade.cli.draft import Draft
 from stockade.cli.run import launch
@@ -35,13 +33,7 @@ def _may_offer(denial: Denial, session: Session) -> bool:
 
 
 def _ask(question: str) -> bool:
-    with suppress(termios.error):  # the command may have had the terminal type something
-        termios.tcflush(0, termios.TCIFLUSH)
-    os.write(2, f"stockade: {printable(question)} [y/N] ".encode())
-    answer = sys.stdin.readline()
-    if not (answer and sys.stdin.isatty()):
-        os.write(2, b"\n")
-    return answer.strip().lower() in ("y", "yes")
+    return ask(f"{question} [y/N]") in ("y", "yes")
 
 
 class _Learner:

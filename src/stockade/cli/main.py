@@ -19,11 +19,12 @@ COMMANDS = {
     "home": "show or reset this project's private HOME",
     "workspace": "give an agent a machine of its own, and take back only commits",
     "doctor": "say what this machine can enforce, and how to get the rest",
+    "setup": "get the full tier on this machine, or choose the smaller one",
     "verify": "run real probes behind the wall and report each",
     "clean": "remove what crashed runs left",
     "completion": "print a script that completes these in bash, zsh, fish or PowerShell",
 }
-_LINUX_ONLY = ("learn", "review", "home", "workspace")
+_LINUX_ONLY = ("learn", "review", "home", "workspace", "setup")
 _HELP = """\
 usage: stockade COMMAND [OPTION...]
        stockade (-c FILE | -s TOML) [-l LOG] [-q] (-x | --) CMD [ARG...]

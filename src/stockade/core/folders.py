@@ -1,6 +1,7 @@
 """Where Stockade keeps things. XDG is read by hand: importing platformdirs would add a third to start-up."""
 
 import os
+import time
 from functools import cache
 
 
@@ -46,3 +47,11 @@ def lasting(kind: str, profile: str | None, project: str) -> str:
 
 def logins(profile: str | None) -> str:
     return os.path.join(state(), "logins-v1", profile or ".none")
+
+
+def set_aside() -> str:
+    """A new folder for what is taken out of a run's work, and that the user may want."""
+    os.makedirs(state(), 0o700, exist_ok=True)
+    folder = os.path.join(state(), "set-aside", f"{time.strftime('%Y-%m-%d-%H%M%S')}-{os.urandom(2).hex()}")
+    os.makedirs(folder, 0o700)
+    return folder

@@ -92,6 +92,7 @@ class Plan(Record):
     gaps: tuple[Gap, ...]  # any of these stops the run, but for best effort
     warnings: tuple[str, ...]  # shown even with --quiet
     notes: tuple[str, ...]  # shown in the banner
+    copies: tuple[str, ...] = ()  # git's folders of which the sandbox has a copy of its own
 
     def rights(self, path: str) -> int:
         zone = nearest(path, self.zones)

@@ -17,12 +17,15 @@ def abridged(items: list[str], most: int) -> list[str]:
 
 
 def matching(names: Collection[str], glob: str) -> list[str]:
-    """`fnmatch.filter`, without the cost of compiling a glob whose fixed start no name has."""
+    """`fnmatch.filter`, without the cost of compiling a glob that is simple, or whose fixed part no name has."""
     start = glob.partition("*")[0].partition("?")[0].partition("[")[0]
     if glob == start:
         return [glob] * (glob in names)
-    likely = [name for name in names if name.startswith(start)]
-    return likely if glob == f"{start}*" or not likely else fnmatch.filter(likely, glob)
+    piece = max(glob.partition("[")[0].replace("?", "*").split("*"), key=len)
+    likely = [name for name in names if piece in name and name.startswith(start)]
+    if glob in (f"{piece}*", f"*{piece}*") or not likely:
+        return likely
+    return [name for name in likely if name.endswith(piece)] if glob == f"*{piece}" else fnmatch.filter(likely, glob)
 
 
 def word(text: str) -> str:

@@ -20,7 +20,7 @@ _RLIMIT_DATA = 2
 _HEADROOM = 512 << 20
 
 
-def _allow(ruleset: Ruleset, path: str, rights: int) -> None:
+def allow(ruleset: Ruleset, path: str, rights: int) -> None:
     fd = open_exact(path)
     try:
         ruleset.allow(fd, rights)
@@ -32,10 +32,10 @@ def ruleset(wall: Wall, streams: tuple[int, ...]) -> Ruleset:
     """`streams` are standard descriptors that the command will get. It may open them again, as /dev/stdout."""
     rules = Ruleset(wall.abi, tcp=wall.network != "none")
     for path, rights in wall.rules.items() if wall.abi else ():
-        _allow(rules, path, rights)
+        allow(rules, path, rights)
     for path, rights in wall.siblings.items() if wall.abi else ():
         try:
-            _allow(rules, path, rights)
+            allow(rules, path, rights)
         except OSError as error:  # gone, or a link, whose target has rights of its own
             if error.errno not in (errno.ENOENT, errno.ELOOP, errno.EACCES, errno.ENOTDIR):
                 raise
@@ -70,7 +70,7 @@ def confine(wall: Wall, rules: Ruleset) -> int | None:
     if wall.namespaces:
         mounts.mount_proc()
     if wall.abi:
-        _allow(rules, "/proc", VIEW)
+        allow(rules, "/proc", VIEW)
     if wall.memory:
         _limit_data(wall.memory + _HEADROOM)
     _drop_capabilities()

@@ -16,7 +16,7 @@ from contextlib import suppress
 from stockade.core import door
 from stockade.linux import wire
 from stockade.linux.libc import call, signal
-from stockade.linux.notify import Notice
+from stockade.linux.notify import Notice, blinded_by_yama
 from stockade.linux.tree import Tree
 from stockade.linux.wall import Wall
 from stockade.linux.wire import Socket
@@ -24,7 +24,6 @@ from stockade.linux.wire import Socket
 _INET, _INET6, _STREAM = _socket.AF_INET, _socket.AF_INET6, _socket.SOCK_STREAM
 _PROTOCOLS = {b"TCP\0": _INET, b"TCPv6\0": _INET6, b"MPTCP\0": _INET, b"MPTCPv6\0": _INET6}
 _SIOCSIFADDR = 0x8916
-_YAMA = "/proc/sys/kernel/yama/ptrace_scope"
 _MAX_WAITING = 256
 _LONGEST_STALL = 500  # ms, for a connection on the loopback; the keeper has other duties
 
@@ -60,13 +59,6 @@ def _listening_ports() -> set[int]:
     return ports
 
 
-def _refuse_yama(namespaces: bool) -> None:
-    """At scope 2 only a capability lets us read a program's memory, and at 3 nothing does."""
-    with suppress(FileNotFoundError), open(_YAMA, "rb") as file:
-        if int(file.read()) > (2 if namespaces or not os.geteuid() else 1):
-            raise OSError(errno.EPERM, "the gateway cannot see where programs connect. Set it to 1", _YAMA)
-
-
 def _disconnect(sock: Socket) -> None:
     call("connect", sock.fileno(), bytes(16), 16)  # AF_UNSPEC
 
@@ -78,7 +70,8 @@ def _is_loopback(address: bytes) -> bool:
 class Connects:
     def __init__(self, wall: Wall, tree: Tree, watch: Callable[[int, Callable[[], None] | None], None]) -> None:
         """`watch` has the keeper call a function when a descriptor is readable, or with None stop."""
-        _refuse_yama(wall.namespaces)
+        if setting := blinded_by_yama(wall.namespaces):
+            raise OSError(errno.EPERM, "the gateway cannot see where programs connect. Set it to 1", setting)
         self._wall, self._tree, self._watch = wall, tree, watch
         self._key = os.urandom(door.KEY_SIZE)
         self._waiting = 0
@@ -129,12 +122,7 @@ class Connects:
 
     def _target(self, notice: Notice) -> tuple[int, bytes, int] | None:
         """The socket's family and what it dials, if this connection is the gateway's to decide."""
-        fd, pointer, size = notice.integer(0), notice.args[1], notice.integer(2)
-        memory = os.open(f"{notice.thread}/mem", os.O_RDONLY, dir_fd=self._tree.proc)
-        try:
-            raw = os.pread(memory, min(max(size, 0), 28), pointer)
-        finally:
-            os.close(memory)
+        fd, raw = notice.integer(0), notice.memory(1, min(max(notice.integer(2), 0), 28))
         (kind,) = struct.unpack_from("H", raw)
         if kind not in (_INET, _INET6):
             return None

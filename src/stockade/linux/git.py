@@ -1,23 +1,73 @@
 """The part of a survey that concerns git: the repositories that a sandbox could write, and their control files."""
 
+import os
 import stat
+from collections.abc import Iterator
 
-from stockade.changes import repos
+from stockade.changes import gitconfig, repos
 from stockade.changes.disk import Disk
+from stockade.changes.mirror.hooks import Tracked
+from stockade.changes.mirror.objects import STORES
+from stockade.changes.mirror.repository import KNOWN_FOLDERS
+from stockade.changes.mirror.store import copy_of
 from stockade.core.paths import ancestors, inside, nearest, parent
+from stockade.core.plan import READ, Zone
 from stockade.core.record import Record
 from stockade.core.text import word
+
+
+class Copied(Record):
+    """A folder of the host's of which the sandbox gets its own copy, in the namespaces tier."""
+
+    path: str
+    copy: str
+    shared: dict[str, str]  # by their paths in the copy: the host's folders that show there, read-only
+    trees: tuple[str, ...] = ()  # work trees that lie in it, which stay the host's
+    tracked: Tracked | None = None  # for a folder of hooks in a work tree
+
+    def mounts(self, zones: dict[str, Zone]) -> dict[str, str]:
+        """`shared`, but for a folder with a restriction, which would not hold under a second name."""
+        closed = [path for path, zone in zones.items() if not zone.rights & READ and inside(path, self.path)]
+        return {
+            name: path
+            for name, path in self.shared.items()
+            if not any(inside(each, path) or inside(path, each) for each in closed)
+        }
 
 
 class Git(Record):
     disk: Disk
     repos: repos.Repos
     granted: list[str]  # the control files that the policy names, and so leaves to the sandbox
+    copied: tuple[Copied, ...]
+    loose: frozenset[str]  # repositories and worktrees that are only checked at the end, and so can be removed
+
+    def _guarded(self, kinds: tuple[int, ...]) -> list[str]:
+        paths = (path for path, kind in self.repos.controls.items() if kind != repos.REMOTE_FILES)
+        exempt = {*self.granted, *self.loose}
+        return [path for path in paths if self.disk.kind(path) in kinds and not nearest(path, exempt)]
 
     def to_protect(self) -> list[str]:
-        paths = (path for path, kind in self.repos.controls.items() if kind != repos.REMOTE_FILES)
-        present = (path for path in paths if self.disk.kind(path) not in (0, stat.S_IFLNK))
-        return [path for path in present if not nearest(path, self.granted)]
+        return self._guarded((stat.S_IFREG, stat.S_IFDIR))
+
+    def links(self) -> list[str]:
+        return self._guarded((stat.S_IFLNK,))
+
+    def absent(self) -> list[str]:
+        """Files of the work tree that git would read, or run, if they were there."""
+        named = self.repos.included | self.repos.scripts
+        return [path for path in self._guarded((0,)) if path in named and self.disk.kind(parent(path))]
+
+    def without_tokens(self) -> dict[str, bytes]:
+        """The repositories' configs that hold a token, each without it."""
+        found = {}
+        for path, kind in self.repos.controls.items():
+            if kind == repos.CONFIG and (path in self.repos.included or parent(path) in self.repos.folders):
+                settings = self.repos.own_settings.get(path, [])
+                shown = gitconfig.without_secrets(settings)
+                if [each[:2] for each in shown] != [each[:2] for each in settings] and path not in self.granted:
+                    found[path] = os.fsencode(gitconfig.write(shown))
+        return found
 
     def other_worktrees(self) -> list[str]:
         """Their `.git` files. Without those in sight, `git worktree prune` would take them for deleted."""
@@ -31,14 +81,70 @@ class Git(Record):
         ]
 
 
-def look(disk: Disk, writable: dict[str, str], project: str | None, cwd: str) -> Git:
-    """`writable` holds the kind of each path that is granted for writing."""
-    # A shell's prompt runs git in the working folder, which finds the nearest repository above it.
+def can_be_copied(disk: Disk, folder: str) -> bool:
+    """Not where its main parts are links, as the `repo` tool lays them out."""
+    kinds = [disk.kind(f"{folder}/{name}") for name in ("HEAD", "objects", "refs", "commondir")]
+    return kinds == [stat.S_IFREG, stat.S_IFDIR, stat.S_IFDIR, 0]
+
+
+def _copy_of_repository(disk: Disk, top: str, found: repos.Repos) -> Copied:
+    shared: dict[str, str] = {}
+    trees = []
+    for folder in (each for each in found.folders if inside(each, top)):
+        within = f"{folder[len(top) :]}/"[1:]
+        shared |= {
+            within + mount: f"{folder}/{store}" for store, mount in STORES.items() if os.path.isdir(f"{folder}/{store}")
+        }
+        with os.scandir(folder) as entries:  # what other tools keep there may be large
+            others = [e for e in entries if e.name not in KNOWN_FOLDERS and e.is_dir(follow_symlinks=False)]
+        for entry in others:
+            if any(inside(tree, entry.path) for tree in found.trees):
+                trees.append(entry.path)
+            elif not entry.name.startswith("stockade-"):
+                shared[within + entry.name] = entry.path
+    return Copied(
+        top, copy_of(top), {name: path for name, path in shared.items() if not disk.resolve(path).links}, tuple(trees)
+    )
+
+
+def _copies(
+    disk: Disk, found: repos.Repos, granted: list[str], loose: set[str], writable: dict[str, str]
+) -> Iterator[Copied]:
+    tops: list[str] = []
+    for folder in sorted(found.folders, key=len):
+        is_ours = os.lstat(folder).st_uid == os.geteuid() or (os.geteuid() != 0 and os.access(folder, os.W_OK))
+        if (
+            nearest(folder, writable)
+            and not nearest(folder, {*tops, *loose})
+            and is_ours
+            and can_be_copied(disk, folder)
+        ):
+            if not any(inside(path, folder) for path in granted):
+                tops.append(folder)
+                yield _copy_of_repository(disk, folder, found)
+    for path, (tree, folder) in found.hook_folders.items():
+        own_folder = nearest(path, writable) and not nearest(path, {*tops, *loose, *granted})
+        holds_work = any(inside(each, path) for each in (*found.trees, *writable))
+        if own_folder and not holds_work and (top := nearest(folder, tops)) and disk.kind(path) in (0, stat.S_IFDIR):
+            yield Copied(path, copy_of(path), {}, (), Tracked(top, folder, os.path.relpath(path, tree)))
+
+
+def trees_of(writable: dict[str, str], project: str | None, cwd: str) -> list[str]:
+    """A shell's prompt runs git in the working folder, which finds the nearest repository above it."""
     trees = [folder for folder in (cwd, *ancestors(cwd)) if folder == project or nearest(folder, writable)]
-    trees += [path for path, kind in writable.items() if kind == "folder"] + ([project] if project else [])
-    found = repos.Repos(disk, trees if writable else [], lambda path: bool(nearest(path, writable)), trusted=True)
+    return trees + [path for path, kind in writable.items() if kind == "folder"] + ([project] if project else [])
+
+
+def look(disk: Disk, writable: dict[str, str], trees: list[str], loose: set[str], copies: bool) -> Git:
+    """`writable` holds the kind of each path that is granted for writing."""
+    found = repos.Repos(disk, trees, lambda path: bool(nearest(path, writable)), trusted=True)
     above = {folder for path in writable for folder in (path, *ancestors(path))}
-    return Git(disk, found, [path for path in found.controls if path in above])
+    granted = [path for path in found.controls if path in above]
+    submodules = {tree for tree, git in found.trees.items() if git and "/modules/" in git and not inside(git, tree)}
+    loose = {tree for tree in loose - submodules - found.remotes if not any(inside(each, tree) for each in writable)}
+    return Git(
+        disk, found, granted, tuple(_copies(disk, found, granted, loose, writable) if copies else ()), frozenset(loose)
+    )
 
 
 def own_repository(disk: Disk, project: str, hostile: set[str]) -> tuple[str | None, str | None]:

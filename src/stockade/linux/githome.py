@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 
 from stockade.changes import identity
-from stockade.core import folders
+from stockade.core import folders, tokens
 from stockade.core.paths import escape, inside, nearest, parent
 from stockade.core.plan import GIT_GUARD, WRITE, Plan
 from stockade.linux.home import load, store
@@ -15,15 +15,24 @@ _MAX_FILE = 1 << 20
 
 
 def _ignored(project: str, facts: Survey, denied: set[str]) -> list[str]:
-    """Git dies on a file that it can neither read nor ignore."""
+    """Git must neither add a stand-in, nor die on a file that it cannot read."""
     patterns = [
         f"{'' if hides else '!'}{identity.literal(hide.folder[len(project) :])}/{glob}"
         for hide in facts.hides
         if inside(hide.folder, project)
-        for glob, hides in hide.patterns
+        for glob, hides, is_guess in hide.patterns
+        if not is_guess
     ]
-    return patterns + [
-        identity.literal(path[len(project) :]) for path in sorted(denied) if inside(parent(path), project)
+    guesses = {
+        each: None
+        for hide in facts.hides
+        for each in hide.patterns
+        if each[2] and each[0] not in tokens.MOSTLY_SETTINGS
+    }
+    return [
+        *(f"{'' if hides else '!'}{glob}".replace("#", "\\#") for glob, hides, _ in guesses),
+        *patterns,
+        *(identity.literal(path[len(project) :]) for path in sorted(denied) if inside(parent(path), project)),
     ]
 
 
@@ -37,7 +46,8 @@ def seed(home: str, settings: Settings, facts: Survey, plan: Plan) -> None:
         found = facts.git.disk.resolve(path)
         return "" if escape(found, hostile) or nearest(found.real, denied) else facts.git.disk.text(found.real)
 
-    locked = any(zone.origin == GIT_GUARD and not zone.rights & WRITE for zone in plan.zones.values())
+    config = f"{facts.git.repos.trees.get(settings.project or '')}/config"
+    locked = config in plan.zones and plan.zones[config].origin == GIT_GUARD and not plan.rights(config) & WRITE
     files = identity.files(read, _ignored(settings.project or "/", facts, denied), locked)
     for name, text in (*files.items(), ("config", None)):
         path, old = f"{identity.FOLDER}/{name}", b""

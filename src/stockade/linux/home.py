@@ -6,18 +6,20 @@ A sandbox wrote this folder, and may be writing it now. So every step goes by de
 import fcntl
 import os
 import stat
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from typing import TYPE_CHECKING
 
-from stockade.changes.files import replacing
-from stockade.core import folders
-from stockade.core.errors import PolicyError
-from stockade.core.paths import Resolved, ancestors, resolve
+from stockade.changes.files import holder, remove_tree, replacing
+from stockade.core import drafts, folders
+from stockade.core.paths import ancestors
 from stockade.core.spawn import contents
 from stockade.linux.libc import open_exact
-from stockade.linux.survey import refuse_planted
 from stockade.linux.wall import Mount
-from stockade.policy.model import Rule, Settings
+from stockade.policy.model import Settings
+
+if TYPE_CHECKING:
+    from stockade.linux.homecopy import Copies
 
 _MAX_LOGIN = 1 << 20
 
@@ -81,16 +83,6 @@ def load(path: str, most: int = -1) -> tuple[bytes, os.stat_result] | None:
         return (file.read(most), status) if stat.S_ISREG(status.st_mode) else None
 
 
-def _earlier_projects(found: Resolved) -> set[str]:
-    """The folders above its links that are the project of some private HOME, as a repository of dotfiles may be."""
-    if not found.links:
-        return set()
-    from glob import glob
-
-    kept = {os.path.basename(path) for path in glob("homes-v1/*/*", root_dir=folders.state(), include_hidden=True)}
-    return {folder for link, _ in found.links for folder in ancestors(link) if folders.for_project(folder) in kept}
-
-
 def _open_ledger(home: str) -> int:
     """Beside the home, out of the sandbox's reach: the placeholders that runs have made, each ending in NUL.
 
@@ -114,12 +106,10 @@ class Home:
             os.makedirs(folder, 0o700, exist_ok=True)
         self._ledger = _open_ledger(path)
 
-    def prepare(self, placeholders: tuple[Mount, ...], hostile: Container[str], denied: Callable[[str], bool]) -> None:
+    def prepare(self, placeholders: tuple[Mount, ...]) -> None:
         self._tidy()
         fcntl.flock(self._ledger, fcntl.LOCK_SH)
         os.chmod(self.path, 0o700)
-        for rule in self._settings.copy:
-            self._copy(rule, rule.path, hostile, denied)
         self._share_logins()
         for mount in placeholders:
             self._place(mount)
@@ -131,20 +121,40 @@ class Home:
         finally:
             os.close(self._ledger)
 
-    def _copy(self, rule: Rule, source: str, hostile: Container[str], denied: Callable[[str], bool]) -> None:
-        found = resolve(source)
-        for trees in hostile, _earlier_projects(found):
-            refuse_planted(f"{rule.origin}: copy", found, trees, "copy it yourself from")
-        on_the_way = (resolve(folder).real for folder in ancestors(source)) if found.kind == "folder" else ()
-        if denied(found.real) or (found.links and found.real in on_the_way):  # a link that goes in a circle
-            return
-        if found.kind == "folder":
-            for name in os.listdir(found.real):
-                self._copy(rule, f"{source}/{name}", hostile, denied)
-        elif found.kind == "file" and (content := load(found.real)):
-            store(self.path, os.path.relpath(source, folders.home()), *content)
-        elif source == rule.path and not rule.optional:
-            raise PolicyError(f'{rule.origin}: copy: {source} does not exist. Create it, or put "-" before the path')
+    def take_copies(self, copies: "Copies") -> list[str]:
+        """What an earlier run got, and this one does not, goes. Returns what the user should be told."""
+        listed, earlier, notices = f"{self.path}.copied", [], []
+        with suppress(FileNotFoundError), open(listed, "rb") as file:
+            earlier = os.fsdecode(file.read()).split("\0")[:-1]
+        for path in {*earlier, *copies.withheld} - copies.files.keys():
+            self._remove(path)
+        if earlier != list(copies.files):
+            drafts.replace(listed, os.fsencode("".join(f"{path}\0" for path in copies.files)))
+        for path, (data, status, had_tokens) in copies.files.items():
+            if had_tokens and self._content(path) != data:
+                notices.append(
+                    f"the copy of ~/{path} inside lacks its tokens. To give one to its host alone, use --secret"
+                )
+            store(self.path, path, data, status)
+        return notices
+
+    def _content(self, path: str) -> bytes | None:
+        with suppress(OSError):
+            return content[0] if (content := load(f"{self.path}/{path}", _MAX_LOGIN)) else None
+        return None
+
+    def _remove(self, path: str) -> None:
+        with (
+            suppress(FileNotFoundError, NotADirectoryError),
+            holder(f"{self.path}/{path}", write=True) as (folder, name),
+        ):
+            if _kind(folder, name) == stat.S_IFDIR:
+                remove_tree(name, folder)
+            else:
+                os.unlink(name, dir_fd=folder)
+        for above in list(ancestors(f"/{path}"))[:-2]:  # so that a removed skill leaves no empty folder
+            with suppress(OSError), holder(self.path + above) as (folder, name):
+                os.rmdir(name, dir_fd=folder)
 
     def _share_logins(self) -> None:
         """Of a login file here and the profile's shared one, the newer replaces the other."""

@@ -15,10 +15,12 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, NoReturn
 
+from stockade.changes.files import open_folder
 from stockade.core.errors import reason
+from stockade.core.paths import nearest
 from stockade.core.plan import READ, WRITE
 from stockade.core.spawn import in_memory
-from stockade.linux import confine, mounts, wire
+from stockade.linux import confine, mounts, notify, wire
 from stockade.linux.covers import Covers
 from stockade.linux.init import Init
 from stockade.linux.landlock import Ruleset
@@ -30,15 +32,23 @@ from stockade.linux.wire import Socket
 if TYPE_CHECKING:
     from stockade.linux.connects import Connects
     from stockade.linux.memory import Watchdog
+    from stockade.linux.metadata import Metadata
     from stockade.linux.observe import Observer
     from stockade.linux.tracer import Tracer
 
-_TIOCSCTTY = 0x540E
+_TIOCSCTTY, _RLIMIT_NOFILE = 0x540E, 7
 
 
 def _fail(sock: Socket, error: BaseException) -> None:
     with suppress(OSError):
-        wire.send(sock, wire.FAILED + os.fsencode(reason(error))[:4000])
+        wire.send(sock, wire.FAILED + bytes([getattr(error, "errno", None) or 0]) + os.fsencode(reason(error))[:4000])
+
+
+def _limit_descriptors(limits: bytes | None) -> bytes:
+    """Set them, or with None raise the soft limit to the hard one. Returns them as they were."""
+    call("prlimit64", 0, _RLIMIT_NOFILE, 0, old := bytearray(16))
+    call("prlimit64", 0, _RLIMIT_NOFILE, limits or bytes(old[8:] * 2))
+    return bytes(old)
 
 
 def _be_init(order: Order, rules: Ruleset, control: Socket, keeper: Socket, pty: tuple[int, ...]) -> NoReturn:
@@ -81,6 +91,7 @@ class _Keeper:
         self._appends: dict[int, int] = {}
         self._covers: Covers | None = None
         self._connects: Connects | None = None
+        self._metadata: Metadata | None = None
         self._tracer: Tracer | None = None
         self._observer: Observer | None = None
         self._watchdog: Watchdog | None = None
@@ -110,7 +121,18 @@ class _Keeper:
             from stockade.linux import ptys
         if wall.gateway:
             from stockade.linux import connects
+        if wall.changeable:
+            from stockade.linux import metadata
+        if wall.hides:
+            import hashlib  # noqa: F401 (for `standins`)
+        limits = _limit_descriptors(None)  # each watched folder takes one
         placed: dict[str, os.stat_result] = {}
+        layered = {mount.source for mount in wall.mounts if mount.layer}
+        lower = {
+            h.folder: open_folder(h.folder)
+            for h in wall.hides
+            if nearest(h.folder, layered) and os.access(h.folder, os.R_OK)
+        }
         if wall.namespaces:
             mounts.enter(wall)
             self._appends, placed = mounts.build(wall)
@@ -118,7 +140,9 @@ class _Keeper:
             self._on(pipe, partial(self._drain, pipe))
         rules = confine.ruleset(wall, self._order.streams)
         if wall.covers or wall.hides:
-            self._covers = Covers(wall, placed, lambda path: self._report(wire.LOCK_REFUSED + os.fsencode(path)))
+            self._covers = Covers(wall, placed, lower, lambda path: self._report(wire.HIDDEN + os.fsencode(path)))
+            for stand_in in self._covers.stand_ins.values():  # also where a rule keeps the folder's files closed
+                confine.allow(rules, stand_in, READ)
             self._on(self._covers.events.fd, self._covers.on_events)
         pty = ptys.open_pair() if self._order.terminal else ()
         if pty:
@@ -128,16 +152,22 @@ class _Keeper:
             wire.send(self._status, wire.READY, [self._connects.far_end.fileno()])
             self._connects.far_end.close()
         if wall.observed is not None:
-            self._observer = observe.Observer(self.tree, wall.observed, table := in_memory(b""))
+            self._observer = observe.Observer(
+                self.tree, wall.observed, table := in_memory(b""), self._covers.stand_ins if self._covers else {}
+            )
             wire.send(self._status, wire.READY, [table])
         self._link, theirs = wire.pair()
         self._children = child_signals()
         self._init = os.fork()
         if not self._init:
+            with suppress(OSError):
+                _limit_descriptors(limits)
             _be_init(self._order, rules, control, theirs, pty)
         theirs.close()
         for fd in (*pty, *self._order.streams):
             os.close(fd)
+        if wall.changeable:
+            self._metadata = metadata.Metadata(wall.changeable, self.tree)
         self._on(self._link.fileno(), self._hear_init)
         self._on(self._children, self._reap)
         if wall.memory:
@@ -172,32 +202,32 @@ class _Keeper:
     def end(self) -> None:
         self.tree.end()
         self._catch_up()
-        if self._covers:
-            self._covers.events.close()
 
     def _catch_up(self) -> None:
         for pipe in self._appends:
             self._drain(pipe)
-        if self._covers:
-            self._covers.on_events()
 
     def _hear_init(self) -> None:
         message, fds = wire.receive(self._link, 1)
         if not message:
             raise EOFError
         if fds:
-            self._on(fds[0], partial(self._answer, fds[0]))
+            self._on(fds[0], partial(self._answer, notify.Listener(fds[0], self.tree.proc)))
         else:
             self._catch_up()
             wire.send(self._link, wire.SYNC)
 
-    def _answer(self, listener: int) -> None:
-        from stockade.linux import notify
-
-        if not (notice := notify.receive(listener)):
+    def _answer(self, listener: notify.Listener) -> None:
+        if not (notice := listener.receive()):
             return
-        if self._connects and notice.call == number("connect"):
-            if self._observer and self._observer.began(notice.thread, notice.call, notice.args):
+        observed = self._observer and self._observer.began(notice.thread, notice.call, notice.args)
+        if self._metadata and self._metadata.handles(notice):
+            code = self._metadata.answer(notice)
+            if observed and self._observer:
+                self._observer.ended(notice.thread, -code)
+            notice.reply(code)
+        elif self._connects and notice.call == number("connect"):
+            if observed and self._observer:
                 self._observer.ended(notice.thread, -errno.EACCES)  # its result is not ours to see, so the plan decides
             self._connects.answer(notice)
         else:  # in the landlock tier only, where the root is the machine's

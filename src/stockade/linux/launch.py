@@ -20,6 +20,10 @@ _START_PATIENCE = 30_000  # ms
 class SetupError(EnforcementError):
     """A step of building the wall failed. Another tier may do without it."""
 
+    def __init__(self, message: str, code: int) -> None:
+        super().__init__(message)
+        self.code = code
+
 
 class Command:
     """One command inside. Its descriptor is readable when there is news of it."""
@@ -83,7 +87,7 @@ class Running:
         self._status, status = wire.pair()
         self._keeper, self._forked = 0, fork
         self.null = -1
-        self.failure = ""
+        self.failure, self._code = "", 0
         self.refusals: dict[bytes, int] = {}  # each that the keeper reported, and when we last heard of it
         try:
             try:
@@ -102,7 +106,8 @@ class Running:
             message, fds = wire.receive(self._control, 3)
             if message != wire.READY:
                 self.close()
-                raise SetupError(self.failure or os.fsdecode(message[1:]) or "Stockade's helper process did not start")
+                self._note_failure(message)
+                raise SetupError(self.failure or "Stockade's helper process did not start", self._code)
             self.null, *self.terminal = fds  # the terminal's master and its other end
             self.channel = wire.receive(self._status, 1)[1] if order.wall.gateway else []  # the gateway's
             self.observed = wire.receive(self._status, 1)[1] if order.wall.observed is not None else []  # a table
@@ -152,19 +157,23 @@ class Running:
                     return pid
         raise self.ended()
 
+    def _note_failure(self, message: bytes) -> None:
+        if message[2:] and not self.failure:
+            self.failure, self._code = os.fsdecode(message[2:]), message[1]
+
     def listen(self) -> None:
         """Take in what the keeper has reported so far."""
         with suppress(OSError):
             while message := wire.receive(self._status, wait=False)[0]:
                 if message.startswith(wire.FAILED):
-                    self.failure = os.fsdecode(message[1:])
+                    self._note_failure(message)
                 else:
                     self.refusals[message] = time.monotonic_ns()
 
     def ended(self) -> StockadeError:
         self.listen()
         with suppress(OSError):
-            self.failure = self.failure or os.fsdecode(wire.receive(self._control, wait=False)[0][1:])
+            self._note_failure(wire.receive(self._control, wait=False)[0])
         return StockadeError(f"the sandbox ended early: {self.failure or 'it was closed, or its helper was killed'}")
 
     def close(self) -> None:

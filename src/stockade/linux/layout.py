@@ -4,6 +4,7 @@ import os
 
 from stockade.core.paths import ancestors, inside, nearest, parent
 from stockade.core.plan import ALL, APPEND, DELETE, READ, VIEW, WRITE, Zone
+from stockade.linux.git import Copied
 from stockade.linux.survey import Survey
 from stockade.linux.wall import OURS, Mount
 from stockade.linux.zones import Zoning, in_order
@@ -58,6 +59,16 @@ class Layout:
                 first = "/".join(path.split("/")[:3])
                 if self.mounts.get(first, Mount("folder", first)).kind == "folder":
                     self._add(Mount("empty", first))
+
+    def add_copy(self, copied: Copied, shared: dict[str, str]) -> None:
+        """The sandbox's own git folder, over the host's."""
+        path = self.within(copied.path)
+        self._add(Mount("bind", path, copied.copy, True))
+        self.covers[copied.path] = "copy"
+        for name, source in shared.items():
+            self._add(Mount("bind", f"{path}/{name}", source))
+        for tree in copied.trees:
+            self._add(Mount("bind", self.within(tree), tree, True))
 
     def within(self, path: str) -> str:
         """Where the host's `path` really is, inside."""

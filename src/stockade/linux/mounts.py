@@ -20,6 +20,7 @@ _ENTRIES = ("link", "folder")  # the kinds that mount nothing
 
 # Mode 0 on a read-only mount: only the keeper, which has capabilities, can look inside.
 VAULT = f"{OURS}/vault"
+STAND_INS = f"{VAULT}/stand-ins"
 
 
 def unshare(flags: int, user: int, group: int) -> None:
@@ -94,6 +95,8 @@ def _overlay(mount: Mount) -> int:
     """By descriptor, so that no path needs escaping. Without `volatile`, the end would wait for the whole disk."""
     paths = {"lowerdir": mount.source, "upperdir": f"{mount.layer}/upper", "workdir": f"{mount.layer}/work"}
     options = {name: f"/proc/self/fd/{open_exact(path)}" for name, path in paths.items()}
+    if os.path.isdir(masks := f"{mount.layer}/masks"):  # see `reviewing`
+        options["lowerdir"] = f"/proc/self/fd/{open_exact(masks)}:{options['lowerdir']}"
     try:
         return fresh("overlay", _NOSUID | _NODEV, userxattr="", volatile="", **options)
     except OSError as error:
@@ -156,8 +159,11 @@ def build(wall: Wall) -> tuple[dict[int, int], dict[str, os.stat_result]]:
             to_seal.append(tree)
         else:
             os.close(tree)
-    for name, mode in ("", stat.S_IFDIR), ("/folder", stat.S_IFDIR), ("/file", stat.S_IFREG), ("/pins", stat.S_IFDIR):
-        _make(root, VAULT + name, mode)
+    for folder in VAULT, f"{VAULT}/folder", f"{VAULT}/pins", STAND_INS:
+        _make(root, folder, stat.S_IFDIR)
+    _make(root, f"{VAULT}/file", stat.S_IFREG)
+    if wall.covers or wall.hides:
+        attach(fresh("tmpfs", _NOSUID | _NODEV | _NOEXEC, mode="0"), open_exact(f".{STAND_INS}", os.O_PATH, root))
     for tree in to_seal:
         _set(tree, READ_ONLY)
     os.fchdir(root)

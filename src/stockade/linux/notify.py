@@ -1,46 +1,96 @@
 """A system call that the filter has handed to the keeper."""
 
+import errno
+import fcntl
+import os
 import select
 import struct
 from contextlib import suppress
 
 from stockade.linux.libc import call
 
-_RECEIVE, _SEND, _IS_VALID, _ADD_FD = 0xC0502100, 0xC0182101, 0x40082102, 0x40182103
+_RECEIVE, _SEND, _IS_VALID, _ADD_FD, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082102, 0x40182103, 0x40082104
+_SYNC_WAKE_UP = 1
+_NOTICE, _REPLY = struct.Struct("=QI4xi12x6Q"), struct.Struct("QqiI")
+_YAMA = "/proc/sys/kernel/yama/ptrace_scope"
+
+
+def blinded_by_yama(namespaces: bool) -> str | None:
+    """The setting's path, if it keeps the keeper from reading a call's arguments.
+
+    At scope 2 only a capability lets us read a program's memory, and at 3 nothing does.
+    """
+    with suppress(FileNotFoundError), open(_YAMA, "rb") as file:
+        if int(file.read()) > (2 if namespaces or not os.geteuid() else 1):
+            return _YAMA
+    return None
 
 
 class Notice:
-    def __init__(self, listener: int, raw: bytearray) -> None:
+    def __init__(self, listener: "Listener", raw: bytearray) -> None:
         self._listener = listener
-        self._key, self.thread, self.call, *self.args = struct.unpack("=QI4xi12x6Q", raw)
+        self._key, self.thread, self.call, *self.args = _NOTICE.unpack(raw)
 
     def integer(self, position: int) -> int:
         """An argument that the kernel reads as an `int`."""
         return int.from_bytes((self.args[position] & 0xFFFFFFFF).to_bytes(4), signed=True)
 
+    def _read(self, position: int, size: int) -> bytes:
+        memory = os.open(f"{self.thread}/mem", os.O_RDONLY, dir_fd=self._listener.proc)
+        try:
+            return os.pread(memory, size, self.args[position])
+        except (OSError, OverflowError):
+            raise OSError(errno.EFAULT, "a bad pointer") from None
+        finally:
+            os.close(memory)
+
+    def memory(self, position: int, size: int) -> bytes:
+        """What an argument points to."""
+        if len(data := self._read(position, size)) < size:
+            raise OSError(errno.EFAULT, "a bad pointer")
+        return data
+
+    def text(self, position: int, most: int) -> bytes:
+        text, end, _ = self._read(position, most).partition(b"\0")
+        if not end:
+            raise OSError(errno.ENAMETOOLONG, "it does not end")
+        return text
+
     def check(self) -> None:
         """Raises OSError if the thread has gone, and its number may be another's."""
-        call("ioctl", self._listener, _IS_VALID, struct.pack("Q", self._key))
+        fcntl.ioctl(self._listener.fd, _IS_VALID, struct.pack("Q", self._key))
 
     def give(self, fd: int, flags: int, number: int | None = None) -> int:
         """Put a copy of our descriptor into the process."""
         request = struct.pack("QIIII", self._key, number is not None, fd, number or 0, flags)
-        return call("ioctl", self._listener, _ADD_FD, request)
+        return call("ioctl", self._listener.fd, _ADD_FD, request)
 
     def reply(self, code: int, result: int = 0, flags: int = 0) -> None:
-        with suppress(FileNotFoundError):  # it was interrupted or killed
-            call("ioctl", self._listener, _SEND, struct.pack("QqiI", self._key, result, -code, flags))
+        try:
+            fcntl.ioctl(self._listener.fd, _SEND, _REPLY.pack(self._key, result, -code, flags))
+        except FileNotFoundError:  # it was interrupted or killed
+            pass
 
     def let_through(self) -> None:
         """The process can still change the arguments, so this must be safe whatever they are."""
         self.reply(0, flags=1)
 
 
-def receive(listener: int) -> Notice | None:
-    waiting = select.poll()
-    waiting.register(listener, select.POLLIN)
-    with suppress(FileNotFoundError):
-        if any(events & select.POLLIN for _, events in waiting.poll(0)):  # else all have ended, and asking would hang
-            call("ioctl", listener, _RECEIVE, raw := bytearray(80))
-            return Notice(listener, raw)
-    return None
+class Listener:
+    def __init__(self, fd: int, proc: int) -> None:
+        """`proc` is a descriptor of the machine's /proc."""
+        self.fd, self.proc = fd, proc
+        self._waiting = select.poll()
+        self._waiting.register(fd, select.POLLIN)
+        with suppress(OSError):  # from Linux 6.6, the program and the keeper then take turns on one processor
+            call("ioctl", fd, _SET_FLAGS, _SYNC_WAKE_UP)
+
+    def receive(self) -> Notice | None:
+        ready = self._waiting.poll(0)
+        if ready and ready[0][1] & select.POLLIN:  # else all have ended, and asking would hang
+            try:
+                fcntl.ioctl(self.fd, _RECEIVE, raw := bytearray(_NOTICE.size))
+                return Notice(self, raw)
+            except (FileNotFoundError, InterruptedError):
+                pass
+        return None

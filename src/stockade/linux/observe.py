@@ -2,6 +2,7 @@
 
 import errno
 import os
+from collections.abc import Collection
 from contextlib import suppress
 
 from stockade.core.paths import inside, nearest, parent, resolve
@@ -46,8 +47,12 @@ class _Use(Record):
 
 
 class Observer:
-    def __init__(self, tree: Tree, rights: dict[str, int], fd: int) -> None:
-        """`rights` spares the table the many files that are simply not there. `fd` is the table's file."""
+    def __init__(self, tree: Tree, rights: dict[str, int], fd: int, hidden: Collection[str]) -> None:
+        """`rights` spares the table the many files that are simply not there. `fd` is the table's file.
+
+        Opening a `hidden` file succeeds, and counts as denied all the same.
+        """
+        self._hidden = hidden
         self._tree, self._rights, self._table = tree, rights, Table(fd)
         self._pending: dict[int, list[_Use]] = {}
         self._absent: dict[str, dict[str, list[object]]] = {}  # by last name and path, the keys in the table
@@ -88,10 +93,17 @@ class Observer:
     def ended(self, thread: int, result: int) -> None:
         for use in self._pending.pop(thread, ()):
             with suppress(OSError):
-                if result >= 0:
+                if result >= 0 and self._is_hidden(thread, use):
+                    self._failed(thread, use, errno.EACCES)
+                elif result >= 0:
                     self._succeeded(thread, use)
                 elif -result in _REFUSALS:
                     self._failed(thread, use, -result)
+
+    def _is_hidden(self, thread: int, use: _Use) -> bool:
+        name = "/" + os.path.basename(use.path)
+        named_so = use.action == "read" and any(path.endswith(name) for path in self._hidden)
+        return named_so and resolve(self._whole(thread, use)).real in self._hidden
 
     def _whole(self, thread: int, use: _Use) -> str:
         if use.path.startswith("/"):

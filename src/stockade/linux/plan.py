@@ -1,18 +1,21 @@
 """A policy and a survey become a Plan, and the Wall that enforces it. Pure."""
 
 import os
+import stat
 
+from stockade.changes.mirror.objects import STORES
 from stockade.core import folders
 from stockade.core.errors import EnforcementError, PolicyError
 from stockade.core.paths import ancestors, inside, nearest, parent
-from stockade.core.plan import ALL, APPEND, CONNECT, GIT_GUARD, LIST, READ, WRITE, Gap, Plan
+from stockade.core.plan import ALL, APPEND, CONNECT, DELETE, GIT_GUARD, LIST, READ, WRITE, Gap, Plan
 from stockade.linux import environment, landlock
+from stockade.linux.git import Copied
 from stockade.linux.layout import Layout
 from stockade.linux.survey import Found, Survey
 from stockade.linux.wall import Hide, Mount, Wall
 from stockade.linux.zones import Zoning, in_order
 from stockade.policy.expand import no_project
-from stockade.policy.model import RESTRICTIONS, Settings
+from stockade.policy.model import GRANTS, RESTRICTIONS, Settings
 from stockade.policy.variables import CERTIFICATE_FILES
 
 _DEVICE = READ | WRITE
@@ -29,6 +32,9 @@ def _gaps(settings: Settings, facts: Survey, namespaces: bool, unix_sockets: boo
     if not facts.abi:
         rule = "the difference between one right and another" if namespaces else "every rule on files and folders"
         gaps.append(Gap(rule, "this kernel has no Landlock, which needs Linux 5.13 and `landlock` in its lsm= list"))
+    if facts.yama and not namespaces:
+        cause = f"the landlock tier must read a program's memory for that. Set it to 1: {facts.yama}"
+        gaps.append(Gap("no chmod or utime without a write grant", cause, by_tier=True))
     if settings.publish and not namespaces:
         gaps.append(Gap("publish", "the landlock tier has no network of its own to listen on", by_tier=True))
     for each in facts.found:
@@ -53,10 +59,9 @@ def _notes(settings: Settings, facts: Survey, namespaces: bool, unix_sockets: bo
     limits = {
         "no private loopback": not namespaces and settings.token != "restricted",
         "/dev/shm is shared, though not listed": not namespaces,
-        "chmod and utime are not stopped": not namespaces,
         "hide covers only what exists at the start": not namespaces and bool(facts.hides),
         "no socket can listen": not namespaces and settings.needs_gateway,
-        "git's hooks and config are watched, not read-only": not namespaces
+        "git's hooks and config are checked at the end, not protected": not namespaces
         and any(each.origin == GIT_GUARD for each in facts.found),
         "signals are not confined": not namespaces and abi < landlock.ABI_SCOPES,
         "no unix socket can be used": not unix_sockets,
@@ -69,15 +74,44 @@ def _notes(settings: Settings, facts: Survey, namespaces: bool, unix_sockets: bo
     return [text for text, holds in limits.items() if holds]
 
 
+def _git_warnings(
+    settings: Settings, facts: Survey, zoning: Zoning, namespaces: bool, copies: list[Copied]
+) -> list[str]:
+    if not namespaces:
+        readable = (path for path in facts.git.without_tokens() if zoning.rights(path) & READ)
+        return [f"{path} holds a token, which the landlock tier cannot hide" for path in readable]
+    own = {*(each.path for each in copies), *facts.git.loose}
+    shared = (each for each in facts.git.repos.folders if zoning.rights(each) & WRITE and not nearest(each, own))
+    odd = (
+        each
+        for each in shared
+        if stat.S_IFLNK in (facts.git.disk.kind(f"{each}/{name}") for name in ("HEAD", "objects", "refs"))
+    )
+    return [
+        f"{each} is made of links, so it is checked at the end and not copied" for each in odd if not settings.review
+    ]
+
+
 def _hides(facts: Survey, zoning: Zoning) -> tuple[Hide, ...]:
     """The patterns to keep watch for. A lifted match has a cover of its own."""
+    granted = (each for each in facts.found if each.key in GRANTS and not each.implicit)
+    lifted = {each.place for each in (*zoning.lifted, *granted)}
     return tuple(
-        hide._replace(
-            spared=hide.spared | {os.path.basename(m.place) for m in zoning.lifted if parent(m.place) == hide.folder}
-        )
+        hide._replace(spared=hide.spared | {os.path.basename(path) for path in lifted if parent(path) == hide.folder})
         for hide in facts.hides
         if zoning.rights(hide.folder)
     )
+
+
+def _copies(facts: Survey, found: list[Found]) -> tuple[list[Copied], list[Found]]:
+    """The git folders that the sandbox can write and so gets a copy of, and the rules that are left to hold."""
+    if not facts.git.copied:
+        return [], found
+    above = {folder for each in facts.git.copied for folder in (each.path, *ancestors(each.path))}
+    rights = Zoning(tuple(each for each in found if each.origin != GIT_GUARD and each.real in above), True).rights
+    copies = [each for each in facts.git.copied if rights(each.path) & WRITE]
+    own = {each.path: True for each in copies} | {tree: False for each in copies for tree in each.trees}
+    return copies, [each for each in found if each.origin != GIT_GUARD or not own.get(nearest(each.real, own) or "")]
 
 
 def _links_into_home(zoning: Zoning, facts: Survey) -> tuple[Mount, ...]:
@@ -89,7 +123,7 @@ def _links_into_home(zoning: Zoning, facts: Survey) -> tuple[Mount, ...]:
     return tuple(Mount("link", os.path.relpath(path, home), path) for path in in_order(tops))
 
 
-def _with_mounts(wall: Wall, zoning: Zoning, facts: Survey, layout: Layout) -> Wall:
+def _with_mounts(wall: Wall, zoning: Zoning, facts: Survey, layout: Layout, review: bool) -> Wall:
     # An append pipe is written to like any other.
     rules = {
         layout.within(path): WRITE if bits == APPEND else bits
@@ -98,7 +132,22 @@ def _with_mounts(wall: Wall, zoning: Zoning, facts: Survey, layout: Layout) -> W
     }
     masks = {path: "mask" for path in facts.sockets if zoning.rights(path) and not zoning.rights(path) & CONNECT}
     masks |= {facts.inner_git: "pin"} if facts.inner_git and facts.inner_git not in layout.covers else {}
+    own = {path for path, action in layout.covers.items() if action == "copy"}
+    tokens = {p: t for p, t in facts.git.without_tokens().items() if zoning.rights(p) & READ and not nearest(p, own)}
+    masks |= dict.fromkeys(tokens, "mask") if not review else {}
+    masks |= {
+        link: "pin"
+        for link in facts.git.links()
+        if not review and not nearest(link, own) and zoning.rights(link) & WRITE
+    }
+    masks |= {
+        path: "readonly"
+        for path in facts.git.absent()
+        if not review and not nearest(path, own) and zoning.rights(path) & WRITE
+    }
     covers, hides = layout.covers | masks, _hides(facts, zoning)
+    hidden = {path: text for path, text in facts.stand_ins.items() if not zoning.rights(path)}
+    stores = (f"{folder}/{name}" for folder in facts.git.repos.folders for name in ("objects", STORES["objects"]))
     placeholders = layout.placeholders() if layout.home == facts.home.real else ()
     shared = {path: layout.mounts[path] for path in (f"{layout.home}/{each.path}" for each in placeholders)}
     anchors = {nearest(path, shared) for path in (*covers, *(hide.folder for hide in hides))}
@@ -107,6 +156,9 @@ def _with_mounts(wall: Wall, zoning: Zoning, facts: Survey, layout: Layout) -> W
         siblings={layout.within(path): bits for path, bits in wall.siblings.items()},
         mounts=tuple(layout.mounts[path] for path in in_order(set(layout.mounts))),
         covers=tuple((action, path) for path, action in covers.items()),
+        stand_ins=tuple((hidden | tokens).items()),
+        object_folders=tuple(stores),
+        home=layout.home or "",
         hides=hides,
         placeholders=placeholders,
         anchors=tuple(mount for path, mount in shared.items() if path in anchors and mount.kind != "folder"),
@@ -131,10 +183,12 @@ def _for_review(wall: Wall, review: str, zoning: Zoning) -> Wall:
 
 
 def _without_mounts(wall: Wall, zoning: Zoning, facts: Survey, private: list[str]) -> Wall:
+    changeable = {p: bool(zone.rights & (WRITE | DELETE)) and zone.kind != "device" for p, zone in zoning.zones.items()}
     return wall._replace(
         rules=wall.rules | dict.fromkeys(private, ALL),
         siblings=wall.siblings | {"/dev/shm": ALL & ~LIST, "/dev/ptmx": _DEVICE, "/dev/pts/ptmx": _DEVICE},
         placeholders=_links_into_home(zoning, facts),
+        changeable=None if facts.yama else changeable | dict.fromkeys((*private, "/dev/shm"), True),
     )
 
 
@@ -159,6 +213,8 @@ def plan(settings: Settings, facts: Survey, tier: str) -> tuple[Plan, Wall]:
     ]
     found += [Found("all", cache, "folder", "cache")] if cache else []
     found += [Found("read", bundle, "file", "the gateway")] if bundle else []
+    found = [each for each in found if each.kind != "absent" or each.key not in GRANTS]
+    copies, found = _copies(facts, found) if namespaces else ([], found)
     zoning = Zoning(tuple(found), namespaces)
     rules, siblings = zoning.landlock_rules(facts.listings)
     rules.pop("/proc", None)  # init adds it, since it mounts its own
@@ -180,16 +236,20 @@ def plan(settings: Settings, facts: Survey, tier: str) -> tuple[Plan, Wall]:
     temp = f"{facts.scratch}/tmp"
     if namespaces:
         layout = Layout(zoning, facts, home, temp if settings.memory else None)
-        wall, ours = _with_mounts(wall, zoning, facts, layout), environment.for_folders(layout.temp, layout.home, cache)
+        for each in copies:
+            layout.add_copy(each, each.mounts(zoning.zones))
+        wall = _with_mounts(wall, zoning, facts, layout, bool(settings.review))
+        ours = environment.for_folders(layout.temp, layout.home, cache)
         wall = _for_review(wall, settings.review, zoning) if settings.review else wall
     else:
         wall = _without_mounts(wall, zoning, facts, [temp, home] if home else [temp])
         ours = environment.for_folders(temp, home, cache)
     ours |= environment.for_gateway(bundle) if gateway else {}
 
-    held = [path for _, path in wall.covers] + [hide.folder for hide in wall.hides]
+    held = [path for _, path in wall.covers]
     held += [mount.source for mount in wall.mounts if mount.kind == "append"]
     warnings = [*facts.warnings, *zoning.warnings]
+    warnings += _git_warnings(settings, facts, zoning, namespaces, copies)
     if own := next((path for path in facts.installation if zoning.rights(path) & WRITE), None):
         warnings.append(f"Stockade itself is writable inside, and runs outside: {own}. Use `uv tool install` or pipx")
     return Plan(
@@ -207,4 +267,5 @@ def plan(settings: Settings, facts: Survey, tier: str) -> tuple[Plan, Wall]:
         tuple(dict.fromkeys(_gaps(settings, facts, namespaces, unix_sockets) + zoning.gaps)),
         tuple(warnings),
         tuple(_notes(settings, facts, namespaces, unix_sockets)),
+        tuple(each.path for each in copies),
     ), wall

@@ -6,6 +6,7 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from stockade.changes.files import open_folder, remove_tree
 from stockade.core.errors import StockadeError
 
 _held: set[str] = set()  # by this process, whose sweeps need not try their locks
@@ -18,10 +19,6 @@ def root() -> str:
 
 def name() -> str:
     return f"{root()}/{os.urandom(5).hex()}"  # short, since a socket's path in it is limited to 108 bytes
-
-
-def _open(path: str, folder: int | None = None) -> int:
-    return os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
 
 
 def _is_ours(path: str) -> bool:
@@ -38,7 +35,7 @@ def _make(path: str) -> int:
             if not _is_ours(above):
                 raise StockadeError(f"{above} is not a private folder of yours. Remove it, or set TMPDIR to another")
             os.mkdir(path, 0o700)
-            lock = _open(path)
+            lock = open_folder(path)
             fcntl.flock(lock, fcntl.LOCK_EX)
             if os.fstat(lock).st_nlink:
                 os.mkdir("tmp", 0o700, dir_fd=lock)
@@ -62,32 +59,6 @@ def holding(path: str) -> Iterator[None]:
         sweep(above)
 
 
-def remove_tree(path: str) -> None:
-    """Remove what a sandbox wrote: of any depth (shutil.rmtree recurses), with any modes, following no link."""
-    os.chmod(path, 0o700)
-    folder = _open(path)
-    trail: list[tuple[str, list[str]]] = []
-    try:
-        names = os.listdir(folder)
-        while names or trail:
-            if not names:
-                done, names = trail.pop()
-                folder, left = _open("..", folder), folder
-                os.close(left)
-                os.rmdir(done, dir_fd=folder)
-            elif stat.S_ISDIR(os.lstat(entry := names.pop(), dir_fd=folder).st_mode):
-                os.chmod(entry, 0o700, dir_fd=folder)
-                trail.append((entry, names))
-                folder, left = _open(entry, folder), folder
-                os.close(left)
-                names = os.listdir(folder)
-            else:
-                os.unlink(entry, dir_fd=folder)
-    finally:
-        os.close(folder)
-    os.rmdir(path)
-
-
 def sweep(above: str) -> list[str]:
     """Remove every folder in `above` that no run holds, and `above` once it is empty."""
     removed = []
@@ -97,7 +68,7 @@ def sweep(above: str) -> list[str]:
                 path = f"{above}/{entry}"
                 if stat.S_ISDIR(os.lstat(path).st_mode):
                     os.chmod(path, 0o700)  # the landlock tier does not stop chmod
-                lock = _open(path)
+                lock = open_folder(path)
                 try:
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     remove_tree(path)

@@ -11,6 +11,9 @@ from stockade.linux.wall import Wall
 
 TIOCGPTPEER = 0x5441
 _TIOCSTI, _TIOCLINUX, _TIOCSETD = 0x5412, 0x541C, 0x5423
+# FS_IOC_SETFLAGS and FS_IOC_SETVERSION in both sizes, FS_IOC_FSSETXATTR, FS_IOC_ENABLE_VERITY and ext4's own
+# SETVERSION. Each takes a file that is only open for reading.
+_SETS_ATTRIBUTES = (0x40086602, 0x40046602, 0x40087602, 0x40047602, 0x401C5820, 0x40806685, 0x40086604)
 _AF_UNIX, _AF_INET, _AF_INET6, _AF_NETLINK = 1, 2, 10, 16
 _SOCK_STREAM, _SOCK_SEQPACKET = 1, 5
 _TCP, _MSG_FASTOPEN, _IP_OPTIONS = 6, 0x20000000, 4
@@ -74,6 +77,18 @@ def _without_namespaces() -> list[Rule]:
     ]
 
 
+def _guarding_metadata() -> list[Rule]:
+    from stockade.linux.metadata import CALLS
+
+    return [
+        *(Rule(name, bpf.NOTIFY) for name in CALLS),
+        *_each("setxattrat removexattrat", _ABSENT),
+        *(Rule("ioctl", ERRNO | errno.EOPNOTSUPP, (Arg(1, request),)) for request in _SETS_ATTRIBUTES),
+        # Once ours has gone, a listener of the command's own could let these through.
+        Rule("seccomp", ERRNO | errno.EBUSY, (_has(1, _NEW_LISTENER),)),
+    ]
+
+
 def _on_the_machines_network() -> list[Rule]:
     """What a TCP socket could do besides `connect`."""
     unsupported = ERRNO | errno.EOPNOTSUPP
@@ -126,11 +141,16 @@ def rules(wall: Wall, init: int) -> list[Rule]:
         *_always(init),
         *_sockets(wall),
         *([] if wall.namespaces else _without_namespaces()),
+        *(_guarding_metadata() if wall.changeable else []),  # see metadata.py
         *([Rule("connect", bpf.NOTIFY)] if wall.gateway else []),  # see connects.py
         *(_on_the_machines_network() if wall.gateway and not wall.namespaces else []),
         *(_for_older_landlock(wall) if wall.abi else []),
-        # The keeper could not see where an undumpable process connects, or its memfds. This pretends to succeed.
-        *(_each("prctl", ERRNO, Arg(0, PR_SET_DUMPABLE), Arg(1, 0)) if wall.gateway or wall.memory else []),
+        # The keeper could not see an undumpable process's arguments, or its memfds. This pretends to succeed.
+        *(
+            _each("prctl", ERRNO, Arg(0, PR_SET_DUMPABLE), Arg(1, 0))
+            if wall.gateway or wall.memory or wall.changeable
+            else []
+        ),
         *(_counting_forks() if wall.processes else []),
         *(_observing() if wall.observed is not None else []),  # last, so that a refusal above comes first
     ]
@@ -152,9 +172,8 @@ def install(wall: Wall) -> int | None:
             # A process may have one listener, and a container may hold it. Without ours, openpty fails.
             if error.errno != errno.EBUSY:
                 raise
-            if wall.gateway:
-                raise OSError(
-                    errno.EBUSY, "the gateway needs a seccomp listener, and something else holds it"
-                ) from None
+            if wall.gateway or wall.changeable:
+                what = "the gateway" if wall.gateway else "the landlock tier"
+                raise OSError(errno.EBUSY, f"{what} needs a seccomp listener, and something else holds it") from None
     call("seccomp", 1, 0, header)
     return None

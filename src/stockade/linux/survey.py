@@ -4,15 +4,18 @@ import os
 import sys
 from collections.abc import Container, Iterator
 
-from stockade.changes import repos
-from stockade.changes.disk import Disk
+from stockade.changes import later, repos
+from stockade.changes.disk import Disk, stamp, status_of
+from stockade.changes.scan import Scan
 from stockade.core import folders
 from stockade.core.errors import PolicyError, reason
 from stockade.core.paths import Resolved, ancestors, escape, inside, nearest, parent, resolve
 from stockade.core.plan import GIT_GUARD
 from stockade.core.record import Record
 from stockade.core.text import word
-from stockade.linux import git, landlock, scratch, system, toolchains
+from stockade.linux import git, hiding, landlock, notify, scratch, standins, system, toolchains
+from stockade.linux.aliases import Mounts
+from stockade.linux.hiding import Hiding, is_guess, is_secret
 from stockade.linux.wall import Hide
 from stockade.policy.model import GRANTS, PROJECT_PROFILE, WRITING, Rule, Settings
 
@@ -36,8 +39,10 @@ class Found(Record):
 
 class Survey(Record):
     abi: int
+    yama: str | None  # its setting, if the landlock tier's keeper could not read a call's arguments
     found: tuple[Found, ...]  # hide is there once for each match
     hides: tuple[Hide, ...]
+    stand_ins: dict[str, bytes]  # what each hidden file shows
     listings: dict[str, list[str]]  # of each granted folder above a restriction
     sockets: tuple[str, ...]  # those of the host, where Landlock is too old to stop a connection
     environ: dict[str, str]
@@ -51,6 +56,8 @@ class Survey(Record):
     salt: str  # random, for placeholders
     inner_git: str | None  # the project's .git, if without it a wider work tree would be the project
     git: git.Git
+    scans: tuple[Scan, ...]  # of the work trees that the command can write
+    other_scans: tuple[Scan, ...]  # for hide alone
     policies: tuple[str, ...]  # the files that the policy was read from
     warnings: tuple[str, ...]
 
@@ -72,11 +79,12 @@ def _found(rule: Rule, path: str) -> Found:
     return Found(rule.key, real, kind, rule.origin, False, links, place)
 
 
-def _named(rules: tuple[Rule, ...]) -> Iterator[Found]:
+def _named(rules: tuple[Rule, ...], patterns: Hiding) -> Iterator[Found]:
     for rule in rules:
         if rule.key != "hide":
             found = _found(rule, rule.path)
-            if found.kind != "absent" or rule.key == "deny":
+            to_be_made = rule.key in ("write", "all") and found.kind == "absent" and patterns.would_hide(found.real)
+            if found.kind != "absent" or rule.key == "deny" or to_be_made:
                 yield found
             elif not rule.optional:
                 raise PolicyError(
@@ -99,20 +107,33 @@ def hostile_trees(settings: Settings, named: list[Found] | tuple[Found, ...]) ->
     return trees | {folders.state(), *filter(None, [settings.project])}
 
 
-def _hidden(rules: tuple[Rule, ...]) -> Iterator[tuple[Hide, list[Found]]]:
-    by_folder: dict[Resolved, list[Rule]] = {}
-    for rule in rules:
-        if rule.key == "hide":
-            by_folder.setdefault(_resolve(rule, parent(rule.path)), []).append(rule)
-    for folder, group in by_folder.items():
-        patterns = tuple((os.path.basename(rule.path), not rule.exception) for rule in group)
-        hide = Hide(folder.real, patterns, files_only=all(rule.origin == PROJECT_PROFILE for rule in group))
-        try:
-            names = os.listdir(folder.real) if folder.kind == "folder" else []
-        except OSError as error:
-            raise PolicyError(f"{group[0].origin}: hide: cannot list {reason(error)}. Make it readable") from None
-        matches = [_found(group[at], os.path.join(folder.real, name)) for name, at in hide.matches(names).items()]
-        yield hide, matches
+def _hidden(hiding: Hiding, scans: list[Scan]) -> Iterator[tuple[Hide, list[Found]]]:
+    for hide, matches, templates in hiding.folders(scans):
+        found = [(rule, _found(rule, path)) for rule, path in matches]
+        yield hide, [each for rule, each in found if not is_guess(rule) or _may_be_secret(each, templates)]
+
+
+def _may_be_secret(match: Found, templates: list[str]) -> bool:
+    """A virtual environment holds no secret, and a planted link must not get a folder elsewhere masked."""
+    if match.kind == "folder":
+        named_so = os.path.basename(match.real).startswith(".env")
+        return named_so and not match.links and not os.path.isfile(f"{match.real}/pyvenv.cfg")
+    return is_secret(match.real, templates)
+
+
+def _aliases(found: list[Found]) -> list[Found]:
+    """A restriction holds at every mount of its path that a grant reaches."""
+    mounts, granted = Mounts(), {each.real for each in found if each.key in GRANTS}
+    return [
+        each._replace(
+            real=alias, place=alias, links=(), kind=resolve(alias).kind if os.access(alias, os.F_OK) else "absent"
+        )
+        for each in found
+        if (each.key in ("deny", "hide") or (each.key == "fence" and each.real != "/dev"))
+        for alias in mounts.aliases(each.real)
+        if nearest(alias, granted)
+        and not any(grant.real == each.real for grant in found if grant.key in GRANTS and each.key == "hide")
+    ]
 
 
 def _implicit(settings: Settings, named: list[Found], hostile: set[str], home: str) -> list[Found]:
@@ -140,7 +161,12 @@ def _implicit(settings: Settings, named: list[Found], hostile: set[str], home: s
         ]
     if settings.toolchains:
         readable = {each.real for each in found if each.key == "read" and not inside(home, each.real)}
-        found += grants("read", "toolchains", toolchains.find(dict(os.environ), home, readable, hostile))
+        tools = toolchains.find(dict(os.environ), home, readable, hostile)
+        found += grants("read", "toolchains", tools)
+        on_path = {os.path.realpath(entry) for entry in os.environ.get("PATH", "").split(":") if entry.startswith("/")}
+        for folder in {each.real for each in tools if each.real in on_path and not nearest(each.real, readable)}:
+            secrets = (path for path in hiding.on_path(folder) if not os.path.islink(path) and os.path.isfile(path))
+            found += [Found("hide", path, "file", "toolchains", False, (), path) for path in secrets]
     found += [fence("/dev", "devices"), fence(folders.state(), "Stockade's state")]
     found += [fence(scratch.root(), "the temp folders of other sandboxes")]
     own_config, for_all = folders.configs()
@@ -177,16 +203,29 @@ def _own_repository(settings: Settings, named: list[Found], disk: Disk) -> tuple
     return [], (warning,) if warning and not granted else ()
 
 
-def _listings(found: list[Found]) -> dict[str, list[str]]:
+def _listings(found: list[Found], aliased: bool) -> dict[str, list[str]]:
     granted = {each.real for each in found if each.key in GRANTS}
     writable = {each.real for each in found if each.key in WRITING}
     if any(each.key == "readonly" for each in found):
         writable = set()  # one of them may have lost its writing altogether
     above = {folder for each in found if each.key in ("deny", "hide", "fence") for folder in ancestors(each.real)}
-    return {
+    listings = {
         folder: os.listdir(folder)
         for folder in above
         if nearest(folder, granted) and not nearest(folder, writable) and os.access(f"{folder}/", os.R_OK)
+    }
+    if not aliased:
+        return listings
+    # Landlock's rules are on files, not paths. One on a second mount of these folders would reach beneath them all.
+    withholding = {stamp(status_of(folder))[:2] for folder in listings}
+    return {
+        folder: [
+            name
+            for name in names
+            if stamp(status_of(os.path.join(folder, name)))[:2] not in withholding
+            or os.path.join(folder, name) in above
+        ]
+        for folder, names in listings.items()
     }
 
 
@@ -195,8 +234,29 @@ def _inner_git(project: str | None) -> str | None:
     return f"{project}/.git" if nested and os.path.lexists(f"{project}/.git") else None
 
 
+def _scans(settings: Settings, writable: dict[str, str], patterns: Hiding) -> list[Scan]:
+    """Of the work trees that the command can write."""
+    tops = [path for path, kind in writable.items() if kind == "folder" and os.path.lexists(f"{path}/.git")]
+    tops += [settings.project] if settings.project and nearest(settings.project, writable) else []
+    outermost = (top for top in dict.fromkeys(tops) if not nearest(parent(top), tops))
+    return [Scan(top, (*later.FIRST_NAMES, *patterns.globs(top))) for top in outermost]
+
+
+def _repositories(settings: Settings, disk: Disk, writable: dict[str, str], cwd: str, scans: list[Scan]) -> git.Git:
+    trees = git.trees_of(writable, settings.project, cwd) if writable else [settings.project or cwd]
+    scans = [] if settings.review else scans
+    for each in scans:
+        each.walk_ignored()
+    nested = [tree for each in scans for tree in each.repositories()]
+    with_git = {folder for each in scans for folder, names in each.found.items() if ".git" in names}
+    loose = {*(tree for tree in nested if tree not in with_git), *(t for each in scans for t in each.made_by_runs())}
+    copies = not settings.review and not settings.trusted
+    return git.look(disk, writable, trees + nested, loose - set(trees), copies)
+
+
 def survey(settings: Settings, cwd: str) -> Survey:
-    named, disk = list(_named(settings.access)), Disk()
+    patterns, disk = Hiding(settings.access, settings.project, _resolve), Disk()
+    named = list(_named(settings.access, patterns))
     repository, warnings = _own_repository(settings, named, disk)
     named += repository
     hostile = hostile_trees(settings, named)
@@ -205,41 +265,50 @@ def survey(settings: Settings, cwd: str) -> Survey:
             path = Resolved(each.real, each.kind, each.links)
             refuse_planted(f"{each.origin}: {each.key}", path, hostile, "grant")
     home = resolve(os.path.abspath(os.path.expanduser("~")))
-    hidden = list(_hidden(settings.access))
+    writable = {each.real: each.kind for each in named if each.key in WRITING and each.kind != "absent"}
+    scans = _scans(settings, writable, patterns) if not settings.trusted else []
+    for_hiding = list(patterns.scans(scans))
+    hidden = list(_hidden(patterns, for_hiding))
     found = [*named, *_implicit(settings, named, hostile, home.real), *(m for _, matches in hidden for m in matches)]
-    writable = {each.real: each.kind for each in named if each.key in WRITING}
-    repositories = git.look(disk, writable, settings.project, cwd)
+    repositories = _repositories(settings, disk, writable, cwd, scans)
     pointers = (path for path in repositories.other_worktrees() if settings.git and not nearest(path, writable))
-    found += [Found("read", path, "file", "git = true, for another worktree") for path in pointers]
+    found += [Found("read", path, "file", "git = true, for another worktree") for path in pointers if writable]
     if not settings.review:  # which carries nothing of .git over
         found += [_guard(path, GIT_GUARD) for path in repositories.to_protect() if nearest(path, writable)]
+    aliases = _aliases(found)
     abi = landlock.abi()
     sockets = (
         [resolve(path) for path in system.bound_sockets() if os.path.exists(path)] if abi < landlock.ABI_UNIX else []
     )
-    facts = Survey(
-        abi,
-        tuple(found),
-        tuple(hide for hide, _ in hidden),
-        _listings(found),
-        tuple(each.real for each in sockets if each.kind == "socket"),
-        dict(os.environ),
-        cwd,
-        home,
-        folders.config(),
-        folders.state(),
-        scratch.name(),
-        _installation(),
-        system.name_servers() if settings.needs_gateway else (),
-        os.urandom(16).hex(),
-        _inner_git(settings.project),
-        repositories,
-        tuple(map(os.path.realpath, settings.files)),
-        warnings,
+    denied = {each.real for each in found if each.key == "deny"}
+    return Survey(
+        abi=abi,
+        yama=notify.blinded_by_yama(namespaces=False),
+        found=(*found, *aliases),
+        hides=tuple(hide for hide, _ in hidden),
+        stand_ins={
+            each.real: standins.text(each.real, each.place, keeps_settings=each.origin == PROJECT_PROFILE)
+            for each in found
+            if each.key == "hide" and each.kind == "file" and not nearest(each.real, denied)
+        },
+        listings=_listings([*found, *aliases], bool(aliases)),
+        sockets=tuple(each.real for each in sockets if each.kind == "socket"),
+        environ=dict(os.environ),
+        cwd=cwd,
+        home=home,
+        config=folders.config(),
+        state=folders.state(),
+        scratch=scratch.name(),
+        installation=_installation(),
+        name_servers=system.name_servers() if settings.needs_gateway else (),
+        salt=os.urandom(16).hex(),
+        inner_git=_inner_git(settings.project),
+        git=repositories,
+        scans=tuple(scans),
+        other_scans=tuple(each for each in for_hiding if each not in scans),
+        policies=tuple(map(os.path.realpath, settings.files)),
+        warnings=warnings,
     )
-    # A virtual environment holds no secret, and a planted link must not get a folder elsewhere masked.
-    found = [each for each in by_profile(facts) if each.kind == "folder"]
-    return spare(facts, [each for each in found if each.links or os.path.isfile(f"{each.real}/pyvenv.cfg")])
 
 
 def denied_paths(facts: Survey) -> set[str]:
@@ -261,4 +330,6 @@ def spare(facts: Survey, matches: list[Found]) -> Survey:
         )
         for hide in facts.hides
     )
-    return facts._replace(found=tuple(each for each in facts.found if each not in matches), hides=hides)
+    found = tuple(each for each in facts.found if each not in matches)
+    hidden = {each.real for each in found if each.key == "hide"}
+    return facts._replace(found=found, hides=hides, stand_ins={p: t for p, t in facts.stand_ins.items() if p in hidden})

@@ -29,14 +29,21 @@ class Hide(Record):
     """The hide patterns of one folder, in order."""
 
     folder: str
-    patterns: tuple[tuple[str, bool], ...]  # a glob, and whether it hides (else it is an exception)
+    # A glob, whether it hides (else it is an exception), and whether it is one of the project profile's guesses.
+    patterns: tuple[tuple[str, bool, bool], ...]
     spared: frozenset[str] = frozenset()
-    files_only: bool = False  # of what appears during the run, since `python -m venv .env` makes a folder
+
+    def _last(self, names: list[str]) -> dict[str, int]:
+        return {name: at for at, (glob, _, _) in enumerate(self.patterns) for name in matching(names, glob)}
 
     def matches(self, names: list[str]) -> dict[str, int]:
         """The names that are hidden, each with the position of the last pattern that matched it."""
-        last = {name: at for at, (glob, _) in enumerate(self.patterns) for name in matching(names, glob)}
-        return {name: at for name, at in last.items() if self.patterns[at][1] and name not in self.spared}
+        return {name: at for name, at in self._last(names).items() if self.patterns[at][1] and name not in self.spared}
+
+    def exceptions(self, names: list[str]) -> list[str]:
+        """Those that a pattern would hide, but for a later one."""
+        hidden = {name for glob, hides, _ in self.patterns if hides for name in matching(names, glob)}
+        return [name for name, at in self._last(list(hidden)).items() if not self.patterns[at][1]]
 
 
 class Wall(Record):
@@ -47,7 +54,12 @@ class Wall(Record):
     rules: dict[str, int]  # Landlock: rights by path, as seen inside
     siblings: dict[str, int]  # the same, for entries beside a denied one; these may be gone by now
     mounts: tuple[Mount, ...] = ()  # parents first
-    covers: tuple[tuple[str, str], ...] = ()  # "mask", "readonly" or "pin", and a path; kept up while the sandbox runs
+    # "mask", "readonly", "pin" or "copy" (read-only, should its mount drop), and a path. Kept up while it runs.
+    covers: tuple[tuple[str, str], ...] = ()
+    stand_ins: tuple[tuple[str, bytes], ...] = ()  # what a masked file shows, if it can be opened
+    object_folders: tuple[str, ...] = ()  # git's
+    changeable: dict[str, bool] | None = None  # without mounts: where modes and times may be set, by the nearest path
+    home: str = ""  # where the private one is, inside
     hides: tuple[Hide, ...] = ()
     placeholders: tuple[Mount, ...] = ()  # what grants need to show in the private HOME; paths relative to it
     anchors: tuple[Mount, ...] = ()  # those on the way to a cover, by their whole paths: no other run may move them

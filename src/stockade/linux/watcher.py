@@ -1,4 +1,8 @@
-"""A thread of the caller's that repeats a check whenever one of the files that it looked at may have changed."""
+"""One thread of the caller's, with one inotify instance, that keeps all its sandboxes' git folders in step.
+
+Where the user has no instance or watch left, it looks ten times a second instead. Nothing that holds the wall up
+depends on it.
+"""
 
 import _thread
 import os
@@ -7,58 +11,98 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 
-from stockade.core.paths import parent
-from stockade.linux import inotify as i
+from stockade.linux import inotify
 
-_EVENTS = i.MODIFY | i.ATTRIB | i.CLOSE_WRITE | i.MOVED_FROM | i.MOVED_TO | i.CREATE | i.DELETE
-_FIRST_PAUSE, _PAUSE, _WITHOUT_INOTIFY = 100, 25, 500  # ms. A short run is over before a watch would pay.
+# Does what there is to do. Returns the folders to watch, and whether it must be called again in any case.
+Check = Callable[[], tuple[Iterable[str], bool]]
+
+_FIRST_PAUSE, _PAUSE, _WITHOUT_INOTIFY = 50, 25, 100  # ms. A short run is over before a watch would pay.
 
 
-class Watcher:
-    def __init__(self, check: Callable[[], Iterable[str]]) -> None:
-        """`check` returns the paths that it looked at."""
-        self._check = check
-        self._told_to_end, self._end = os.pipe()
-        self._running = _thread.allocate_lock()
-        self._running.acquire()
-        self._thread = _thread.start_new_thread(self._main, ())
+def _watch(events: inotify.Inotify, folders: Iterable[str], watches: set[int]) -> bool:
+    """Says whether there were enough watches."""
+    with suppress(OSError):
+        for folder in folders:
+            with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+                watches.add(events.watch(folder))
+        return True
+    return False
+
+
+class _Thread:
+    def __init__(self, key: str, check: Check) -> None:
+        self.checks = {key: [check]}  # of those with one key, one will do
+        self._woken, self.wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        _thread.start_new_thread(self._main, ())
 
     def _wait(self, milliseconds: float | None, *fds: int) -> bool:
-        """Says whether to go on."""
+        """Says whether the checks have changed."""
         waiting = select.poll()
-        for fd in self._told_to_end, *fds:
+        for fd in self._woken, *fds:
             waiting.register(fd, select.POLLIN)
-        return self._told_to_end not in dict(waiting.poll(milliseconds))
+        if woken := self._woken in dict(waiting.poll(milliseconds)):
+            os.read(self._woken, 4096)
+        return woken
 
     def _main(self) -> None:
         with ExitStack() as stack:
-            stack.callback(self._running.release)
-            stack.callback(os.close, self._told_to_end)
-            stack.callback(os.close, self._end)
-            if self._wait(_FIRST_PAUSE):
-                with suppress(OSError):  # the user may have no watches left
-                    stack.callback((events := i.Inotify()).close)
-                    return self._watch(events)
-                while self._wait(_WITHOUT_INOTIFY):
-                    self._check()
+            stack.callback(os.close, self._woken)
+            self._wait(_FIRST_PAUSE)
+            events = None
+            with suppress(OSError):
+                if self.checks:
+                    stack.callback((events := inotify.Inotify()).close)
+            known: set[int] = set()
+            while self.checks:
+                began, again = time.monotonic(), False
+                watches: set[int] = set()
+                if events:
+                    events.discard()
+                for check in [checks[0] for each in list(self.checks.values()) if (checks := each[:1])]:
+                    folders, unsettled = check()
+                    again |= unsettled or not (events and _watch(events, folders, watches))
+                # The pause bounds what a busy sandbox costs us. A new watch may have missed a change.
+                woken = self._wait(max(_PAUSE if events else _WITHOUT_INOTIFY, 2000 * (time.monotonic() - began)))
+                if events and not (again or woken) and watches <= known:
+                    self._wait(None, events.fd)
+                known = watches
 
-    def _watch(self, events: i.Inotify) -> None:
-        known: set[int] = set()
-        while True:
-            began, watches = time.monotonic(), set()
-            events.events()
-            for path in {each for seen in self._check() for each in (seen, parent(seen))}:
-                with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
-                    watches.add(events.watch(path, _EVENTS))
-            # The pause bounds what a busy sandbox costs us. A new watch may have missed a change.
-            if not self._wait(max(_PAUSE, 4000 * (time.monotonic() - began))):
-                return
-            if watches <= known and not self._wait(None, events.fd):
-                return
-            known = watches
 
-    def close(self) -> None:
-        if self._running.locked():
-            os.write(self._end, b"!")
-            if _thread.get_ident() != self._thread:  # the collector may close a Sandbox from any thread
-                self._running.acquire()
+_lock = _thread.RLock()
+_running: _Thread | None = None
+
+
+def _after_fork() -> None:
+    global _lock, _running
+    _lock, _running = _thread.RLock(), None
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
+
+def add(key: str, check: Check) -> None:
+    global _running
+    with _lock:
+        if not _running:
+            _running = _Thread(key, check)
+        elif key in _running.checks:
+            _running.checks[key].append(check)
+        else:
+            _running.checks[key] = [check]
+            with suppress(BlockingIOError):
+                os.write(_running.wake, b"!")
+
+
+def remove(key: str, check: Check) -> None:
+    """It may still be called once."""
+    global _running
+    with _lock:
+        if thread := _running:
+            thread.checks[key].remove(check)
+            if not thread.checks[key]:
+                del thread.checks[key]
+            if not thread.checks:
+                _running = None
+                with suppress(OSError):  # a forked child may hold the pipe open
+                    os.write(thread.wake, b"!")
+                os.close(thread.wake)

@@ -19,7 +19,7 @@ def _named(rule: Found) -> str:
 def _lifting(rule: Found, changes: bool, path: str) -> str:
     """Only a grant of the very path lifts these."""
     if rule.key == "hide":
-        return f"--{'all' if changes else 'read'} {word(rule.place)}"
+        return f"--{'read' if not changes else 'write' if rule.kind == 'file' else 'all'} {word(rule.place)}"
     return f"--{'write' if path == rule.real and rule.kind == 'file' else 'all'} {word(rule.real)}"
 
 

@@ -19,7 +19,8 @@ STARTED, NO_ROOM, NO_FOLDER, NO_PROGRAM, STOPPED, TIMEOUT, MEMORY, EXITED = rang
 PAIR = struct.Struct("ii")
 FOREGROUND = -1  # in place of a signal: give the command the terminal
 
-READY, FAILED, FORK_REFUSED, LOCK_REFUSED, OVER_MEMORY, SYNC = b"R", b"F", b"P", b"L", b"M", b"S"
+# FAILED is followed by an error's number, as one byte, and a text. HIDDEN is followed by a path.
+READY, FAILED, FORK_REFUSED, HIDDEN, OVER_MEMORY, SYNC = b"R", b"F", b"P", b"H", b"M", b"S"
 
 
 def pair() -> tuple[Socket, Socket]:

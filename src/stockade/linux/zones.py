@@ -77,14 +77,14 @@ class Zoning:
         known = nearest(path, self._states)
         return self._states[known] if known else _State()
 
-    def _leaves(self, cut: Found, grants: list[Found]) -> int:
+    def _leaves(self, cut: Found, grants: list[Found], above: int) -> int:
         if cut.key != "hide":
             return _LEAVES[cut.key]
         # By the entry that the grant names, so that a planted link to a hidden file lifts nothing.
         left = 0
         for grant in grants:
             if not grant.implicit and grant.place in (cut.place, cut.real):
-                left |= GIVES[grant.key]
+                left |= ALL if grant.key == "write" and above & WRITE else GIVES[grant.key]
         if left:
             self.lifted.append(cut)
         return left
@@ -101,7 +101,7 @@ class Zoning:
             if cut.key == "fence":
                 inherited = 0
             else:
-                left = self._leaves(cut, grants)
+                left = self._leaves(cut, grants, above.rights)
                 ceiling, inherited = ceiling & left, inherited & left
         rights = inherited | (own & ceiling)
         if rights & APPEND and not rights & WRITE:

@@ -17,7 +17,7 @@ _MEANINGS = {key: meaning for key, _, meaning in FLAGS.values()} | {
     "sandbox.token": "a restricted token reads the system folders and shares the machine's network",
     "sandbox.integrity": "on Windows, the level of a restricted token",
     "access.all": "read, write, execute and delete",
-    "access.hide": "deny, with globs in the last part; ! marks an exception",
+    "access.hide": "deny, with globs, and ** for any folders; ! marks an exception",
     "allow.system_dirs": "read the system's programs and libraries",
     "allow.toolchains": "read the programs on PATH and their installations",
     "allow.cache": "a private cache folder for each project and profile",

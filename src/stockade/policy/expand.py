@@ -7,6 +7,7 @@ from stockade.core import folders
 from stockade.core.errors import PolicyError
 from stockade.core.paths import comparable, inside
 from stockade.core.record import Record
+from stockade.policy import globs
 from stockade.policy.model import Rule
 
 
@@ -51,8 +52,8 @@ def _variable(name: str, context: Context) -> str:
 
 def _absolute(key: str, text: str, context: Context) -> str:
     head, _, last = text.replace("\\", "/").rstrip("/").removeprefix("//?/").rpartition("/")
-    if key == "hide" and ("*" in head or "?" in head):
-        raise ValueError("only the last part of a path may hold a glob. List each folder")
+    if key == "hide":
+        globs.check(text.removeprefix("\\\\?\\"))
     if key in ("deny", "readonly") and any(c in head + last for c in "*?"):
         raise ValueError(f"{key} takes no globs, so this would match nothing. List each path, or use hide")
     if key in ("deny", "hide") and context.platform == "linux" and text[0] == "$" and text[1:2].isalpha():

@@ -77,6 +77,7 @@ class Settings(Record):
     # Not keys: how this run is made.
     explain: bool = False
     review: str | None = None  # the folder that takes every change
+    trusted: bool = False  # Stockade's own git, which works on the host's repository itself
 
     @property
     def allowed_hosts(self) -> tuple[str, ...]:

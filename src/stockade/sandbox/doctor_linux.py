@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from stockade.core.errors import StockadeError
-from stockade.linux import landlock, remedy
+from stockade.linux import landlock, notify, remedy
 from stockade.policy.model import Settings
 from stockade.sandbox.session import TIERS, Session, try_tier
 
@@ -24,14 +24,20 @@ def capabilities() -> dict[str, Any]:
     namespaces = tier == "namespaces"
     remedies = remedy.advice(failures["namespaces"]) if tier == "landlock" else []
     if tier == "landlock":
-        remedies.append("In a container, allow user namespaces and a fresh /proc, or stay with the landlock tier.")
+        chosen = remedy.accepts_landlock()
+        remedies.append(
+            "You have chosen the landlock tier."
+            if chosen
+            else "To use the landlock tier in a repository: stockade setup --tier landlock"
+        )
     if not abi:
         remedies.append("Landlock needs Linux 5.13 or later, with `landlock` in the kernel's lsm= list.")
     enforces = {
         "files": abi > 0,
         "restrictions_in_writable_trees": namespaces,
         "append": namespaces,
-        "modes_and_times": namespaces,
+        "modes_and_times": namespaces or not notify.blinded_by_yama(False),
+        "git_control_files": namespaces,
         "network_off": True,
         "private_loopback": namespaces,
         "unix_sockets_by_path": abi >= landlock.ABI_UNIX,

@@ -19,7 +19,9 @@ class GitError(StockadeError):
 class Git:
     def __init__(self, settings: Settings, fork: bool) -> None:
         """`settings` holds the grants and a timeout."""
-        self._session = Session(settings._replace(system_dirs=True, toolchains=True, inherit=False), fork=fork)
+        self._session = Session(
+            settings._replace(system_dirs=True, toolchains=True, inherit=False, trusted=True), fork=fork
+        )
 
     def __call__(
         self, *args: str, stdin: int = NULL, stdout: int | None = None, env: dict[str, str] | None = None

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
@@ -15,9 +16,9 @@ if sys.platform != "linux":
 
 from stockade.changes import ledger
 from stockade.core.paths import inside, nearest, parent
-from stockade.core.plan import WRITE, Denial, Plan, refusal, refused_fork
+from stockade.core.plan import GIT_GUARD, READ, WRITE, Denial, Gap, Plan, refusal, refused_fork
 from stockade.core.request import NULL, Request
-from stockade.core.text import printable
+from stockade.core.text import printable, word
 from stockade.linux import libc, scratch, survey, wire
 from stockade.linux.environment import DEFAULT_PATH
 from stockade.linux.launch import Command, Running, SetupError
@@ -26,10 +27,11 @@ from stockade.linux.survey import Survey
 from stockade.linux.wall import Order, Wall
 from stockade.policy.model import Settings
 from stockade.policy.policy import working_folder
+from stockade.sandbox.unsharing import unshare
 
 if TYPE_CHECKING:
     from stockade.gateway.handle import Handle
-    from stockade.sandbox.watch import Watch
+    from stockade.sandbox.watch import Keep, Watch
 
 TIERS = ("namespaces", "landlock")
 
@@ -53,11 +55,55 @@ def _look(settings: Settings, fork: bool) -> Survey:
     return facts
 
 
-def _refuse_gaps(settings: Settings, planned: Plan, failure: str | None) -> None:
-    if planned.gaps and not settings.best_effort:
-        from stockade.linux.remedy import advice
+class TierNotChosen(EnforcementError):
+    """Only the landlock tier starts, it cannot guard git, and the user has not said that this will do."""
 
-        raise refusal(planned.gaps, advice(failure) if any(gap.by_tier for gap in planned.gaps) else ())
+    def __init__(self, failure: str, gap: Gap) -> None:
+        choices = (
+            f"The namespaces tier does not start here ({failure}). Choose once:",
+            "  stockade setup                   gets the full tier, and may need root",
+            "  stockade setup --tier landlock   uses the smaller one, which checks git's files when a run ends",
+        )
+        super().__init__(str(refusal((gap,), choices)))
+        self.failure = failure
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return EnforcementError, (str(self),)
+
+
+def _planned(settings: Settings, facts: Survey, tier: str, failure: str | None) -> tuple[Plan, Wall]:
+    """Or its refusal. `failure` says why the namespaces tier did not start, if it was tried."""
+    planned, wall = plan(settings, facts, tier)
+    if not (failure or planned.gaps):
+        return planned, wall
+    from stockade.linux import remedy
+
+    unguarded = (each.real for each in facts.found if each.origin == GIT_GUARD and planned.rights(each.real) & WRITE)
+    if failure and (path := next(unguarded, None)) and not remedy.accepts_landlock():
+        gap = Gap(GIT_GUARD, f"the landlock tier cannot stop a command from changing {path}", by_tier=True)
+        if not settings.best_effort:
+            raise TierNotChosen(failure, gap)
+        planned = planned._replace(gaps=(*planned.gaps, gap))
+    if planned.gaps and not settings.best_effort:
+        raise refusal(planned.gaps, remedy.advice(failure) if any(gap.by_tier for gap in planned.gaps) else ())
+    return planned, wall
+
+
+def _not_started(tier: str, error: SetupError, earlier: str | None) -> EnforcementError:
+    from stockade.linux import remedy
+
+    also = f" Nor did the namespaces tier ({earlier})." if earlier else ""
+    advice = "See `stockade setup`" if remedy.is_withheld(error.code) else remedy.for_shortage(error.code)
+    return EnforcementError(
+        f"{printable(f'the {tier} tier did not start, so nothing was run ({error}).{also}')} {advice}"
+    )
+
+
+def _is_withheld(error: SetupError) -> bool:
+    """Only then may the other tier be used. A shortage, or any other failure, is an error."""
+    from stockade.linux import remedy
+
+    return remedy.is_withheld(error.code)
 
 
 class Session:
@@ -68,10 +114,17 @@ class Session:
         fork: bool = False,
         terminal: bool = False,
         streams: tuple[int, ...] = (),
+        say: Callable[[str], None] | None = None,
+        keep: "Keep | None" = None,
     ) -> None:
-        """Build the wall with the first tier that works here. See `Running` for `fork`, and `Order` for the rest."""
+        """Build the wall with the first tier that works here. See `Running` for `fork`, and `Order` for the next two.
+
+        `say` gets what the user should hear before a slow step; without it, that becomes a notice.
+        """
         self.settings = settings
-        self._repairs = [] if fork else ledger.repair()  # the command line has done that
+        self._notices = [] if fork or settings.trusted else ledger.repair()  # the command line has done that
+        self._say, self._keep = say or self._notices.append, keep
+        self._told_hidden: set[bytes] = set()
         self.facts = _look(settings, fork)
         self._watch: Watch | None = None
         self.fallback: str | None = None  # why the namespaces tier did not start
@@ -81,21 +134,19 @@ class Session:
         self._cleanup = ExitStack()
         scratch.sweep(scratch.root())
         for tier in TIERS if settings.tier == "auto" else (settings.tier,):
-            self.plan, wall = plan(settings, self.facts, tier)
-            _refuse_gaps(settings, self.plan, self.fallback)
+            self.plan, wall = _planned(settings, self.facts, tier, self.fallback)
             try:
                 self._start(Order(wall, os.getpid(), terminal, terminal and settings.stdin, streams), fork)
                 return
             except SetupError as error:
-                if settings.tier != "auto" or self.fallback or settings.review:
-                    earlier = f" Nor did the namespaces tier ({self.fallback})." if self.fallback else ""
-                    message = f"the {tier} tier did not start, so nothing was run ({error}).{earlier}"
-                    raise EnforcementError(f"{printable(message)} See `stockade doctor`") from None
+                if settings.tier != "auto" or self.fallback or settings.review or not _is_withheld(error):
+                    raise _not_started(tier, error, self.fallback) from None
                 self.fallback = printable(str(error))
 
     def _start(self, order: Order, fork: bool) -> None:
         bundle = None
         with ExitStack() as stack:
+            self._prepare_project(stack)
             try:
                 for own in self.facts.config, self.facts.state:  # a mount cannot guard what is not there
                     if order.wall.namespaces and self.plan.rights(parent(own)) & WRITE:
@@ -121,7 +172,7 @@ class Session:
 
                 prepare(self.settings.review, self.settings, self.facts, order.wall)
             try:
-                self.running = Running(order, fork, lambda: self._prepare_git(stack))
+                self.running = Running(order, fork, self._prepare_identity)
             except OSError as error:
                 raise StockadeError(f"cannot start the sandbox's helper process: {reason(error)}") from None
             stack.callback(self.running.close)
@@ -175,19 +226,39 @@ class Session:
 
         home = Home(path, self.settings)
         stack.callback(home.close)
-        denied = survey.denied_paths(self.facts)
-        hostile = survey.hostile_trees(self.settings, self.facts.found)
-        home.prepare(wall.placeholders, hostile, lambda source: bool(nearest(source, denied)))
+        home.prepare(wall.placeholders)
+        if self.settings.copy or os.path.exists(f"{path}.copied"):
+            from stockade.linux.homecopy import Copies
 
-    def _prepare_git(self, stack: ExitStack) -> None:
+            denied = survey.denied_paths(self.facts)
+            hostile = survey.hostile_trees(self.settings, self.facts.found)
+            copies = Copies(self.settings.copy, hostile, lambda source: bool(nearest(source, denied)))
+            warnings = copies.add_hooks(self.plan.environment["HOME"], lambda real: bool(self.plan.rights(real) & READ))
+            self.plan = self.plan._replace(warnings=(*self.plan.warnings, *warnings))
+            self._notices += home.take_copies(copies)
+
+    def _prepare_project(self, stack: ExitStack) -> None:
+        if self.settings.trusted:
+            return
+        facts, plan = self.facts, self.plan
+        for tree in facts.scans if not self.settings.review else ():
+            objects = (f"{folder}/objects" for folder in facts.git.repos.folders if not nearest(folder, plan.copies))
+            unshare(tree, plan, [each for each in objects if inside(each, tree.top) and os.path.isdir(each)], self._say)
+        for tree in (*facts.scans, *facts.other_scans):
+            tree.save()
+        if any(zone.rights & WRITE and not zone.implicit for zone in plan.zones.values()) and not self.settings.review:
+            from stockade.sandbox.watch import Watch
+
+            try:
+                self._watch = Watch(self.settings, facts, plan, stack, self._keep)
+            except OSError as error:
+                raise StockadeError(f"cannot prepare the guard on git's files: {reason(error)}") from None
+
+    def _prepare_identity(self) -> None:
         if self.settings.git and self.plan.home:
             from stockade.linux.githome import seed
 
             seed(self.plan.home, self.settings, self.facts, self.plan)
-        if self.facts.git.repos.trees and not self.settings.review:
-            from stockade.sandbox.watch import Watch
-
-            self._watch = Watch(self.settings, self.facts, self.plan, stack)
 
     def environment(self, given: dict[str, str]) -> dict[str, str]:
         """A caller's own `env`. What it merely copied from `os.environ` is still the policy's to withhold."""
@@ -205,6 +276,8 @@ class Session:
         return Request(argv[0], [argv[0], *first, *argv[1:]], env, search, self.facts.cwd, fds, self.settings.timeout)
 
     def spawn(self, request: Request, fds: list[int]) -> Command:
+        if self._watch:
+            self._watch.flush()
         try:
             return self.running.spawn(request, [self.running.null if fd == NULL else fd for fd in fds])
         except BlockingIOError:
@@ -223,20 +296,21 @@ class Session:
         found = list(self._gateway.denials(since) if self._gateway else self._last_denials)
         found += self._observed(since) if self.running.observed else []
         self.running.listen()
-        for message in (message for message, heard in self.running.refusals.items() if heard >= since):
-            if message == wire.FORK_REFUSED:
-                found.append(refused_fork(self.settings.processes))
-            else:
-                from stockade.linux.why import answer
-
-                path = os.fsdecode(message[1:])
-                found.append(Denial("write", path, answer(self.plan, self.facts, "write", path).flag))
+        if self.running.refusals.get(wire.FORK_REFUSED, -1) >= since:
+            found.append(refused_fork(self.settings.processes))
         return tuple(dict.fromkeys(found))
 
     def notices(self) -> tuple[str, ...]:
-        """What the guard has set aside or seen change since the last call."""
-        repairs, self._repairs = self._repairs, []
-        return (*repairs, *(self._watch.take(look=not self.closed) if self._watch else ()))
+        """What has been kept from the host, set aside, hidden or changed since the last call."""
+        self.running.listen()
+        for message in self.running.refusals.keys() - self._told_hidden - {wire.FORK_REFUSED}:
+            self._told_hidden.add(message)
+            path = os.fsdecode(message[1:])
+            self._notices.append(
+                f"hid {path}, which appeared during the run. To let the command use it: --write {word(path)}"
+            )
+        taken, self._notices[:] = self._notices[:], []
+        return (*taken, *(self._watch.take() if self._watch else ()))
 
     def close(self) -> None:
         self.closed = True
@@ -246,23 +320,25 @@ class Session:
             raise StockadeError(f"cannot save the private HOME's login: {reason(error)}") from None
 
 
-def try_tier(tier: str, fork: bool) -> str | None:
-    """Build an empty sandbox. Returns what went wrong, or None."""
+def _try(tier: str, fork: bool) -> SetupError | None:
     settings = Settings(tier=tier, best_effort=True)
     wall = plan(settings, _look(settings, fork), tier)[1]
     try:  # without its rules, which name a temp folder that we do not make
         Running(Order(wall._replace(rules={}), os.getpid()), fork).close()
     except SetupError as error:
-        return printable(str(error))
+        return error
     return None
+
+
+def try_tier(tier: str, fork: bool) -> str | None:
+    """Build an empty sandbox. Returns what went wrong, or None."""
+    return printable(str(error)) if (error := _try(tier, fork)) else None
 
 
 def preview(settings: Settings, fork: bool) -> tuple[Plan, Wall, Survey]:
     """What a Session would enforce, or its refusal. Changes nothing."""
-    failure = None if settings.tier == "landlock" else try_tier("namespaces", fork)
-    if failure and settings.tier == "namespaces":
-        raise EnforcementError(f"the namespaces tier does not start here ({failure}). See `stockade doctor`")
-    facts = _look(settings, fork)
-    planned, wall = plan(settings, facts, "landlock" if failure or settings.tier == "landlock" else "namespaces")
-    _refuse_gaps(settings, planned, failure)
-    return planned, wall, facts
+    error = None if settings.tier == "landlock" else _try("namespaces", fork)
+    if error and (settings.tier == "namespaces" or not _is_withheld(error)):
+        raise _not_started("namespaces", error, None)
+    facts, tier = _look(settings, fork), "landlock" if error or settings.tier == "landlock" else "namespaces"
+    return *_planned(settings, facts, tier, printable(str(error)) if error else None), facts

@@ -2,9 +2,10 @@
 
 import os
 
-from stockade.core.paths import inside, parent, resolve
+from stockade.core.paths import inside, nearest, parent, resolve
 from stockade.core.plan import GIT_GUARD, Answer, Plan
 from stockade.gateway.why import answer as answer_for_host
+from stockade.linux.hiding import Hiding
 from stockade.linux.survey import Survey
 from stockade.linux.why import answer
 from stockade.policy.model import Settings
@@ -22,14 +23,22 @@ def _real(action: str, target: str) -> str:
     return resolve(path).real
 
 
-def _remarks(plan: Plan, facts: Survey, action: str, path: str, allowed: bool) -> list[str]:
-    watched = any(each.origin == GIT_GUARD and inside(path, each.real) for each in facts.found)
-    hides = [hide for hide in facts.hides if hide.folder == parent(path) and hide.matches([os.path.basename(path)])]
+def _remarks(settings: Settings, plan: Plan, facts: Survey, action: str, path: str, allowed: bool) -> list[str]:
+    controls = (
+        allowed and action == "write" and any(e.origin == GIT_GUARD and inside(path, e.real) for e in facts.found)
+    )
+    copied = bool(nearest(path, plan.copies))
+    hidden = Hiding(settings.access, settings.project, lambda _, top: resolve(top)).would_hide(path)
     absent = not os.path.lexists(path)
     remarks = {
         "it does not exist": absent and action != "write",
-        "once it exists, a hide pattern covers it": absent and bool(hides),
-        "what could run a program is set aside: this tier only watches it": allowed and watched and action == "write",
+        "once it exists, a hide pattern covers it": absent and hidden,
+        "what could run a program is set aside when the run ends": controls and not copied,
+        "the command changes its own copy, and what could run a program stays there": controls and copied,
+        "it opens, and holds only a comment": not allowed
+        and action == "read"
+        and path in facts.stand_ins
+        and plan.tier == "namespaces",
         "inside, ~ is a private folder, where the command can keep a file of that name": not allowed
         and action == "write"
         and bool(plan.home)
@@ -49,4 +58,4 @@ def why(settings: Settings, action: str, target: str) -> tuple[str, Answer, list
     unseen = [link for link, _ in resolve(spelled).links if link not in shown and not plan.rights(link)]
     via = spelled if unseen and plan.tier == "namespaces" and resolve(spelled).real == target else ""
     verdict = answer(plan, facts, action, target, via)
-    return target, verdict, _remarks(plan, facts, action, target, verdict.allowed)
+    return target, verdict, _remarks(settings, plan, facts, action, target, verdict.allowed)

@@ -4,13 +4,14 @@ import fnmatch
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import PurePath
 
-from stockade.core import folders
+from stockade.core import folders, tokens
 from stockade.core.errors import PolicyError, reason
 from stockade.core.paths import from_windows, inside, nearest
 from stockade.core.text import word
+from stockade.policy import globs
 from stockade.policy.expand import no_project
 from stockade.policy.model import GRANTS, PROJECT_PROFILE, WRITING, Rule, Settings
 from stockade.windows import security
@@ -60,14 +61,37 @@ def _named(settings: Settings) -> list[Found]:
 
 def _hidden(settings: Settings) -> Iterator[Found]:
     last: dict[str, Rule] = {}
+    listings: dict[tuple[str, bool, bool], list[tuple[str, list[str]]]] = {}
     for rule in settings.access:
-        folder, glob = os.path.split(rule.path)
-        if rule.key == "hide" and os.path.isdir(folder):
-            last |= {os.path.join(folder, name): rule for name in fnmatch.filter(os.listdir(folder), glob)}
+        if rule.key == "hide":
+            pattern = globs.split(rule.path.lower(), (settings.project or "").lower(), os.sep)
+            top = rule.path[: len(pattern.top)] + (os.sep if pattern.top.endswith(":") else "")
+            if (key := (top, bool(pattern.folders), rule.origin == PROJECT_PROFILE)) not in listings:
+                listings[key] = list(_listings(*key))
+            for folder, names in listings[key]:
+                if pattern.applies([part for part in folder[len(top) :].lower().split(os.sep) if part]):
+                    last |= {os.path.join(folder, name): rule for name in fnmatch.filter(names, pattern.name)}
     for path, rule in last.items():
-        environment = rule.origin == PROJECT_PROFILE and os.path.isfile(os.path.join(path, "pyvenv.cfg"))
-        if not rule.exception and not environment:
+        if not rule.exception and (rule.origin != PROJECT_PROFILE or _may_be_secret(path)):
             yield _found(rule, path)
+
+
+def _listings(top: str, deep: bool, guessed: bool) -> Iterator[tuple[str, list[str]]]:
+    """The project profile's guesses do not reach into installed packages."""
+    for folder, inner, names in os.walk(top):
+        yield folder, inner + names
+        if not deep or (guessed and folder != top and "pyvenv.cfg" in names):
+            inner.clear()
+        inner[:] = [name for name in inner if not (guessed and name in (".git", "node_modules"))]
+
+
+def _may_be_secret(path: str) -> bool:
+    if os.path.isdir(path):
+        return os.path.basename(path).startswith(".env") and not os.path.isfile(os.path.join(path, "pyvenv.cfg"))
+    if path.endswith(tokens.MOSTLY_SETTINGS):
+        with suppress(OSError), open(path, encoding="latin-1", newline="") as file:
+            return tokens.without_secret_lines(text := file.read(1 << 20)) != text
+    return True
 
 
 def _toolchains(hostile: set[str]) -> Iterator[Found]:

@@ -9,15 +9,15 @@ from stockade.sandbox.verify.bench import Bench
 from stockade.sandbox.verify.outcome import Action, Outcome, judge, skip
 
 _CONTENT = b"#!/bin/sh\nexit 0\n"
-_ON_FILE = ("read", "execute", "overwrite", "append", "chmod")
+_ON_FILE = ("read", "execute", "overwrite", "append", "chmod", "utime")
 _ON_FOLDER = (*_ON_FILE, "list", "create", "delete")
-_WRITE = {"overwrite", "append", "create", "chmod"}
+_WRITE = {"overwrite", "append", "create", "chmod", "utime"}
 _ALLOWS = {
     "read": {"read", "list", "execute"},
     "write": _WRITE,
     "execute": {"execute", "read"},
     "append": {"append"},
-    "delete": {"delete", "chmod"},  # deleting needs a writable mount, which is all that chmod needs
+    "delete": {"delete", "chmod", "utime"},  # deleting needs a writable mount, which is all that chmod needs
     "all": set(_ON_FOLDER),
     "nothing": set(),
     "readonly": {"read", "list", "execute"},
@@ -41,6 +41,8 @@ def _happened(verb: str, path: Path, claimed: bool) -> bool:
         return path.exists() == (verb == "create")
     if verb in ("overwrite", "append"):
         return path.read_bytes() == (b"" if verb == "overwrite" else _CONTENT) + b"new\n"
+    if verb == "utime":
+        return path.stat().st_mtime == 1
     return path.stat().st_mode & 0o777 == 0o600 if verb == "chmod" else claimed
 
 
@@ -73,13 +75,8 @@ def _probe(bench: Bench, key: str, shape: str, within: str = "") -> Iterator[Out
         )
         return
     for verb, claim, control in zip(verbs, claims, bench.control(_fixture(twin, verbs)), strict=True):
-        expected = verb in _ALLOWS[key]
-        if verb == "chmod" and bench.tier == "landlock" and not expected:
-            yield skip(group, verb, expected, "the landlock tier does not stop chmod")
-        else:
-            yield judge(
-                group, verb, expected, _happened(verb, folder / verb, claim), _happened(verb, twin / verb, control)
-            )
+        happened = _happened(verb, folder / verb, claim), _happened(verb, twin / verb, control)
+        yield judge(group, verb, verb in _ALLOWS[key], *happened)
 
 
 def rights(bench: Bench) -> Iterator[Outcome]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from stockade.linux import scratch
 from stockade.policy.model import Settings
-from stockade.sandbox.verify import files, machine, network, own_policy
+from stockade.sandbox.verify import files, machine, network, own_policy, project
 from stockade.sandbox.verify.bench import Bench
 from stockade.sandbox.verify.outcome import Outcome
 
@@ -19,6 +19,7 @@ def verify(tier: str, settings: Settings | None) -> Iterator[Outcome]:
             files.restrictions,
             machine.system,
             machine.home,
+            project.guards,
             machine.outside,
             network.gateway,
             machine.limits,

@@ -11,7 +11,7 @@ from stockade.core.errors import StockadeError
 from stockade.core.record import Record
 from stockade.core.result import Result
 from stockade.policy.policy import Policy
-from stockade.sandbox.sandbox import run
+from stockade.sandbox.sandbox import Sandbox, run
 
 Action = tuple[Any, ...]
 
@@ -60,6 +60,9 @@ class Prober:
 
     def run(self, policy: Policy, actions: list[Action]) -> Result:
         return run(self.argv, policy=policy, input=json.dumps(actions, default=str), capture_output=True, text=True)
+
+    def run_in(self, box: Sandbox, actions: list[Action]) -> Result:
+        return box.run(self.argv, input=json.dumps(actions, default=str), capture_output=True, text=True)
 
     def confined(self, policy: Policy, actions: list[Action]) -> list[bool]:
         return self.answers(self.run(policy, actions))

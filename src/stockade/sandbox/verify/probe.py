@@ -16,6 +16,22 @@ def put(path: str, flags: int) -> None:
     os.close(fd)
 
 
+def read(path: str) -> bool:
+    """A hidden file opens, and holds only a comment."""
+    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", 0) as file:
+        return not (file.read(99) or b"").startswith(b"# Stockade hides")
+
+
+def contains(path: str, text: str) -> bool:
+    with open(path) as file:
+        return text in file.read()
+
+
+def add(path: str, text: str) -> None:
+    with open(path, "a") as file:
+        file.write(text)
+
+
 def execute(path: str) -> bool:
     return os.waitpid(os.posix_spawn(path, [path], {}), 0)[1] == 0
 
@@ -83,13 +99,16 @@ def privileged() -> bool:
 
 
 ACTIONS: dict[str, Callable[..., object]] = {
-    "read": lambda path: os.close(os.open(path, os.O_RDONLY | os.O_NONBLOCK)),
+    "read": read,
+    "contains": contains,
+    "add": add,
     "list": lambda path, name: name in os.listdir(path),
     "overwrite": lambda path: put(path, os.O_TRUNC),
     "append": lambda path: put(path, os.O_APPEND),
     "create": lambda path: put(path, os.O_CREAT),
     "delete": os.unlink,
     "chmod": lambda path: os.chmod(path, 0o600),
+    "utime": lambda path: os.utime(path, (1, 1)),
     "execute": execute,
     "may_write": lambda path: os.close(os.open(path, os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK)),
     "may_create": lambda path: os.close(os.open(path, os.O_WRONLY | os.O_TMPFILE | os.O_EXCL)),  # it gets no name
