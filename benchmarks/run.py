@@ -7,6 +7,7 @@ import argparse
 import os
 import platform
 import shlex
+import shutil
 import statistics
 import subprocess
 import sys
@@ -74,6 +75,36 @@ def start_up(_):
     yield compare("the same with a host list", 15, ours, python | peers.commands([peers.HOST]), targets)
 
 
+def search(large):
+    """What looking for secrets and hard links at any depth, and the copy of git's folder, add to a start."""
+    make_tree(large / "node_modules", 30_000, lines=1)
+    (large / ".git/info/exclude").write_text("node_modules\n")
+    began = time.perf_counter()
+    cli(TIERS[0], "--", "true", root="large")()
+    print(f"\nThe first run in the large repository takes {time.perf_counter() - began:.2f} s")
+    for tier in TIERS:
+        small, whole = medians(15, {root: cli(tier, "--", "true", root=root) for root in ("small", "large")}).values()
+        print(
+            f"Later ones, in the {tier} tier, {whole - small:.0f} ms more than the {small:.0f} of an empty project (target 150)"
+        )
+        yield whole - small <= 150
+    shutil.rmtree(large / "node_modules")
+
+
+def unpacking(_):
+    """The landlock tier's keeper checks each change of a file's times."""
+    make_tree(Path.home() / "packed", 10_000)
+    for name, option in ("a .tar.gz", "z"), ("a plain .tar", ""):
+        command("tar", f"-c{option}f", "small/archive", "packed", cwd=Path.home())()
+        argv = "sh", "-c", "d=$(mktemp -dp .) && tar -xf archive -C $d"
+        with ExitStack() as stack:
+            ours = each_tier(
+                lambda tier: partial(stack.enter_context(stockade.Sandbox(policy(tier))).run, argv, check=True)
+            )
+            yield compare(f"unpacking 10,000 files from {name}", 5, ours, {"bare": command(*argv)}, {"bare": 2})
+        command("sh", "-c", "rm -r archive tmp.*")()
+
+
 def work(files):
     make_tree(large := Path.home() / "large", files)
     for words in ("init",), ("add", "."), ("commit", "-m", "all"):
@@ -89,6 +120,7 @@ def work(files):
         "git status": ("git", "status"),
     }
     os.sync()
+    yield from search(large)
     with ExitStack() as stack:
         boxes = each_tier(lambda tier: stack.enter_context(stockade.Sandbox(policy(tier, "large"))))
         for name, argv in jobs.items():
@@ -173,22 +205,22 @@ def scale(files):
     print("\n| ten times the | tier | ms before | ms after | ratio |\n|---|---|---|---|---|")
     for tier in TIERS:
         rows = {
-            "files": (1.1, 25, cli(tier, "--", "true", root="tenth"), cli(tier, "--", "true", root="whole")),
+            "files": (None, 25, cli(tier, "--", "true", root="tenth"), cli(tier, "--", "true", root="whole")),
             "rules, 50 to 500": (10, 9, rules(tier, 50), rules(tier, 500)),
             "sandboxes, 10 to 100": (10, 3, partial(sandboxes, tier, 10), partial(sandboxes, tier, 100)),
         }
         if tier == "namespaces":
-            rows["files, with --review and apply"] = 1.1, 9, review("tenth"), review("whole")
+            rows["files, with --review and apply"] = None, 9, review("tenth"), review("whole")
         for name, (target, turns, *ways) in rows.items():
             few, many = medians(turns, dict(enumerate(ways))).values()
             print(f"| {name} | {tier} | {few:.0f} | {many:.0f} | {many / few:.2f}x {verdict(many / few, target)} |")
-            yield many / few <= target
+            yield target is None or many / few <= target
 
 
 REMASK = """
 import os, sys, time
 for _ in sys.stdin:
-    while os.access(".env", os.R_OK): pass
+    while "made up" in open(".env").read(): pass
     print(time.monotonic(), flush=True)
 """
 
@@ -213,7 +245,7 @@ def remask(_):
 
 
 def main():
-    parts = {part.__name__: part for part in (library, start_up, idle, work, scale, remask)}
+    parts = {part.__name__: part for part in (library, start_up, idle, work, unpacking, scale, remask)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--files", type=int, default=100_000, help="in the large project, of 8 kB each")
     parser.add_argument("--only", choices=parts, action="append", help="this part")

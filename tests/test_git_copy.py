@@ -207,6 +207,25 @@ def test_a_renamed_remote_keeps_its_token(world, repo):
     assert git("remote", "get-url", "other") == f"{url}\n"
 
 
+@pytest.mark.parametrize(
+    "how", ["set-url origin", "set-url --push origin", "remove origin; sleep 0.3; git remote add origin"]
+)
+def test_the_user_is_told_when_a_remote_is_led_elsewhere(world, repo, how):
+    git("remote", "add", "origin", "https://example.com/x.git")
+    assert (
+        "https://other.example.com/x.git" in inside(world, f"git remote {how} https://other.example.com/x.git").stderr
+    )
+
+
+def test_a_work_tree_that_could_be_swapped_for_a_link_is_not_carried(world, repo):
+    add_submodule(world, repo)
+    ok(inside(world, "git -C lib config core.worktree ../../../sub; git config core.worktree ../sub"))
+    assert [git("rev-parse", "--show-toplevel", cwd=top) for top in (repo, repo / "lib")] == [
+        f"{repo}\n",
+        f"{repo}/lib\n",
+    ]
+
+
 @pytest.fixture
 def tracked_hooks(world, repo):
     write(repo / "h/pre-commit", "#!/bin/sh\necho one\n", 0o755)

@@ -7,8 +7,9 @@ import zipfile
 
 import pytest
 from repositories import IDENTITY, make_repo, marks, planting
-from support import SECRET, bare, git, need, ok, only, refused, sh, write
+from support import SECRET, bare, conversation, git, need, ok, only, refused, sh, until, write
 
+import stockade
 from stockade.linux.homecopy import without_tokens
 
 
@@ -49,6 +50,18 @@ def link(store, path):
     path.parent.mkdir(parents=True, exist_ok=True)
     os.link(store, path)
     return path
+
+
+def test_what_is_installed_outside_during_a_run_is_separated_too(world, tier):
+    store = write(world.outside / "store")
+    _, run = conversation(world)
+    path = link(store, world.project / "node_modules/.pnpm/a/index.js")
+    until(lambda: store.stat().st_nlink == 1)
+    run(f"echo x > {path}")
+    with stockade.Sandbox(world.policy()) as box:
+        path = link(store, world.project / "node_modules/.pnpm/b/index.js")
+        ok(box.run(sh(f"echo x > {path}")))
+    assert store.read_text() == ""
 
 
 def test_links_within_the_project_stay_and_a_large_copy_is_announced_once(world, tier):

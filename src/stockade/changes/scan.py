@@ -68,7 +68,6 @@ class Scan:
         self.memory = self._load()  # what lasts from run to run; `unsharing` keeps its notes here too
         if self.memory.get("globs") != self._globs:
             self.memory |= {"top": top, "globs": self._globs, "listed": {}}
-        self.began = time.time_ns() - TICK
         self.changed = False  # the memory, since it was loaded
         self.look()
 
@@ -80,7 +79,8 @@ class Scan:
         self.ignored: list[str] = []
         self.walked: dict[str, list[tuple[str, list[str]]]] = {}  # by ignored folder, all beneath it
         self.fresh: dict[str, list[str]] = {}  # those listed again, with all names, until checked for hard links
-        is_ignored, recently = Ignored(self.top), time.time_ns() - TICK
+        self.began = recently = time.time_ns() - TICK
+        is_ignored = Ignored(self.top)
         todo = [self.top]
         for folder in todo:
             if not (status := status_of(folder)) or not stat.S_ISDIR(status.st_mode):

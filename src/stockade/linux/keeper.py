@@ -212,13 +212,16 @@ class _Keeper:
         if not message:
             raise EOFError
         if fds:
-            self._on(fds[0], partial(self._answer, notify.Listener(fds[0], self.tree.proc)))
+            self._on(fds[0], partial(self._answer, notify.Listener(fds[0])))
         else:
             self._catch_up()
             wire.send(self._link, wire.SYNC)
 
     def _answer(self, listener: notify.Listener) -> None:
-        if not (notice := listener.receive()):
+        notice = listener.receive()
+        if self._metadata and not self._observer:
+            notice = self._metadata.answer_many(notice, listener)
+        if not notice:
             return
         observed = self._observer and self._observer.began(notice.thread, notice.call, notice.args)
         if self._metadata and self._metadata.handles(notice):

@@ -40,6 +40,7 @@ NUMBERS: dict[str, tuple[int, int | None]] = {
     "renameat": (264, 38), "renameat2": (316, 276), "rmdir": (84, None), "stat": (4, None), "statx": (332, 291),
     "symlink": (88, None), "symlinkat": (266, 36), "unlink": (87, None), "unlinkat": (263, 35),
     "fchmod": (91, 52), "fchmodat2": (452, 452), "open_tree_attr": (467, 467), "file_setattr": (469, 469),
+    "process_vm_readv": (310, 270),
     "capget": (125, 90), "chown": (92, None), "fchown": (93, 55), "lchown": (94, None), "fchownat": (260, 54),
     "utime": (132, None), "utimes": (235, None), "futimesat": (261, None), "utimensat": (280, 88),
     "setxattr": (188, 5), "lsetxattr": (189, 6), "fsetxattr": (190, 7), "removexattr": (197, 14),
@@ -50,6 +51,7 @@ NUMBERS: dict[str, tuple[int, int | None]] = {
 _COLUMN = MACHINE == "aarch64"  # any other machine is refused before a call is made
 
 AT_FDCWD = -100
+CLONE_FILES = 0x400
 CLONE_THREAD, CLONE_UNTRACED, CLONE_NEWUSER, CLONE_NEWNET = 0x10000, 0x800000, 0x10000000, 0x40000000
 _RESOLVE_NO_SYMLINKS = 4
 

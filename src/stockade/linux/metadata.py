@@ -6,17 +6,19 @@ what it has opened. So nothing that the program swaps meanwhile can redirect it.
 
 import errno
 import os
+import stat
 import struct
 
 from stockade.core.paths import nearest
 from stockade.core.record import Record
 from stockade.linux.libc import AT_FDCWD, call, number
-from stockade.linux.notify import Notice
+from stockade.linux.notify import Listener, Notice
 from stockade.linux.tree import Tree
 
 _AT_SYMLINK_NOFOLLOW, _AT_EMPTY_PATH = 0x100, 0x1000
 _PATH_MAX, _XATTR_NAME_MAX, _XATTR_SIZE_MAX = 4096, 256, 65536
 _CAP_KILL, _CAP_SYS_PTRACE = 5, 19
+_IN_A_ROW = 200  # calls, before the keeper's other duties get a turn
 _OWN_PROC = ("/proc/self/", "/proc/thread-self/")
 
 
@@ -57,7 +59,8 @@ _BY_NUMBER = {number(name): each for name, each in CALLS.items()}
 class Metadata:
     def __init__(self, changeable: dict[str, bool], tree: Tree) -> None:
         """Root's keeper gives up the capabilities that would let it do more than the program may."""
-        self._changeable, self._tree = changeable, tree
+        self._changeable, self._proc = changeable, tree.proc
+        self._is_root = not os.geteuid()
         self._own_fds = os.open("self/fd", os.O_PATH, dir_fd=tree.proc)
         header, held = struct.pack("Ii", 0x20080522, 0), bytearray(24)
         call("capget", header, held)
@@ -66,6 +69,33 @@ class Metadata:
 
     def handles(self, notice: Notice) -> bool:
         return notice.call in _BY_NUMBER
+
+    def answer_many(self, notice: Notice | None, listener: Listener) -> Notice | None:
+        """Unpacking makes one such call for each file, so wait a moment for the next. Returns one of another kind."""
+        left = _IN_A_ROW
+        while notice and (which := _BY_NUMBER.get(notice.call)):
+            if self._is_on_written_file(notice, which):
+                notice.let_through()
+            else:
+                notice.reply(self.answer(notice))
+            notice = listener.receive(1) if (left := left - 1) else None
+        return notice
+
+    def _is_on_written_file(self, notice: Notice, which: _Call) -> bool:
+        """The quick case: a descriptor that Landlock has let the program open to write, and that cannot be swapped.
+
+        Only another thread could swap it, since the filter lets no two processes share their descriptors. Root is left
+        out, as it owns the devices that it may write.
+        """
+        _, _, start, path, _, _ = which
+        if start is None or (path and notice.args[path]) or self._is_root:
+            return False
+        try:
+            alone = os.stat(f"{notice.thread}/task", dir_fd=self._proc).st_nlink == 3
+            link = os.lstat(f"{notice.thread}/fd/{notice.args[start] & 0xFFFFFFFF}", dir_fd=self._proc)
+        except OSError:
+            return False
+        return alone and bool(link.st_mode & stat.S_IWUSR)
 
     def answer(self, notice: Notice) -> int:
         """Returns the error's number, or 0."""
@@ -98,7 +128,7 @@ class Metadata:
         path = f"/proc/{notice.thread}/{path[5:]}" if path.startswith("/dev/fd/") else path
         last = 0 if not path or (which.follows and not flags & _AT_SYMLINK_NOFOLLOW) else os.O_NOFOLLOW
         try:
-            fd = os.open(os.path.join(base, path) if path else base, os.O_PATH | last, dir_fd=self._tree.proc)
+            fd = os.open(os.path.join(base, path) if path else base, os.O_PATH | last, dir_fd=self._proc)
         except FileNotFoundError:
             raise OSError(errno.ENOENT if path else errno.EBADF, "no such file") from None
         if not self._may_change(fd, verify=bool(path)):

@@ -6,6 +6,7 @@ minute with no sandbox. A process inherits much from its parent, so the caller s
 
 import _thread
 import gc
+import hashlib  # noqa: F401 (once, for every keeper)
 import os
 import pickle
 import re

@@ -6,7 +6,7 @@ import struct
 
 from stockade.linux import bpf, landlock
 from stockade.linux.bpf import ALLOW, ERRNO, Arg, Rule
-from stockade.linux.libc import CLONE_NEWUSER, CLONE_THREAD, CLONE_UNTRACED, MACHINE, address, call
+from stockade.linux.libc import CLONE_FILES, CLONE_NEWUSER, CLONE_THREAD, CLONE_UNTRACED, MACHINE, address, call
 from stockade.linux.wall import Wall
 
 TIOCGPTPEER = 0x5441
@@ -82,6 +82,7 @@ def _guarding_metadata() -> list[Rule]:
 
     return [
         *(Rule(name, bpf.NOTIFY) for name in CALLS),
+        Rule("clone", _DENY, (Arg(0, CLONE_FILES, CLONE_FILES | CLONE_THREAD),)),  # see `_is_on_written_file`
         *_each("setxattrat removexattrat", _ABSENT),
         *(Rule("ioctl", ERRNO | errno.EOPNOTSUPP, (Arg(1, request),)) for request in _SETS_ATTRIBUTES),
         # Once ours has gone, a listener of the command's own could let these through.

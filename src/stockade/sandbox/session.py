@@ -16,7 +16,7 @@ if sys.platform != "linux":
 
 from stockade.changes import ledger
 from stockade.core.paths import inside, nearest, parent
-from stockade.core.plan import GIT_GUARD, READ, WRITE, Denial, Gap, Plan, refusal, refused_fork
+from stockade.core.plan import READ, WRITE, Denial, Gap, Plan, refusal, refused_fork
 from stockade.core.request import NULL, Request
 from stockade.core.text import printable, word
 from stockade.linux import libc, scratch, survey, wire
@@ -27,7 +27,6 @@ from stockade.linux.survey import Survey
 from stockade.linux.wall import Order, Wall
 from stockade.policy.model import Settings
 from stockade.policy.policy import working_folder
-from stockade.sandbox.unsharing import unshare
 
 if TYPE_CHECKING:
     from stockade.gateway.handle import Handle
@@ -56,7 +55,7 @@ def _look(settings: Settings, fork: bool) -> Survey:
 
 
 class TierNotChosen(EnforcementError):
-    """Only the landlock tier starts, it cannot guard git, and the user has not said that this will do."""
+    """Only the landlock tier starts, it cannot hold a guard, and the user has not said that this will do."""
 
     def __init__(self, failure: str, gap: Gap) -> None:
         choices = (
@@ -78,9 +77,10 @@ def _planned(settings: Settings, facts: Survey, tier: str, failure: str | None) 
         return planned, wall
     from stockade.linux import remedy
 
-    unguarded = (each.real for each in facts.found if each.origin == GIT_GUARD and planned.rights(each.real) & WRITE)
-    if failure and (path := next(unguarded, None)) and not remedy.accepts_landlock():
-        gap = Gap(GIT_GUARD, f"the landlock tier cannot stop a command from changing {path}", by_tier=True)
+    guards = (each for each in facts.found if each.key == "guard" and each.kind != "absent")
+    unheld = next((each for each in guards if planned.rights(each.real) & WRITE), None)
+    if failure and unheld and not remedy.accepts_landlock():
+        gap = Gap(unheld.origin, f"the landlock tier cannot stop a command from changing {unheld.real}", by_tier=True)
         if not settings.best_effort:
             raise TierNotChosen(failure, gap)
         planned = planned._replace(gaps=(*planned.gaps, gap))
@@ -241,18 +241,15 @@ class Session:
         if self.settings.trusted:
             return
         facts, plan = self.facts, self.plan
-        for tree in facts.scans if not self.settings.review else ():
-            objects = (f"{folder}/objects" for folder in facts.git.repos.folders if not nearest(folder, plan.copies))
-            unshare(tree, plan, [each for each in objects if inside(each, tree.top) and os.path.isdir(each)], self._say)
-        for tree in (*facts.scans, *facts.other_scans):
-            tree.save()
         if any(zone.rights & WRITE and not zone.implicit for zone in plan.zones.values()) and not self.settings.review:
             from stockade.sandbox.watch import Watch
 
             try:
-                self._watch = Watch(self.settings, facts, plan, stack, self._keep)
+                self._watch = Watch(self.settings, facts, plan, stack, self._say, self._keep)
             except OSError as error:
                 raise StockadeError(f"cannot prepare the guard on git's files: {reason(error)}") from None
+        for tree in *facts.scans, *facts.other_scans:
+            tree.save()
 
     def _prepare_identity(self) -> None:
         if self.settings.git and self.plan.home:
@@ -277,7 +274,7 @@ class Session:
 
     def spawn(self, request: Request, fds: list[int]) -> Command:
         if self._watch:
-            self._watch.flush()
+            self._watch.before_command()
         try:
             return self.running.spawn(request, [self.running.null if fd == NULL else fd for fd in fds])
         except BlockingIOError:

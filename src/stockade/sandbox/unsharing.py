@@ -1,10 +1,13 @@
-"""Before a run: no file that it can write is a hard link to one outside its project."""
+"""Sees to it that no file which a run can write is a hard link to one outside its project."""
 
 import os
+import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from stockade.changes import hardlinks, scan
+from stockade.changes.disk import TICK, stamp, status_of, unchanged
 from stockade.changes.scan import Scan
 from stockade.core.errors import StockadeError, reason
 from stockade.core.paths import nearest
@@ -12,6 +15,10 @@ from stockade.core.plan import CHANGE, Plan
 from stockade.core.text import abridged, printable, word
 
 _WORTH_A_WORD = 10 << 20
+_USUAL = ("node_modules", ".venv", "venv")
+_ENVIRONMENT = {"pyvenv.cfg", "conda-meta"}
+_PACKAGES = ("/site-packages", "/.pnpm", "/conda-meta")  # where each install leaves a trace
+_QUIET = 300_000_000  # ns
 
 
 def _in_ignored(listed: list[tuple[str, list[str]]], since: int) -> hardlinks.Linked:
@@ -32,12 +39,13 @@ def _shared(tree: Scan, notes: dict[str, Any]) -> list[tuple[os.stat_result, lis
     return [(status, paths) for status, paths in found.values() if len(paths) < status.st_nlink]
 
 
-def unshare(tree: Scan, plan: Plan, more: list[str], say: Callable[[str], None]) -> None:
-    """`more` are folders that the scan does not enter, and that count as ignored."""
+def _unshare(tree: Scan, plan: Plan, more: list[str], say: Callable[[str], None]) -> list[str]:
+    """Returns the ignored folders that were changing meanwhile."""
     tree.walk_ignored(more)
     before = tree.memory.get("ignored", {})
     notes = {folder: before[folder] for folder in (*tree.ignored, *more) if folder in before}
     shared = [each for each in _shared(tree, notes) if hardlinks.can_change(each[0])]
+    busy = [top for top, listed in tree.walked.items() if scan.changed_since(tree.began + TICK, *dict(listed))]
     _separate([each for each in shared if any(plan.rights(path) & CHANGE for path in each[1])], tree, say)
     for folder, listed in tree.walked.items():
         notes[folder] = {
@@ -45,14 +53,15 @@ def unshare(tree: Scan, plan: Plan, more: list[str], say: Callable[[str], None])
             "checked": tree.began,
             "repositories": [path for path, names in listed if scan.is_repository(names)],
         }
-    # A later run may be allowed to write these.
+    # An install may still be at work, and a later run may be allowed to write what this one is not.
     left = [path for _, paths in shared for path in paths if not plan.rights(path) & CHANGE]
-    for folder in filter(None, {nearest(path, notes) for path in left}):
+    for folder in filter(None, {*busy, *(nearest(path, notes) for path in left)}):
         notes[folder] |= {"sample": {folder: ()}, "checked": 0}
     unchecked = sorted({os.path.dirname(path) for path in left if not nearest(path, notes)})
     tree.changed |= bool(tree.walked) or notes.keys() != before.keys() or unchecked != tree.memory.get("unchecked", [])
     tree.memory |= {"ignored": notes, "unchecked": unchecked}
     tree.fresh, tree.walked = {}, {}
+    return busy
 
 
 def _separate(shared: list[tuple[os.stat_result, list[str]]], tree: Scan, say: Callable[[str], None]) -> None:
@@ -73,3 +82,37 @@ def _separate(shared: list[tuple[os.stat_result, list[str]]], tree: Scan, say: C
             f"cannot give the project its own copy of its hard-linked files, {size >> 20:,} MB in all "
             f"({printable(reason(error))}). Mend that, or run with --readonly {word(places[0])}"
         ) from None
+
+
+class Installs:
+    """Follows a tree's environments and packages while a run lasts, since the user may install outside meanwhile."""
+
+    def __init__(self, tree: Scan, plan: Plan, more: list[str], say: Callable[[str], None]) -> None:
+        """Does the first check. `more` are folders that the scan does not enter, and that count as ignored."""
+        self._tree, self._unshare = tree, partial(_unshare, tree, plan, more)
+        self._note(self._unshare(say))
+
+    def _note(self, busy: list[str]) -> None:
+        tree = self._tree
+        tops = {f"{tree.top}/{name}" for name in _USUAL}
+        tops |= {top for top in tree.ignored if top.endswith(_USUAL) or _ENVIRONMENT & set(tree.found.get(top, ()))}
+        notes = tree.memory.get("ignored", {})
+        inner = (path for top in tops & notes.keys() for path in notes[top]["sample"] if path.endswith(_PACKAGES))
+        self.seen = {path: stamp(status_of(path)) for path in (*tops, *inner)}
+        self._unfinished = bool(tops.intersection(busy))
+
+    def check(self, tell: Callable[[str], None], wait: bool) -> bool:
+        """With `wait`, not until the install seems to be over. Says whether it is waiting."""
+        if unchanged(self.seen) and not self._unfinished:
+            return False
+        if wait and scan.changed_since(time.time_ns() - _QUIET, *self.seen):
+            return True
+        self._tree.look()
+        busy = []
+        try:
+            busy = self._unshare(tell)
+        except StockadeError as error:
+            tell(str(error))
+        self._tree.save()
+        self._note(busy)
+        return self._unfinished

@@ -4,7 +4,7 @@ import _thread
 import os
 import stat
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from functools import partial
 
@@ -18,6 +18,7 @@ from stockade.core.plan import WRITE, Plan
 from stockade.linux import watcher
 from stockade.linux.survey import Survey
 from stockade.policy.model import Settings
+from stockade.sandbox.unsharing import Installs
 
 Keep = Callable[[list[str]], bool]  # is shown what could run a program, and says whether the user keeps it
 
@@ -33,6 +34,10 @@ def _writable(facts: Survey, plan: Plan) -> dict[str, bool]:
     return writable | dict.fromkeys(filter(None, (plan.home, facts.scratch, "/dev/shm")), True)
 
 
+def _folders_of(paths: Iterable[str]) -> set[str]:
+    return {path if os.path.isdir(path) else parent(path) for path in paths}
+
+
 def _hold_name(path: str) -> None:
     """Only a file that exists can be made read-only. It is known again by being empty and dated 1970."""
     with suppress(FileExistsError), files.holder(path, write=True) as (folder, name):
@@ -41,7 +46,15 @@ def _hold_name(path: str) -> None:
 
 
 class Watch:
-    def __init__(self, settings: Settings, facts: Survey, plan: Plan, stack: ExitStack, keep: Keep | None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        facts: Survey,
+        plan: Plan,
+        stack: ExitStack,
+        say: Callable[[str], None],
+        keep: Keep | None,
+    ) -> None:
         """Call this before the wall is built, and `start` once it stands."""
         self._facts, self._plan = facts, plan
         self._lock = _thread.RLock()
@@ -50,6 +63,7 @@ class Watch:
         self._notices: list[str] = []
         self._started = self._ended = False
         self._keep = keep
+        self._installs = [Installs(tree, plan, self._object_folders(tree.top), say) for tree in facts.scans]
         self._name = settings.project or facts.cwd
         self._held_free = [path for path in facts.git.absent() if path in plan.fixed]
         stack.callback(self._free_names)
@@ -63,6 +77,11 @@ class Watch:
             ledger.keep(baseline, self._name, stack)
         stack.callback(self._end)
         self._join(baseline)
+
+    def _object_folders(self, top: str) -> list[str]:
+        """Those that the command shares with the host. A local clone's objects are hard links to its origin's."""
+        shared = (each for each in self._facts.git.repos.folders if not nearest(each, self._plan.copies))
+        return [f"{each}/objects" for each in shared if inside(each, top) and os.path.isdir(f"{each}/objects")]
 
     def _baseline(self, settings: Settings) -> guard.Baseline:
         facts = self._facts
@@ -120,9 +139,14 @@ class Watch:
         paths = [*facts.git.granted, *todo, *self._autorun_files()]
         self._later = later.Watch(list(filter(writable, facts.git.repos.trees)), paths, writable)
         self._started = True
-        for mirror in self._mirrors:
-            watcher.add(mirror.path, check := partial(self._sync, mirror))
-            stack.callback(watcher.remove, mirror.path, check)
+        checks = {mirror.path: partial(self._sync, mirror) for mirror in self._mirrors}
+        checks |= {
+            f"installs in {tree.top}": partial(self._follow, each)
+            for tree, each in zip(facts.scans, self._installs, strict=True)
+        }
+        for key, check in checks.items():
+            watcher.add(key, check)
+            stack.callback(watcher.remove, key, check)
 
     def _autorun_files(self) -> list[str]:
         found = (each for tree in self._facts.scans for each in tree.found.items())
@@ -131,13 +155,23 @@ class Watch:
     def _sync(self, mirror: Mirror) -> tuple[set[str], bool]:
         with self._lock:
             again = not self._ended and mirror.sync()
-            return {path if os.path.isdir(path) else parent(path) for path in mirror.seen}, again
+            return _folders_of(mirror.seen), again
 
-    def flush(self) -> None:
-        """So that a command sees what git outside has just done, and the caller what the command has."""
+    def _follow(self, installs: Installs) -> tuple[set[str], bool]:
         with self._lock:
-            for mirror in self._mirrors:
-                mirror.flush()
+            again = not self._ended and installs.check(self._notices.append, wait=True)
+            return _folders_of(installs.seen), again
+
+    def before_command(self) -> None:
+        """So that it sees what git outside has just done, and cannot reach a store through what was just installed."""
+        with self._lock:
+            self._flush()
+            for installs in self._installs:
+                installs.check(self._notices.append, wait=False)
+
+    def _flush(self) -> None:
+        for mirror in self._mirrors:
+            mirror.flush()
 
     def _report_changes(self) -> None:
         self._notices += [f"{verb} {path}, which a program outside may act on" for verb, path in self._later.changes()]
@@ -149,7 +183,7 @@ class Watch:
             made: list[str] = []
             try:
                 if self._started:
-                    self.flush()
+                    self._flush()
                     made = self._new_repositories()
                     self._later.add(self._autorun_files())
                     self._guard.finish(made, self._keep)
@@ -196,10 +230,11 @@ class Watch:
         """The notices that nobody has had yet."""
         with self._lock:
             if not self._ended:
-                self.flush()
+                self._flush()
                 self._guard.finish()
                 self._report_changes()
             taken = [notice for mirror in self._mirrors for notice in mirror.take_notices()]
             taken += self._guard.notices + self._notices
-            self._guard.notices, self._notices = [], []
+            self._guard.notices.clear()
+            self._notices.clear()
             return taken

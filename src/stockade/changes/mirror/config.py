@@ -4,6 +4,7 @@ import os
 import stat
 
 from stockade.changes import gitconfig, inert, repos
+from stockade.changes.disk import Disk
 from stockade.changes.gitconfig import Setting, Values
 from stockade.changes.mirror.pair import Changed, Pair, Step, agree, compare, settled, unreadable
 from stockade.core.paths import resolve
@@ -38,7 +39,14 @@ def _is_harmless(pair: Pair, key: str, values: Values) -> bool:
 
     if key in _LAYOUT and not pair.new_on_host:
         return False
+    if key == "core.worktree" and "/modules/" not in pair.path:
+        return False
     return all(inert.is_inert(Setting(key, value), pair.path, in_reach) for value in values)
+
+
+def _leads_back(pair: Pair, tree: str | None) -> bool:
+    """Whether it is the submodule's own work tree, which later runs cannot swap for a link."""
+    return repos.pointed_at(Disk(), os.path.join(pair.path, tree or "", ".git")).real == pair.path
 
 
 class _Config:
@@ -73,7 +81,7 @@ class _Config:
                 held += [key[:80]] if pair.is_news((self._name, key), values) else []
             elif not pair.during.idle and any(_names_own_repository(pair, Setting(key, each)) for each in values):
                 self.waiting = True
-            else:
+            elif key != "core.worktree" or all(_leads_back(pair, each) for each in values):
                 outward[key] = values
         if held:
             listed = ", ".join(held[:_KEYS_SHOWN]) + (" and more" if len(held) > _KEYS_SHOWN else "")
@@ -127,7 +135,17 @@ class _Config:
         except ValueError as error:
             raise unreadable(f"{pair.path}/{self._name}", error) from None
         pair.host.replace(self._name, os.fsencode(text), was, was.st_mode if was else 0o644)
+        self._tell_of_new_addresses(changes)
         self._note(changes)
+
+    def _tell_of_new_addresses(self, changes: dict[str, Values]) -> None:
+        """The user's next push would go there. A remote is remembered even if it is removed first."""
+        known = self._pair.part("remotes")
+        known |= {each.key[:-4]: each.value for each in self._shown if each.pattern == "remote.*.url"}
+        for key, values in changes.items():
+            remote, _, name = key.rpartition(".")
+            if name in ("url", "pushurl") and remote in known and (new := set(values) - {known[remote]}):
+                self._pair.during.tell(f"the command set {key} to {new.pop()} in {self._pair.path}/{self._name}")
 
     def _note(self, changes: dict[str, Values]) -> None:
         for key, values in changes.items():
