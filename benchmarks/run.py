@@ -84,9 +84,7 @@ def search(large):
     print(f"\nThe first run in the large repository takes {time.perf_counter() - began:.2f} s")
     for tier in TIERS:
         small, whole = medians(15, {root: cli(tier, "--", "true", root=root) for root in ("small", "large")}).values()
-        print(
-            f"Later ones, in the {tier} tier, {whole - small:.0f} ms more than the {small:.0f} of an empty project (target 150)"
-        )
+        print(f"Later ones, {tier}: {whole - small:.0f} ms more than an empty project's {small:.0f} (target 150)")
         yield whole - small <= 150
     shutil.rmtree(large / "node_modules")
 
@@ -98,9 +96,8 @@ def unpacking(_):
         command("tar", f"-c{option}f", "small/archive", "packed", cwd=Path.home())()
         argv = "sh", "-c", "d=$(mktemp -dp .) && tar -xf archive -C $d"
         with ExitStack() as stack:
-            ours = each_tier(
-                lambda tier: partial(stack.enter_context(stockade.Sandbox(policy(tier))).run, argv, check=True)
-            )
+            boxes = each_tier(lambda tier: stack.enter_context(stockade.Sandbox(policy(tier))))
+            ours = {tier: partial(box.run, argv, check=True) for tier, box in boxes.items()}
             yield compare(f"unpacking 10,000 files from {name}", 5, ours, {"bare": command(*argv)}, {"bare": 2})
         command("sh", "-c", "rm -r archive tmp.*")()
 

@@ -2,9 +2,11 @@
 writable, and every change is reported."""
 
 import stat
+from collections import Counter
 from collections.abc import Callable
 
 from stockade.changes.disk import Disk, Entry
+from stockade.core.paths import parent
 
 PATHS = (
     *(".claude/settings.json", ".claude/settings.local.json", ".claude/hooks", ".claude/commands", ".claude/agents"),
@@ -15,6 +17,7 @@ PATHS = (
     *(".hg/hgrc", ".hg/hgrc-not-shared", ".hg/sharedpath", ".jj/repo/config.toml", ".sl/config"),
 )
 FIRST_NAMES = tuple(dict.fromkeys(path.split("/")[0] for path in PATHS))  # a link may take the place of one
+_MOST_LISTED = 8
 _MOST = 1000  # entries of one folder, with those beneath it
 
 
@@ -67,3 +70,12 @@ class Watch:
             for path in sorted(old.keys() | self._entries.keys())
             if old.get(path) != self._entries.get(path)
         ]
+
+
+def in_words(changes: list[tuple[str, str]]) -> list[str]:
+    """Many that were added to one folder, as by an installer, get one line."""
+    added = Counter(parent(path) for verb, path in changes if verb == "added")
+    many = {folder: count for folder, count in added.items() if count > _MOST_LISTED}
+    lines = [f"{verb} {path}" for verb, path in changes if verb != "added" or parent(path) not in many]
+    lines += [f"added {count} files to {folder}" for folder, count in many.items()]
+    return [f"{line}, which a program outside may act on" for line in lines]

@@ -174,7 +174,7 @@ class Watch:
             mirror.flush()
 
     def _report_changes(self) -> None:
-        self._notices += [f"{verb} {path}, which a program outside may act on" for verb, path in self._later.changes()]
+        self._notices += later.in_words(self._later.changes())
 
     def _end(self) -> None:
         """Git outside may go into what the command made only once that is harmless."""

@@ -85,6 +85,8 @@ class Folder:
                         stat.S_ISLNK(status.st_mode) and os.readlink(entry, dir_fd=fd) == _OUR_LOCK
                     ):
                         os.unlink(entry, dir_fd=fd)
+                    else:
+                        self.watch(f"{name}/{entry}".lstrip("/"), status)
         return found
 
     def walk(self, top: str) -> Listing:
@@ -99,7 +101,7 @@ class Folder:
                     todo.append(path)
         return found
 
-    def watch(self, name: str, status: os.stat_result) -> None:
+    def watch(self, name: str, status: os.stat_result | None) -> None:
         """For a file that may be written in place, which leaves its folder as it was."""
         self._seen.setdefault(self.path(name), stamp(status))
 

@@ -116,5 +116,10 @@ def settled(*statuses: os.stat_result | None) -> tuple[Stamp, ...] | None:
     return None if any(each and each.st_ctime_ns >= recently for each in statuses) else tuple(map(stamp, statuses))
 
 
+def is_settled(seen: dict[str, Stamp], began: int) -> bool:
+    """The same, of a look that `began` then. A stamp's fifth number is its time of change."""
+    return all(each[4] < began - TICK for each in seen.values() if len(each) > 4)
+
+
 def digest(data: bytes | None) -> bytes | None:
     return None if data is None else blake2b(data, digest_size=16).digest()

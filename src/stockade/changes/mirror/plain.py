@@ -14,7 +14,7 @@ from stockade.changes.mirror.folder import DRAFT, MAX_FILE, Folder, Listing
 from stockade.changes.mirror.pair import Pair, Step, agree, digest, settled
 from stockade.core import tokens
 
-FOLDERS = ("logs", "hooks", "info", "rr-cache", "sequencer", "rebase-merge", "rebase-apply", "remotes", "branches")
+FOLDERS = ("hooks", "info", "rr-cache", "sequencer", "rebase-merge", "rebase-apply", "remotes", "branches")
 _HANDLED_ELSEWHERE = ("HEAD", "index", refs.PACKED, "gc.pid", "gc.log", "info/refs")
 _NOT_SHOWN = (
     DRAFT,
@@ -111,10 +111,10 @@ def _read(side: Folder, name: str, status: os.stat_result | None) -> bytes | Non
 
 
 class Files:
-    def __init__(self, pair: Pair, for_host: Check, programs: bool = False) -> None:
+    def __init__(self, pair: Pair, for_host: Check, programs: bool = False, part: str = "files") -> None:
         """`for_host` is as `_for_host`, and raises Held. Only with `programs` may the host get an executable file."""
         self._pair, self._for_host, self._programs = pair, for_host, programs
-        self._agreed, self._versions = pair.part("files"), pair.part("versions")
+        self._agreed, self._versions = pair.part(part), pair.part(f"versions of {part}")
 
     def steps(self, on_host: Listing, on_inside: Listing) -> list[Step]:
         found = []
@@ -199,3 +199,8 @@ def steps(pair: Pair) -> list[Step]:
     return Files(pair, partial(_for_host, pair)).steps(
         listed(pair.host, pair.on_host), listed(pair.inside, pair.on_inside)
     )
+
+
+def reflog_steps(pair: Pair) -> list[Step]:
+    on_host, on_inside = (side.walk("logs") for side in (pair.host, pair.inside))
+    return Files(pair, partial(_for_host, pair), part="reflogs").steps(on_host, on_inside)

@@ -6,18 +6,23 @@ the other files, and last the refs. So git finds a sound repository at any momen
 
 import os
 import stat
+import time
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from stockade.changes import gitconfig
+from stockade.changes.disk import unchanged
 from stockade.changes.mirror import config, objects, plain, refs
 from stockade.changes.mirror.folder import Busy, Folder
 from stockade.changes.mirror.index import IndexMerge
-from stockade.changes.mirror.pair import Pair, Pass, Step, settled
+from stockade.changes.mirror.pair import Pair, Pass, Step, is_settled, settled
 
-KNOWN_FOLDERS = (*plain.FOLDERS, "objects", "refs", "reftable", "lfs", "modules", "worktrees")
+KNOWN_FOLDERS = (*plain.FOLDERS, "logs", "objects", "refs", "reftable", "lfs", "modules", "worktrees")
 _NEW = "stockade-new"  # a git folder is filled under this name, since git would take half of one for damage
 _IN_TABLES = "ref: refs/heads/.invalid"  # all that HEAD says where the refs are in reftables
+_OF_REFS = ("HEAD", refs.PACKED, "refs", "reftable", "logs")
 _MAX_DEPTH = 64
 
 
@@ -49,6 +54,24 @@ def _git_folders(host: Folder, inside: Folder) -> dict[str, str]:
             todo += beneath(f"{worktree}/modules")
         todo += beneath(f"{name}/modules".lstrip("/"))
     return found
+
+
+def _unless_quiet(pair: Pair, ref_steps: Callable[[], list[Step]]) -> list[Step]:
+    """The steps for reflogs and refs. There may be thousands, but each change shows in its folder."""
+    seen, began = pair.during.seen, time.time_ns()
+    if (quiet := pair.agreed.pop("quiet", None)) and unchanged(quiet):
+        pair.agreed["quiet"] = quiet
+        seen.update(quiet)
+        return []
+    tops = tuple(side.path(name) for side in (pair.host, pair.inside) for name in _OF_REFS)
+    for side in pair.host, pair.inside:
+        for name in _OF_REFS:
+            side.watch(name, side.status(name))
+    steps = plain.reflog_steps(pair) + ref_steps()
+    looked_at = {path: version for path, version in seen.items() if path.startswith(tops)}
+    if not steps and is_settled(looked_at, began) and not any(path.endswith(".lock") for path in looked_at):
+        pair.agreed["quiet"] = looked_at
+    return steps
 
 
 class Repository:
@@ -127,9 +150,10 @@ class Repository:
         steps: list[Step] = [step for index in indexes.values() for step in index.steps()]
         for pair in pairs.values():
             steps += config.steps(pair) + plain.steps(pair)
+        checked_out = {name: (pairs[name], index) for name, index in indexes.items()}
         for name, pair in pairs.items():
             with suppress(Busy):
-                steps += self._ref_steps(name, pair, {n: (pairs[n], index) for n, index in indexes.items()})
+                steps += _unless_quiet(pair, partial(self._ref_steps, name, pair, checked_out))
         for store in stores:
             store.carry()
         return steps

@@ -15,11 +15,11 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from stockade.changes import files
-from stockade.changes.disk import TICK, Stamp, stamp, status_of, unchanged
+from stockade.changes.disk import Stamp, stamp, status_of, unchanged
 from stockade.changes.mirror import hooks
 from stockade.changes.mirror.folder import Busy, Folder
 from stockade.changes.mirror.objects import STORES
-from stockade.changes.mirror.pair import Pair, Pass, Reach
+from stockade.changes.mirror.pair import Pair, Pass, Reach, is_settled
 from stockade.changes.mirror.refs import SYMBOLIC
 from stockade.changes.mirror.repository import Repository, is_sound
 from stockade.core import drafts, folders
@@ -181,7 +181,7 @@ class Mirror:
                 if idle and is_sound(host) and not is_sound(copy):
                     raise ValueError("it has no HEAD")
         self.seen = seen
-        self._settled = not busy and all(each[4] < began - TICK for each in seen.values() if len(each) > 4)
+        self._settled = not busy and is_settled(seen, began)
         return wrote, busy
 
     def _pass_hooks(self, pair: Pair) -> tuple[bool, list[str]]:
