@@ -120,4 +120,4 @@ def pytest_collection_modifyitems(items):
 def pytest_configure(config):
     config.addinivalue_line("markers", "only(tier): run in this tier alone")
     config.addinivalue_line("markers", "cluster: needs the cluster of scripts/test-cluster")
-    config.addinivalue_line("markers", "long: left out of CI, to keep that under 20 minutes")
+    config.addinivalue_line("markers", "long: left out of CI, to keep that under 30 minutes")

@@ -14,7 +14,8 @@ from stockade.linux import wire
 from stockade.linux.launch import Command
 from stockade.linux.libc import signal
 from stockade.policy.model import Settings
-from stockade.sandbox.session import Session, TierNotChosen
+from stockade.sandbox.session import Session
+from stockade.sandbox.tiers import TierNotChosen
 
 if TYPE_CHECKING:
     from stockade.cli.tee import Tee

@@ -9,7 +9,7 @@ from stockade.cli.options import Parser
 from stockade.core.errors import StockadeError
 from stockade.core.text import word
 from stockade.linux import remedy
-from stockade.sandbox.session import TIERS, TierNotChosen, try_tier
+from stockade.sandbox.tiers import TIERS, TierNotChosen, try_tier
 
 _SMALLER = (
     "The landlock tier cannot hide a file in the project or protect git's hooks and config: it checks them when a run "

@@ -9,9 +9,10 @@ if sys.platform == "win32":
     from stockade.windows.survey import survey
 else:
     # The session first: it refuses any other platform.
-    from stockade.sandbox.session import Session, preview  # isort: skip
+    from stockade.sandbox.session import Session  # isort: skip
     from stockade.changes.ledger import repair
     from stockade.linux.launch import Command
     from stockade.linux.survey import survey
+    from stockade.sandbox.tiers import preview
 
 __all__ = ["Command", "Session", "preview", "repair", "survey"]

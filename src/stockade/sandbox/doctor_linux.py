@@ -6,7 +6,8 @@ from typing import Any
 from stockade.core.errors import StockadeError
 from stockade.linux import landlock, notify, remedy
 from stockade.policy.model import Settings
-from stockade.sandbox.session import TIERS, Session, try_tier
+from stockade.sandbox.session import Session
+from stockade.sandbox.tiers import TIERS, try_tier
 
 
 def _limits(tier: str) -> dict[str, bool]:

@@ -8,7 +8,7 @@ from stockade.core.paths import ancestors, parent
 from stockade.core.plan import CONNECT, Plan
 from stockade.policy.model import Settings
 from stockade.policy.policy import Policy
-from stockade.sandbox.session import preview
+from stockade.sandbox.tiers import preview
 from stockade.sandbox.verify.bench import Bench
 from stockade.sandbox.verify.outcome import Action, Outcome, skip
 
