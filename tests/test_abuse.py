@@ -184,7 +184,7 @@ def test_a_full_or_read_only_state_folder(world, tier, repo):
     bare_policy = """-s '[allow]\nsystem_dirs = true'"""
     script = f"""mount -o remount,bind,ro $small; {run} -- echo ran; {run} {bare_policy} -- echo plain; try clean
         mount -o remount,bind,rw $small; fill; {run} -- echo ran; try workspace list
-        rm -r $small/fill; {run} -- sh -c 'echo kept > ~/note'; fill; {run} -- sh -c 'cat ~/note'
+        rm -r $small/fill; {run} -- sh -c 'echo kept > ~/note'; fill; {run} --write .git/config -- sh -c 'cat ~/note'
         rm -r $small/fill; {run} -- sh -c 'cat ~/note'"""
     done = on_a_small_disk(world, world.home / ".local/state", script)
     assert " ".join(done.stdout.split()) == "=125 plain =0 =0 =125 =125 =0 =125 kept =0", done.stderr

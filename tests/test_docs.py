@@ -48,7 +48,8 @@ def test_commands_run(lab, project, text):
         called.unlink(missing_ok=True)
         if words[0] not in ("workspace", "verify"):  # each has tests of its own, which take long
             ok(project.cli(*(word.replace("~", str(project.home)) for word in words)))
-            assert called.exists() == (("--" in words and "--review" not in words) or "apply" in words), words
+            stand_in = "--" in words and "git" not in words
+            assert called.exists() == ((stand_in and "--review" not in words) or "apply" in words), words
 
 
 @pytest.mark.parametrize("text", examples("sh", r"(?m)^stockade workspace"))

@@ -9,7 +9,7 @@ import zlib
 from pathlib import Path
 
 import pytest
-from repositories import LOCAL_SUBMODULES, add_submodule, make_repo, marks, planting
+from repositories import LOCAL_SUBMODULES, add_submodule, make_repo, marks, newer_git, planting
 from support import SECRET, STRESS, bare, conversation, git, need, ok, refused, sh, until, write
 
 import stockade
@@ -191,6 +191,10 @@ def test_tokens_in_the_config_stay_outside(world, repo, how):
     git("remote", "add", "origin", f"https://x-access-token:{SECRET}@example.com/x.git")
     git("config", "http.https://example.com/.extraheader", f"AUTHORIZATION: basic {SECRET}")
     git("config", f"url.https://{SECRET}@example.com/.insteadOf", "git@example.com:")
+    (
+        git("config", "http.proxy", f"socks5://u:{SECRET}@example.com"),
+        git("config", "remote.origin.proxy", f"u:{SECRET}@example.com"),
+    )
     git("config", "include.path", "../shared"), write(repo / "shared", f"[github]\ntoken = {SECRET}\n")
     git("-C", add_submodule(world, repo), "remote", "set-url", "origin", f"https://{SECRET}@example.com/lib.git")
     before, look = (repo / ".git/config").read_text(), "git remote get-url origin; git config -l; grep -rs fake- . || :"
@@ -201,9 +205,11 @@ def test_tokens_in_the_config_stay_outside(world, repo, how):
     assert (repo / ".git/config").read_text() == before
 
 
-def test_a_renamed_remote_keeps_its_token(world, repo):
+def test_a_renamed_remote_keeps_its_token_and_no_other_key_gets_it(world, repo):
     git("remote", "add", "origin", url := f"https://{SECRET}@example.com/x.git")
-    ok(inside(world, "git remote rename origin other"))
+    git("remote", "add", "plain", "https://example.com/x.git")
+    ok(inside(world, "git config committer.name $(git config remote.origin.url); git remote rename origin other"))
+    assert git("config", "committer.name") == "https://example.com/x.git\n"
     assert git("remote", "get-url", "other") == f"{url}\n"
 
 
@@ -249,6 +255,43 @@ def test_a_hook_that_a_command_has_committed_does_not_arrive_by_a_later_switch(w
     assert "run inside only" in done.stderr and not marks(world, repo)
     git("checkout", "h")  # the user takes it
     assert marks(world, repo)
+
+
+@pytest.mark.parametrize(
+    "way", ["a worktree", "the user's commit on top", "a reset of the copy", "only the index", "the description"]
+)
+def test_a_commands_hook_does_not_come_to_pass_for_the_users(world, repo, tracked_hooks, way):
+    commit = "hook h; git add h; git commit -qm evil"
+    if way == "only the index":
+        commit = "hook x; git update-index --add --cacheinfo 100755,$(git hash-object -w x/*),h/post-index-change"
+        commit += "; git commit -qm x"
+    elif way == "a worktree":
+        commit += "; git worktree add -q --detach w; sleep 0.3; rm -rf .git/worktrees/w; sleep 0.3"
+    elif way == "the description":
+        commit += "; echo new > .git/description"
+    ok(world.run(planting(world, commit)))
+    git("commit", "-qm", "mine", "--allow-empty")
+    ok(world.cli("home", "reset")) if "reset" in way else None
+    ok(world.run(planting(world, "hook h")))
+    assert not marks(world, repo)
+
+
+def test_a_switch_to_an_older_commit_or_a_newer_one_of_the_users_is_clean_too(world, repo, tracked_hooks):
+    ok(world.run(["true"]))
+    git("switch", "-q", "other"), git("branch", "-D", "main"), git("switch", "-qc", "newer")
+    (
+        write(tracked_hooks / "pre-commit", "#!/bin/sh\necho three\n"),
+        git("commit", "-qnam", "three"),
+        git("switch", "-q", "other"),
+    )
+    for target in "-c old other~1", "newer":
+        assert (inside(world, f"git switch -q {target}").stderr, git("status", "-s")) == ("", "")
+
+
+def test_a_script_that_a_hook_links_to_is_not_reverted_inside(world, repo, tracked_hooks):
+    git("config", "--unset", "core.hooksPath"), (repo / ".git/hooks/pre-commit").symlink_to("../../h/pre-commit")
+    world.run(sh("git switch -q other; echo x >> a; git commit -qam x"))
+    assert git("show", "--name-only", "--format=") == "a\n" and "one" in (tracked_hooks / "pre-commit").read_text()
 
 
 def test_what_the_user_does_during_a_run_stays_and_shows_inside(world, repo):
@@ -328,6 +371,62 @@ def test_removing_git_inside_loses_no_history(world, repo):
     assert git("log", "--format=%s") == ok(inside(world, "git log --format=%s")) == "first\n"
 
 
+@pytest.mark.parametrize("first", ["refs logs", "packed-refs", "index", "refs/*"])
+def test_a_removal_that_is_under_way_is_not_taken_for_deleted_branches(world, repo, first):
+    (
+        git("branch", "packed"),
+        git("pack-refs", "--all"),
+        git("branch", "loose"),
+        write(repo / "a", "x"),
+        git("stash", "-q"),
+    )
+    state = "git for-each-ref; git stash list; git ls-files -s"
+    before = ok(bare(sh(state)))
+    world.run(sh(f"sleep 0.1; cd .git; rm -r {first}; sleep {0.05 if '*' in first else 0.5}; rm -rf * 2>&-"))
+    assert ok(bare(sh(state))) == before
+
+
+@pytest.mark.parametrize("to", ["reftable", "files"])
+@pytest.mark.parametrize("where", ["inside", "outside"])
+def test_another_format_for_refs_costs_none(world, repo, monkeypatch, to, where):
+    newer_git(monkeypatch)
+    ok(bare(sh("git refs migrate --ref-format=reftable"))) if to == "files" else None
+    before = ok(inside(world, "git branch k; git tag v1; git for-each-ref"))
+    ok((world.run if where == "inside" else bare)(sh(f"git refs migrate --ref-format={to}")))
+    assert ok(inside(world, "git for-each-ref")) == ok(bare(["git", "for-each-ref"])) == before
+
+
+@pytest.mark.parametrize("refs", ["files", "reftable"])
+def test_stashes_outlast_changes_outside_at_the_same_moment(world, repo, monkeypatch, refs):
+    newer_git(monkeypatch)
+    ok(bare(sh("git refs migrate --ref-format=reftable"))) if refs == "reftable" else None
+    process, run = conversation(world)
+    for script in "for n in 1 2 3; do echo $n > a; git stash -qm s$n; done", "git stash drop -q stash@{1}":
+        process.send_signal(signal.SIGSTOP)
+        run(script), ok(bare(sh("git tag t$$ --create-reflog")))
+        process.send_signal(signal.SIGCONT)
+        until(lambda: run("git tag") == ok(bare(["git", "tag"])))
+    process.communicate()
+    assert ok(bare(sh("git fsck --no-dangling 2>&1; git stash list --format=%s"))) == "On main: s3\nOn main: s1\n"
+
+
+def test_objects_that_maintenance_has_packed_arrive(world, repo):
+    process, run = conversation(world)
+    process.send_signal(signal.SIGSTOP)
+    run("echo q > q; git add q; git commit -qm q; git maintenance run --task=loose-objects; git prune-packed")
+    process.send_signal(signal.SIGCONT)
+    process.communicate()
+    assert (git("fsck"), git("show", "HEAD:q")) == ("", "q\n")
+
+
+def test_a_branch_does_not_move_without_its_index(world, repo):
+    lock = write(repo / ".git/index.lock")
+    assert "index.lock" in inside(world, "echo > new; git add new; git commit -qm new").stderr
+    assert git("log", "--format=%s") == "first\n"
+    lock.unlink(), ok(world.cli("clean"))
+    assert (git("log", "-1", "--format=%s"), git("status", "-s")) == ("new\n", "")
+
+
 def test_a_clone_or_a_copy_made_inside_is_whole_outside(world, repo):
     script = f"git commit -qm x --allow-empty; git clone -q . c; git clone -q --bare . {world.outside}/b.git"
     ok(inside(world, f"{script}; mkdir d; cp -r .git d/; git clone -qs . shared", "--all", world.outside))
@@ -348,7 +447,7 @@ def test_work_waits_for_a_lock_on_the_host_and_is_not_lost(world, repo):
     lock = write(repo / ".git/refs/heads/main.lock")
     assert "main.lock" in inside(world, "git commit -qm x --allow-empty").stderr
     lock.unlink()
-    ok(world.cli("clean"))
+    assert "now has all" in world.cli("clean").stderr
     assert git("log", "--format=%s").split() == ["x", "first"]
 
 

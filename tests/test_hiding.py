@@ -106,6 +106,20 @@ def test_an_npmrc_keeps_its_settings_and_loses_its_tokens(world, namespaces):
     assert (SECRET in done, lines[2] in done, done.splitlines()[-1]) == (False, True, "https://npm.example.com/")
 
 
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [
+        (".npmrc", 'key="-----BEGIN {}"'),
+        (".npmrc", "//example.com/:_password = {}"),
+        (".yarnrc.yml", "npmScopes: {{ a: {{ npmAuthToken: {} }} }}"),
+        (".yarnrc.yml", '  npmAuthToken: "${{T:-{}}}"'),
+    ],
+)
+def test_tokens_in_other_spellings(world, namespaces, name, line):
+    write(world.project / name, f"plain=1\n{line.format(SECRET)}\n")
+    assert ok(world.run(["cat", name])).splitlines()[1:] == ["plain=1"]
+
+
 def test_git_does_not_take_a_stand_in_for_an_edit(world, namespaces, repo):
     make_repo(repo, **{"api/.env": "KEY=\n"})
     write(repo / "api/.env", SECRET), write(repo / "api/new.env", SECRET)
@@ -115,6 +129,22 @@ def test_git_does_not_take_a_stand_in_for_an_edit(world, namespaces, repo):
     assert ok(world.run(sh(f"set -e; {script}"))) == ""
     assert git("show", "--name-only", "--format=") == "a\n"
     assert (git("status", "-s"), (repo / "api/.env").read_text()) == (" M api/.env\n?? api/new.env\n", SECRET)
+
+
+@pytest.mark.parametrize(
+    "how", ["git add -A", "git add -f .env", "git config filter.stockade.clean cat; git add -f .env"]
+)
+def test_a_stand_in_does_not_cost_the_user_the_secret(world, namespaces, repo, how):
+    write(repo / ".env", SECRET), write(repo / ".gitignore", "!.env\n")
+    done = world.run(sh(f"{how} && git commit -qm x"))
+    git("reset", "-q", "--hard")
+    kept = Path(done.stderr.partition("also in ")[2].split()[0]) if "filter" in how else repo / ".env"
+    assert (kept.read_text(), done.returncode == 0) == (SECRET, "filter" in how)
+
+
+def test_nor_is_it_an_edit_in_a_sparse_checkout(world, namespaces, repo):
+    make_repo(repo, **{".env": "KEY=\n"}), git("sparse-checkout", "set", "sub"), write(repo / ".env", SECRET)
+    assert ok(world.run(["git", "status", "-s"])) == ""
 
 
 def test_editing_a_template_leaves_no_litter(world, namespaces, repo):
@@ -176,10 +206,12 @@ def test_under_review_or_in_a_read_only_project_saving_opens_no_window(world, na
 
 @pytest.mark.parametrize("flags", [(), ("--review",)])
 def test_a_secret_that_the_user_adds_during_a_run_is_hidden(world, namespaces, flags):
-    (world.project / "api").mkdir()
+    for number in range(70):
+        (world.project / f"other{number}").mkdir()
+    write(world.project / "apps/api/package.json")
     _, run = conversation(world, *flags)
-    write(world.project / "api/prod.env", f"{SECRET}\n")
-    until(lambda: "Stockade hides" in run("cat api/prod.env"))
+    write(world.project / "apps/api/prod.env", f"{SECRET}\n")
+    until(lambda: "Stockade hides" in run("cat apps/api/prod.env"))
 
 
 def test_folders_without_a_secret_can_be_renamed_and_removed(world, namespaces):
@@ -231,7 +263,7 @@ def test_a_denied_folder_is_denied_by_every_mount_of_it(world, tier, source):
     assert done.stdout == "plain"
 
 
-def test_start_up_looks_at_no_file_twice_and_not_into_ignored_folders(world, tier, repo):
+def test_start_up_looks_at_few_files_again_and_not_into_ignored_folders(world, tier, repo):
     def calls():
         ok(world.run(["true"]))
         ok(
@@ -256,6 +288,6 @@ def test_start_up_looks_at_no_file_twice_and_not_into_ignored_folders(world, tie
     shutil.rmtree(repo / "sub")
     calls()
     traced = calls()
-    assert traced.count("/deeper/file") == 0
-    assert traced.count("/src/deep/149/deeper") in (1, 2) and "/output/deep/149/deeper" not in traced
-    assert "/node_modules/deep/149/deeper" not in traced
+    assert traced.count("/deeper/file") < 60, "a sample of the 450"
+    assert traced.count("/src/deep/148/deeper") in (1, 2) and "/output/deep/148/deeper" not in traced
+    assert "/node_modules/deep/148/deeper" not in traced

@@ -308,7 +308,7 @@ for name, act in dict(
 """
     assert ok(lab.bare(python(code))).split() == ["swap", "listen", "fast_open", "udp", "allowed"]
     assert ok(world.run(python(code), "--host", "lan.example.com:7000")) == "allowed\n"
-    refused(world.run(["true"], "--publish", "3000"), "publish", "apparmor_parser")
+    refused(world.run(["true"], "--publish", "3000"), "publish", "--tier auto")
 
 
 OWN_LISTENER = """

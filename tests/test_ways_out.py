@@ -54,14 +54,24 @@ def link(store, path):
 
 def test_what_is_installed_outside_during_a_run_is_separated_too(world, tier):
     store = write(world.outside / "store")
+    write(world.project / "web/package.json")
     _, run = conversation(world)
-    path = link(store, world.project / "node_modules/.pnpm/a/index.js")
+    path = link(store, world.project / "web/node_modules/.pnpm/a/index.js")
     until(lambda: store.stat().st_nlink == 1)
     run(f"echo x > {path}")
     with stockade.Sandbox(world.policy()) as box:
-        path = link(store, world.project / "node_modules/.pnpm/b/index.js")
+        path = link(store, world.project / "web/node_modules/.pnpm/b/index.js")
         ok(box.run(sh(f"echo x > {path}")))
     assert store.read_text() == ""
+
+
+@pytest.mark.parametrize("folder", ["node_modules", "src"])
+def test_a_linked_copy_of_the_project_does_not_change_with_it(world, tier, folder):
+    write(world.project / folder / "a/index.js")
+    ok(world.run(["sleep", "0.05"])), ok(world.run(["true"]))
+    ok(bare(["cp", "-al", folder, world.outside]))
+    ok(world.run(sh(f"echo x > {folder}/a/index.js")))
+    assert (world.outside / folder / "a/index.js").read_text() == ""
 
 
 def test_links_within_the_project_stay_and_a_large_copy_is_announced_once(world, tier):

@@ -168,8 +168,16 @@ def without_secrets(settings: list[Setting]) -> list[Setting]:
         in_helper = key.startswith("credential.") and "password" in value
         return in_helper or (tokens.is_secret_name(key.rpartition(".")[2]) and value not in ("", "true", "false"))
 
+    def shown(key: str, value: str) -> str:
+        """A proxy's address may have no scheme."""
+        return (
+            value.rpartition("@")[2]
+            if key.endswith(".proxy") and "://" not in value
+            else tokens.without_url_logins(value)
+        )
+
     return [
-        Setting(tokens.without_url_logins(key), value and tokens.without_url_logins(value))
+        Setting(tokens.without_url_logins(key), value and shown(key, value))
         for key, value, _, _ in settings
         if not is_secret(key, value or "")
     ]

@@ -13,6 +13,18 @@ INCLUDE = b"[include]\n\tpath = stockade\n"
 # Git cannot record an upstream while the repository's config is read-only, and would fail a checkout for that.
 _FIRST = [Setting("push.default", "current"), Setting("core.excludesfile", f"~/{FOLDER}/stockade-ignore")]
 _NO_UPSTREAM = Setting("branch.autosetupmerge", "false")
+# Where a repository's own rules override the ignore file, git must still not stage a stand-in.
+_REFUSE_STAND_IN = (
+    'f=$(mktemp) && cat > "$f" && if head -n 1 "$f" | grep \'^# Stockade hides\' >&2; '
+    'then rm "$f"; exit 1; else cat "$f" && rm "$f"; fi'
+)
+_FOR_STAND_INS = [
+    Setting("core.attributesfile", f"~/{FOLDER}/stockade-attributes"),
+    Setting("filter.stockade.clean", _REFUSE_STAND_IN),
+    Setting("filter.stockade.smudge", "cat"),
+    Setting("filter.stockade.required", "true"),
+    Setting("sparse.expectfilesoutsideofpatterns", "true"),  # else git clears the mark that `mirror.index` sets
+]
 _MAX_DEPTH = 10  # git's own bound
 
 
@@ -26,8 +38,11 @@ def literal(path: str) -> str:
     return "".join("?" if c == "\n" else f"\\{c}" if c in "\\*?[ " else c for c in path)
 
 
-def files(read: Callable[[str], str], ignored: list[str], read_only: bool) -> dict[str, str]:
-    """By name in FOLDER. Git inside decides each `includeIf`, so a work address applies where it does outside."""
+def files(read: Callable[[str], str], ignored: list[str], hidden: list[str], read_only: bool) -> dict[str, str]:
+    """By name in FOLDER. Git inside decides each `includeIf`, so a work address applies where it does outside.
+
+    `hidden` are the patterns of the files that may show a stand-in.
+    """
     made: dict[str, str] = {}
     excludes = [f"{gitconfig.users_folder()}/ignore"]
 
@@ -48,6 +63,7 @@ def files(read: Callable[[str], str], ignored: list[str], read_only: bool) -> di
         return kept
 
     users = [each for path in gitconfig.users_files() for each in carried(path, 0)]
-    settings = [*_FIRST[not read_only :], *users, *[_NO_UPSTREAM] * read_only]
+    settings = [*_FIRST[not read_only :], *users, *[_NO_UPSTREAM] * read_only, *(_FOR_STAND_INS if hidden else ())]
     ignore = "".join(f"{line}\n" for line in ignored) + read(excludes[-1])
-    return made | {"stockade": gitconfig.write(settings), "stockade-ignore": ignore}
+    attributes = "".join(f"{pattern} filter=stockade\n" for pattern in hidden)
+    return made | {"stockade": gitconfig.write(settings), "stockade-ignore": ignore, "stockade-attributes": attributes}

@@ -21,7 +21,13 @@ from stockade.core.text import matching
 
 REPOSITORIES = (".git", ".hg", ".jj", ".sl")  # never entered
 _SHOWS_A_REPOSITORY = (".git", "HEAD")
-_SAMPLE = 64
+_SAMPLE, _SAMPLED_FILES = 64, 16
+# The top of a package, which is where secrets and installed dependencies appear.
+_MANIFESTS = (
+    *("package.json", "pyproject.toml", "requirements.txt", "manage.py", "go.mod", "Cargo.toml", "Gemfile"),
+    *("composer.json", "mix.exs", "pom.xml", "build.gradle", "wrangler.toml", "Dockerfile", "compose.yaml"),
+    "docker-compose.yml",
+)
 
 # A folder's inode and time of change (0 if too recent to rely on), the folders in it, and the names that matter.
 _Listed = tuple[int, int, list[str], list[str]]
@@ -61,7 +67,7 @@ def is_repository(names: list[str]) -> bool:
 class Scan:
     def __init__(self, top: str, globs: tuple[str, ...], everything: bool = False) -> None:
         """Finds the names that match `globs`, and repositories. With `everything`, also in ignored folders."""
-        self.top, self._globs, self.everything = top, (*globs, *_SHOWS_A_REPOSITORY, *MARKS), everything
+        self.top, self._globs, self.everything = top, (*globs, *_SHOWS_A_REPOSITORY, *MARKS, *_MANIFESTS), everything
         # Each glob with a piece of text that every match holds.
         self._pieces = [(g, max(g.partition("[")[0].replace("?", "*").split("*"), key=len)) for g in self._globs]
         self._file = f"{folders.state()}/scans/{folders.for_project(top)}{'-all' if everything else ''}"
@@ -106,11 +112,17 @@ class Scan:
         likely = (glob for glob, piece in self._pieces if piece in joined)
         return sorted({name for glob in likely for name in matching(names, glob)})
 
+    def packages(self) -> list[str]:
+        """The shallowest first."""
+        entered = self.memory["entered"]
+        return [folder for folder, names in self.found.items() if folder in entered and set(names) & set(_MANIFESTS)]
+
     def walk_ignored(self, more: Iterable[str] = ()) -> None:
         """Those that have changed since they were last walked. `more` are other folders that a scan does not enter."""
         notes = self.memory.get("ignored", {})
         for folder in *self.ignored, *more:
-            if folder not in self.walked and not (folder in notes and unchanged(notes[folder]["sample"])):
+            known = folder in notes and unchanged(notes[folder]["sample"]) and not is_linked(notes[folder]["files"])
+            if folder not in self.walked and not known:
                 self.walked[folder] = list(beneath(folder))
 
     def repositories(self) -> list[str]:
@@ -182,6 +194,21 @@ def recent_repositories(top: str, since: int) -> list[str]:
                 found.append(folder)
             todo += [f"{folder}/{name}" for name in inner]
     return found
+
+
+def is_linked(paths: list[str]) -> bool:
+    return any(status and status.st_nlink > 1 for status in map(status_of, paths))
+
+
+def some_files(listed: list[tuple[str, list[str]]]) -> list[str]:
+    """A few with a single name, from all over. `cp -al` gives each a second, and changes no folder."""
+    spread = listed[:: max(len(listed) // _SAMPLED_FILES, 1)]
+    candidates = ([f"{folder}/{name}" for name in names[:4]] for folder, names in spread)
+    plain = (
+        [p for p in paths if (s := status_of(p)) and stat.S_ISREG(s.st_mode) and s.st_nlink == 1]
+        for paths in candidates
+    )
+    return [paths[0] for paths in plain if paths]
 
 
 def sample(listed: list[str]) -> dict[str, Stamp]:

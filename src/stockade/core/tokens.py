@@ -2,10 +2,12 @@
 
 import re
 
-_IN_URL = r"(?i)\b((?:https?|ftps?)://)[^/\s\"'@]*(?:@[^/\s\"'@]*)*@"
+_IN_URL = r"(?i)\b((?:https?|ftps?)://|[a-z][a-z0-9+]{0,20}://(?=[^/\s\"'@]*:))[^/\s\"']*@"
 _IN_QUERY = r"(?i)([?&][\w-]*(?:token|key|secret|password|signature)=)[^&\s\"'\\$][^&\s\"'\\]*"
 _AFTER_SCHEME = r"(?i)\b(authorization: *(?:basic|token) |bearer )[\w.~+/=-]{8,}"
 _KNOWN_SHAPE = r"\b(?:sk-|sk_live_|gh[pousr]_|github_pat_|glpat-|xox[abeprs]-|npm_|pypi-|hf_|AIza|AKIA)[\w-]{16,}"
+_SETTING = r"(?<![\w-])([\w-]++)(?:\[\])?[\"']?\s*(?:=|:\s)\s*(?=[\"']?(\S*))"
+_VARIABLE = r"\$\{\w+(\?|:?-)?\}[\"',]*$"
 _ENDINGS = (
     *("token", "secret", "password", "passwd", "passphrase", "credential", "credentials", "authorization", "cookie"),
     *("apikey", "accesskey", "secretkey", "privatekey", "authident", "extraheader", "smtppass"),
@@ -22,7 +24,7 @@ def is_secret_name(name: str) -> bool:
 
 
 def without_url_logins(text: str) -> str:
-    """The user's name goes too, since many hosts take a token in its place."""
+    """On the web the user's name goes too, since many hosts take a token in its place."""
     if "://" not in text:
         return text
     text = re.sub(_IN_URL, r"\1", text) if "@" in text else text
@@ -41,7 +43,9 @@ def without_secret_lines(text: str) -> str:
     """
 
     def is_secret(line: str) -> bool:
-        name, equals, value = line.partition("=" if "=" in line.partition(": ")[0] else ":")
-        return bool(equals) and is_secret_name(name.strip()) and not value.strip(" \t\r\n\"'").startswith("${")
+        settings = re.findall(_SETTING, line)
+        return any(
+            (is_secret_name(name) or name == "key") and not re.match(_VARIABLE, value) for name, value in settings
+        )
 
     return "".join(without_url_logins(line) for line in text.splitlines(keepends=True) if not is_secret(line))

@@ -1,6 +1,7 @@
 """Puts git's files into a private HOME: see `changes.identity`."""
 
 import os
+import re
 from contextlib import suppress
 
 from stockade.changes import identity
@@ -48,7 +49,8 @@ def seed(home: str, settings: Settings, facts: Survey, plan: Plan) -> None:
 
     config = f"{facts.git.repos.trees.get(settings.project or '')}/config"
     locked = config in plan.zones and plan.zones[config].origin == GIT_GUARD and not plan.rights(config) & WRITE
-    files = identity.files(read, _ignored(settings.project or "/", facts, denied), locked)
+    hidden = sorted({re.sub(r"[^\w.~+-]", "?", os.path.basename(path)) for path in facts.stand_ins})
+    files = identity.files(read, _ignored(settings.project or "/", facts, denied), hidden, locked)
     for name, text in (*files.items(), ("config", None)):
         path, old = f"{identity.FOLDER}/{name}", b""
         with suppress(OSError):

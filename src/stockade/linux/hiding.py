@@ -15,6 +15,7 @@ from stockade.policy.globs import Pattern, split
 from stockade.policy.model import PROJECT_PROFILE, Rule
 
 _MOST_WATCHED = 64  # folders in which a secret may yet appear. Each takes one of the keeper's descriptors.
+_MOST_PACKAGES = 256
 _MOST_ON_PATH = 200
 
 
@@ -61,14 +62,15 @@ class Hiding:
         return bool(self._of(parent(path), with_guesses=True)[0].matches([os.path.basename(path)]))
 
     def folders(self, scans: list[Scan]) -> Iterator[tuple[Hide, list[tuple[Rule, str]], list[str]]]:
-        """Those to watch, each with its matches and its templates: all that have any, and the shallowest others."""
+        """Those to watch, each with its matches and its templates: all that have any, packages, and the shallowest."""
         shallow = {pattern.top: rule for rule, pattern in self._rules if not pattern.folders}
         names: dict[str, list[str]] = {}
         for each in scans:
             names |= {folder: sorted({*found, *names.get(folder, ())}) for folder, found in each.found.items()}
         listed = [each.memory["listed"] for each in scans if not each.everything]
         entered = (folder for each in scans for folder in each.memory["listed"] if folder in each.memory["entered"])
-        watched = dict.fromkeys((*shallow, *islice(entered, _MOST_WATCHED)))
+        packages = (folder for each in scans for folder in each.packages())
+        watched = dict.fromkeys((*shallow, *islice(entered, _MOST_WATCHED), *islice(packages, _MOST_PACKAGES)))
         for folder in watched | names:
             hide, rules = self._of(folder, with_guesses=any(folder in each for each in listed))
             if any(hides for _, hides, _ in hide.patterns):

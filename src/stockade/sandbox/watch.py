@@ -126,7 +126,8 @@ class Watch:
         }
         guarded |= {folder: () for folder in git.repos.folders if folder in copies}
         trees = {folder: tree for tree, folder in reversed(git.repos.trees.items()) if folder}
-        reach = Reach(baseline.writable, guarded, frozenset(self._facts.stand_ins), trees)
+        unchangeable = dict.fromkeys((git.repos.scripts | git.repos.included) & self._plan.fixed, b"")
+        reach = Reach(baseline.writable, guarded, unchangeable | self._facts.stand_ins, trees)
         for copied in git.copied:
             if copied.path in copies:
                 mirror = Mirror(copied.path)

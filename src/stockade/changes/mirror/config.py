@@ -7,12 +7,14 @@ from stockade.changes import gitconfig, inert, repos
 from stockade.changes.disk import Disk
 from stockade.changes.gitconfig import Setting, Values
 from stockade.changes.mirror.pair import Changed, Pair, Step, agree, compare, settled, unreadable
+from stockade.core import tokens
 from stockade.core.paths import resolve
 
 NAMES = ("config", "config.worktree")
 _MOST_ADDED = 1 << 18  # bytes; it is read again at each change
 # How the folder is laid out, which we read in the same way for both sides. A new folder brings its own.
 _LAYOUT = ("core.bare", "extensions.objectformat", "extensions.refstorage")
+_ADDRESSES = ("remote.*.url", "remote.*.pushurl")
 _KEYS_SHOWN = 8
 
 
@@ -123,12 +125,16 @@ class _Config:
         self._note(changes)
 
     def _to_host(self, changes: dict[str, Values]) -> None:
-        """A value that has only moved, as by `git remote rename`, gets its token back."""
+        """An address that has only moved, as by `git remote rename`, gets its token back."""
         pair = self._pair
-        with_token = {
-            shown.value: each.value for each in self._own for shown in gitconfig.without_secrets([each]) if each.value
+        moving = (each for each in self._own if each.pattern in _ADDRESSES and each.key in changes and each.value)
+        with_token = {tokens.without_url_logins(each.value or ""): each.value for each in moving}
+        restored = {
+            key: tuple(with_token.get(value or "", value) for value in values)
+            if Setting(key, None).pattern in _ADDRESSES
+            else values
+            for key, values in changes.items()
         }
-        restored = {key: tuple(with_token.get(value, value) for value in values) for key, values in changes.items()}
         was = pair.on_host.get(self._name)
         try:
             text = gitconfig.edited(self._host_text, restored)

@@ -14,13 +14,17 @@ DRAFT = "stockade-draft"  # at the top; one name will do, as one process at a ti
 _OUR_LOCK = "held by stockade"
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 _MAX_DEPTH = 64
-_ALWAYS_THERE = ("", "refs", "refs/heads", "refs/tags", "reftable", "hooks", "info")
+_ALWAYS_THERE = ("", "refs", "refs/heads", "refs/tags", "reftable", "hooks", "info", "objects")
 
 Listing = dict[str, os.stat_result]
 
 
 class Busy(Exception):
     """Git holds the file's lock, or has changed the file since it was read. A later pass tries again."""
+
+
+class Later(Exception):
+    """A removal that waits, in case it is part of removing the whole folder."""
 
 
 class Folder:

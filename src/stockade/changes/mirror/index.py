@@ -10,12 +10,15 @@ import re
 import stat
 import time
 from collections.abc import Container, Sequence, Set
+from contextlib import suppress
 
-from stockade.changes import gitindex
+from stockade.changes import files, gitindex
 from stockade.changes.disk import status_of
 from stockade.changes.gitindex import ASSUME_UNCHANGED, FOLDER, SKIP_WORKTREE, Entry, Index, key, meaning
 from stockade.changes.mirror.folder import Folder
+from stockade.changes.mirror.objects import blob_ids
 from stockade.changes.mirror.pair import Pair, Step, digest, identity, settled, unreadable
+from stockade.core import folders
 
 _NAME = "index"
 _USUAL_LOCK = 1  # s. One that is older waits for an editor, or was left by a killed git.
@@ -91,7 +94,8 @@ class IndexMerge:
         self._on_host, self._on_inside = pair.on_host.get(_NAME), pair.on_inside.get(_NAME)
         # While git holds the lock, it may have moved the branch and not yet the index.
         locks = (side.status(f"{_NAME}.lock") for side in (pair.host, pair.inside))
-        self.in_flux = any(lock and time.time() - lock.st_ctime < _USUAL_LOCK for lock in locks)
+        self.is_locked = any(lock and time.time() - lock.st_ctime < _USUAL_LOCK for lock in locks)
+        self.is_behind = False  # one side's is, until a step has run
         self.lacks_marks = False  # the host's does, until a step has run
 
     def _to_assume(self, gitlinks: list[str]) -> set[bytes]:
@@ -151,7 +155,26 @@ class IndexMerge:
         except ValueError as error:
             self._pair.during.tell(f"the command's index for {self._pair.path} was not carried back, as {error}")
             return None
+        self._save_overwritable(index)
+        index.extensions.pop(b"TREE", None)  # git would commit the trees that it names, whatever the entries say
         return _marked(index, SKIP_WORKTREE, self._agreed.get("skipped", ()), on=False)
+
+    def _save_overwritable(self, index: Index) -> None:
+        """If a stand-in was staged after all, a checkout outside would put it in place of the user's only copy."""
+        hidden, during = self._to_skip(), self._pair.during
+        for name, _, head in (entry for entry in index.entries if entry[0] in hidden) if hidden else ():
+            text = during.reach.hidden[path := f"{self._tree}/{os.fsdecode(name)}"]
+            if text and head[40:].hex() in blob_ids(text) and self._pair.is_news(name, head[40:]):
+                with suppress(FileNotFoundError):
+                    files.put(
+                        kept := f"{folders.set_aside()}/{os.path.basename(path)}",
+                        stat.S_IFREG | 0o600,
+                        files.read(path),
+                    )
+                    during.tell(
+                        f"the command staged its stand-in for {path}, which git outside may check out. "
+                        f"Yours is also in {kept}"
+                    )
 
     def _merge(self) -> list[Step]:
         pair, agreed = self._pair, self._agreed
@@ -211,9 +234,11 @@ class IndexMerge:
         assumed: Set[bytes] = frozenset(),
         skipped: Set[bytes] = frozenset(),
     ) -> list[Step]:
-        was_in_flux, self.in_flux = self.in_flux, True
+        self.is_behind = True
 
         def apply() -> None:
+            if to_host and self._inside_data is None and self._inside_changed:
+                self._pair.before_removing(_NAME)
             if to_host:
                 self._write(self._pair.host, to_host)
             if to_inside:
@@ -228,6 +253,6 @@ class IndexMerge:
                 "assumed": set(assumed),
                 "skipped": set(skipped),
             }
-            self.in_flux = was_in_flux
+            self.is_behind = False
 
         return [apply]

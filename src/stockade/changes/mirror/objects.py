@@ -125,7 +125,7 @@ class Objects:
         names, there = source.names("objects/pack"), set(target.names("objects/pack", watch=False))
         for name in names:
             stem = name.removesuffix(".idx")
-            if stem != name and stem.startswith("pack-") and is_hex(stem[5:], 40, 64):
+            if stem != name and not stem.startswith(".") and is_hex(stem.rpartition("-")[2], 40, 64):
                 for ending in _WITH_A_PACK:
                     if stem + ending in names and stem + ending not in there:
                         _copy(source, target, f"objects/pack/{stem}{ending}")
@@ -187,11 +187,14 @@ class Objects:
     def drop_copies(self) -> None:
         """While no sandbox runs, and once all has been carried: what the host has, it need not keep."""
         pair = self._pair
-        if self._rejected:
-            return
-        for name in pair.inside.names("objects"):
-            if is_hex(name, 2) or (name == "pack" and pair.inside.names("objects/pack")):
-                pair.inside.remove_tree(f"objects/{name}")
+        for folder in (f"objects/{name}" for name in pair.inside.names("objects") if is_hex(name, 2) or name == "pack"):
+            there = set(pair.host.names(folder, watch=False))
+            for name in pair.inside.names(folder):
+                is_object = is_hex(name, 38, 62) or (name.endswith((".pack", ".idx")) and not name.startswith("."))
+                if name in there or not is_object:
+                    pair.inside.remove_tree(f"{folder}/{name}")
+            if folder != "objects/pack":
+                pair.inside.remove_empty_folders(f"{folder}/")
         for name in set(pair.inside.names("objects/info")) - {"alternates"}:
             pair.inside.remove_tree(f"objects/info/{name}")
         if "lfs" in pair.on_inside and pair.agreed.pop("lfs copies", False):

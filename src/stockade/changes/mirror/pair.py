@@ -10,12 +10,15 @@ from enum import Enum
 from typing import Any, TypeVar
 
 from stockade.changes.disk import TICK, Stamp, stamp
-from stockade.changes.mirror.folder import Folder, Listing
+from stockade.changes.mirror.folder import Folder, Later, Listing
 from stockade.core.paths import nearest
 from stockade.core.record import Record
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")
+_MAIN_PARTS = ("config", "index", "logs", "objects", "packed-refs", "refs")  # which git itself never removes
+_REMOVAL_WAIT = 0.2  # s
+
 Step = Callable[[], None]  # writes one side, then notes that both agree. It may raise Busy.
 
 
@@ -24,7 +27,7 @@ class Reach(Record):
 
     writable: dict[str, bool]  # by the nearest path above
     guarded: dict[str, Stamp]  # each work tree whose `.git` they cannot change, and which file that was
-    hidden: frozenset[str]  # files that they see a stand-in for
+    hidden: dict[str, bytes]  # files that git inside must leave alone, each with the stand-in that it sees, if any
     trees: dict[str, str]  # each git folder's work tree
 
     def may_write(self, path: str) -> bool:
@@ -59,6 +62,7 @@ class Pass(Record):
     due: bool  # a command has ended, so what is half written will stay so
     tell: Callable[[str], None]  # says something to the user, unless it has been said
     seen: dict[str, Stamp]
+    from_inside: set[str]  # every commit that a sandbox has made a ref of the host's name
 
 
 class Pair:
@@ -73,6 +77,17 @@ class Pair:
         self.on_host: Listing = host.listing()
         self.on_inside: Listing = inside.listing()
         self.new_on_host = "HEAD" not in self.on_host
+        parts = set(_MAIN_PARTS).intersection(self.on_inside)
+        self._is_intact = parts >= agreed.get("parts", parts)
+        agreed["parts"] = parts if during.idle else parts | agreed.get("parts", parts)
+
+    def before_removing(self, subject: str) -> None:
+        """Raises Later unless the sandbox's git has surely removed this on purpose. `rm -r` goes in any order."""
+        waiting, now = self.part("removals"), time.time()
+        since = waiting.setdefault(subject, now)
+        if not self.during.idle and not (self._is_intact and (self.during.due or abs(now - since) > _REMOVAL_WAIT)):
+            raise Later
+        del waiting[subject]
 
     def part(self, name: str) -> dict[Any, Any]:
         found: dict[Any, Any] = self.agreed.setdefault(name, {})
@@ -108,6 +123,13 @@ def agree(agreed: dict[Key, Value], key: Key, value: Value | None) -> None:
         agreed.pop(key, None)
     else:
         agreed[key] = value
+
+
+def of_both(host: list[bytes], inside: list[bytes]) -> list[bytes]:
+    """Of a list such as a reflog. The host's new entries go last, as its ref is the one that stays."""
+    on_host, on_inside = set(host), set(inside)
+    shared = [each for each in host if each in on_inside]
+    return shared + [each for each in inside if each not in on_host] + [each for each in host if each not in on_inside]
 
 
 def settled(*statuses: os.stat_result | None) -> tuple[Stamp, ...] | None:

@@ -11,7 +11,7 @@ from functools import partial
 
 from stockade.changes.mirror import config, refs
 from stockade.changes.mirror.folder import DRAFT, MAX_FILE, Folder, Listing
-from stockade.changes.mirror.pair import Pair, Step, agree, digest, settled
+from stockade.changes.mirror.pair import Pair, Step, agree, digest, of_both, settled
 from stockade.core import tokens
 
 FOLDERS = ("hooks", "info", "rr-cache", "sequencer", "rebase-merge", "rebase-apply", "remotes", "branches")
@@ -31,7 +31,7 @@ _DATA = (
     *("ORIG_HEAD", "FETCH_HEAD", "MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "REBASE_HEAD", "AUTO_MERGE"),
     *("MERGE_MSG", "MERGE_MODE", "MERGE_RR", "MERGE_AUTOSTASH", "SQUASH_MSG", "COMMIT_EDITMSG", "TAG_EDITMSG"),
     *("BISECT_HEAD", "BISECT_START", "BISECT_LOG", "BISECT_TERMS", "BISECT_EXPECTED_REV", "BISECT_ANCESTORS_OK"),
-    *("BISECT_FIRST_PARENT", "shallow", "description", "locked", "info/exclude", "info/attributes"),
+    *("BISECT_FIRST_PARENT", "shallow", "locked", "info/exclude", "info/attributes"),
     "info/sparse-checkout",
 )
 _STRATEGY = rb"(ort|recursive|resolve|octopus|ours|subtree)"  # any other is a program's name
@@ -99,11 +99,7 @@ def _for_host(pair: Pair, name: str, data: bytes | None, own: bytes | None) -> b
 
 
 def _both(host: bytes, inside: bytes) -> bytes:
-    """Of a list of lines, such as a reflog. The host's new lines go last, as its ref is the one that stays."""
-    ours, theirs = host.splitlines(keepends=True), inside.splitlines(keepends=True)
-    in_ours, in_theirs = set(ours), set(theirs)
-    shared = [line for line in ours if line in in_theirs]
-    return b"".join(shared + [e for e in theirs if e not in in_ours] + [e for e in ours if e not in in_theirs])
+    return b"".join(of_both(host.splitlines(keepends=True), inside.splitlines(keepends=True)))
 
 
 def _read(side: Folder, name: str, status: os.stat_result | None) -> bytes | None:
@@ -169,6 +165,8 @@ class Files:
         source: os.stat_result | None,
         agreed: object,
     ) -> None:
+        if data is None and side is self._pair.host and name.startswith(("logs/", "shallow")):
+            self._pair.before_removing(name)
         mode = source.st_mode | 0o600 if source else 0o644
         side.replace(name, data, was, mode if self._programs or side is self._pair.inside else mode & 0o666)
         agree(self._agreed, name, agreed)

@@ -115,6 +115,8 @@ def updates(pair: Pair, agreed: Refs, host: Refs, inside: Refs) -> Iterator[Upda
             continue
         if changed is not Changed.HOST and (value is not None or name == "HEAD") and not is_value(value or ""):
             continue  # git is still writing it, or would not read it either
+        if changed is not Changed.HOST and value and not value.startswith(SYMBOLIC):
+            pair.during.from_inside.add(value)
         if changed is Changed.INSIDE and name.startswith("refs/replace/") and value:
             pair.during.tell(f"{name} would change what git outside reads in {pair.path}, and stays inside")
         elif changed is Changed.INSIDE and not (value and name not in host and _clashes(name, new_on_host)):
@@ -132,7 +134,7 @@ def steps(pair: Pair, waits: Callable[[str], bool], exists: Callable[[str], bool
     """A ref that `waits` is left for a later pass. `exists` says whether the host has an object."""
     if PACKED in pair.on_host and "HEAD" not in pair.on_inside:  # at first in one piece, as there may be very many
         pair.inside.replace(PACKED, data := pair.host.read(PACKED, _MAX_PACKED), pair.on_inside.get(PACKED))
-        pair.agreed |= {"refs": _packed(data), "user's refs": _packed(data)}
+        pair.agreed["refs"] = _packed(data)
     host = _Side(pair.host, pair.on_host, pair.part("host's refs"))
     inside = _Side(pair.inside, pair.on_inside, pair.part("inside's refs"))
     agreed = pair.part("refs")
@@ -146,6 +148,8 @@ def steps(pair: Pair, waits: Callable[[str], bool], exists: Callable[[str], bool
             raise Busy(pair.host.path("index.lock"))
         if update.to_host and value and not value.startswith(SYMBOLIC) and not exists(value):
             raise Busy(f"the object {value} that {name} names")
+        if update.to_host and value is None:
+            pair.before_removing(name)
         if not update.to_host:
             inside.update(name, value, host.mode)
         elif host.refs.get(name) != value:
@@ -155,14 +159,7 @@ def steps(pair: Pair, waits: Callable[[str], bool], exists: Callable[[str], bool
             pair.during.tell(update.notice)
         else:
             agree(agreed, name, value)
-            note_owner(pair, update)
 
     return [
         partial(apply, each) for each in updates(pair, agreed, host.refs, inside.refs) if each.name not in host.links
     ]
-
-
-def note_owner(pair: Pair, update: Update) -> None:
-    """Remember what the user's own git last made each ref: those commits may bring hooks."""
-    if not update.to_host:
-        agree(pair.part("user's refs"), update.name, update.value)

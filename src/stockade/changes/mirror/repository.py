@@ -15,7 +15,7 @@ from typing import Any
 from stockade.changes import gitconfig
 from stockade.changes.disk import unchanged
 from stockade.changes.mirror import config, objects, plain, refs
-from stockade.changes.mirror.folder import Busy, Folder
+from stockade.changes.mirror.folder import Busy, Folder, Later
 from stockade.changes.mirror.index import IndexMerge
 from stockade.changes.mirror.pair import Pair, Pass, Step, is_settled, settled
 
@@ -30,6 +30,15 @@ def is_sound(git: Folder) -> bool:
     """Whether git would use it. Half of a folder that is being made or removed must not pass for changes."""
     head = refs.value_of(git, "HEAD") or ""
     return refs.is_value(head) or (head == _IN_TABLES and bool(git.status("reftable/tables.list")))
+
+
+def uses_tables(git: Folder) -> bool:
+    return git.status("reftable") is not None
+
+
+def is_usable(host: Folder, inside: Folder) -> bool:
+    """Whether the sandbox's can be compared with the host's. After `git refs migrate`, all refs would seem removed."""
+    return is_sound(inside) and (not host.status("HEAD") or uses_tables(host) == uses_tables(inside))
 
 
 def _git_folders(host: Folder, inside: Folder) -> dict[str, str]:
@@ -76,9 +85,16 @@ def _unless_quiet(pair: Pair, ref_steps: Callable[[], list[Step]]) -> list[Step]
 
 class Repository:
     def __init__(
-        self, host: Folder, inside: Folder, bases: Folder, state: dict[str, Any], during: Pass, force: bool
+        self,
+        host: Folder,
+        inside: Folder,
+        bases: Folder,
+        state: dict[str, Any],
+        during: Pass,
+        force: bool,
+        save: Callable[[], None],
     ) -> None:
-        """With `force`, a branch is carried even while its index is locked."""
+        """With `force`, a branch is carried even while git holds the lock on an index that is up to date."""
         self._host, self._inside, self._bases, self._during = host, inside, bases, during
         self._agreed: dict[str, dict[str, Any]] = state.setdefault("folders", {})
         self._shared: set[str] = state["shared"]
@@ -88,26 +104,28 @@ class Repository:
         self._indexes: dict[str, IndexMerge] = {}
         self._pairs: dict[str, Pair] = {}
         self._new: list[tuple[str, bool]] = []  # and whether it is new on the host
-        self.wrote = False
+        self.wrote = self.waits = False
         self.busy: list[str] = []
-        self._force = force
+        self._force, self._save = force, save
 
-    def plan(self) -> list[Step]:
+    def carry(self) -> None:
         for name in self._common:
             self._take(name)
         for name in self._agreed.keys() - self._pairs.keys():
             if name and not self._host.status(name) and not self._inside.status(name):
                 del self._agreed[name]
-        return self._steps(self._pairs)
+        if steps := self._steps(self._pairs):
+            self._save()  # what the steps are about to do must be known, even if we are killed
+        self._run(steps)
+        for name, to_host in self._new:
+            if not self._is_worktree(name) or is_sound((self._host if to_host else self._inside) / self._common[name]):
+                self._make(name, to_host)
 
     def _take(self, name: str) -> None:
-        host, inside, known = (
-            self._host / name,
-            self._inside / name,
-            "HEAD" in self._agreed.get(name, {}).get("refs", ()),
-        )
+        host, inside = self._host / name, self._inside / name
+        known = "HEAD" in self._agreed.get(name, {}).get("refs", ())
         is_worktree = self._is_worktree(name)
-        on_host, on_inside = is_sound(host), is_sound(inside)
+        on_host, on_inside = is_sound(host), is_usable(host, inside)
         if (on_host and on_inside) or (not name and on_host and not known):
             agreed = self._agreed.setdefault(name, {})
             self._pairs[name] = Pair(host, inside, host.path(), agreed, self._during, is_worktree)
@@ -169,7 +187,8 @@ class Repository:
         def waits(ref: str) -> bool:
             """A branch goes with its index. Else a commit on the other side would undo this one."""
             for other, (its, index) in indexes.items():
-                if index.in_flux and not self._force and is_filled and name in (other, self._common[other]):
+                in_flux = index.is_behind or (index.is_locked and not self._force)
+                if in_flux and is_filled and name in (other, self._common[other]):
                     heads = {refs.value_of(side, "HEAD") for side in (its.host, its.inside)}
                     if (ref == "HEAD" and other == name) or heads & {f"{refs.SYMBOLIC}{ref}", _IN_TABLES}:
                         return True
@@ -186,17 +205,13 @@ class Repository:
                 side.replace("HEAD", f"{_IN_TABLES}\n".encode(), None)
         return steps
 
-    def run(self, steps: list[Step]) -> None:
-        self._run(steps)
-        for name, to_host in self._new:
-            if not self._is_worktree(name) or is_sound((self._host if to_host else self._inside) / self._common[name]):
-                self._make(name, to_host)
-
     def _run(self, steps: list[Step]) -> None:
         for step in steps:
             try:
                 step()
                 self.wrote = True
+            except Later:
+                self.waits = True
             except Busy as busy:
                 self.busy.append(str(busy))
             except (IsADirectoryError, NotADirectoryError) as error:  # a name that the other side has yet to give up
@@ -222,8 +237,13 @@ class Repository:
             return side.remove_tree(_NEW)
         if not to_host:
             side.remove_tree(name)
+        self._save()
         side.rename(_NEW, name)
         self._agreed[name] = pair.agreed
+
+    def tips(self) -> set[str]:
+        values = (value for agreed in self._agreed.values() for value in agreed.get("refs", {}).values())
+        return {value for value in values if not value.startswith(refs.SYMBOLIC)}
 
     def lacks_marks(self) -> bool:
         return any(index.lacks_marks for index in self._indexes.values())

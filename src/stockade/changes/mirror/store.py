@@ -17,16 +17,16 @@ from typing import Any
 from stockade.changes import files
 from stockade.changes.disk import Stamp, stamp, status_of, unchanged
 from stockade.changes.mirror import hooks
-from stockade.changes.mirror.folder import Busy, Folder
+from stockade.changes.mirror.folder import Busy, Folder, Later
 from stockade.changes.mirror.objects import STORES
 from stockade.changes.mirror.pair import Pair, Pass, Reach, is_settled
-from stockade.changes.mirror.refs import SYMBOLIC
-from stockade.changes.mirror.repository import Repository, is_sound
+from stockade.changes.mirror.repository import Repository, is_sound, is_usable
 from stockade.core import drafts, folders
 from stockade.core.errors import StockadeError, reason
 from stockade.core.paths import inside
 
 _LONG_WAIT, _SHORT_WAIT = 2.0, 0.3  # s, for a lock of git's: at a run's start and end, and after each command
+_RETRYING = 1_500_000_000  # ns
 _MOST_PASSES = 4  # a side that never stops changing must not hold up a result
 _MOST_NOTICES = 100
 _NOT_DAMAGE = (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EIO, errno.EROFS)
@@ -53,6 +53,12 @@ def _load(folder: str) -> dict[str, Any]:
     with suppress(FileNotFoundError, EOFError, ValueError, TypeError), open(f"{folder}/state", "rb") as file:
         return dict(marshal.loads(file.read()))
     return {}
+
+
+def _which_repository(path: str) -> tuple[object, ...]:
+    """Changes when another takes its place, or when git moves its refs to another format."""
+    description = status_of(f"{path}/description")  # which git writes once
+    return os.lstat(path).st_ino, description and description.st_mtime_ns, os.path.lexists(f"{path}/reftable")
 
 
 class Mirror:
@@ -120,8 +126,8 @@ class Mirror:
         except (OSError, ValueError) as error:
             self._release()
             raise StockadeError(
-                f"cannot make the sandbox's own copy of {self.path} ({reason(error)}). Mend that, or remove the copy "
-                "with `stockade home reset`"
+                f"cannot make the sandbox's own copy of {self.path} ({reason(error)}). It goes in $XDG_STATE_HOME "
+                "(~/.local/state): make room there, or if the copy is damaged remove it with `stockade home reset`"
             ) from None
         if self._lacks_marks:
             self._release()
@@ -133,20 +139,27 @@ class Mirror:
             with suppress(FileExistsError):  # else the sandbox could make it
                 os.makedirs(self.path)
                 self._state["made"] = True
-        description = status_of(f"{self.path}/description")
-        which = (os.lstat(self.path).st_ino, description and description.st_mtime_ns) if not tracked else None
-        if self._state.setdefault("which", which) != which:  # another repository has taken its place
+        which = None if tracked else _which_repository(self.path)
+        if self._state.setdefault("which", which) != which:
             self._start_over(keep=self._state.get("unfinished", False))
-            self._state = {"which": which, "notices": self._state.get("notices", [])}
+            self._state = self._lasting() | {"which": which}
         elif self._state.get("unfinished") and "reach" in self._state:
             self._finish()
         os.makedirs(self.copy, stat.S_IMODE(os.lstat(self.path).st_mode) | 0o700, exist_ok=True)
         self._state |= {"reach": tuple(reach), "shared": set(shared.values()), "told": set(), "unfinished": True}
         self._state["tracked"] = tracked and tuple(tracked)
 
+    def _lasting(self) -> dict[str, Any]:
+        """What outlives the copy."""
+        return {name: self._state[name] for name in ("notices", "origins") if name in self._state}
+
     def _start_over(self, keep: bool) -> None:
         if os.path.lexists(self.copy) and keep:
             os.rename(self.copy, kept := f"{folders.set_aside()}/git")
+            with suppress(OSError):  # so that git can read it there
+                files.put(
+                    f"{kept}/objects/info/alternates", stat.S_IFREG | 0o600, os.fsencode(f"{self.path}/objects\n")
+                )
             self._tell(f"the command's copy of {self.path} could not be carried back. What was left of it is in {kept}")
         elif os.path.lexists(self.copy):
             files.remove_tree(self.copy)
@@ -160,42 +173,45 @@ class Mirror:
 
     def _pass(self, idle: bool, due: bool, force: bool, prepare: bool = False) -> tuple[bool, list[str]]:
         """Whether it wrote anything, and what was in the way."""
-        state, began = self._state, time.time_ns()
+        state, began, waits = self._state, time.time_ns(), False
         seen: dict[str, Stamp] = {}
-        during = Pass(Reach(*state["reach"]), idle, due, self._tell, seen)
+        origins = state.setdefault("origins", {"first": None, "inside": set()})
+        during = Pass(Reach(*state["reach"]), idle, due, self._tell, seen, origins["inside"])
         self._lacks_marks = self._settled = False
-        with self._sides(seen, idle) as (host, copy), files.listing(f"{self._folder}/bases") as bases:
+        with self._sides(seen, idle) as (host, copy), files.listing(path := f"{self._folder}/bases") as bases:
             if state.get("tracked"):
                 wrote, busy = self._pass_hooks(Pair(host, copy, self.path, state.setdefault("hooks", {}), during))
             else:
-                repository = Repository(host, copy, Folder(f"{self._folder}/bases", bases, {}), state, during, force)
-                if steps := repository.plan():
-                    self._save()
-                repository.run(steps)
-                wrote, busy, self._lacks_marks = repository.wrote, repository.busy, repository.lacks_marks()
+                repository = Repository(host, copy, Folder(path, bases, {}), state, during, force, self._save)
+                repository.carry()
+                wrote, busy, waits = repository.wrote, repository.busy, repository.waits
+                self._lacks_marks = repository.lacks_marks()
+                if origins["first"] is None:
+                    origins["first"] = repository.tips() - origins["inside"]
                 for store in repository.stores():
                     if prepare:
                         store.prepare()
                     elif idle and not (wrote or busy):
                         store.drop_copies()
-                if idle and is_sound(host) and not is_sound(copy):
-                    raise ValueError("it has no HEAD")
+                if idle and is_sound(host) and not is_usable(host, copy):
+                    raise ValueError("git cannot use it")
         self.seen = seen
-        self._settled = not busy and is_settled(seen, began)
+        # What waits for a moment needs another pass. What waits for a lock file does not: its going is a change.
+        self._settled = is_settled(seen, began - (_RETRYING if busy or waits else 0))
         return wrote, busy
 
     def _pass_hooks(self, pair: Pair) -> tuple[bool, list[str]]:
         tracked = hooks.Tracked(*self._state["tracked"])
 
-        def users_commits() -> set[str]:
-            agreed = _load(os.path.dirname(copy_of(tracked.mirror))).get("folders", {}).values()
-            return {v for each in agreed for v in each.get("user's refs", {}).values() if not v.startswith(SYMBOLIC)}
+        def origins() -> hooks.Origins:
+            known = _load(os.path.dirname(copy_of(tracked.mirror)))["origins"]
+            return hooks.Origins(known["first"] or set(), known["inside"])
 
-        steps, busy = hooks.steps(pair, tracked, users_commits), []
+        steps, busy = hooks.steps(pair, tracked, origins), []
         for step in steps:
             try:
                 step()
-            except Busy as error:
+            except (Busy, Later) as error:
                 busy.append(str(error))
         return len(busy) < len(steps), busy
 
@@ -259,8 +275,8 @@ class Mirror:
         """One pass, while commands run. Says whether another is needed even if nothing changes."""
         if self.has_news():
             with self._locked(), suppress(OSError, ValueError):  # `flush` reports it, if it lasts
-                wrote, busy = self._pass(idle=False, due=False, force=False)
-                return wrote or bool(busy) or not self._settled
+                wrote, _ = self._pass(idle=False, due=False, force=False)
+                return wrote or not self._settled
         return False
 
     def flush(self) -> None:
@@ -293,9 +309,11 @@ class Mirror:
                 self._release()
                 if self._is_alone():
                     if self._state.get("unfinished", True):
-                        self._state.setdefault("reach", ({}, {}, frozenset(), {}))
+                        self._state.setdefault("reach", ({}, {}, {}, {}))
                         self._state.setdefault("shared", {f"{self.path}/{store}" for store in STORES})
                         self._finish()
+                        if not used and not self._state["unfinished"]:
+                            self._tell(f"{self.path} now has all that earlier runs left for it")
                 elif used:
                     self._stuck = []
                     self._report(self._catch_up(_LONG_WAIT))
@@ -308,7 +326,7 @@ class Mirror:
             if not self._is_alone():
                 return None
             self._start_over(keep=self._state.get("unfinished", True))
-            notices, self._state = self._state.get("notices", []), {"unfinished": False}
+            notices, self._state = self._state.pop("notices", []), self._lasting() | {"unfinished": False}
         if not os.path.lexists(self.path):
             files.remove_tree(self._folder)
         return list(notices)

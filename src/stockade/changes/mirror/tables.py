@@ -1,4 +1,4 @@
-"""The refs of a repository that keeps them in reftables. A table never changes, and one list names those in use.
+"""Refs and reflogs that are kept in reftables. A table never changes, and a list names those in use.
 
 If one side has changed, its tables go to the other. If both have, the sandbox's changes become one more table.
 """
@@ -10,11 +10,11 @@ from collections.abc import Callable
 from stockade.changes import reftable
 from stockade.changes.mirror import refs
 from stockade.changes.mirror.folder import Busy, Folder
-from stockade.changes.mirror.pair import Pair, Step
+from stockade.changes.mirror.pair import Changed, Pair, Step, compare, digest, of_both
 
 _LIST = "tables.list"
 _TABLE = re.compile(r"0x[0-9a-f]+-0x[0-9a-f]+-[0-9a-f]+\.(ref|log)")
-_PSEUDO_REF = re.compile(r"[A-Z_]+")
+_PSEUDO_REF = re.compile(r"(?!HEAD$)[A-Z_]+")
 _MAX_TABLE = 1 << 30
 
 
@@ -24,7 +24,8 @@ class _Stack:
         self._status = self._folder.listing().get(_LIST)
         self.names = os.fsdecode(self._folder.read(_LIST) or b"").split()
         self.tables: dict[str, bytes] = {}
-        self.refs: refs.Refs = {}
+        self.refs: refs.Refs = {}  # without those such as ORIG_HEAD
+        self.logs: dict[str, dict[int, bytes]] = {}  # by ref and update
         self.last = 0
 
     def load(self) -> None:
@@ -33,14 +34,41 @@ class _Stack:
                 raise ValueError(f"{self._folder.path(_LIST)} names {name}")
             if (data := self._folder.read(name, _MAX_TABLE)) is None:  # git has just merged it with others
                 raise Busy(self._folder.path(name))
-            self.add(name, data)
+            self._add(name, data)
 
-    def add(self, name: str, data: bytes) -> None:
+    def _add(self, name: str, data: bytes) -> None:
         table = reftable.parse(data)
         if table.first <= self.last:
             raise ValueError(f"the tables of {self._folder.path()} are out of order")
         self.tables[name], self.last = data, table.last
-        self.refs = {ref: value for ref, value in (self.refs | table.refs).items() if value}
+        self.refs = {
+            ref: value for ref, value in (self.refs | table.refs).items() if value and not _PSEUDO_REF.fullmatch(ref)
+        }
+        for (ref, number), entry in table.logs.items():
+            if entry is None:
+                self.logs.get(ref, {}).pop(number, None)
+            else:
+                self.logs.setdefault(ref, {})[number] = entry
+
+    def log(self, ref: str) -> list[bytes]:
+        return [entry for _, entry in sorted(self.logs.get(ref, {}).items())]
+
+    def log_digests(self) -> dict[str, bytes | None]:
+        return {ref: digest(b"".join(self.log(ref))) for ref, entries in self.logs.items() if entries}
+
+    def append(self, changes: dict[str, str | None], logs: dict[str, list[bytes]], hash_size: int) -> None:
+        """Make a table with these changes to refs, after which their logs are as given."""
+        entries: reftable.Logs = {}
+        first = last = self.last + 1
+        for ref, wanted in logs.items():
+            has = self.log(ref)
+            if wanted[: len(has)] != has:
+                entries |= {(ref, number): None for number in self.logs[ref]}
+                has = []
+            entries |= {(ref, number): entry for number, entry in enumerate(wanted[len(has) :], first)}
+            last = max(last, first + len(wanted) - len(has))
+        table = reftable.Table(first, last, changes or {"HEAD": self.refs["HEAD"]}, entries)
+        self._add(f"0x{first:012x}-0x{last:012x}-{os.urandom(4).hex()}.ref", reftable.write(table, hash_size))
 
     def take(self, tables: dict[str, bytes]) -> None:
         """Use these in place of its own."""
@@ -57,9 +85,17 @@ class _Stack:
         for name in set(self.names) - tables.keys():
             folder.remove(name)
 
+    def summary(self) -> dict[str, object]:
+        return {"tables": list(self.tables), "refs": dict(self.refs), "logs": self.log_digests()}
 
-def _ordinary(stack: _Stack) -> refs.Refs:
-    return {name: value for name, value in stack.refs.items() if name == "HEAD" or not _PSEUDO_REF.fullmatch(name)}
+
+def _logs_for_host(pair: Pair, host: _Stack, inside: _Stack) -> dict[str, list[bytes]]:
+    """Stashes are the entries of a log, so none may be lost."""
+    return {
+        ref: inside.log(ref) if changed is Changed.INSIDE else of_both(host.log(ref), inside.log(ref))
+        for ref, changed in compare(pair.part("logs"), host.log_digests(), inside.log_digests())
+        if changed is not Changed.HOST and (ref == "HEAD" or refs.is_name(ref))
+    }
 
 
 def steps(pair: Pair, waits: Callable[[str], bool], exists: Callable[[str], bool], hash_size: int) -> list[Step]:
@@ -70,10 +106,9 @@ def steps(pair: Pair, waits: Callable[[str], bool], exists: Callable[[str], bool
         return []
     host.load()
     inside.load()
-    agreed = pair.part("refs")
-    updates = list(refs.updates(pair, agreed, _ordinary(host), _ordinary(inside)))
+    updates = list(refs.updates(pair, pair.part("refs"), host.refs, inside.refs))
     outward = {each.name: each.value for each in updates if each.to_host}
-    checked = {name: value for name, value in (_ordinary(host) | outward).items() if value}
+    checked = {name: value for name, value in (host.refs | outward).items() if value}
 
     def apply() -> None:
         if any(waits(each.name) for each in updates):
@@ -82,22 +117,17 @@ def steps(pair: Pair, waits: Callable[[str], bool], exists: Callable[[str], bool
             if value and not value.startswith(refs.SYMBOLIC) and not exists(value):
                 raise Busy(f"the object {value} that {name} names")
         intact = all(inside.tables.get(name, data) == data for name, data in host.tables.items())
-        if pair.agreed.get("tables", []) == host.names and checked == _ordinary(inside) and intact:
+        if pair.agreed.get("tables", []) == host.names and checked == inside.refs and intact:
             host.take(inside.tables)
-            pair.agreed |= {"tables": inside.names, "refs": checked}
-            return
-        if outward:
-            number = host.last + 1
-            host.add(
-                f"0x{number:012x}-0x{number:012x}-{os.urandom(4).hex()}.ref", reftable.write(outward, number, hash_size)
-            )
+            return pair.agreed.update(inside.summary())
+        if (logs := _logs_for_host(pair, host, inside)) or outward:
+            host.append(outward, logs, hash_size)
             host.take(host.tables)
-            pair.agreed["refs"] = _ordinary(inside)  # the host now has all of that, under one name or another
+            pair.agreed |= inside.summary() | {"tables": []}  # the host now has all of that, under one name or another
         for each in updates:
-            refs.note_owner(pair, each)
             if each.notice:
                 pair.during.tell(each.notice)
         inside.take(host.tables)
-        pair.agreed |= {"tables": list(host.tables), "refs": _ordinary(host)}
+        pair.agreed |= host.summary()
 
     return [apply]
