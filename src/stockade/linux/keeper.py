@@ -123,7 +123,7 @@ class _Keeper:
             from stockade.linux import connects
         if wall.changeable:
             from stockade.linux import metadata
-        if wall.hides:
+        if wall.hides and wall.object_folders:
             import hashlib  # noqa: F401 (for `standins`)
         limits = _limit_descriptors(None)  # each watched folder takes one
         placed: dict[str, os.stat_result] = {}

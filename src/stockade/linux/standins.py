@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
 
 from stockade.changes.mirror import objects
@@ -36,8 +36,10 @@ def holds_nothing_new(path: str, data: bytes, templates: Iterable[str]) -> bool:
     return not data.strip() or _without_tokens(path, data) == data or any(copies)
 
 
-def is_in_git(data: bytes, object_folders: Iterable[str]) -> bool:
+def is_in_git(data: bytes, object_folders: Sequence[str]) -> bool:
     """Whether git holds this content, perhaps with other line endings."""
+    if not object_folders:
+        return False
     ids = {each for version in (data, data.replace(b"\r\n", b"\n")) for each in objects.blob_ids(version)}
     for path in object_folders:
         with suppress(OSError), ExitStack() as stack:
