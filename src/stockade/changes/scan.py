@@ -21,6 +21,7 @@ from stockade.core.text import matching
 
 REPOSITORIES = (".git", ".hg", ".jj", ".sl")  # never entered
 _SHOWS_A_REPOSITORY = (".git", "HEAD")
+_LAYOUT = 1  # of what is remembered. Any other is thrown away.
 _SAMPLE, _SAMPLED_FILES = 64, 16
 # The top of a package, which is where secrets and installed dependencies appear.
 _MANIFESTS = (
@@ -160,8 +161,9 @@ class Scan:
 
     def _load(self) -> dict[str, Any]:
         with suppress(OSError, EOFError, ValueError, TypeError), open(self._file, "rb") as file:
-            return dict(marshal.loads(file.read()))
-        return {}
+            if (memory := dict(marshal.loads(file.read()))).get("layout") == _LAYOUT:
+                return memory
+        return {"layout": _LAYOUT}
 
     def save(self) -> None:
         if self.changed:
