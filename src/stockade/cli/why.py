@@ -9,6 +9,7 @@ from stockade.core.text import printable
 if sys.platform == "win32":
     from stockade.sandbox.why_windows import why
 else:
+    from stockade.sandbox import backend  # noqa: F401 (it refuses any other platform)
     from stockade.sandbox.why import why
 
 

@@ -81,7 +81,7 @@ class Git(Record):
         ]
 
 
-def can_be_copied(disk: Disk, folder: str) -> bool:
+def _can_be_copied(disk: Disk, folder: str) -> bool:
     """Not where its main parts are links, as the `repo` tool lays them out."""
     kinds = [disk.kind(f"{folder}/{name}") for name in ("HEAD", "objects", "refs", "commondir")]
     return kinds == [stat.S_IFREG, stat.S_IFDIR, stat.S_IFDIR, 0]
@@ -113,13 +113,9 @@ def _copies(
     tops: list[str] = []
     for folder in sorted(found.folders, key=len):
         is_ours = os.lstat(folder).st_uid == os.geteuid() or (os.geteuid() != 0 and os.access(folder, os.W_OK))
-        if (
-            nearest(folder, writable)
-            and not nearest(folder, {*tops, *loose})
-            and is_ours
-            and can_be_copied(disk, folder)
-        ):
-            if not any(inside(path, folder) for path in granted):
+        is_lifted = nearest(folder, loose) or any(inside(path, folder) for path in granted)
+        if nearest(folder, writable) and is_ours and not is_lifted and not nearest(folder, tops):
+            if _can_be_copied(disk, folder):
                 tops.append(folder)
                 yield _copy_of_repository(disk, folder, found)
     for path, (tree, folder) in found.hook_folders.items():

@@ -123,6 +123,19 @@ def _links_into_home(zoning: Zoning, facts: Survey) -> tuple[Mount, ...]:
     return tuple(Mount("link", os.path.relpath(path, home), path) for path in in_order(tops))
 
 
+def _git_covers(facts: Survey, zoning: Zoning, layout: Layout) -> tuple[dict[str, str], dict[str, bytes]]:
+    """For git's files that are in no copy, and that no rule can guard. And what shows of each config with a token."""
+    copies = {path for path, action in layout.covers.items() if action == "copy"}
+
+    def shared(path: str, right: int) -> bool:
+        return bool(zoning.rights(path) & right) and not nearest(path, copies)
+
+    tokens = {path: text for path, text in facts.git.without_tokens().items() if shared(path, READ)}
+    covers = {link: "pin" for link in facts.git.links() if shared(link, WRITE)}
+    covers |= {path: "readonly" for path in facts.git.absent() if shared(path, WRITE)}
+    return covers | dict.fromkeys(tokens, "mask"), tokens
+
+
 def _with_mounts(wall: Wall, zoning: Zoning, facts: Survey, layout: Layout, review: bool) -> Wall:
     # An append pipe is written to like any other.
     rules = {
@@ -132,19 +145,8 @@ def _with_mounts(wall: Wall, zoning: Zoning, facts: Survey, layout: Layout, revi
     }
     masks = {path: "mask" for path in facts.sockets if zoning.rights(path) and not zoning.rights(path) & CONNECT}
     masks |= {facts.inner_git: "pin"} if facts.inner_git and facts.inner_git not in layout.covers else {}
-    own = {path for path, action in layout.covers.items() if action == "copy"}
-    tokens = {p: t for p, t in facts.git.without_tokens().items() if zoning.rights(p) & READ and not nearest(p, own)}
-    masks |= dict.fromkeys(tokens, "mask") if not review else {}
-    masks |= {
-        link: "pin"
-        for link in facts.git.links()
-        if not review and not nearest(link, own) and zoning.rights(link) & WRITE
-    }
-    masks |= {
-        path: "readonly"
-        for path in facts.git.absent()
-        if not review and not nearest(path, own) and zoning.rights(path) & WRITE
-    }
+    git_covers, tokens = ({}, {}) if review else _git_covers(facts, zoning, layout)
+    masks |= git_covers
     covers, hides = layout.covers | masks, _hides(facts, zoning)
     hidden = {path: text for path, text in facts.stand_ins.items() if not zoning.rights(path)}
     stores = (f"{folder}/{name}" for folder in facts.git.repos.folders for name in ("objects", STORES["objects"]))

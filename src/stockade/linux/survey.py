@@ -118,22 +118,21 @@ def _may_be_secret(match: Found, templates: list[str]) -> bool:
     if match.kind == "folder":
         named_so = os.path.basename(match.real).startswith(".env")
         return named_so and not match.links and not os.path.isfile(f"{match.real}/pyvenv.cfg")
-    return is_secret(match.real, templates)
+    return match.kind != "absent" and is_secret(match.real, templates)
 
 
 def _aliases(found: list[Found]) -> list[Found]:
     """A restriction holds at every mount of its path that a grant reaches."""
     mounts, granted = Mounts(), {each.real for each in found if each.key in GRANTS}
-    return [
-        each._replace(
-            real=alias, place=alias, links=(), kind=resolve(alias).kind if os.access(alias, os.F_OK) else "absent"
-        )
-        for each in found
-        if (each.key in ("deny", "hide") or (each.key == "fence" and each.real != "/dev"))
-        for alias in mounts.aliases(each.real)
-        if nearest(alias, granted)
-        and not any(grant.real == each.real for grant in found if grant.key in GRANTS and each.key == "hide")
-    ]
+    aliases = []
+    for each in found:
+        is_lifted = each.key == "hide" and each.real in granted
+        if each.key in ("deny", "hide", "fence") and each.real != "/dev" and not is_lifted:
+            for alias in mounts.aliases(each.real):
+                if nearest(alias, granted):
+                    kind = resolve(alias).kind if os.access(alias, os.F_OK) else "absent"
+                    aliases.append(each._replace(real=alias, place=alias, links=(), kind=kind))
+    return aliases
 
 
 def _implicit(settings: Settings, named: list[Found], hostile: set[str], home: str) -> list[Found]:

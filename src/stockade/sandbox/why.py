@@ -9,7 +9,7 @@ from stockade.linux.hiding import Hiding
 from stockade.linux.survey import Survey
 from stockade.linux.why import answer
 from stockade.policy.model import Settings
-from stockade.sandbox.backend import preview
+from stockade.sandbox.tiers import preview
 
 
 def _real(action: str, target: str) -> str:
