@@ -427,6 +427,15 @@ def test_a_branch_does_not_move_without_its_index(world, repo):
     assert (git("log", "-1", "--format=%s"), git("status", "-s")) == ("new\n", "")
 
 
+def test_nor_without_a_sparse_index_that_waits_for_the_end(world, repo):
+    git("switch", "-qc", "topic"), make_repo(repo, **{"other/c": "c"}), git("switch", "-q", "main")
+    git("sparse-checkout", "set", "--cone", "--sparse-index", "sub")
+    with stockade.Sandbox(world.policy()) as box:
+        ok(box.run(["git", "merge", "-q", "topic"]))
+        assert git("--no-optional-locks", "status", "-s") == "", "else the user's next commit would undo the merge"
+    assert (git("rev-parse", "main"), git("status", "-s")) == (git("rev-parse", "topic"), "")
+
+
 def test_a_clone_or_a_copy_made_inside_is_whole_outside(world, repo):
     script = f"git commit -qm x --allow-empty; git clone -q . c; git clone -q --bare . {world.outside}/b.git"
     ok(inside(world, f"{script}; mkdir d; cp -r .git d/; git clone -qs . shared", "--all", world.outside))

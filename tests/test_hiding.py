@@ -36,6 +36,13 @@ def test_secrets_are_hidden_at_any_depth(world, namespaces, repo):
     assert shown(world, "w/x/y/new.env") == []
 
 
+def test_a_folder_that_cannot_be_listed_for_a_shortage_is_not_taken_for_empty(world, namespaces):
+    fill(world, "api/.env")
+    rules = "-P", world.project / "api", "-e", "trace=openat", "-e", "inject=openat:error=EMFILE:when=1"
+    world.launcher[:0] = need("strace"), "-o", world.top / "trace", *rules
+    refused(world.run(["cat", "api/.env"]), "Too many open files")
+
+
 def test_what_is_committed_shows_at_any_depth_but_not_what_is_staged_or_edited(world, namespaces, repo):
     names = "apps/.env.staged", "apps/.env.edited", "apps/.env.ci", "test.env", ".env.d/one"
     fill(world, *names)

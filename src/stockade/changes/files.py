@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 _STEP = os.O_PATH | os.O_NOFOLLOW | os.O_DIRECTORY
+# An entry has gone, or is another user's. Any other error, such as a shortage, must not pass for "nothing there".
+OUT_OF_REACH = (FileNotFoundError, NotADirectoryError, PermissionError)
 
 
 def set_mode(fd: int, mode: int) -> None:

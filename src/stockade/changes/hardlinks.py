@@ -36,7 +36,7 @@ def linked(listed: Iterable[tuple[str, list[str]]]) -> Linked:
     """The files in these folders that have more names than are found here."""
     found: Linked = {}
     for folder, names in listed:
-        with suppress(OSError), _opened(folder) as fd:
+        with suppress(*files.OUT_OF_REACH), _opened(folder) as fd:
             for name in names:
                 try:
                     status = os.lstat(name, dir_fd=fd)

@@ -4,6 +4,7 @@ What git ignores is listed, but not entered. A folder that was once entered alwa
 later runs out of it by editing .gitignore.
 """
 
+import errno
 import marshal
 import os
 import stat
@@ -43,10 +44,12 @@ def entries(folder: str) -> tuple[list[str], list[str]]:
         inner = [each.name for each in found if each.is_dir(follow_symlinks=False) and each.name not in REPOSITORIES]
         return inner, [each.name for each in found]
 
-    with suppress(OSError):
+    with suppress(*files.OUT_OF_REACH):
         try:
             return read(folder)
-        except PermissionError:
+        except OSError as error:  # locked, or at a path that is too long to name
+            if error.errno not in (errno.EACCES, errno.ENAMETOOLONG):
+                raise
             with files.listing(folder) as fd:
                 return read(fd)
     return [], []

@@ -118,10 +118,12 @@ class Installs:
             return False
         if wait and scan.changed_since(time.time_ns() - _QUIET, *self.seen):
             return True
-        self._tree.look()
         busy = []
         try:
+            self._tree.look()
             busy = self._unshare(tell)
+        except OSError as error:
+            tell(f"cannot look for hard links in {self._tree.top} ({printable(reason(error))})")
         except StockadeError as error:
             tell(str(error))
         self._tree.save()

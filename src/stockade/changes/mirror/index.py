@@ -203,6 +203,7 @@ class IndexMerge:
         to_host = None if _same(for_host, found) else self._written(for_host) if assumed else base_data
         self.lacks_marks = bool(_unmarked(found, ASSUME_UNCHANGED, assumed))
         if waits:
+            self.is_behind = True
             return [lambda: self._write(pair.host, to_host)] if to_host else []
         if marked_already or not (self._host_data or self._inside_data):
             to_inside = None
