@@ -15,7 +15,7 @@ from stockade.changes.disk import Disk, Entry
 from stockade.changes.repos import CONFIG, HOOKS, POINTER, REMOTE_FILES, Repos, pointed_at
 from stockade.core import folders
 from stockade.core.errors import reason
-from stockade.core.paths import inside, nearest, parent
+from stockade.core.paths import holds_for, inside, nearest, parent
 from stockade.core.record import Record
 from stockade.core.text import word
 
@@ -39,7 +39,7 @@ class Baseline(Record):
     began: int = 0
 
     def may_write(self, path: str) -> bool:
-        return self.writable.get(nearest(path, self.writable) or "", False)
+        return holds_for(path, self.writable)
 
     def beside(self, other: "Baseline") -> "Baseline":
         """What a run that is under way could have planted must not pass for the user's."""

@@ -39,3 +39,7 @@ def ask(question: str) -> str:
     if not (answer and sys.stdin.isatty()):
         os.write(2, b"\n")
     return answer.strip().lower()
+
+
+def confirm(question: str) -> bool:
+    return ask(f"{question} [y/N]") in ("y", "yes")

@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
-from stockade.cli.console import ask, say
+from stockade.cli.console import confirm, say
 from stockade.core.request import NULL
 from stockade.core.text import printable
 from stockade.linux import wire
@@ -50,7 +50,7 @@ def _user_keeps(changes: list[str]) -> bool:
                 for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
             }
             try:
-                return ask("keep them? Say yes only if you know that they are safe [y/N]") in ("y", "yes")
+                return confirm("keep them? Say yes only if you know that they are safe")
             finally:
                 for each, handler in handlers.items():
                     signal.signal(each, handler)

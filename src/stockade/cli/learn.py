@@ -5,7 +5,7 @@ import sys
 from typing import Any
 
 from stockade.cli import denied, options
-from stockade.cli.console import REFUSED, ask, say
+from stockade.cli.console import REFUSED, confirm, say
 from stockade.cli.denied import PATH_FLAGS, Grant
 from stockade.cli.draft import Draft
 from stockade.cli.run import launch
@@ -30,10 +30,6 @@ def _may_offer(denial: Denial, session: Session) -> bool:
     closed = {each.real for each in session.facts.found if each.key in ("deny", "hide", "guard")}
     plain = os.path.exists(value) and "${" not in value  # else a policy cannot name it
     return plain and not nearest(denial.target, closed) and not holds_credentials(value)
-
-
-def _ask(question: str) -> bool:
-    return ask(f"{question} [y/N]") in ("y", "yes")
 
 
 class _Learner:
@@ -67,7 +63,7 @@ class _Learner:
     def _agrees(self, offer: Grant, denial: Denial) -> bool:
         what, flag = f"it tried to {denial.action} {denial.target}", f"--{offer[0]} {word(offer[1])}"
         if not self._yes:
-            return _ask(f"{what}. Allow {flag}?")
+            return confirm(f"{what}. Allow {flag}?")
         say(printable(f"{what}: " + (f"granted {flag}" if offer[0] in _READS else f"--yes does not grant {flag}")))
         return offer[0] in _READS
 

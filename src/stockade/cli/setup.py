@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 
-from stockade.cli.console import REFUSED, ask, say
+from stockade.cli.console import REFUSED, ask, confirm, say
 from stockade.cli.options import Parser
 from stockade.core.errors import StockadeError
 from stockade.core.text import word
@@ -38,7 +38,7 @@ def _full_tier(confirmed: bool) -> bool:
         )
         return False
     say(f"this allows it, and needs root once:\n  {step}")
-    if not (confirmed or (sys.stdin.isatty() and ask("run it with sudo? [y/N]") in ("y", "yes"))):
+    if not (confirmed or (sys.stdin.isatty() and confirm("run it with sudo?"))):
         say("nothing was changed. Run that line yourself, or: stockade setup --yes")
         return False
     if subprocess.run(["/bin/sh", "-c", step], check=False).returncode:

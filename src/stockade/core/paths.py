@@ -3,7 +3,7 @@
 import errno
 import os
 import stat
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Mapping
 
 from stockade.core.record import Record
 
@@ -34,6 +34,11 @@ def nearest(path: str, trees: Container[str]) -> str | None:
             return None
         path = path.rpartition("/")[0] or "/"
     return path
+
+
+def holds_for(path: str, table: Mapping[str, bool]) -> bool:
+    """What the table says of the nearest path at or above `path`. False if it has none."""
+    return table.get(nearest(path, table) or "", False)
 
 
 def from_windows(path: str) -> str:

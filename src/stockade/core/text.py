@@ -16,12 +16,17 @@ def abridged(items: list[str], most: int) -> list[str]:
     return items[:most] + [f"and {len(items) - most} more"] * (len(items) > most)
 
 
+def fixed_part(glob: str) -> str:
+    """A piece of text that every match holds."""
+    return max(glob.partition("[")[0].replace("?", "*").split("*"), key=len)
+
+
 def matching(names: Collection[str], glob: str) -> list[str]:
     """`fnmatch.filter`, without the cost of compiling a glob that is simple, or whose fixed part no name has."""
     start = glob.partition("*")[0].partition("?")[0].partition("[")[0]
     if glob == start:
         return [glob] * (glob in names)
-    piece = max(glob.partition("[")[0].replace("?", "*").split("*"), key=len)
+    piece = fixed_part(glob)
     likely = [name for name in names if piece in name and name.startswith(start)]
     if glob in (f"{piece}*", f"*{piece}*") or not likely:
         return likely

@@ -9,7 +9,7 @@ import os
 import stat
 import struct
 
-from stockade.core.paths import nearest
+from stockade.core.paths import holds_for
 from stockade.core.record import Record
 from stockade.linux.libc import AT_FDCWD, call, number
 from stockade.linux.notify import Listener, Notice
@@ -141,7 +141,7 @@ class Metadata:
         path = os.readlink(str(fd), dir_fd=self._own_fds)
         if not path.startswith("/") or (path.endswith(" (deleted)") and not os.fstat(fd).st_nlink):
             return True  # a pipe, a socket, or a file with no name
-        if not self._changeable.get(nearest(path, self._changeable) or ""):
+        if not holds_for(path, self._changeable):
             return False
         return not verify or (os.path.lexists(path) and os.path.samestat(os.lstat(path), os.fstat(fd)))
 

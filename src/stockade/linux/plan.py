@@ -6,7 +6,7 @@ import stat
 from stockade.changes.mirror.objects import STORES
 from stockade.core import folders
 from stockade.core.errors import EnforcementError, PolicyError
-from stockade.core.paths import ancestors, inside, nearest, parent
+from stockade.core.paths import ancestors, holds_for, inside, nearest, parent
 from stockade.core.plan import ALL, APPEND, CONNECT, DELETE, GIT_GUARD, LIST, READ, WRITE, Gap, Plan
 from stockade.linux import environment, landlock
 from stockade.linux.git import Copied
@@ -111,7 +111,7 @@ def _copies(facts: Survey, found: list[Found]) -> tuple[list[Copied], list[Found
     rights = Zoning(tuple(each for each in found if each.origin != GIT_GUARD and each.real in above), True).rights
     copies = [each for each in facts.git.copied if rights(each.path) & WRITE]
     own = {each.path: True for each in copies} | {tree: False for each in copies for tree in each.trees}
-    return copies, [each for each in found if each.origin != GIT_GUARD or not own.get(nearest(each.real, own) or "")]
+    return copies, [each for each in found if each.origin != GIT_GUARD or not holds_for(each.real, own)]
 
 
 def _links_into_home(zoning: Zoning, facts: Survey) -> tuple[Mount, ...]:

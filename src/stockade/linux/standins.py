@@ -36,11 +36,15 @@ def holds_nothing_new(path: str, data: bytes, templates: Iterable[str]) -> bool:
     return not data.strip() or _without_tokens(path, data) == data or any(copies)
 
 
+def ids_in_git(data: bytes) -> set[str]:
+    """What git would call this content, perhaps with other line endings."""
+    return {each for version in (data, data.replace(b"\r\n", b"\n")) for each in objects.blob_ids(version)}
+
+
 def is_in_git(data: bytes, object_folders: Sequence[str]) -> bool:
-    """Whether git holds this content, perhaps with other line endings."""
     if not object_folders:
         return False
-    ids = {each for version in (data, data.replace(b"\r\n", b"\n")) for each in objects.blob_ids(version)}
+    ids = ids_in_git(data)
     for path in object_folders:
         with suppress(OSError), ExitStack() as stack:
             stack.callback(os.close, fd := open_exact(path, os.O_PATH | os.O_DIRECTORY))

@@ -9,7 +9,6 @@ from contextlib import suppress
 
 from stockade.changes import files
 from stockade.changes.disk import Disk
-from stockade.changes.mirror.objects import blob_ids
 from stockade.changes.repos import pointed_at
 from stockade.core.errors import StockadeError
 from stockade.core.paths import ancestors, inside
@@ -52,9 +51,7 @@ def _in_head(tree: str, matches: list[Found], settings: Settings, fork: bool) ->
 
     def is_same(path: str) -> bool:
         data = standins.content(path)
-        return data is not None and any(
-            head.get(path) in blob_ids(each) for each in (data, data.replace(b"\r\n", b"\n"))
-        )
+        return data is not None and head.get(path) in standins.ids_in_git(data)
 
     def beneath(folder: str) -> list[str]:
         return [f"{each}/{name}" for each, _, names in os.walk(folder) for name in names]

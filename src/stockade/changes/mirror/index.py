@@ -81,7 +81,7 @@ def _same(one: Index, other: Index) -> bool:
 
 
 def _folders(index: Index) -> set[tuple[bytes, object]]:
-    return {(e[0], meaning(e)) for e in index.entries if e[2][26] & 0xF0 == FOLDER}
+    return {(e[0], meaning(e)) for e in index.entries if gitindex.kind(e) == FOLDER}
 
 
 class IndexMerge:
@@ -91,6 +91,8 @@ class IndexMerge:
         self._base_name = (digest(os.fsencode(pair.path)) or b"").hex()
         self._agreed = pair.part(_NAME)
         self._tree = pair.during.reach.trees.get(pair.path)
+        start = f"{self._tree}/"
+        self._hidden = {os.fsencode(path[len(start) :]) for path in pair.during.reach.hidden if path.startswith(start)}
         self._on_host, self._on_inside = pair.on_host.get(_NAME), pair.on_inside.get(_NAME)
         # While git holds the lock, it may have moved the branch and not yet the index.
         locks = (side.status(f"{_NAME}.lock") for side in (pair.host, pair.inside))
@@ -111,10 +113,6 @@ class IndexMerge:
                 found.add(os.fsencode(name))
         return found
 
-    def _to_skip(self) -> set[bytes]:
-        start = f"{self._tree}/"
-        return {os.fsencode(path[len(start) :]) for path in self._pair.during.reach.hidden if path.startswith(start)}
-
     def _parse(self, side: Folder, data: bytes | None) -> Index:
         if data is None:
             return _EMPTY
@@ -127,7 +125,7 @@ class IndexMerge:
                 side.watch(_NAME, status)
         if self._on_host and not stat.S_ISREG(self._on_host.st_mode):
             raise unreadable(f"{pair.path}/{_NAME}", "it is not a plain file")
-        wishes = self._to_assume(agreed.get("gitlinks", [])), self._to_skip()
+        wishes = self._to_assume(agreed.get("gitlinks", [])), self._hidden
         marks_hold = wishes == agreed.get("wishes", (set(), set()))
         version = settled(self._on_host, self._on_inside)
         if marks_hold and version and agreed.get("version") == version:
@@ -145,7 +143,7 @@ class IndexMerge:
 
     def _needs_no_marks(self, data: bytes) -> bool:
         """Spares the usual index being parsed. Version 4 does not spell its names out."""
-        hidden = self._to_skip()
+        hidden = self._hidden
         unhidden = not hidden or (data[7:8] != b"\4" and not any(name + b"\0" in data for name in hidden))
         return unhidden and not self._agreed.get("assumed") and gitindex.is_plain(data)
 
@@ -161,7 +159,7 @@ class IndexMerge:
 
     def _save_overwritable(self, index: Index) -> None:
         """If a stand-in was staged after all, a checkout outside would put it in place of the user's only copy."""
-        hidden, during = self._to_skip(), self._pair.during
+        hidden, during = self._hidden, self._pair.during
         for name, _, head in (entry for entry in index.entries if entry[0] in hidden) if hidden else ():
             text = during.reach.hidden[path := f"{self._tree}/{os.fsdecode(name)}"]
             if text and head[40:].hex() in blob_ids(text) and self._pair.is_news(name, head[40:]):
@@ -191,7 +189,7 @@ class IndexMerge:
             merged = inside if _same(base, host) else _merged(base, host, inside)
         gitlinks = gitindex.gitlinks(merged)
         assumed = _unmarked(merged, ASSUME_UNCHANGED, self._to_assume(gitlinks))
-        skipped = _unmarked(merged, SKIP_WORKTREE, self._to_skip())
+        skipped = _unmarked(merged, SKIP_WORKTREE, self._hidden)
         marked_already = merged is inside and skipped == agreed.get("skipped", set())
         # Noted before they are set, in case we are killed in between.
         agreed["assumed"], agreed["skipped"] = (
@@ -250,7 +248,7 @@ class IndexMerge:
                 "host": digest(to_host or self._host_data),
                 "inside": digest(to_inside or self._inside_data),
                 "gitlinks": list(gitlinks),
-                "wishes": (self._to_assume(list(gitlinks)), self._to_skip()),
+                "wishes": (self._to_assume(list(gitlinks)), self._hidden),
                 "assumed": set(assumed),
                 "skipped": set(skipped),
             }

@@ -10,8 +10,8 @@ from enum import Enum
 from typing import Any, TypeVar
 
 from stockade.changes.disk import TICK, Stamp, stamp
-from stockade.changes.mirror.folder import Folder, Later, Listing
-from stockade.core.paths import nearest
+from stockade.changes.mirror.folder import Busy, Folder, Later, Listing
+from stockade.core.paths import holds_for
 from stockade.core.record import Record
 
 Key = TypeVar("Key")
@@ -31,7 +31,7 @@ class Reach(Record):
     trees: dict[str, str]  # each git folder's work tree
 
     def may_write(self, path: str) -> bool:
-        return self.writable.get(nearest(path, self.writable) or "", False)
+        return holds_for(path, self.writable)
 
     def beside(self, other: "Reach") -> "Reach":
         both = self.writable.keys() | other.writable.keys()
@@ -98,6 +98,26 @@ class Pair:
         held = self.part("held")
         known, held[subject] = held.get(subject, ()) == (content,), (content,)
         return not known
+
+
+class Progress:
+    """What came of a pass's steps."""
+
+    def __init__(self) -> None:
+        self.wrote = self.waits = False
+        self.busy: list[str] = []  # what was in the way
+
+    def run(self, steps: list[Step]) -> None:
+        for step in steps:
+            try:
+                step()
+                self.wrote = True
+            except Later:
+                self.waits = True
+            except Busy as busy:
+                self.busy.append(str(busy))
+            except (IsADirectoryError, NotADirectoryError) as error:  # a name that the other side has yet to give up
+                self.busy.append(error.filename)
 
 
 class Changed(Enum):

@@ -15,9 +15,9 @@ from typing import Any
 from stockade.changes import gitconfig
 from stockade.changes.disk import unchanged
 from stockade.changes.mirror import config, objects, plain, refs
-from stockade.changes.mirror.folder import Busy, Folder, Later
+from stockade.changes.mirror.folder import Busy, Folder
 from stockade.changes.mirror.index import IndexMerge
-from stockade.changes.mirror.pair import Pair, Pass, Step, is_settled, settled
+from stockade.changes.mirror.pair import Pair, Pass, Progress, Step, is_settled, settled
 
 KNOWN_FOLDERS = (*plain.FOLDERS, "logs", "objects", "refs", "reftable", "lfs", "modules", "worktrees")
 _NEW = "stockade-new"  # a git folder is filled under this name, since git would take half of one for damage
@@ -104,8 +104,7 @@ class Repository:
         self._indexes: dict[str, IndexMerge] = {}
         self._pairs: dict[str, Pair] = {}
         self._new: list[tuple[str, bool]] = []  # and whether it is new on the host
-        self.wrote = self.waits = False
-        self.busy: list[str] = []
+        self.progress = Progress()
         self._force, self._save = force, save
 
     def carry(self) -> None:
@@ -116,7 +115,7 @@ class Repository:
                 del self._agreed[name]
         if steps := self._steps(self._pairs):
             self._save()  # what the steps are about to do must be known, even if we are killed
-        self._run(steps)
+        self.progress.run(steps)
         for name, to_host in self._new:
             if not self._is_worktree(name) or is_sound((self._host if to_host else self._inside) / self._common[name]):
                 self._make(name, to_host)
@@ -205,18 +204,6 @@ class Repository:
                 side.replace("HEAD", f"{_IN_TABLES}\n".encode(), None)
         return steps
 
-    def _run(self, steps: list[Step]) -> None:
-        for step in steps:
-            try:
-                step()
-                self.wrote = True
-            except Later:
-                self.waits = True
-            except Busy as busy:
-                self.busy.append(str(busy))
-            except (IsADirectoryError, NotADirectoryError) as error:  # a name that the other side has yet to give up
-                self.busy.append(error.filename)
-
     def _make(self, name: str, to_host: bool) -> None:
         side, source = (self._host, self._inside) if to_host else (self._inside, self._host)
         is_worktree, version = self._is_worktree(name), settled(source.status(name), *source.listing(name).values())
@@ -230,7 +217,7 @@ class Repository:
         pair = Pair(host, inside, self._host.path(name), {}, self._during, is_worktree)
         if not to_host:  # our marks in the host's index are still to be taken out
             pair.part("index")["assumed"] = self._agreed.get(name, {}).get("index", {}).get("assumed", set())
-        self._run(self._steps({name: pair}))
+        self.progress.run(self._steps({name: pair}))
         needed = ("gitdir", "commondir") if is_worktree else ("config",)
         if not is_sound(side / _NEW) or not all(side.status(f"{_NEW}/{each}") for each in needed):
             self._incomplete[name] = version

@@ -17,9 +17,9 @@ from typing import Any
 from stockade.changes import files
 from stockade.changes.disk import Stamp, stamp, status_of, unchanged
 from stockade.changes.mirror import hooks
-from stockade.changes.mirror.folder import Busy, Folder, Later
+from stockade.changes.mirror.folder import Folder
 from stockade.changes.mirror.objects import STORES
-from stockade.changes.mirror.pair import Pair, Pass, Reach, is_settled
+from stockade.changes.mirror.pair import Pair, Pass, Progress, Reach, is_settled
 from stockade.changes.mirror.repository import Repository, is_sound, is_usable
 from stockade.core import drafts, folders
 from stockade.core.errors import StockadeError, reason
@@ -173,47 +173,43 @@ class Mirror:
 
     def _pass(self, idle: bool, due: bool, force: bool, prepare: bool = False) -> tuple[bool, list[str]]:
         """Whether it wrote anything, and what was in the way."""
-        state, began, waits = self._state, time.time_ns(), False
+        state, began = self._state, time.time_ns()
         seen: dict[str, Stamp] = {}
         origins = state.setdefault("origins", {"first": None, "inside": set()})
         during = Pass(Reach(*state["reach"]), idle, due, self._tell, seen, origins["inside"])
         self._lacks_marks = self._settled = False
         with self._sides(seen, idle) as (host, copy), files.listing(path := f"{self._folder}/bases") as bases:
             if state.get("tracked"):
-                wrote, busy = self._pass_hooks(Pair(host, copy, self.path, state.setdefault("hooks", {}), during))
+                progress = self._pass_hooks(Pair(host, copy, self.path, state.setdefault("hooks", {}), during))
             else:
                 repository = Repository(host, copy, Folder(path, bases, {}), state, during, force, self._save)
                 repository.carry()
-                wrote, busy, waits = repository.wrote, repository.busy, repository.waits
+                progress = repository.progress
                 self._lacks_marks = repository.lacks_marks()
                 if origins["first"] is None:
                     origins["first"] = repository.tips() - origins["inside"]
                 for store in repository.stores():
                     if prepare:
                         store.prepare()
-                    elif idle and not (wrote or busy):
+                    elif idle and not (progress.wrote or progress.busy):
                         store.drop_copies()
                 if idle and is_sound(host) and not is_usable(host, copy):
                     raise ValueError("git cannot use it")
         self.seen = seen
         # What waits for a moment needs another pass. What waits for a lock file does not: its going is a change.
-        self._settled = is_settled(seen, began - (_RETRYING if busy or waits else 0))
-        return wrote, busy
+        self._settled = is_settled(seen, began - (_RETRYING if progress.busy or progress.waits else 0))
+        return progress.wrote, progress.busy
 
-    def _pass_hooks(self, pair: Pair) -> tuple[bool, list[str]]:
+    def _pass_hooks(self, pair: Pair) -> Progress:
         tracked = hooks.Tracked(*self._state["tracked"])
 
         def origins() -> hooks.Origins:
             known = _load(os.path.dirname(copy_of(tracked.mirror)))["origins"]
             return hooks.Origins(known["first"] or set(), known["inside"])
 
-        steps, busy = hooks.steps(pair, tracked, origins), []
-        for step in steps:
-            try:
-                step()
-            except (Busy, Later) as error:
-                busy.append(str(error))
-        return len(busy) < len(steps), busy
+        progress = Progress()
+        progress.run(hooks.steps(pair, tracked, origins))
+        return progress
 
     def _catch_up(self, wait: float, idle: bool = False, prepare: bool = False) -> list[str]:
         """Repeat passes until one has nothing to do. Returns what stayed in the way."""
