@@ -7,7 +7,7 @@ import zipfile
 
 import pytest
 from repositories import IDENTITY, make_repo, marks, planting
-from support import SECRET, bare, conversation, git, need, ok, only, refused, sh, until, write
+from support import SECRET, bare, conversation, git, need, ok, only, python, refused, sh, until, write
 
 import stockade
 from stockade.linux.homecopy import without_tokens
@@ -212,6 +212,14 @@ def test_a_repository_that_a_run_made_is_harmless_at_its_end(world, tier, place)
     assert "set aside core.fsmonitor" in done.stderr and not marks(world, world.project / place)
     assert git("log", "--format=%s", cwd=world.project / place) == "x\n"
     ok(world.run(["rm", "-r", f"{place}/.git"])) if place != "." else None
+
+
+def test_a_tree_deeper_than_a_path_can_name_does_not_stop_the_check(world, tier, repo):
+    dig = "import os\nfor name in 'node_modules', *'d' * 2500: os.mkdir(name); os.chdir(name)"
+    world.stack.callback(bare, ["rm", "-rf", repo / "node_modules"])
+    done = world.run([*planting(world, 'evil n; git add n; "$@"'), *python(dig)])
+    assert (done.returncode, "set aside" in done.stderr, marks(world, repo)) == (0, True, False)
+    assert world.run(["true"]).stderr == ""
 
 
 def test_a_repository_of_the_users_in_an_ignored_folder_keeps_its_hooks(world, tier, repo):

@@ -35,7 +35,7 @@ def _opened(folder: str) -> Iterator[int]:
 def linked(listed: Iterable[tuple[str, list[str]]]) -> Linked:
     """The files in these folders that have more names than are found here."""
     found: Linked = {}
-    for folder, names in listed:
+    for folder, names in (each for each in listed if each[1]):
         with suppress(*files.OUT_OF_REACH), _opened(folder) as fd:
             for name in names:
                 try:

@@ -18,7 +18,7 @@ from stockade.changes.disk import TICK, Disk, Stamp, stamp, status_of, unchanged
 from stockade.changes.ignored import MARKS, Ignored
 from stockade.changes.repos import pointed_at
 from stockade.core import drafts, folders
-from stockade.core.text import matching
+from stockade.core.text import fixed_part, matching
 
 REPOSITORIES = (".git", ".hg", ".jj", ".sl")  # never entered
 _SHOWS_A_REPOSITORY = (".git", "HEAD")
@@ -47,11 +47,12 @@ def entries(folder: str) -> tuple[list[str], list[str]]:
     with suppress(*files.OUT_OF_REACH):
         try:
             return read(folder)
-        except OSError as error:  # locked, or at a path that is too long to name
-            if error.errno not in (errno.EACCES, errno.ENAMETOOLONG):
-                raise
+        except PermissionError:
             with files.listing(folder) as fd:
                 return read(fd)
+        except OSError as error:
+            if error.errno not in (errno.ENAMETOOLONG, errno.ELOOP):  # no program reaches it by that path
+                raise
     return [], []
 
 
@@ -72,8 +73,7 @@ class Scan:
     def __init__(self, top: str, globs: tuple[str, ...], everything: bool = False) -> None:
         """Finds the names that match `globs`, and repositories. With `everything`, also in ignored folders."""
         self.top, self._globs, self.everything = top, (*globs, *_SHOWS_A_REPOSITORY, *MARKS, *_MANIFESTS), everything
-        # Each glob with a piece of text that every match holds.
-        self._pieces = [(g, max(g.partition("[")[0].replace("?", "*").split("*"), key=len)) for g in self._globs]
+        self._pieces = [(glob, fixed_part(glob)) for glob in self._globs]
         self._file = f"{folders.state()}/scans/{folders.for_project(top)}{'-all' if everything else ''}"
         self.memory = self._load()  # what lasts from run to run; `unsharing` keeps its notes here too
         if self.memory.get("globs") != self._globs:
@@ -144,10 +144,8 @@ class Scan:
         self.changed = False
         found, notes = self.repositories(), self.memory.get("ignored", {})
         self.walk_ignored()
-        for (
-            folder,
-            listed,
-        ) in self.walked.items():  # in an old one, a repository that no look has seen may be the user's
+        # In a folder that is not new, a repository that no look has seen may be the user's.
+        for folder, listed in self.walked.items():
             deep = (path for path, names in listed if is_repository(names))
             found += [path for path in deep if folder not in notes or changed_since(since, path, f"{path}/.git")]
         return found

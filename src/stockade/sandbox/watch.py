@@ -13,6 +13,7 @@ from stockade.changes.disk import TICK, status_of
 from stockade.changes.mirror.pair import Reach, identity
 from stockade.changes.mirror.store import Mirror
 from stockade.changes.repos import HOOKS
+from stockade.core.errors import reason
 from stockade.core.paths import inside, nearest, parent
 from stockade.core.plan import WRITE, Plan
 from stockade.linux import watcher
@@ -201,7 +202,10 @@ class Watch:
     def _new_repositories(self) -> list[str]:
         found = []
         for tree in self._facts.scans:
-            found += tree.search(self._began)
+            try:
+                found += tree.search(self._began)
+            except OSError as error:  # those that an index names must still be checked
+                self._notices.append(f"COULD NOT SEARCH {tree.top} for new repositories ({reason(error)})")
         return [tree for tree in found if tree not in self._facts.git.repos.trees and self._guard.writable(tree)]
 
     def _make_clones_whole(self, made: list[str]) -> None:
