@@ -7,13 +7,19 @@ a killed one stopped.
 import ctypes
 import errno
 import os
-import shutil
 import stat
-from contextlib import suppress
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 
 from stockade.changes import files, layers
-from stockade.changes.layers import ABSENT, FOLDER, LINK, Change, State
+from stockade.changes.layers import ABSENT, FILE, FOLDER, Change, State
+from stockade.changes.swap import Swapper
 from stockade.core.paths import inside, parent
+
+# Files are examined a batch after they were taken out, so that a save that was just beginning has shown itself.
+_BATCH = 64
+_COMPILED = (b"\x7fELF", b"!<arch>\n", b"\xca\xfe\xba\xbe")  # an object or a program, a library, a Java class
 
 
 def select(changes: list[Change], only: list[str]) -> list[Change]:
@@ -31,73 +37,97 @@ def _swaps_folder(old: State, new: State) -> bool:
 
 def pending(changes: list[Change]) -> tuple[list[Change], set[str]]:
     """What is not applied yet, with `old` as the host has it now; and the paths that the user has changed."""
-    todo, conflicts, planned = [], set(), {each.path: each for each in changes}
-    for path, old, new, source in changes:
-        if (now := layers.state(path)) == new:
+    todo, conflicts, planned = [], set(), {each.path for each in changes}
+    for change in changes:
+        path, old, new, now = change.path, change.old, change.new, layers.state(change.path)
+        if now == new or (now.kind == new.kind == FOLDER != old.kind):  # if both made a folder, the user's mode stays
             continue
-        todo.append(Change(path, now, new, source))
-        half_done = (now == ABSENT and _swaps_folder(old, new)) or now.kind == new.kind == FOLDER
-        if now != old and not half_done and not now.kind == old.kind == FOLDER:
+        todo.append(change._replace(old=now))
+        if now != old and not (now == ABSENT and _swaps_folder(old, new)):  # else it is half done
             conflicts.add(path)
         elif now.kind == FOLDER and new.kind not in (FOLDER, ABSENT.kind):  # it would have to be empty
-            conflicts.update(path for name in files.names(path) if f"{path}/{name}" not in planned)
+            if any(f"{path}/{name}" not in planned for name in files.names(path)):
+                conflicts.add(path)
         elif new != ABSENT and (parent(path) not in planned or parent(path) in conflicts):
-            conflicts.update([path] * (layers.state(parent(path)).kind != FOLDER))
+            if layers.state(parent(path)).kind != FOLDER:
+                conflicts.add(path)
     return todo, conflicts
 
 
-def _remove(change: Change) -> bool:
-    with files.holder(change.path, write=True) as (folder, name):
-        try:
-            (os.rmdir if change.old.kind == FOLDER else os.unlink)(name, dir_fd=folder)
-        except OSError as error:
-            if error.errno != errno.ENOTEMPTY or change.new != ABSENT:
-                raise
-            return False
-    return True
-
-
-def _make(change: Change, draft: str) -> None:
-    with files.holder(change.path, write=True) as (folder, name):
-        if change.new.kind == FOLDER:
-            return os.mkdir(name, 0o700, dir_fd=folder) if change.old.kind != FOLDER else None
-        with suppress(FileNotFoundError):
-            os.unlink(draft, dir_fd=folder)
-        with files.replacing(folder, name, draft):
-            if change.new.kind == LINK:
-                os.symlink(os.fsdecode(files.link_text(change.source)), draft, dir_fd=folder)
-            else:
-                _copy(change, os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder))
-
-
-def _copy(change: Change, fd: int) -> None:
-    with open(fd, "wb") as copy, open(files.open_to_read(change.source), "rb") as source:
-        shutil.copyfileobj(source, copy)
-        copy.flush()
-        status = os.fstat(source.fileno())
-        os.fchmod(fd, change.new.mode)
-        os.utime(fd, ns=(status.st_atime_ns, status.st_mtime_ns))  # make and Python's caches go by it
-
-
-def _set_mode(change: Change) -> None:
+def _set_mode(change: Change) -> bool:
+    if layers.state(change.path) != change.old:
+        return False
     folder = files.open_to_read(change.path, stat.S_IFDIR)
     try:
         os.fchmod(folder, change.new.mode | os.fstat(folder).st_mode & stat.S_ISGID)
     finally:
         os.close(folder)
+    return True
 
 
-def apply(todo: list[Change], name: str) -> list[str]:
-    """`todo` comes from `pending`. Returns the folders that stay, since they hold something that the run never saw."""
-    going = [each for each in todo if each.old != ABSENT and (each.new == ABSENT or _swaps_folder(each.old, each.new))]
-    kept = [each.path for each in reversed(going) if not _remove(each)]
-    for each in todo:
-        if each.new != ABSENT:
-            _make(each, f".stockade-{name}")
-    for each in reversed(todo):
-        if each.new.kind == FOLDER:
-            _set_mode(each)
-    return kept
+def _modified(change: Change) -> int:
+    return status.st_mtime_ns if (status := files.status(change.source)) else 0
+
+
+class Apply:
+    def __init__(self, swapper: Swapper) -> None:
+        self._swapper = swapper
+        self._times: dict[int, int] = {}  # by the time that a file has in the layer
+        self.conflicts: set[str] = set()  # what the user changed meanwhile
+        self.staying: list[str] = []  # folders that hold something which the run never saw
+
+    def _each(self, changes: list[Change], step: Callable[[Change], bool]) -> None:
+        for start in range(0, len(changes), _BATCH):
+            batch = [each for each in changes[start : start + _BATCH] if each.path not in self.conflicts]
+            with ExitStack() as afterwards:
+                for change in batch:
+                    if change.old.kind not in (ABSENT.kind, FOLDER):
+                        afterwards.callback(self._attempt, self._swapper.settle, change)
+                    self._attempt(step, change)
+
+    def _attempt(self, step: Callable[[Change], bool], change: Change) -> None:
+        try:
+            done = step(change)
+        except (FileNotFoundError, NotADirectoryError):  # the user has taken it away, or its folder
+            done = change.new == ABSENT
+        if not done:
+            self.conflicts.add(change.path)
+
+    def _remove_folder(self, change: Change) -> bool:
+        with files.holder(change.path, write=True) as (folder, name):
+            try:
+                os.rmdir(name, dir_fd=folder)
+            except OSError as error:
+                if error.errno != errno.ENOTEMPTY:
+                    raise
+                if change.new != ABSENT:
+                    return False
+                self.staying.append(change.path)
+        return True
+
+    def _put_in(self, change: Change) -> bool:
+        """What was built outside meanwhile must count as out of date, so a source is dated now.
+
+        What the run built keeps its time, since the user may have edited one of its sources later.
+        """
+        is_source = (
+            change.new.kind == FILE and not change.group and not files.read(change.source, 8).startswith(_COMPILED)
+        )
+        modified = self._times.setdefault(_modified(change), time.time_ns()) if is_source else None
+        return self._swapper.put_in(
+            change._replace(old=ABSENT) if _swaps_folder(change.old, change.new) else change, modified
+        )
+
+    def run(self, todo: list[Change]) -> None:
+        """`todo` comes from `pending`."""
+        going = [
+            each for each in todo if each.old != ABSENT and (each.new == ABSENT or _swaps_folder(each.old, each.new))
+        ]
+        self._each([each for each in going if each.old.kind != FOLDER], self._swapper.take_out)
+        self._each([each for each in reversed(going) if each.old.kind == FOLDER], self._remove_folder)
+        self._each([each for each in todo if each.new.kind == FOLDER != each.old.kind], self._put_in)
+        self._each(sorted((each for each in todo if each.new.digest), key=_modified), self._put_in)
+        self._each([each for each in reversed(todo) if each.new.kind == FOLDER == each.old.kind], _set_mode)
 
 
 def make_lasting(roots: list[str]) -> None:

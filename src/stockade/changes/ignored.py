@@ -1,6 +1,7 @@
-"""Which folders git ignores. This only saves looking into them, so in doubt a folder is not ignored."""
+"""Which folders git ignores. In doubt, a folder is not ignored."""
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 
 from stockade.changes import files
@@ -27,15 +28,16 @@ def _parse(folder: str, path: str) -> list[_Rule]:
 
 
 class Ignored:
-    def __init__(self, top: str) -> None:
-        self._top = top
+    def __init__(self, top: str, place: Callable[[str], str] = str) -> None:
+        """`place` says where a .gitignore is to be read."""
+        self._top, self._place = top, place
         self._rules: dict[str, list[_Rule]] = {}
 
     def _in_force(self, folder: str) -> list[_Rule]:
         if folder not in self._rules:
             is_top = folder == self._top or os.path.lexists(f"{folder}/.git")
             above = _parse(folder, f"{folder}/.git/info/exclude") if is_top else self._in_force(parent(folder))
-            own = _parse(folder, f"{folder}/.gitignore") if os.path.lexists(f"{folder}/.gitignore") else []
+            own = _parse(folder, file) if os.path.lexists(file := self._place(f"{folder}/.gitignore")) else []
             self._rules[folder] = above + own if own else above
         return self._rules[folder]
 

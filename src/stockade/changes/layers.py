@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from stockade.changes import files
-from stockade.core.paths import nearest
 from stockade.core.record import Record
 
 FOLDER, FILE, LINK, OTHER = "folder", "file", "link", "other"
@@ -28,6 +27,7 @@ class Change(Record):
     old: State
     new: State
     source: str = ""  # in the layer
+    group: str = ""  # the ignored or private folder that it lies in
 
 
 def state(path: str) -> State:
@@ -71,23 +71,3 @@ def entries(root: str, upper: str, is_git: Callable[[str], bool]) -> Iterator[tu
         gone = set(files.names(path)) - set(inner or ()) if opaque and _is(path, stat.S_ISDIR) else ()
         todo += [(f"{path}/{name}", f"{source}/{name}", opaque) for name in inner or ()]
         todo += [(f"{path}/{name}", "", True) for name in gone]
-
-
-def was_moved(path: str, since: int) -> bool:
-    """Renaming a folder changes its own time of change, but not that of its content, nor its time of modification."""
-    status = files.status(path)
-    return bool(status and stat.S_ISDIR(status.st_mode) and status.st_mtime_ns < status.st_ctime_ns >= since)
-
-
-def change(path: str, source: str, started: int, moved: set[str]) -> Change | None:
-    """Nobody can set back a file's time of change, so that tells what the user did after the run had `started`."""
-    old, new = state(path), state(source) if source else ABSENT
-    if old == new:
-        return None
-    if (
-        old.kind != FOLDER
-        and (status := files.status(path))
-        and (status.st_ctime_ns >= started or nearest(path, moved))
-    ):
-        old = UNKNOWN
-    return Change(path, old, new, source)

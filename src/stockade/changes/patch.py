@@ -1,16 +1,19 @@
 """A change in the format that `git apply` takes."""
 
 import base64
+import io
 import os
 import re
 import string
 import zlib
 from collections.abc import Iterator
+from typing import IO
 
 from stockade.changes import files, hunks
 from stockade.changes.layers import ABSENT, FILE, LINK, Change, State
 
 _LONGEST_TEXT = 16 << 20
+_CHUNK = 1 << 18
 _LENGTHS = (string.ascii_uppercase + string.ascii_lowercase).encode()
 BINARY = b"GIT binary patch\n"
 
@@ -25,17 +28,38 @@ def _mode(state: State) -> bytes:
     return b"120000" if state.kind == LINK else b"100755" if state.mode & 0o100 else b"100644"
 
 
-def _content(path: str, state: State) -> bytes:
-    return files.read(path) if state.kind == FILE else files.link_text(path) if state.kind == LINK else b""
+def _opened(path: str, state: State) -> IO[bytes]:
+    if state.kind == FILE:
+        return open(files.open_to_read(path), "rb")
+    return io.BytesIO(files.link_text(path) if state.kind == LINK else b"")
 
 
-def _binary(data: bytes) -> Iterator[bytes]:
+def _text(path: str, state: State, with_nul: bool) -> bytes | None:
+    """None if it is binary, or too long to compare."""
+    with _opened(path, state) as file:
+        data = file.read(_LONGEST_TEXT + 1)
+    return None if len(data) > _LONGEST_TEXT or (b"\0" in data and not with_nul) else data
+
+
+def _base85(data: bytes) -> Iterator[bytes]:
+    """Lines of 52 bytes each, and a shorter last one."""
+    most, text = len(_LENGTHS), base64.b85encode(data, pad=True)
+    for at in range(0, len(data), most):
+        yield b"%c%s\n" % (_LENGTHS[min(len(data) - at, most) - 1], text[at // 4 * 5 : (at + most) // 4 * 5])
+
+
+def _binary(path: str, state: State) -> Iterator[bytes]:
     yield BINARY
-    yield b"literal %d\n" % len(data)
-    packed = zlib.compress(data)
-    for at in range(0, len(packed), len(_LENGTHS)):
-        piece = packed[at : at + len(_LENGTHS)]
-        yield b"%c%s\n" % (_LENGTHS[len(piece) - 1], base64.b85encode(piece, pad=True))
+    with _opened(path, state) as file:
+        yield b"literal %d\n" % file.seek(0, os.SEEK_END)
+        file.seek(0)
+        packer, packed = zlib.compressobj(zlib.Z_BEST_SPEED), b""
+        while chunk := file.read(_CHUNK):
+            packed += packer.compress(chunk)
+            whole = len(packed) - len(packed) % len(_LENGTHS)
+            yield from _base85(packed[:whole])
+            packed = packed[whole:]
+        yield from _base85(packed + packer.flush())
     yield b"\n"
 
 
@@ -50,9 +74,9 @@ def _one(name: str, change: Change, old: State, new: State, as_text: bool) -> It
         return
     same = b" " + _mode(new) if ABSENT not in (old, new) and _mode(old) == _mode(new) else b""
     yield b"index %s..%s%s\n" % (old.digest.zfill(40).encode(), new.digest.zfill(40).encode(), same)
-    before, after = _content(change.path, old), _content(change.source, new)
-    if any(len(each) > _LONGEST_TEXT or (b"\0" in each and not as_text) for each in (before, after)):
-        yield from _binary(after)
+    before, after = _text(change.path, old, as_text), _text(change.source, new, as_text)
+    if before is None or after is None:
+        yield from _binary(change.source, new)
         return
     if before or after:
         yield b"--- %s\n" % (a if old != ABSENT else b"/dev/null")

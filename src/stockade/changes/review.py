@@ -1,6 +1,7 @@
-"""A review as it is stored: a folder with a layer for each writable grant, and two JSON files.
+"""A review as it is stored: a folder with a layer for each writable grant, and JSON files.
 
-`run.json` is written before the command starts. `changes.json` is written once, after it has ended.
+`run.json` and `before.json` are written before a command starts. `changes.json` is there once it has ended, and holds
+what has not been applied.
 """
 
 import fcntl
@@ -10,11 +11,26 @@ import shutil
 from contextlib import suppress
 from typing import Any
 
-from stockade.changes import files, layers
-from stockade.changes.layers import Change, State
+from stockade.changes import before, files, layers
+from stockade.changes.grouping import Grouping
+from stockade.changes.layers import ABSENT, Change, State
 from stockade.core import drafts, folders
 from stockade.core.errors import StockadeError
 from stockade.core.paths import inside, nearest
+from stockade.core.record import Record
+
+_EMPTY: dict[str, Any] = {
+    "layers": {},  # by the host's path, the name of its layer
+    "copies": {},  # of each granted file, its state when it was copied
+    "private": [],  # the layers of the private HOME and cache
+    "logins": [],  # the files in those that are shared at once, and so are no part of the review
+    "trees": {},  # by work tree, its git folder
+    "refs": {},  # by work tree, its refs and its branch when the run began
+    "earlier_refs": {},  # by work tree, each ref and value that an earlier run in this review began from
+    "git": [],
+    "controls": [],
+    "rules": [],
+}
 
 
 def _top() -> str:
@@ -35,24 +51,24 @@ def _load(path: str) -> Any:
             ) from None
 
 
+class Contents(Record):
+    files: list[Change]  # each folder before what it holds
+    commits: list[dict[str, Any]]
+    notes: list[str]  # on what is left out
+    incomplete: bool  # the layers hold work that cannot be carried over, so `apply` keeps them
+    salt: str  # for `Swapper`
+
+
 class Review:
     def __init__(self, name: str) -> None:
         self.name, self.folder = name, f"{_top()}/{name}"
-        self.run: dict[str, Any] = _load(f"{self.folder}/run.json")
+        self.run: dict[str, Any] = _EMPTY | _load(f"{self.folder}/run.json")
 
     @classmethod
     def create(cls, project: str | None, command: list[str]) -> "Review":
         os.makedirs(folders.state(), 0o700, exist_ok=True)
         os.makedirs(folder := f"{_top()}/{os.urandom(4).hex()}", 0o700)
-        run: dict[str, Any] = {
-            "project": project,
-            "command": command,
-            "started": os.stat(folder).st_ctime_ns,
-            "layers": {},
-        }
-        _store(
-            f"{folder}/run.json", run | {"copies": {}, "trees": {}, "refs": {}, "git": [], "controls": [], "rules": []}
-        )
+        _store(f"{folder}/run.json", {"project": project, "command": command, "started": os.stat(folder).st_ctime_ns})
         return cls(os.path.basename(folder))
 
     @classmethod
@@ -100,7 +116,10 @@ class Review:
     def is_git(self, path: str) -> bool:
         project = self.run["project"] or "/"  # which may lie in a bare repository
         known = nearest(path, {*self.run["git"], project}) in self.run["git"] and not inside(project, path)
-        return os.path.basename(path).lower() == ".git" or known
+        return (os.path.basename(path).lower() == ".git" or known) and not self.is_private(path)
+
+    def is_private(self, path: str) -> bool:
+        return any(inside(path, root) for root in self.run["private"])
 
     def entries(self) -> list[tuple[str, str]]:
         """See `layers.entries`."""
@@ -113,24 +132,66 @@ class Review:
     def sealed(self) -> bool:
         return os.path.exists(f"{self.folder}/changes.json")
 
-    def seal(self, commits: list[dict[str, Any]], notes: list[str]) -> None:
-        changes, entries = [], self.entries()
-        moved_in = {path for path, _ in entries if layers.was_moved(path, self.run["started"])} - set(
-            self.run["layers"]
-        )
-        for path, source in entries:
-            if self.is_git(path) or not (change := layers.change(path, source, self.run["started"], moved_in)):
-                continue
-            if change.new.kind == layers.OTHER:
-                notes.append(f"{path} is a pipe or a socket, which is not carried over")
-            elif list(change.new) != list(self.run["copies"].get(path, ())):
-                changes.append(change._replace(source=source.removeprefix(self.folder)))
-        _store(f"{self.folder}/changes.json", {"files": changes, "commits": commits, "notes": notes})
+    @property
+    def is_applying(self) -> bool:
+        """If no `apply` is running, one was killed, and may have left files under temporary names."""
+        return os.path.exists(f"{self.folder}/applying")
 
-    def contents(self) -> tuple[list[Change], list[dict[str, Any]], list[str]]:
-        """The changes to files with each folder before what it holds, the commits, and what is left out."""
+    def mark_applying(self, applying: bool) -> None:
+        (os.mknod if applying else os.unlink)(f"{self.folder}/applying")
+
+    def _layer_states(self) -> dict[str, State]:
+        """For each path that the layers cover, what a further change to it begins from."""
+        if not self.sealed:
+            return {}
+        waiting = {each.path: each.old for each in self.contents().files if layers.state(each.path) != each.new}
+        covered = ((path, source) for path, source in self.entries() if not self.is_git(path))
+        return {path: waiting.get(path) or (layers.state(source) if source else ABSENT) for path, source in covered}
+
+    def begin(self) -> None:
+        """Call this before each run, once it has its layers."""
+        folders = [root for root in self.run["layers"] if root not in self.run["copies"] and os.path.isdir(root)]
+        before.record(f"{self.folder}/before.json", folders, self.run["private"], self._layer_states(), self.is_git)
+        with suppress(FileNotFoundError):
+            os.unlink(f"{self.folder}/changes.json")
+
+    def _grouped(self, changes: list[Change]) -> list[Change]:
+        trees = self.run["trees"]
+        groupings = {top: Grouping(top, trees.get(top), self.upper) for top in (*trees, *self.run["layers"])}
+
+        def group(change: Change) -> str:
+            if private := nearest(change.path, self.run["private"]):
+                return private
+            top = nearest(change.path, trees) or nearest(change.path, self.run["layers"]) or "/"
+            return "" if nearest(change.path, controls) else groupings[top].group(change)
+
+        controls = set(self.run["controls"])
+        return [each._replace(group=group(each)) for each in changes]
+
+    def changed_files(self) -> tuple[list[Change], list[str]]:
+        """What the layers hold, once the run has ended; and notes on what cannot be carried over."""
+        began = before.Before(f"{self.folder}/before.json", self.run["started"], self.run["copies"])
+        changes, notes = [], []
+        for path, source in self.entries():
+            if self.is_git(path) or path in self.run["logins"] or not (change := began.change(path, source)):
+                continue
+            if change.new.kind != layers.OTHER:
+                changes.append(change)
+            elif not self.is_private(path):
+                notes.append(f"{path} is a pipe or a socket, which is not carried over")
+        return self._grouped(changes), notes
+
+    def store(self, contents: Contents) -> None:
+        relative = [each._replace(source=each.source.removeprefix(self.folder)) for each in contents.files]
+        _store(f"{self.folder}/changes.json", contents._replace(files=relative)._asdict())
+        with suppress(FileNotFoundError):
+            os.unlink(f"{self.folder}/before.json")
+
+    def contents(self) -> Contents:
         stored = _load(f"{self.folder}/changes.json")
         changes = [
-            Change(path, State(*old), State(*new), self.folder + source) for path, old, new, source in stored["files"]
+            Change(path, State(*old), State(*new), source and self.folder + source, *group)
+            for path, old, new, source, *group in stored["files"]
         ]
-        return changes, stored["commits"], stored["notes"]
+        incomplete = stored.get("incomplete", any(note.startswith("the commits of") for note in stored["notes"]))
+        return Contents(changes, stored["commits"], stored["notes"], incomplete, stored.get("salt", self.name))

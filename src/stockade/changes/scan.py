@@ -35,13 +35,13 @@ _MANIFESTS = (
 _Listed = tuple[int, int, list[str], list[str]]
 
 
-def entries(folder: str) -> tuple[list[str], list[str]]:
+def entries(folder: str, but: tuple[str, ...] = REPOSITORIES) -> tuple[list[str], list[str]]:
     """The folders in it that may be entered, and all names. One that a sandbox has locked is opened up meanwhile."""
 
     def read(where: str | int) -> tuple[list[str], list[str]]:
         with os.scandir(where) as listing:
             found = list(listing)
-        inner = [each.name for each in found if each.is_dir(follow_symlinks=False) and each.name not in REPOSITORIES]
+        inner = [each.name for each in found if each.is_dir(follow_symlinks=False) and each.name not in but]
         return inner, [each.name for each in found]
 
     with suppress(*files.OUT_OF_REACH):

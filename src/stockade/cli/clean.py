@@ -19,7 +19,7 @@ def main(argv: list[str]) -> int:
     ).parse_args(argv)
     said = repair()
     if sys.platform == "linux":
-        from stockade.changes import scan
+        from stockade.changes import scan, swap
         from stockade.changes.mirror import store as mirrors
         from stockade.linux import scratch
         from stockade.workspace import lifecycle, store
@@ -28,7 +28,7 @@ def main(argv: list[str]) -> int:
             mirror.leave()
             said += mirror.take_notices() if os.path.lexists(mirror.path) else mirror.remove() or []
         scan.forget_removed()
-        said += [f"removed {path}" for path in scratch.sweep(scratch.root())]
+        said += [f"removed {path}" for path in (*scratch.sweep(scratch.root()), *swap.expire())]
         said += lifecycle.clean() if os.path.isdir(f"{folders.state()}/{store.FORMAT}") else []
     say("\n".join(map(printable, said)) or "nothing was left")
     return 0

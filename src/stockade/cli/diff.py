@@ -1,17 +1,21 @@
 """What `review diff` prints. Git skips the lines that start with `#`, so the whole is a patch."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 from stockade.changes import later, patch
 from stockade.changes.layers import ABSENT, FOLDER, Change
 from stockade.changes.review import Review
 from stockade.core.paths import inside, nearest, parent
-from stockade.core.text import printable
+from stockade.core.text import abridged, printable
 from stockade.sandbox.bundle import Commits
 
 _BOLD, _RED, _GREEN, _YELLOW, _CYAN = 1, 31, 32, 33, 36
 _IN_HUNK = {b"+": _GREEN, b"-": _RED, b"@": _CYAN}
+_MOST_CONFLICTS = 100
+_LONGEST_LINE = 1 << 16
 Line = tuple[int, bytes]  # with its colour
 
 
@@ -20,6 +24,10 @@ def runs_later(review: Review, path: str) -> bool:
     project = review.run["project"]
     own = path.removeprefix(parent(project).rstrip("/")) if project and inside(path, project) else path
     return later.runs_later(own) or bool(nearest(path, review.run["controls"]))
+
+
+def _is_file(change: Change) -> bool:
+    return bool({change.old.kind, change.new.kind} - {FOLDER, ABSENT.kind})
 
 
 def _verb(change: Change) -> str:
@@ -31,7 +39,7 @@ def _name(review: Review, path: str) -> str:
 
 
 def flagged(review: Review, todo: list[Change], commits: list[Commits]) -> list[str]:
-    files = (each for each in todo if {each.old.kind, each.new.kind} - {FOLDER, ABSENT.kind})
+    files = (each for each in todo if _is_file(each) and not each.group)
     found = {each.path: _verb(each) for each in files if runs_later(review, each.path)}
     committed = (f"{each.tree}/{path}" for each in commits for path in each.paths)
     found = {path: "committed" for path in committed if runs_later(review, path)} | found
@@ -48,7 +56,7 @@ def _unshown(review: Review, todo: list[Change]) -> Iterator[str]:
     os.umask(umask := os.umask(0))
     parents = {os.path.dirname(each.path) for each in todo}
     for each in todo:
-        _, old, new, _ = each
+        old, new = each.old, each.new
         odd = (
             (old.mode ^ new.mode) & (0o1777 if new.kind == FOLDER else 0o666)
             if old.kind == new.kind
@@ -56,6 +64,28 @@ def _unshown(review: Review, todo: list[Change]) -> Iterator[str]:
         )
         if odd or not (patch.sections("", each) or each.path in parents):
             yield f"{_verb(each)} {_name(review, each.path)}" + f" (mode {new.mode:o})" * (new != ABSENT)
+
+
+def _groups(review: Review, grouped: list[Change]) -> Iterator[Line]:
+    """A line for each folder whose changes are not shown."""
+    counts: dict[str, Counter[str]] = {}
+    for each in grouped:
+        count = counts.setdefault(each.group, Counter())
+        if _is_file(each):
+            count[_verb(each)] += 1
+            if not review.is_private(each.path) and runs_later(review, each.path):
+                count["that an editor or shell opened there may act on"] += 1
+    for folder, count in counts.items():
+        name = f"the private {os.path.basename(folder)}" if review.is_private(folder) else f"{_name(review, folder)}/"
+        what = ", ".join(f"{number} {words}" for words, number in count.items()) or "only folders"
+        yield _CYAN, f"# {printable(name)} (shown with --all): {what}\n".encode()
+
+
+def _committed(review: Review, commits: Commits) -> Iterator[Line]:
+    yield _YELLOW, f"# Committed in {printable(commits.tree)}, and not what the files hold:\n".encode()
+    with open(f"{review.folder}/{commits.patch}", "rb") as patch:
+        for line in iter(partial(patch.readline, _LONGEST_LINE), b""):
+            yield _IN_HUNK.get(line[:1], 0), b"# " + line.removesuffix(b"\n") + b"\n"
 
 
 def _coloured(section: Iterator[bytes], whole: bool) -> Iterator[Line]:
@@ -71,14 +101,23 @@ def _coloured(section: Iterator[bytes], whole: bool) -> Iterator[Line]:
 def lines(
     review: Review, todo: list[Change], conflicts: set[str], commits: list[Commits], notes: list[str], form: str
 ) -> Iterator[Line]:
-    """`form` is "names", "screen" or "whole"."""
+    """`form` is "names", "screen" or "whole". The changes that have a group are only counted."""
     yield from _block("RUNS LATER, OUTSIDE THE SANDBOX. Read these first", flagged(review, todo, commits), _YELLOW)
-    yield from _block("You have changed these too", (_name(review, path) for path in sorted(conflicts)), _RED)
+    yield from _block(
+        "You have changed these too",
+        abridged([_name(review, path) for path in sorted(conflicts)], _MOST_CONFLICTS),
+        _RED,
+    )
     for each in commits:
         refs = [f"{ref} is at {oid[:7]}" for ref, oid in each.moved.items()]
         refs += [f"HEAD is on {each.branches[1] or 'no branch'}"] * (each.branches[0] != each.branches[1])
+        refs += [f"large files: {len(each.large_files)}"] if each.large_files else []
+        refs += [f"amended or dropped, and kept in a reflog: {len(each.dropped)}"] if each.dropped else []
+        refs += ["they hold more than the files show: see the end of the diff"] if each.patch else []
         yield from _block(f"Commits in {each.tree}", [*each.log, *refs], _CYAN)
     yield from _block("Left out", notes)
+    yield from _groups(review, [each for each in todo if each.group])
+    todo = [each for each in todo if not each.group]
     if form == "names":
         yield from ((0, printable(f"{_verb(each):<8}{_name(review, each.path)}").encode() + b"\n") for each in todo)
         return
@@ -89,6 +128,8 @@ def lines(
         as_text = form == "screen" and runs_later(review, change.path)  # a shell reads past a NUL
         for section in patch.sections(_name(review, change.path).removeprefix("/"), change, as_text):
             yield from ((colour, mark + line) for colour, line in _coloured(section, form == "whole" and not mark))
+    for each in commits:
+        yield from _committed(review, each) if each.patch else ()
 
 
 def for_screen(line: Line, colour: bool) -> bytes:

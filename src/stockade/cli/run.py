@@ -22,7 +22,7 @@ else:
 def _parse(argv: list[str], short_form: bool) -> tuple[argparse.Namespace, list[str]]:
     parser = options.Parser(
         "run",
-        "[POLICY] [-l LOG] [-q] [--dry-run] [--explain] [--review] [--] CMD [ARG...]",
+        "[POLICY] [-l LOG] [-q] [--dry-run] [--explain] [--review [--continue]] [--] CMD [ARG...]",
         "Run a command behind the wall. The exit status is the command's own, or: 128+N for signal N, 124 timeout, "
         "137 stopped for memory, 125 Stockade refused or failed, 126 cannot execute, 127 not found.",
         "--read ~/data --timeout 600 -- make test",
@@ -32,6 +32,7 @@ def _parse(argv: list[str], short_form: bool) -> tuple[argparse.Namespace, list[
     parser.add_argument("--dry-run", action="store_true", help="print what would be enforced, and run nothing")
     parser.add_argument("--explain", action="store_true", help="at the end, list what was denied, each with its flag")
     parser.add_argument("--review", action="store_true", help="keep the changes aside, for `stockade review`")
+    parser.add_argument("--continue", dest="resume", action="store_true", help="go on in this project's waiting review")
     parser.add_argument("-x", "--exec", dest="marked", nargs=argparse.REMAINDER, help="the same as --")
     parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     options.add_policy(parser)
@@ -42,6 +43,8 @@ def _parse(argv: list[str], short_form: bool) -> tuple[argparse.Namespace, list[
     command = [*before, *argv[cut:]] if before else argv[cut + 1 :]
     if short_form and not options.names_policy(parsed):
         parser.error("this form needs -c FILE or -s TOML; for the project profile use `stockade run`")
+    if parsed.resume and not parsed.review:
+        parser.error("--continue goes with --review. If it is the command's own option, put the command after --")
     if not (command and command[0]) and not parsed.dry_run:
         parser.error("no command was given: put it after --")
     return parsed, command
@@ -85,7 +88,9 @@ def main(argv: list[str], short_form: bool) -> int:
     if parsed.review:
         from stockade.cli.review import around
 
-        return around(settings, command, lambda covered: launch(covered, command, parsed.quiet, parsed.log)[0])
+        return around(
+            settings, command, parsed.resume, lambda covered: launch(covered, command, parsed.quiet, parsed.log)[0]
+        )
     return launch(settings, command, parsed.quiet, parsed.log)[0]
 
 

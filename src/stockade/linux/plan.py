@@ -167,17 +167,13 @@ def _with_mounts(wall: Wall, zoning: Zoning, facts: Survey, layout: Layout, revi
     )
 
 
-def _for_review(wall: Wall, review: str, zoning: Zoning) -> Wall:
-    """Every grant that can be changed gets a layer. The private folders are the sandbox's own anyway."""
+def _for_review(wall: Wall, review: str, zoning: Zoning, lasting: set[str | None]) -> Wall:
+    """Every grant that can be changed gets a layer, and so do the private folders that later runs use."""
 
     def layered(mount: Mount) -> Mount:
         zone = zoning.zones.get(mount.source)
-        if (
-            zone
-            and not zone.implicit
-            and zone.kind in ("folder", "file")
-            and (mount.writable or mount.kind == "append")
-        ):
+        is_grant = zone and not zone.implicit and zone.kind in ("folder", "file")
+        if (is_grant or mount.source in lasting) and (mount.writable or mount.kind == "append"):
             return mount._replace(layer=f"{review}/layers/{folders.for_project(mount.source)}")
         return mount
 
@@ -242,7 +238,8 @@ def plan(settings: Settings, facts: Survey, tier: str) -> tuple[Plan, Wall]:
             layout.add_copy(each, each.mounts(zoning.zones))
         wall = _with_mounts(wall, zoning, facts, layout, bool(settings.review))
         ours = environment.for_folders(layout.temp, layout.home, cache)
-        wall = _for_review(wall, settings.review, zoning) if settings.review else wall
+        if settings.review:
+            wall = _for_review(wall, settings.review, zoning, {cache, home if settings.home == "project" else None})
     else:
         wall = _without_mounts(wall, zoning, facts, [temp, home] if home else [temp])
         ours = environment.for_folders(temp, home, cache)

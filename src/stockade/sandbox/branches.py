@@ -4,10 +4,12 @@ import os
 import stat
 from contextlib import suppress
 
-from stockade.changes import files
+from stockade.changes import files, largefiles
 from stockade.changes.review import Review
 from stockade.sandbox.bundle import Commits, at, object_format, on_host, refs, unpack
 from stockade.sandbox.git import Git, GitError
+
+_REFLOG = "refs/stockade/reflog"
 
 
 class _Repository:
@@ -53,7 +55,18 @@ class _Repository:
         return True
 
 
+def _log_dropped(git: Git, review: Review, commits: Commits, folder: str) -> None:
+    """They expire there as they would in any reflog. The ref itself ends on a commit that is in use."""
+    head = refs(git, folder)[0].get("HEAD")
+    for oid in *commits.dropped, *filter(None, [head]):
+        git(*at(folder), "update-ref", "--create-reflog", "-m", f"stockade review {review.name}", _REFLOG, oid)
+
+
 def _take_in(git: Git, review: Review, commits: Commits, folder: str) -> list[str]:
+    if commits.large_files:
+        common = os.fsdecode(git(*at(folder), "rev-parse", "--git-common-dir")).removesuffix("\n")
+        for name, source in commits.large_files:
+            largefiles.add(review.folder + source, common, name)
     unpack(git, review, commits, folder)
     host, said = _Repository(git, folder, commits), []
     moved = {ref: oid for ref, oid in commits.moved.items() if host.refs.get(ref) != oid}
@@ -67,11 +80,18 @@ def _take_in(git: Git, review: Review, commits: Commits, folder: str) -> list[st
         said += [f"{commits.tree} is now on {head.removeprefix('refs/heads/')}"] * bool(commits.folder)
     for ref, oid in moved.items():
         if ref in stuck:
-            git(*at(folder), "update-ref", aside := f"refs/stockade/{review.name}/{ref.removeprefix('refs/')}", oid)
-            said.append(f"{ref} of {commits.tree} cannot just move forward, so the run's is at {aside}")
+            aside = f"refs/stockade/{review.name}/{ref.removeprefix('refs/')}"
+            git(*at(folder), "update-ref", "--create-reflog", aside, oid)
+            if ref.startswith("refs/unnamed/"):
+                said.append(f"work in {commits.tree} that no branch holds is at {aside}")
+            else:
+                said.append(f"{ref} of {commits.tree} cannot just move forward, so the run's is at {aside}")
         else:
             reason = f"stockade review {review.name}"
             git(*at(folder), "update-ref", "--no-deref", "-m", reason, ref, oid, host.refs.get(ref, ""))
+    if commits.dropped:
+        _log_dropped(git, review, commits, folder)
+        said.append(f"commits that the run amended or dropped in {commits.tree} are in: git reflog {_REFLOG}")
     return said
 
 

@@ -1,18 +1,23 @@
 """A review's life: its layers before a sandbox starts, the list of changes afterwards, and its removal."""
 
+import errno
 import os
+import shutil
 import stat
 from contextlib import suppress
+from itertools import product
 
 from stockade.changes.files import put, remove_tree
-from stockade.changes.review import Review
+from stockade.changes.review import Contents, Review
+from stockade.core import folders
 from stockade.core.errors import StockadeError
 from stockade.core.paths import ancestors, inside, parent
 from stockade.linux.survey import Survey
 from stockade.linux.wall import Wall
-from stockade.policy.model import Settings
-from stockade.sandbox import bundle
+from stockade.policy.model import Rule, Settings
+from stockade.sandbox import export
 
+_NEARLY_FULL = 1 << 20
 # The copies that editors make beside a file when they save it.
 _BACKUPS = (
     "{}~",
@@ -48,38 +53,75 @@ def _lay_masks(source: str, layer: str, facts: Survey) -> None:
                 put(layer + path[len(source) :], stat.S_IFREG | 0o644, text)
 
 
-def prepare(folder: str, settings: Settings, facts: Survey, wall: Wall) -> None:
-    review = Review(os.path.basename(folder))
-    if first := not review.run["layers"]:  # else this is git, fetching the commits
-        repos = facts.git.repos
-        review.note(
-            trees={tree: git for tree, git in repos.trees.items() if git in repos.folders},
-            git=sorted(repos.folders),
-            controls=[*repos.controls, *facts.policies, facts.config, *facts.installation],
-            rules=[rule._replace(spelled="!" if rule.exception else "-") for rule in settings.access],
-            grants_git=settings.git,
+def _note_policy(review: Review, settings: Settings, facts: Survey, layers: list[str]) -> None:
+    """Added to what the earlier runs in this review had."""
+    run, repos = review.run, facts.git.repos
+    home, cache = (folders.lasting(kind, settings.profile, settings.project or "/") for kind in ("home", "cache"))
+    rules = [rule._replace(spelled="!" if rule.exception else "-") for rule in settings.access]
+    review.note(
+        trees=run["trees"] | {tree: git for tree, git in repos.trees.items() if git in repos.folders},
+        git=sorted({*run["git"], *repos.folders}),
+        controls=sorted({*run["controls"], *repos.controls, *facts.policies, facts.config, *facts.installation}),
+        rules=[rule for rule in run["rules"] if Rule(*rule) not in rules] + rules,
+        grants_git=settings.git or run.get("grants_git", False),
+        private=sorted({*run["private"], *({home, cache} & set(layers))}),
+        logins=sorted({*run["logins"], *(f"{home}/{path}" for path in settings.login)}),
+    )
+
+
+def _check_layer(review: Review, source: str) -> None:
+    if inside(review.folder, source):
+        raise StockadeError(
+            f"--review cannot cover {source}, which holds Stockade's state. "
+            "Grant the folders in it, or set XDG_STATE_HOME to a folder elsewhere"
         )
-    for mount in wall.mounts:
-        if mount.layer:
-            if inside(folder, mount.source):
-                raise StockadeError(
-                    f"--review cannot cover {mount.source}, which holds Stockade's state. "
-                    "Grant the folders in it, or set XDG_STATE_HOME to a folder elsewhere"
-                )
-            review.add_layer(mount.source, mount.layer)
-            if first:
-                _lay_masks(mount.source, f"{mount.layer}/masks", facts)
-            if os.path.exists(work := f"{mount.layer}/work"):  # the kernel takes a used one for damaged
-                remove_tree(work)
-            os.mkdir(work)
-    if first:
-        bundle.note_refs(review)
 
 
-def seal(review: Review) -> None:
-    """Also for a run that was killed."""
+def _check_continues(review: Review, sources: list[str]) -> None:
+    """A second layer on the same files would hide the first."""
+    for source, earlier in product(
+        set(sources) - review.run["layers"].keys(), review.run["layers"].keys() - set(sources)
+    ):
+        if inside(source, earlier) or inside(earlier, source):
+            raise StockadeError(
+                f"review {review.name} covers {earlier}, and this run would write {source}. "
+                "Give it the same writable grants, or apply the review first"
+            )
+
+
+def prepare(folder: str, settings: Settings, facts: Survey, wall: Wall) -> None:
+    """Make the layers that `wall` mounts, and record what the run begins from."""
+    review = Review(os.path.basename(folder))
+    layered = [mount for mount in wall.mounts if mount.layer]
+    if not settings.trusted:  # else this is git, fetching the commits
+        for mount in layered:
+            _check_layer(review, mount.source)
+        _check_continues(review, [mount.source for mount in layered])
+        _note_policy(review, settings, facts, [mount.source for mount in layered])
+    for mount in layered:
+        review.add_layer(mount.source, mount.layer)
+        # The kernel takes a used `work` for damaged.
+        for name in ("work",) if settings.trusted else ("work", "masks"):
+            if os.path.exists(f"{mount.layer}/{name}"):
+                remove_tree(f"{mount.layer}/{name}")
+        os.mkdir(f"{mount.layer}/work")
+        if not settings.trusted:
+            _lay_masks(mount.source, f"{mount.layer}/masks", facts)
+    if not settings.trusted:
+        export.note_refs(review)
+        review.begin()
+
+
+def seal(review: Review) -> Contents:
+    """Work out what the review holds, unless that has been done. Also for a run that was killed."""
     if not review.sealed:
-        review.seal(*bundle.export(review))
+        changes, notes = review.changed_files()
+        made = export.Export(review, changes)
+        if made.incomplete and shutil.disk_usage(review.folder).free < _NEARLY_FULL:  # no fault of the commits
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), review.folder)
+        commits = [each._asdict() for each in made.commits]
+        review.store(Contents(changes, commits, made.notes + notes, made.incomplete, os.urandom(8).hex()))
+    return review.contents()
 
 
 def discard(review: Review) -> None:
