@@ -84,9 +84,10 @@ def test_g14_look_alikes_are_refused_without_a_lookup(resolver, name):
 def test_g14_only_the_checked_address_is_dialled(resolver, monkeypatch):
     answers, asked = resolver
     answers += ["10.0.0.1 203.0.113.5 127.0.0.1", "127.0.0.1"]
-    monkeypatch.setattr(dial, "_first_to_answer", lambda targets, port, _: (targets, port))
+    monkeypatch.setattr(dial, "_first_to_answer", lambda targets, port, *_: (targets, port))
     monkeypatch.setattr(dial, "tune", lambda dialled: dialled)
-    assert dial.connect(dial.route(rules("*.example.com"), "a.example.com", 443)) == ((ip_address("203.0.113.5"),), 443)
+    route = dial.route(rules("*.example.com"), "a.example.com", 443)
+    assert dial.connect(route, None) == ((ip_address("203.0.113.5"),), 443)
     assert asked == ["a.example.com"]
     with pytest.raises(dial.Refused) as caught:
         dial.route(rules("*.example.com"), "a.example.com", 443)

@@ -4,7 +4,6 @@ import errno
 import os
 import select
 import socket
-import struct
 import time
 from contextlib import ExitStack, suppress
 from ipaddress import ip_address
@@ -13,6 +12,7 @@ from stockade.core.plan import Denial
 from stockade.core.record import Record
 from stockade.gateway import addresses, upstream
 from stockade.gateway.addresses import Address
+from stockade.gateway.link import Link
 from stockade.gateway.rules import WEB_PORTS, Rules, denial, is_localhost
 
 PATIENCE = 30  # seconds, for a connection or a greeting
@@ -84,11 +84,10 @@ def route(rules: Rules, name: str, port: int, scheme: str = "https") -> Route:
     return Route(name, port, tuple(a for a in found if kinds[a] in allowed), by_name, proxy)
 
 
-def _first_to_answer(targets: list[Address] | tuple[Address, ...], port: int, patience: float) -> socket.socket:
+def _first_to_answer(targets: tuple[Address, ...], port: int, link: Link, patience: float) -> socket.socket:
     """Tries each a little after the last, so that a dead IPv6 route costs no more than that."""
     waiting, trying, code = list(targets[:16]), dict[int, socket.socket](), errno.ETIMEDOUT
     deadline = time.monotonic() + patience
-    poll = select.poll()
     try:
         while (waiting or trying) and (left := deadline - time.monotonic()) > 0:
             if waiting:
@@ -102,9 +101,11 @@ def _first_to_answer(targets: list[Address] | tuple[Address, ...], port: int, pa
                     code = result
                     continue
                 trying[sock.fileno()] = sock
-                poll.register(sock, select.POLLOUT)
-            for fd, _ in poll.poll(1000 * (_HEAD_START if waiting else left)):
-                poll.unregister(sock := trying.pop(fd))
+            try:
+                ready = link.poll(dict.fromkeys(trying, select.POLLOUT), _HEAD_START if waiting else left)
+            except TimeoutError:
+                continue
+            for sock in (trying.pop(fd) for fd in ready if fd in trying):
                 if not (code := sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)):
                     return sock
                 sock.close()
@@ -121,16 +122,10 @@ def tune(sock: socket.socket) -> socket.socket:
     return sock
 
 
-def reset_on_close(sock: socket.socket) -> None:
-    """So that a failure does not look like the end of the data."""
-    with suppress(OSError):
-        sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-
-
-def connect(route: Route, tunnel: bool = True, patience: float = PATIENCE) -> socket.socket:
+def connect(route: Route, link: Link, tunnel: bool = True, patience: float = PATIENCE) -> socket.socket:
     """Without `tunnel`, the connection ends at the user's proxy, if the route has one."""
     if not route.proxy:
-        return tune(_first_to_answer(route.addresses, route.port, patience))
+        return tune(_first_to_answer(route.addresses, route.port, link, patience))
     with ExitStack() as stack:
         sock = tune(stack.enter_context(socket.create_connection((route.proxy.host, route.proxy.port), PATIENCE)))
         if tunnel:

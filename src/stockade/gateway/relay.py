@@ -1,44 +1,60 @@
 """Moving bytes between two sockets in one thread. Nothing is read from one side until the other has taken the last."""
 
 import fcntl
+import math
 import os
 import select
 import socket
 from contextlib import suppress
 
+from stockade.gateway.link import HALF_OPEN, Link, Peer
+
 _CHUNK = 1 << 16
 _PIPE_SIZE = 1 << 20
-_HALF_OPEN = 3600  # seconds of silence after one side has finished
 
 
 class End:
-    """A socket that never blocks. `unread` is what has come in already, and is returned first."""
+    """One side of a link, which never blocks. `unread` is what has come in already, and is returned first."""
 
     tls = False
 
-    def __init__(self, sock: socket.socket, unread: bytes = b"") -> None:
-        sock.setblocking(False)
-        self.sock, self.unread = sock, unread
-        self.unsent = b""
+    def __init__(self, link: Link, peer: Peer) -> None:
+        peer.sock.setblocking(False)
+        self.link, self.peer, self.sock = link, peer, peer.sock
+        self.unread = self.unsent = b""
 
     def receive(self) -> bytes | None:
-        """None if nothing has come yet; no bytes at the end."""
+        """None if nothing has come yet; no bytes at the end. A reset is raised after the data that came before it."""
         data, self.unread = self.unread, b""
         try:
-            return data or self.sock.recv(_CHUNK)
+            data = data or self.sock.recv(_CHUNK)
         except BlockingIOError:
             return None
+        except OSError as error:
+            self.peer.hang_up(error.errno)
+        if not data:
+            self.peer.end()
+        return data
 
     def send(self, data: bytes = b"") -> bool:
         """Says whether everything has gone out."""
         self.unsent += data
-        with suppress(BlockingIOError):
+        try:
             while self.unsent:
                 self.unsent = self.unsent[self.sock.send(self.unsent) :]
+        except BlockingIOError:
+            pass
+        except OSError as error:
+            self.peer.hang_up(error.errno)
+            raise ConnectionResetError from None
         return not self.unsent
 
     def finish(self) -> None:
         """Say that this is the end of the data, and not a cut. Closing a plain socket does."""
+
+    def half_close(self) -> None:
+        with suppress(OSError):  # it has closed altogether, and what it sent may still be waiting
+            self.sock.shutdown(socket.SHUT_WR)
 
     def send_all(self, data: bytes, timeout: float) -> None:
         while not self.send(data):
@@ -46,16 +62,18 @@ class End:
             wait([], [self], timeout)
 
 
-def wait(reading: list[End], writing: list[End], timeout: float | None) -> list[End]:
-    """Returns those that are ready. Raises TimeoutError."""
-    poll = select.poll()
-    for end in {*reading, *writing}:
-        poll.register(end.sock, select.POLLIN * (end in reading) | select.POLLOUT * (end in writing))
+def wait(reading: list[End], writing: list[End], timeout: float) -> list[End]:
+    """Returns those that are ready, as `Link.poll` does."""
+    ends = [*reading, *writing]
+    events = {end.sock.fileno(): select.POLLIN * (end in reading) | select.POLLOUT * (end in writing) for end in ends}
     held = [end for end in reading if end.unread]
-    ready = dict(poll.poll(0 if held else timeout and timeout * 1000))
-    if not ready and not held:
-        raise TimeoutError
-    return held + [end for end in (*reading, *writing) if end.sock.fileno() in ready]
+    try:
+        ready = ends[0].link.poll(events, 0 if held else timeout)
+    except TimeoutError:
+        if not held:
+            raise
+        ready = []
+    return held + [end for end in ends if end.sock.fileno() in ready]
 
 
 class _Flow:
@@ -65,38 +83,51 @@ class _Flow:
         self.source, self.sink, self.left = source, sink, left
         self.pipe: tuple[int, int] | None = None
         self.in_pipe = 0
-        self.ended = left == 0
+        self.ended, self.at_end = left == 0, False
 
     @property
     def full(self) -> bool:
         return bool(self.in_pipe or self.sink.unsent)
 
+    @property
+    def active(self) -> bool:
+        return (self.full or not self.ended) and not self.sink.peer.gone
+
     def step(self) -> None:
-        with suppress(BlockingIOError):
+        try:
             if not self.full and not self.ended:
                 self._fill()
             if self.sink.send() and self.pipe and self.in_pipe:
-                self.in_pipe -= os.splice(self.pipe[0], self.sink.sock.fileno(), self.in_pipe)
+                self.in_pipe -= _splice(self.pipe[0], self.sink.sock.fileno(), self.in_pipe, self.sink.peer)
+            if self.at_end and not self.full:
+                self.sink.half_close()
+        except BlockingIOError:
+            pass
+        except ConnectionResetError:
+            if not self.sink.peer.gone:  # else it reads no more, but its answer may still be on the way
+                raise
 
     def _fill(self) -> None:
+        source, sink = self.source, self.sink
         if self.pipe:
-            size = self.in_pipe = os.splice(
-                self.source.sock.fileno(), self.pipe[1], min(self.left or _PIPE_SIZE, _PIPE_SIZE)
-            )
-        elif (data := self.source.receive()) is None:
+            most = min(self.left or _PIPE_SIZE, _PIPE_SIZE)
+            if not (size := _splice(source.sock.fileno(), self.pipe[1], most, source.peer)):
+                source.peer.end()
+            self.in_pipe = size
+        elif (data := source.receive()) is None:
             return
         else:
             size = len(data := data[: self.left])
-            self.sink.send(data)
-            if size >= _CHUNK // 2 and not (self.source.tls or self.sink.tls):
+            sink.send(data)
+            if size >= _CHUNK // 2 and not (source.tls or sink.tls):
                 with suppress(OSError):  # over a limit on descriptors or pipes: go on as we are
                     self.pipe = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
                     fcntl.fcntl(self.pipe[1], fcntl.F_SETPIPE_SZ, _PIPE_SIZE)
         self.left = self.left and self.left - size
         self.ended = not size or self.left == 0
-        if not size and not self.sink.tls:
-            with suppress(OSError):  # it has closed altogether, and what it sent may still be waiting
-                self.sink.sock.shutdown(socket.SHUT_WR)
+        self.at_end = not size
+        if self.at_end and sink.peer is sink.link.client:
+            sink.finish()
 
     def drop_pipe(self) -> None:
         for fd in self.pipe or ():
@@ -104,15 +135,23 @@ class _Flow:
         self.pipe = None
 
 
+def _splice(source: int, sink: int, size: int, peer: Peer) -> int:
+    try:
+        return os.splice(source, sink, size)
+    except BlockingIOError:
+        raise
+    except OSError as error:
+        peer.hang_up(error.errno)
+        return 0
+
+
 def _pump(*flows: _Flow) -> None:
     try:
-        while active := [flow for flow in flows if flow.full or not flow.ended]:
-            if len(active) < len(flows) and (active[0].source.tls or active[0].sink.tls):
-                return  # TLS is not left half open
+        while active := [flow for flow in flows if flow.active]:
             idle_pipes = [flow for flow in flows if flow.pipe and not flow.full]
             try:
                 reading, writing = [f.source for f in active if not f.full], [f.sink for f in active if f.full]
-                ready = wait(reading, writing, 1 if idle_pipes else None if len(active) == len(flows) else _HALF_OPEN)
+                ready = wait(reading, writing, 1 if idle_pipes else math.inf if active[1:] else HALF_OPEN)
             except TimeoutError:
                 if not idle_pipes:
                     raise
@@ -120,20 +159,18 @@ def _pump(*flows: _Flow) -> None:
                     flow.drop_pipe()
                 continue
             for flow in active:
-                if (flow.sink if flow.full else flow.source) in ready:
-                    try:
-                        flow.step()
-                    except BrokenPipeError:  # that side reads no more, but its answer may still be on the way
-                        flow.drop_pipe()
-                        flow.ended, flow.in_pipe, flow.sink.unsent = True, 0, b""
+                if flow.active and (flow.sink if flow.full else flow.source) in ready:
+                    flow.step()
     finally:
         for flow in flows:
             flow.drop_pipe()
 
 
-def both_ways(a: End, b: End) -> None:
-    """Until both sides have finished."""
-    _pump(_Flow(a, b, None), _Flow(b, a, None))
+def both_ways(client: End, server: End) -> None:
+    """Until both sides have finished, or one has gone and the other has all that it sent."""
+    _pump(_Flow(client, server, None), _Flow(server, client, None))
+    if server.peer.error:
+        raise ConnectionResetError
 
 
 def one_way(source: End, sink: End, size: int) -> None:

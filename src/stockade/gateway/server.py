@@ -17,16 +17,18 @@ from stockade.core import door
 from stockade.core.errors import PolicyError
 from stockade.gateway import addresses, config, dial, relay
 from stockade.gateway.denials import Table
+from stockade.gateway.holders import Holders
+from stockade.gateway.link import Link
 from stockade.gateway.names import Names
 from stockade.gateway.relay import End
 from stockade.gateway.rules import Rules, covers
+from stockade.gateway.slots import Slots
 from stockade.gateway.visit import Visit
 from stockade.policy.hosts import parse_pattern
 
 if TYPE_CHECKING:
     from stockade.gateway.authority import Authority
 
-MAX_CONNECTIONS = 2048  # for each listener
 _KNOCK = 5  # seconds for the request at the door
 
 
@@ -62,57 +64,63 @@ class Gateway:
                 return self._rules[1]
         return self.config.rules
 
-    def _accept(self, listener: socket.socket, serve: Callable[[socket.socket, ExitStack], None]) -> None:
-        room = threading.Semaphore(MAX_CONNECTIONS)
+    def _accept(self, listener: socket.socket, holders: Holders, serve: Callable[[Link, Slots], None]) -> None:
+        slots = Slots()
 
-        def visit(sock: socket.socket) -> None:
+        def visit(link: Link) -> None:
             # No connection's failure, of whatever kind, is any other's concern.
             with suppress(Exception), ExitStack() as stack:
-                stack.callback(room.release)
-                serve(dial.tune(stack.enter_context(sock)), stack)
+                stack.callback(slots.release, link)
+                dial.tune(stack.enter_context(link.client.sock))
+                stack.callback(link.close)
+                serve(link, slots)
 
         listener.setblocking(True)
         while True:
             try:
-                sock, _ = listener.accept()
+                sock, client = listener.accept()
             except OSError:  # out of descriptors, until a connection ends
                 time.sleep(0.05)
                 continue
-            if not room.acquire(blocking=False):
-                sock.close()
-                continue
+            link = Link(sock, holders.of(sock, client))
             try:
-                _in_thread(partial(visit, sock))
-            except RuntimeError:  # out of threads
-                room.release()
+                slots.take(link, None)
+                _in_thread(partial(visit, link))
+            except (ConnectionRefusedError, RuntimeError):  # out of slots, or of threads
+                slots.release(link)
+                link.fail()
                 sock.close()
 
-    def _outward(self, key: bytes, sock: socket.socket, stack: ExitStack) -> None:
-        sock.settimeout(_KNOCK)
+    def _outward(self, key: bytes, link: Link, slots: Slots) -> None:
+        (sock := link.client.sock).settimeout(_KNOCK)
         given, address, port = door.REQUEST.unpack(sock.recv(door.REQUEST.size))  # it is sent in one piece
         if hmac.compare_digest(given, key):
-            Visit(self, sock, stack).run(addresses.plain(IPv6Address(address)), port)
+            Visit(self, link, slots).run(addresses.plain(IPv6Address(address)), port)
 
-    def _inward(self, port: int, sock: socket.socket, stack: ExitStack) -> None:
-        for address in dial.LOOPBACKS:
-            with self._channel_lock:
-                self._channel.send(bytes([dial.family(address)]))
-                fds = socket.recv_fds(self._channel, 1, 1)[1]
-            for fd in fds:
-                inner = dial.tune(stack.enter_context(socket.socket(fileno=fd)))
-                if not inner.connect_ex((str(address), port)):
-                    return relay.both_ways(End(sock), End(inner))
-        dial.reset_on_close(sock)
+    def _inward(self, port: int, link: Link, _: Slots) -> None:
+        with suppress(OSError):
+            for address in dial.LOOPBACKS:
+                with self._channel_lock:
+                    self._channel.send(bytes([dial.family(address)]))
+                    fds = socket.recv_fds(self._channel, 1, 1)[1]
+                for fd in fds:
+                    inner = link.attach(dial.tune(socket.socket(fileno=fd)))
+                    if not inner.sock.connect_ex((str(address), port)):
+                        return relay.both_ways(End(link, link.client), End(link, inner))
+                    link.detach()
+        link.fail()
 
     def serve(self) -> None:
         """Until the backend closes the channel."""
         key, fds, _, _ = socket.recv_fds(self._channel, door.KEY_SIZE, 16)
-        listener, *resolvers = (socket.socket(fileno=fd) for fd in fds)
-        _in_thread(partial(self._accept, listener, partial(self._outward, key)))
-        for sock in resolvers:
-            _in_thread(partial(self.names.serve_datagrams, sock))
+        listener, *others = (socket.socket(fileno=fd) for fd in fds)
+        diag = next((sock for sock in others if sock.family == socket.AF_NETLINK), None)
+        _in_thread(partial(self._accept, listener, Holders(diag), partial(self._outward, key)))
+        for sock in others:
+            if sock is not diag:
+                _in_thread(partial(self.names.serve_datagrams, sock))
         for fd, port in enumerate(self.config.published, config.PUBLISHED):
-            _in_thread(partial(self._accept, socket.socket(fileno=fd), partial(self._inward, port)))
+            _in_thread(partial(self._accept, socket.socket(fileno=fd), Holders.here(), partial(self._inward, port)))
         with suppress(BrokenPipeError), open(config.READY, "wb") as ready:
             ready.write(self.authority.certificate if self.authority else b"")
         closed = select.poll()

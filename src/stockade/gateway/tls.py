@@ -12,7 +12,7 @@ class TlsEnd(End):
 
     def __init__(self, plain: End, context: ssl.SSLContext, server: str | None, timeout: float) -> None:
         """Shakes hands: as the client of `server`, or with none as the server."""
-        super().__init__(plain.sock)
+        super().__init__(plain.link, plain.peer)
         self._plain = plain
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self._tls = context.wrap_bio(self._incoming, self._outgoing, server is None, server)
@@ -38,9 +38,10 @@ class TlsEnd(End):
     def _decrypt(self) -> bytes:
         pieces = []
         with suppress(ssl.SSLWantReadError):
-            while piece := self._tls.read(1 << 16):
-                pieces.append(piece)
-            self._closed = True
+            with suppress(ssl.SSLZeroReturnError):  # the end, once we have finished too
+                while piece := self._tls.read(1 << 16):
+                    pieces.append(piece)
+            self._closed = self.peer.finished = True
         return b"".join(pieces)
 
     def receive(self) -> bytes | None:

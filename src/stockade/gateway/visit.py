@@ -1,10 +1,10 @@
 """One connection from the sandbox, from the door to its end."""
 
 import errno
-import socket
+import math
 import time
 from collections.abc import Iterable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,8 +15,10 @@ from stockade.core.plan import Denial
 from stockade.gateway import addresses, dial, greeting, names, relay, secrets, upstream, web
 from stockade.gateway.addresses import Address
 from stockade.gateway.dial import PATIENCE, Refused, Route
+from stockade.gateway.link import Link
 from stockade.gateway.relay import End
 from stockade.gateway.rules import WEB_PORTS
+from stockade.gateway.slots import Slots
 from stockade.policy.hosts import Pattern, canonical
 
 if TYPE_CHECKING:
@@ -40,12 +42,10 @@ def _misdirected(asked: str, route: Route) -> Refused:
 
 
 class Visit:
-    def __init__(self, gateway: "Gateway", sock: socket.socket, stack: ExitStack) -> None:
-        """What is opened on the way is closed by `stack`."""
-        self._gateway, self._stack = gateway, stack
-        self._client = End(sock)
+    def __init__(self, gateway: "Gateway", link: Link, slots: Slots) -> None:
+        self._gateway, self._link, self._slots = gateway, link, slots
+        self._client = End(link, link.client)
         self._target: web.Target | None = None
-        stack.callback(self.close)
         self._speaks_http = False  # and awaits a response, so a failure can be explained to it
 
     def run(self, address: Address, port: int) -> None:
@@ -54,10 +54,11 @@ class Visit:
         except (Refused, OSError, ValueError, h11.ProtocolError) as error:
             if isinstance(error, Refused | upstream.Rejected):
                 self._gateway.denials.add(error.denial)
-            if self._speaks_http:
+            if self._speaks_http and not isinstance(error, ConnectionResetError):
                 web.answer(self._client, *self._explain(error))
+                self._link.reset(self._link.server)
             else:
-                dial.reset_on_close(self._client.sock)
+                self._link.fail()
 
     def _explain(self, error: Exception) -> tuple[int, str]:
         if isinstance(error, Refused):
@@ -70,6 +71,11 @@ class Visit:
 
     def _arrive(self, address: Address, port: int) -> None:
         gateway = self._gateway
+        name = gateway.names.name_of(address)
+        try:
+            self._slots.take(self._link, (name or str(address), port))
+        except ConnectionRefusedError:
+            return self._client.send_all(bytes([errno.ECONNREFUSED]), PATIENCE)
         if (str(address), port) == door.PROXY:
             self._client.send_all(b"\0", PATIENCE)
             return self._http(None)
@@ -79,7 +85,7 @@ class Visit:
         rules, route, server, aliases = gateway.rules(), None, None, []
         # The program waits in `connect` for this, so only what is quick comes first: no lookup, no remote server.
         try:
-            if name := gateway.names.name_of(address):
+            if name:
                 dial.check_name(rules, name, port)
             else:
                 aliases = [each for each in names.in_hosts_file(address) if rules.listing(each, port)]
@@ -108,8 +114,15 @@ class Visit:
                 return dial.route(rules, alias, port)
         return dial.route(rules, str(address), port)
 
-    def _connect(self, route: Route, patience: float = PATIENCE) -> End:
-        return End(self._stack.enter_context(dial.connect(route, patience=patience)))
+    def _connect(self, route: Route, patience: float = PATIENCE, tunnel: bool = True) -> End:
+        return End(self._link, self._link.attach(dial.connect(route, self._link, tunnel, patience)))
+
+    def _turn_to(self, name: str, port: int, scheme: str) -> Route:
+        """As a proxy, leave the last server for another."""
+        self._link.detach()
+        self._target = None
+        self._slots.take(self._link, (name, port))
+        return dial.route(self._gateway.rules(), name, port, scheme)
 
     def _tunnel(self, route: Route, server: End | None, aliases: list[str]) -> None:
         """`aliases` are further allowed names that the program may have meant by the address that it dialled."""
@@ -140,7 +153,7 @@ class Visit:
         while not seen or not (hello := greeting.read(seen)):
             if deadline and time.monotonic() > deadline:
                 raise TimeoutError
-            if server in relay.wait([client, server], [], PATIENCE if seen else None):
+            if server in relay.wait([client, server], [], PATIENCE if seen else math.inf):
                 if (data := server.receive()) == b"":
                     return None
                 client.send_all(data or b"", PATIENCE)
@@ -183,10 +196,7 @@ class Visit:
                     return self._proxy_tunnel(request, request.url)
                 wanted = request.url.name, request.url.port or 80
                 if not route or (route.name, route.port) != wanted:
-                    route = dial.route(self._gateway.rules(), *wanted, scheme="http")
-                    if self._target:
-                        self._target.server.sock.close()
-                        self._target = None
+                    route = self._turn_to(*wanted, "http")
             assert route
             self._target = self._target or self._plain_target(route)
             asked, swaps = request.names() or {route.name}, []
@@ -202,19 +212,13 @@ class Visit:
         self._speaks_http = False
 
     def _plain_target(self, route: Route) -> web.Target:
-        server = End(dial.connect(route, tunnel=False))
+        server = self._connect(route, tunnel=False)
         return web.Target(route.name, route.port, server, route.proxy.headers if route.proxy else None)
 
     def _proxy_tunnel(self, request: web.Request, host: Pattern) -> None:
-        route = dial.route(self._gateway.rules(), host.name, host.port or 443)
+        route = self._turn_to(host.name, host.port or 443, "https")
         server = None if route.proxy and route.port == 80 else self._connect(route)
-        self.close()
-        self._target = None
         self._client.unread = request.http.trailing_data[0]
         self._client.send_all(b"HTTP/1.1 200 Connection established\r\n\r\n", PATIENCE)
         self._answered()
         self._tunnel(route, server, [])
-
-    def close(self) -> None:
-        if self._target:
-            self._target.server.sock.close()

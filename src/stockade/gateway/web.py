@@ -1,6 +1,5 @@
 """HTTP/1, one request at a time, so that each can be checked. Bodies stream in both directions at once."""
 
-import socket
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -79,7 +78,7 @@ def next_request(client: End, server: End | None) -> Request | None:
         while client not in relay.wait([client, *filter(None, [server])], [], _IDLE):
             if server and server.receive() is not None:
                 return None
-    except (TimeoutError, ConnectionError):  # nothing was asked, so nothing is answered
+    except TimeoutError:  # nothing was asked, so nothing is answered
         return None
     deadline = time.monotonic() + PATIENCE
     while not (event := _next(http, client)):
@@ -162,6 +161,8 @@ class Exchange:
         server.send(far.send(_outgoing(self._request, self._target)))
         while self._downloading or self._uploading:
             moved = self._upload()
+            if client.peer.gone and not self._uploading:
+                return False
             if client.send() and self._downloading and (event := self._from_server()):
                 if size := self._bulk(event):
                     relay.one_way(_unread(far, server), client, size)
@@ -183,8 +184,10 @@ class Exchange:
             if ready and (event := _next(self._near, self._client)):
                 self._server.send(self._far.send(event) or b"")
                 return True
-        except (BrokenPipeError, ConnectionResetError):  # it may have answered without waiting for the rest
-            self._server_reads, self._server.unsent = False, b""
+        except ConnectionResetError:
+            if not self._server.peer.gone:
+                raise
+            self._server_reads, self._server.unsent = False, b""  # it may have answered without waiting for the rest
         return False
 
     def _from_server(self) -> h11.Event | None:
@@ -213,14 +216,12 @@ class Exchange:
         client, server = self._client, self._server
         sent = self._near.their_state is not h11.SEND_BODY and not server.unsent
         hear_client = self._client_writes and not client.unread if sent else self._uploading and not server.unsent
-        patience = _SILENCE if self._client_writes and self._downloading else _IDLE
+        patience = _SILENCE if self._downloading else _IDLE
         writing = [end for end in (client, server) if end.unsent]
         ready = relay.wait([client] * hear_client + [server] * (not client.unsent), writing, patience)
-        if server in ready and not self._downloading and server.receive() is not None:  # it wants no more
-            self._server_reads = False
+        if server in ready and not self._downloading and (server.peer.gone or server.receive() is not None):
+            self._server_reads = False  # it wants no more
         if sent and hear_client and client in ready and (data := client.receive()) is not None:
             client.unread, self._client_writes = data, bool(data)
             if not data:  # it has cancelled, or only closed its sending half: the server decides, as it would directly
-                if server.tls:
-                    raise ConnectionAbortedError
-                server.sock.shutdown(socket.SHUT_WR)
+                server.half_close()

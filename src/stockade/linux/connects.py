@@ -40,7 +40,7 @@ def _resolver_socket(alias: int, address: str) -> Socket:
 
 def _listening_ports() -> set[int]:
     """In this network namespace, by sock_diag."""
-    ports, sock = set(), Socket(_socket.AF_NETLINK, _socket.SOCK_DGRAM, 4)
+    ports, sock = set(), Socket(*door.SOCK_DIAG)
     try:
         for family in _INET, _INET6:
             sock.send(struct.pack("IHHIIBB2xI48x", 72, 20, 0x301, 0, 0, family, _socket.IPPROTO_TCP, 1 << 10))
@@ -81,6 +81,8 @@ class Connects:
         listener.listen(4096)
         self._port = listener.getsockname()[1]
         sockets = [listener]
+        with suppress(OSError):  # a service's filter may forbid it
+            sockets.append(Socket(*door.SOCK_DIAG))
         if wall.namespaces:
             _listening_ports()  # fail now if the kernel cannot tell
             for alias, address in enumerate(wall.name_servers):

@@ -1,0 +1,128 @@
+"""A client and its server: whether each is still there, how long the other is waited for, and passing a reset on."""
+
+import errno
+import fcntl
+import math
+import select
+import socket
+import struct
+import time
+from contextlib import suppress
+
+from stockade.gateway.holders import Held
+
+HALF_OPEN = 3600  # seconds of silence after one side has finished
+_ABANDONED = 300  # for a server to take the rest from a client that has closed; the kernel gives it about as long
+_GRACE = 1  # the same after a reset
+_FIRST_LOOK, _LOOK = 0.02, 1  # seconds between looks at a client that is not being read
+_UNREAD, _UNSENT = 0x541B, 0x894B  # SIOCINQ and SIOCOUTQNSD
+
+
+class Peer:
+    """The far side of a socket. The kernel reports an error once, and from then on it looks like the end of data."""
+
+    def __init__(self, sock: socket.socket) -> None:
+        self.sock = sock
+        self.finished = False  # all that it sent has been read
+        self.gone = False  # it reads no more, but what it sent may still be waiting
+        self.error = 0
+
+    @property
+    def cut_short(self) -> bool:
+        """EPIPE is a reset that came after the end of its data."""
+        return self.error not in (0, errno.EPIPE)
+
+    def hang_up(self, error: int | None) -> None:
+        self.gone, self.error = True, self.error or error or 0
+
+    def end(self) -> None:
+        """There is nothing more to read."""
+        self.finished = True
+        if self.cut_short:
+            raise ConnectionResetError
+
+    def queued(self, which: int) -> int:
+        return int(struct.unpack("i", fcntl.ioctl(self.sock, which, bytes(4)))[0])
+
+
+class Link:
+    def __init__(self, client: socket.socket, held: Held) -> None:
+        self.client, self._held = Peer(client), held
+        self.server: Peer | None = None
+        self.evicted = self._out_of_patience = False
+
+    def attach(self, server: socket.socket) -> Peer:
+        self.detach()
+        self.server = Peer(server)
+        return self.server
+
+    def detach(self) -> None:
+        if self.server:
+            self.server.sock.close()
+        self.server = None
+
+    def abandoned(self) -> bool:
+        """Where the client cannot be seen, as in a workspace, one that has finished sending may be."""
+        held = not self.client.gone and self._held()
+        return self.client.finished if held is None else not held
+
+    def _patience(self) -> float:
+        client, server = self.client, self.server
+        if self.evicted or client.cut_short or (server and server.cut_short and client.queued(_UNREAD)):
+            return _GRACE
+        return _ABANDONED if client.gone else math.inf
+
+    def poll(self, events: dict[int, int], timeout: float) -> list[int]:
+        """The descriptors that are ready, which may be none if a peer has just gone. Raises TimeoutError, or
+        ConnectionResetError once nobody is waiting any more."""
+        client, poll, start, pause = self.client, select.poll(), time.monotonic(), _FIRST_LOOK
+        there = {peer.sock.fileno(): peer for peer in (client, self.server) if peer and not peer.gone}
+        for fd, mask in (dict.fromkeys(there, 0) | events).items():
+            poll.register(fd, mask)
+        heard = events.get(client.sock.fileno(), 0) & select.POLLIN
+        while True:
+            left = max(start + timeout - time.monotonic(), 0)
+            if ready := poll.poll(1000 * min(left, HALF_OPEN if heard else pause)):
+                for fd, mask in ready:
+                    if mask & (select.POLLHUP | select.POLLERR) and (peer := there.get(fd)):
+                        peer.hang_up(peer.sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR))
+                return [fd for fd, _ in ready]
+            if not (heard or client.gone) and self._held() is False:
+                client.hang_up(0)
+                return []
+            if (waited := time.monotonic() - start) >= self._patience():
+                self._out_of_patience = True
+                raise ConnectionResetError
+            if waited >= timeout:
+                raise TimeoutError
+            pause = min(2 * pause, _LOOK)
+
+    def reset(self, peer: Peer | None) -> None:
+        """Have its closing be a reset, so that a failure does not look like the end of the data.
+
+        That drops what has not been sent, so first it gets time to take what the other side has left.
+        """
+        if not peer:
+            return
+        other = self.server if peer is self.client else self.client
+        most = HALF_OPEN if other and other.gone else _GRACE
+        least, since, pause = math.inf, time.monotonic(), _FIRST_LOOK
+        with suppress(OSError):
+            while not (peer.gone or self._out_of_patience) and (unsent := peer.queued(_UNSENT)):
+                if unsent < least:
+                    least, since = unsent, time.monotonic()
+                elif time.monotonic() - since >= min(most, self._patience()):
+                    break
+                with suppress(TimeoutError):
+                    self.poll({}, pause := min(2 * pause, _LOOK))
+        with suppress(OSError):
+            peer.sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+
+    def fail(self) -> None:
+        self.reset(self.server)
+        self.reset(self.client)
+
+    def close(self) -> None:
+        if self.client.error:
+            self.reset(self.server)
+        self.detach()
