@@ -2,11 +2,12 @@
 
 import os
 import pickle
+import sys
 import tomllib
 from pathlib import Path
 
 import pytest
-from support import SECRET, bare, ok, refused, sh, write
+from support import SECRET, bare, need, ok, python, refused, sh, write
 
 from stockade import Policy, PolicyError
 
@@ -289,3 +290,115 @@ def test_only_policies_are_listed_as_profiles(world):
     for name in "README.md", "mine.toml":
         write(world.home / ".config/stockade/profiles" / name)
     refused(world.run(["true"], "-p", "none"), "There are: claude, codex, gemini, mine, permissive, project.")
+
+
+COSTLY = {
+    "key": "a" + ".a" * 20_000 + " = 1",
+    "header": "[a" + ".a" * 200_000 + "]",
+    "array header": "[[a" + ".a" * 200_000 + "]]",
+    "quoted": '"a"' + """ . '=' . "\\"#,\\\\" """ * 20_000 + " = 1",
+    "inline": "x = { a" + "\t. a" * 200_000 + " = 1 }",
+    "after strings": 'x = """a""""\n' + "y = '''\\''''' # '''\na" + ".a" * 20_000 + " = 1",
+    "tables": "".join(f"[a{n}.a.a.a.a.a.a]\n" for n in range(45_000)),
+    "number": "x = 1" + "0" * 1_000_000 + ".0",
+    "nested": "x = " + "{a = " * 5000,
+}
+
+
+@pytest.mark.parametrize("kind", COSTLY)
+def test_toml_that_would_be_costly_to_parse_is_refused_wherever_it_is_read(world, kind):
+    ok(world.cli("policy", "allow", "--timeout", "90"))
+    (remembered,) = world.home.glob(".config/stockade/projects-v1/*")
+    world.launcher[:0] = [need("prlimit"), f"--data={120 << 20}", "--cpu=20"]
+    for file, command in (
+        (world.project / "p.toml", "policy check p.toml"),
+        (world.project / "p.toml", "learn -c p.toml -- true"),
+        (remembered, "run -- true"),
+    ):
+        write(file, COSTLY[kind])
+        refused(done := world.cli(*command.split()), file.name)
+        assert len(done.stderr) < 500
+    write(world.home / ".config/stockade/workspace.toml", COSTLY[kind])
+    code = "from stockade.workspace import defaults; defaults.load()"
+    assert "workspace.toml: " in bare([*world.launcher[:-1], sys.executable, "-c", code]).stderr
+
+
+def test_dots_in_strings_and_comments_are_no_key(world):
+    dots = "a.[{" * 30_000
+    forms = f'"\\"{dots}"', f"'{dots}\\'", f'"""\n""{dots}\\"""\n{dots}""""', f"'''\n''{dots}\n''''"
+    text = f"# {dots}\n[environment . 'set']\n" + "".join(f'"V.{n}" = {form}\n' for n, form in enumerate(forms))
+    assert shown(world, "-c", write(world.outside / "p.toml", text)) == tomllib.loads(text)
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ([f"--host=h{n}.example.com" for n in range(9_990)], "10,000"),
+        ([f"--env=V{n}={'x' * 100_000}" for n in range(11)], "1 MB"),
+        (["--env", "A=\udcff"], "UTF-8"),
+        (["--deny", "\udcff"], "UTF-8"),
+        (["--read", "${ODD}"], "variable"),
+        (["--deny", "${STAR}"], "globs"),
+        (["--secret", "UNSET=example.com"], "unset"),
+        (["--env", "ANTHROPIC_API_KEY=x"], "claude profile"),
+        (["--tier", "landlock", "--publish", "3000"], "publish"),
+        (["--write", "/proc/cpuinfo"], "/proc"),
+        (["--append", "."], "append"),
+        (["--deny", "/"], "could run"),
+        (["--publish", "1"], "port 1"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_policy_allow_stores_nothing_that_runs_would_refuse(world, monkeypatch, flags, cause):
+    if cause == "port 1" and not bare(python("import socket; socket.socket().bind(('127.0.0.1', 1))")).returncode:
+        pytest.skip("this user may listen on any port")
+    monkeypatch.setenv("ODD", str(write(world.outside / "${HOME}")))
+    monkeypatch.setenv("STAR", "a*")
+    ok(world.cli("policy", "allow", "--timeout", "90"))
+    (file,) = world.home.glob(".config/stockade/projects-v1/*")
+    before = file.read_bytes()
+    refused(world.cli("policy", "allow", *flags), cause)
+    assert file.read_bytes() == before
+    ok(world.run(["true"]))
+
+
+def test_policy_allow_keeps_the_last_value_and_needs_no_earlier_secret(world):
+    ok(world.cli("policy", "allow", "--secret", "KEY=example.com", env=os.environ | {"KEY": SECRET}))
+    for value in "1", '2"\\\n\x7f', "1":
+        ok(world.cli("policy", "allow", "--env", f"A={value}"))
+        assert shown(world)["environment"]["set"] == {"A": value}
+
+
+LOCALES = [{"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}, {"LC_ALL": "C"}, {"LC_ALL": "POSIX"}]
+
+
+@pytest.mark.parametrize("locale", LOCALES, ids=["ascii", "C", "POSIX"])
+def test_values_that_are_not_ascii_work_in_an_ascii_locale(world, tier, locale):
+    data, other = write(world.outside / "données", "1"), write(world.outside / "日本", "2")
+    write(world.outside / "d/é.key", SECRET), write(world.project / "bäse.toml", 'extends = "project"')
+    script = f'cat {data} {other}; grep -s fake {world.outside}/d/*; echo " $A $B"'
+    text = f"""extends = "bäse.toml"
+    access = {{ read = ["{data}", "{world.outside}/d"], hide = ["{world.outside}/d/?.key"] }}
+    environment.set = {{ "É" = "", A = "ü" }}
+    command.sh.args = ["-c", '{script}']"""
+    policy, options = write(world.project / "pö.toml", text), {"env": os.environ | locale}
+    flags = "-c", policy, "--read", other, "--env", "B=ß"
+    done = world.run(["sh"], *flags, quiet=False, **options)
+    assert ok(done) == "12 ü ß\n" and str(data) in done.stderr and str(other) in done.stderr
+    assert world.cli("policy", "show", *flags, **options).stdout == ok(world.cli("policy", "show", *flags))
+    assert f"read {data}, from {policy}" in ok(world.cli("why", *flags, "read", data, **options))
+    ok(world.cli("policy", "allow", "--read", other, **options))
+    assert ok(world.run(["cat", other], **options)) == ok(world.run(["cat", other])) == "2"
+    library = f"""import os, stockade
+policy = stockade.Policy.load({str(policy)!a}).extend(tier={tier!a}, env={{"B": {"ß"!a}}})
+done = stockade.run(["sh"], policy=policy, explain=True, capture_output=True)
+assert {f"--read {other}".encode()} in [os.fsencode(each.flag).replace(b"'", b"") for each in done.denials]
+stockade.run(["sh"], policy=policy.extend(read=[{str(other)!a}]))"""
+    assert ok(bare([sys.executable, "-c", library], **options)) == "12 ü ß\n"
+
+
+@pytest.mark.parametrize("value", [None, 0, ["project"], "a\0"])
+@pytest.mark.parametrize("make", [Policy.load, Policy.parse, Policy.profile])
+def test_what_is_no_name_or_text_is_no_empty_policy(world, make, value):
+    with pytest.raises(PolicyError):
+        make(value)

@@ -24,7 +24,7 @@ def say(message: str) -> None:
         if os.name == "nt" and os.isatty(2):  # a console takes its own code page, which Python goes around
             print(text, end="", file=sys.stderr, flush=True)
         else:
-            os.write(2, text.encode())
+            os.write(2, text.encode(errors="surrogateescape"))
 
 
 def ask(question: str) -> str:
@@ -34,7 +34,7 @@ def ask(question: str) -> str:
 
         with suppress(termios.error):  # the command may have had the terminal type something
             termios.tcflush(0, termios.TCIFLUSH)
-    os.write(2, f"stockade: {printable(question)} ".encode())
+    os.write(2, f"stockade: {printable(question)} ".encode(errors="surrogateescape"))
     answer = sys.stdin.readline()
     if not (answer and sys.stdin.isatty()):
         os.write(2, b"\n")

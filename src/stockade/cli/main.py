@@ -65,6 +65,8 @@ def dispatch(argv: list[str]) -> int:
 
 
 def main() -> NoReturn:
+    if sys.getfilesystemencoding() == "ascii":  # UTF-8 mode was switched off, but names and policies are not all ASCII
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
     gc.set_threshold(100_000)  # start-up makes many objects and no garbage
     for fd in range(3):  # if one is closed, the next file that we open would take its place
         if (null := os.open(os.devnull, os.O_RDWR)) > fd:

@@ -60,6 +60,7 @@ def _project() -> str:
 
 
 def _allow(argv: list[str]) -> None:
+    from stockade.cli import rehearsal
     from stockade.sandbox.backend import survey
 
     parser = options.Parser(
@@ -77,9 +78,12 @@ def _allow(argv: list[str]) -> None:
     kept = remembered.load(project := _project())
     for keyword, value in added.items():
         value = flags.anchored(keyword, value, settings)
-        kept[keyword] = list(dict.fromkeys([*kept.get(keyword, []), *value])) if flags.repeats(keyword) else value
-    build(keywords=kept)
-    remembered.save(project, kept)
+        if flags.repeats(keyword):  # of two equal values the later stays, since the last --env of a name wins
+            value = list(dict.fromkeys([*kept.get(keyword, []), *value][::-1]))[::-1]
+        kept[keyword] = value
+    data = remembered.encoded(project, kept)
+    rehearsal.check(kept, dict(settings.secrets))
+    remembered.save(project, data)
     say(f"runs in {project} now get: {banner.flags_text(kept)}")
 
 

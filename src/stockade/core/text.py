@@ -5,11 +5,30 @@ import os
 from collections.abc import Collection
 
 
+def native(text: str) -> str:
+    """As Python has it from the system. What the locale cannot encode stands for its UTF-8 bytes."""
+    try:
+        os.fsencode(text)
+    except UnicodeEncodeError:
+        return os.fsdecode(text.encode(errors="surrogateescape"))
+    return text
+
+
+def readable(text: str) -> str:
+    """The reverse: bytes that the locale could not decode, taken as UTF-8."""
+    try:
+        return text.encode(errors="surrogateescape").decode(errors="surrogateescape")
+    except UnicodeEncodeError:  # half a pair, in a name on Windows
+        return text
+
+
 def printable(text: str) -> str:
     """Spell out control characters, so that the text cannot drive a terminal or forge a line."""
     if text.isprintable():
         return text
-    return "".join(c if c.isprintable() or c == "\t" else ascii(c)[1:-1] for c in text)
+    whole = readable(text)
+    shown = "".join(c if c.isprintable() or c == "\t" else ascii(c)[1:-1] for c in whole)
+    return shown if whole == text else native(shown)
 
 
 def abridged(items: list[str], most: int) -> list[str]:
@@ -30,7 +49,11 @@ def matching(names: Collection[str], glob: str) -> list[str]:
     likely = [name for name in names if piece in name and name.startswith(start)]
     if glob in (f"{piece}*", f"*{piece}*") or not likely:
         return likely
-    return [name for name in likely if name.endswith(piece)] if glob == f"*{piece}" else fnmatch.filter(likely, glob)
+    if glob == f"*{piece}":
+        return [name for name in likely if name.endswith(piece)]
+    return [
+        name for name in likely if fnmatch.fnmatch(readable(name), readable(glob))
+    ]  # `?` is a character, not a byte
 
 
 def word(text: str) -> str:

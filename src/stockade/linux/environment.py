@@ -1,7 +1,7 @@
 """The variables that a command starts with. Pure."""
 
 from stockade.core.errors import PolicyError
-from stockade.core.text import matching
+from stockade.core.text import matching, readable
 from stockade.policy.model import Settings
 from stockade.policy.variables import CERTIFICATE_FILES, PROXIES
 
@@ -16,7 +16,7 @@ def placeholders(settings: Settings, outer: dict[str, str], salt: str) -> dict[s
     found = {}
     for number, (name, secret) in enumerate(settings.secrets):
         if value := outer.get(name, "").strip():
-            if not value.isprintable():
+            if not readable(value).isprintable():
                 raise PolicyError(f"secrets.{name}: its value holds a control character, so it cannot go into a header")
             # Claude Code knows a key by its last 20 characters, and would ask about a new ending at every start.
             found[name] = f"stockade-placeholder-{number}-{salt}-not-the-real-secret"

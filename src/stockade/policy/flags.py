@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from stockade.core.errors import PolicyError
+from stockade.core.text import readable
 from stockade.policy.model import Settings
 
 # Keyword: the key that it sets, its argument's name (none for a switch), and its help.
@@ -47,7 +48,23 @@ def anchored(keyword: str, value: Any, settings: Settings, spell: Callable[[str]
     section, _, key = FLAGS[keyword][0].partition(".")
     if section != "access":
         return value
-    return ["-" * rule.optional + spell(rule.path) for rule in settings.access if rule.key == key]
+    rules = [rule for rule in settings.access if rule.key == key]
+    for rule in rules:
+        if "${" in spell(rule.path).removeprefix("${PROJECT}"):
+            raise PolicyError(
+                f"{spelled(keyword)}: {rule.path} cannot be stored, as its ${{...}} would be read as a variable. "
+                "Rename it, or give the flag to each run"
+            )
+    return ["-" * rule.optional + spell(rule.path) for rule in rules]
+
+
+def check_storable(keyword: str, value: Any) -> None:
+    for item in value if isinstance(value, list) else [value]:
+        if isinstance(item, str) and any("\ud800" <= c <= "\udfff" for c in readable(item)):
+            shown = item.partition("=")[0] if keyword == "env" else item
+            raise PolicyError(
+                f"{spelled(keyword)}: {shown} cannot be stored, as TOML holds only UTF-8. Give the flag to each run"
+            )
 
 
 def _pairs(keyword: str, mapping: Mapping[Any, Any]) -> Iterator[str]:

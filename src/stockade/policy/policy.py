@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from stockade.core.errors import PolicyError
-from stockade.policy import flags, read, remembered, schema
+from stockade.policy import flags, read, remembered, schema, values
 from stockade.policy.expand import Context, find_project
 from stockade.policy.model import Settings
 
@@ -26,6 +26,16 @@ def _context(root: str | None, platform: str) -> Context:
     return Context(cwd, root if root and project else project, platform)
 
 
+def _name(what: str, value: Any) -> str:
+    """A caller's path, or the name of a profile."""
+    try:
+        if not isinstance(value, str | bytes | os.PathLike):
+            raise values.expected("text or a path", value)
+        return values.text(os.fsdecode(value))
+    except ValueError as error:
+        raise PolicyError(f"{what}: {error}") from None
+
+
 def _add_flags(settings: Settings, keywords: Mapping[str, Any], context: Context, origin: str = "") -> Settings:
     for keyword, value in keywords.items():
         if value is not None:
@@ -44,13 +54,14 @@ def build(
     root: StrPath | None = None,
     platform: str = PLATFORM,
     remember: bool = False,
+    kept: Mapping[str, Any] | None = None,
     saved_as: str | None = None,
 ) -> Settings:
     """A profile, then a file or text, then with `remember` what `policy allow` keeps, then flags.
 
-    With `saved_as`, the text is read as if it were in that file.
+    `kept` stands in for what is remembered. With `saved_as`, the text is read as if it were in that file.
     """
-    named = None if root is None else os.path.realpath(root)
+    named = None if root is None else os.path.realpath(_name("root", root))
     if named and not os.path.isdir(named):
         raise PolicyError(f"root: {named} is not a folder. Name the project's folder")
     context = _context(named, platform)
@@ -65,7 +76,8 @@ def build(
         settings = read.add_text(settings, text, "the policy text", context)
     if remember and context.project:
         settings = settings._replace(remembered=remembered.path(context.project))
-        settings = _add_flags(settings, remembered.load(context.project), context, "`stockade policy allow`")
+        kept = remembered.load(context.project) if kept is None else kept
+        settings = _add_flags(settings, kept, context, "`stockade policy allow`")
     return _add_flags(settings, keywords or {}, context)
 
 
@@ -84,17 +96,19 @@ class Policy:
     @classmethod
     def load(cls, path: StrPath, *, root: StrPath | None = None) -> "Policy":
         """Read a TOML file."""
-        return cls(build(file=path, root=root))
+        return cls(build(file=_name("Policy.load", path), root=root))
 
     @classmethod
     def parse(cls, text: str, *, root: StrPath | None = None) -> "Policy":
         """Read TOML text."""
+        if not isinstance(text, str):  # which is not shown, as it may hold a variable's value
+            raise PolicyError(f"Policy.parse: expected TOML text, found {type(text).__name__}")
         return cls(build(text=text, root=root))
 
     @classmethod
     def profile(cls, name: str, root: StrPath | None = None) -> "Policy":
         """A shipped profile, or one of the user's."""
-        return cls(build(profile=name, root=root))
+        return cls(build(profile=_name("Policy.profile", name), root=root))
 
     def extend(self, **keywords: Any) -> "Policy":
         """A new policy with the command line's flags on top, such as `read=["/data"]` or `timeout=5`."""

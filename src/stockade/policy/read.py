@@ -1,16 +1,16 @@
 """Reading TOML into Settings, one layer on top of the last."""
 
 import os
-import tomllib
 from typing import Any
 
 from stockade.core import folders
 from stockade.core.errors import PolicyError, reason
-from stockade.policy import expand, schema
+from stockade.core.text import native
+from stockade.policy import expand, schema, toml
 from stockade.policy.expand import Context
 from stockade.policy.model import Secret, Settings
+from stockade.policy.toml import MAX_BYTES
 
-MAX_BYTES = 1 << 20
 MAX_RULES = 10_000
 _MAX_DEPTH = 16
 _NOT_RULES = ("origins", "listers", "files")
@@ -19,14 +19,12 @@ _SHIPPED = os.path.join(os.path.dirname(__file__), "profiles")
 
 def _parse(text: str, origin: str) -> dict[str, Any]:
     try:
-        return tomllib.loads(text.removeprefix("\ufeff"))
-    except RecursionError:
-        raise PolicyError(f"{origin}: lists or tables are nested too deeply. A policy needs two levels") from None
+        return toml.parse(text)
     except ValueError as error:
-        message = f"{origin}: not valid TOML: {error}"
+        message = f"{origin}: {error}"
     line = message.rpartition("(at line ")[2].partition(",")[0]
     source = text.split("\n")[int(line) - 1 if line.isdigit() else -1]
-    if "\\" in source and '"' in source:
+    if "not valid TOML" in message and "\\" in source and '"' in source:
         message += ". In double quotes a backslash starts an escape: put a Windows path in single quotes, as 'C:\\data'"
     raise PolicyError(message)
 
@@ -82,12 +80,13 @@ def add_text(base: Settings, text: str, origin: str, context: Context, chain: tu
         if not isinstance(parent, str) or not parent or "\0" in parent:
             raise PolicyError(f"{origin}: extends: expected one profile's name or one file's path, in quotes")
         try:
+            parent = native(parent)
             if parent.endswith(".toml") or "/" in parent or "\\" in parent:
                 folder = os.path.dirname(chain[-1]) if chain else context.cwd
                 base = add_file(base, os.path.join(folder, os.path.expanduser(parent)), context, chain)
             else:
                 base = add_profile(base, parent, context, chain)
-        except PolicyError as error:
+        except (PolicyError, ValueError) as error:
             raise PolicyError(f"{error} (extended by {origin})") from None
     return add_document(base, document, origin, context)
 

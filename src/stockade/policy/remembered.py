@@ -1,12 +1,11 @@
 """The flags that `policy allow` keeps for a project: a TOML file of keywords, in the user's config folder."""
 
 import os
-import tomllib
 from typing import Any
 
 from stockade.core import folders
 from stockade.core.errors import PolicyError, reason
-from stockade.policy import flags, schema
+from stockade.policy import flags, schema, toml
 
 _REMEDY = "Mend it, or remove it with `stockade policy forget`"
 
@@ -18,8 +17,7 @@ def path(project: str) -> str:
 def read(file: str) -> dict[str, Any]:
     """Checked, and with a list for each flag that repeats."""
     try:
-        with open(file, encoding="utf-8-sig") as stream:
-            found = tomllib.loads(stream.read())
+        found = toml.load(file)
         for keyword, value in found.items():
             list(schema.flatten(flags.document(keyword, value), keyword))
     except (FileNotFoundError, NotADirectoryError):
@@ -35,16 +33,27 @@ def load(project: str) -> dict[str, Any]:
     return read(path(project))
 
 
-def save(project: str, keywords: dict[str, Any]) -> None:
-    """A running gateway may read the file at any moment, so it is replaced whole."""
-    from stockade.core import drafts
+def encoded(project: str, keywords: dict[str, Any]) -> bytes:
+    """The file's content. Raises PolicyError if `read` would not take it."""
     from stockade.core.text import printable
     from stockade.policy.show import toml_value
 
-    lines = [
-        f"# Flags for {printable(project)}",
-        *(f"{name} = {toml_value(value)}" for name, value in keywords.items()),
-    ]
+    lines = [f"# Flags for {printable(project)}"]
+    for name, value in keywords.items():
+        flags.check_storable(name, value)
+        lines.append(f"{name} = {toml_value(value)}")
+    data = "".join(f"{line}\n" for line in lines).encode(errors="surrogateescape")
+    try:
+        toml.parse(toml.decode(data))
+    except ValueError as error:
+        raise PolicyError(f"the file of remembered flags: {error}. Grant folders instead of files") from None
+    return data
+
+
+def save(project: str, data: bytes) -> None:
+    """A running gateway may read the file at any moment, so it is replaced whole."""
+    from stockade.core import drafts
+
     target = path(project)
     os.makedirs(os.path.dirname(target), 0o700, exist_ok=True)
-    drafts.replace(target, "".join(f"{line}\n" for line in lines).encode())
+    drafts.replace(target, data)

@@ -69,7 +69,7 @@ def flatten(document: dict[str, Any], origin: str) -> Iterator[tuple[str, str, A
     for section, body in document.items():
         if section not in _SECTIONS:
             choices = _SECTIONS if isinstance(body, dict) else [*KEYS, "extends"]
-            raise PolicyError(f"{origin}: unknown key {section!r}; the nearest is {closest(section, choices)!r}")
+            raise PolicyError(f"{origin}: unknown key {section[:80]!r}; the nearest is {closest(section, choices)!r}")
         tables = {"": _table(body, origin, section, section)}
         prefix = section
         if section in ("secrets", "command"):
@@ -84,9 +84,9 @@ def flatten(document: dict[str, Any], origin: str) -> Iterator[tuple[str, str, A
                 if key not in KEYS:
                     hint = closest(key, [*KEYS, "extends"]).replace("*", name or "NAME")
                     where = ", which goes above the first section" if hint == "extends" else ""
-                    raise PolicyError(f"{origin}: unknown key {shown!r}; the nearest is {hint!r}{where}")
+                    raise PolicyError(f"{origin}: unknown key {shown[:80]!r}; the nearest is {hint!r}{where}")
                 try:
-                    yield key, name, KEYS[key][1](value)
+                    yield key, v.text(name), KEYS[key][1](value)
                 except ValueError as error:
                     raise PolicyError(f"{origin}: {shown}: {error}") from None
 

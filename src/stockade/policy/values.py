@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+from stockade.core.text import native
+
 Check = Callable[[Any], Any]
 
 
@@ -56,7 +58,10 @@ def text(value: Any) -> str:
         raise expected("text in quotes", value)
     if "\0" in value:
         raise ValueError("text cannot hold a NUL character")
-    return value
+    try:
+        return native(value)
+    except UnicodeEncodeError:
+        raise ValueError("text cannot hold half of a surrogate pair") from None
 
 
 def path(value: Any) -> str:
@@ -67,7 +72,7 @@ def path(value: Any) -> str:
             f"{value!r} holds a control character. In double quotes a backslash starts an escape, such as \\t or \\n: "
             "put a Windows path in single quotes"
         )
-    return str(value)
+    return text(value)
 
 
 def home_file(value: Any) -> str:
@@ -80,7 +85,7 @@ def home_file(value: Any) -> str:
 def variable(value: Any) -> str:
     if not text(value) or "=" in value:
         raise ValueError("expected a variable's name, which is not empty and holds no '='")
-    return str(value)
+    return text(value)
 
 
 def host(value: Any) -> str:

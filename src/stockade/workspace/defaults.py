@@ -2,13 +2,12 @@
 
 import os
 import re
-import tomllib
 from collections.abc import Callable
 from typing import Any
 
 from stockade.core import folders
 from stockade.core.errors import StockadeError
-from stockade.policy import values
+from stockade.policy import toml, values
 from stockade.policy.flags import spelled
 from stockade.policy.model import AGENTS
 from stockade.policy.schema import closest
@@ -77,8 +76,7 @@ def given_for_kubernetes(options: dict[str, Any]) -> dict[str, Any]:
 
 def _read(path: str) -> tuple[dict[str, Any], dict[str, Any]]:
     try:
-        with open(path, encoding="utf-8-sig") as file:
-            found = tomllib.loads(file.read())
+        found = toml.load(path)
     except FileNotFoundError:
         found = {}
     except ValueError as error:
