@@ -5,7 +5,9 @@ import re
 import shlex
 import shutil
 import socket
+import tarfile
 import tomllib
+import zipfile
 
 import pytest
 from support import PYTHON, SECRET, bare, git, need, ok, only, python, refused, sh, write
@@ -226,8 +228,8 @@ def test_learn_never_offers_a_restricted_path_or_a_credential_store(world, tier)
 def test_learn_does_not_reach_a_secret_by_its_folder(world):
     wanted = [write(world.outside / "other" / name, SECRET * (name == ".env")) for name in ("a", "b", ".env")]
     policy = write(world.project / "p.toml", 'extends = "project"\naccess.write = []\naccess.deny = []\n')
-    assert learn(world, ["cat", *wanted], "-c", policy, "--yes").stdout == ""
-    assert tomllib.loads(policy.read_text())["access"]["read"] == list(map(str, wanted[:2]))
+    done = learn(world, ["cat", *wanted], "-c", policy, "--yes")
+    assert done.stdout == "" and done.stderr.endswith(f"add: --read {wanted[0]} --read {wanted[1]}\n")
 
 
 def test_a_flag_names_the_link_that_the_command_went_by(world, tier):
@@ -244,8 +246,67 @@ def test_learn_yes_grants_reads_only_and_no_means_no(world, tier, lab):
     assert not (world.project / "stockade.toml").exists()
     done = learn(world, command, "--yes")
     assert (done.returncode != 0, "does not grant --host" in done.stderr, data.read_text()) == (True, True, "")
-    learnt = tomllib.loads((world.project / "stockade.toml").read_text())
-    assert learnt == {"extends": "project", "linux": {"tier": tier}, "access": {"read": [str(data)]}}
+    assert done.stderr.endswith(f"add: --read {data}\n") and not (world.project / "stockade.toml").exists()
+
+
+def test_learn_changes_no_file_while_the_command_fails_and_shows_the_answers(world):
+    data, policy = write(world.outside / "my data"), write(world.project / "p.toml", 'extends = "project"\n')
+    done = learn(world, sh('cat "$1"; exit 3', data), "-c", policy, answers="y\n")
+    assert (done.returncode, policy.read_text()) == (3, 'extends = "project"\n')
+    assert shlex.split(done.stderr.rpartition("add: ")[2]) == ["--read", str(data)]
+
+
+def test_learn_offers_uv_its_two_hosts_and_nothing_of_a_warm_cache(world, tier, lab, monkeypatch):
+    wheel = lab.folder / "www/warm-1-py3-none-any.whl"
+    with zipfile.ZipFile(wheel, "w") as archive:
+        archive.writestr("warm.py", "")
+        archive.writestr("warm-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: warm\nVersion: 1\n")
+        archive.writestr("warm-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        archive.writestr("warm-1.dist-info/RECORD", "warm.py,,\n")
+    write(
+        lab.folder / "www/simple/warm/index.html", f'<a href="https://files.example.com/{wheel.name}">{wheel.name}</a>'
+    )
+    project = 'project = { name = "p", version = "1", requires-python = ">=3.8", dependencies = ["warm"] }\n'
+    index = 'tool.uv.index = [{ url = "https://index.example.com/simple", default = true }]\n'
+    write(world.project / "pyproject.toml", project + index)
+    (world.home / ".local/bin").mkdir(parents=True)
+    shutil.copy(need("uv"), world.home / ".local/bin")
+    monkeypatch.setenv("PATH", f"{world.home}/.local/bin:{os.path.dirname(PYTHON)}:/usr/bin:/bin")
+    ok(lab.bare(["uv", "sync"]))
+    assert list(world.home.glob(".cache/uv/**/warm.py"))
+    shutil.rmtree(".venv"), os.unlink("uv.lock")
+    done = learn(world, ["uv", "sync"], "--env=UV_HTTP_RETRIES=0", answers="y\n" * 30)
+    assert re.findall(r"Allow (.*)\?", done.stderr) == ["--host index.example.com", "--host files.example.com"]
+    ok(done), shutil.rmtree(".venv"), ok(world.cli("home", "reset"))
+    ok(world.run(["uv", "sync"], "-c", "stockade.toml"))
+
+
+def test_a_miss_for_a_cache_is_no_denial_but_one_for_data_or_settings_is(world, tier):
+    caches = ".cache/pip/http-v2/a", ".npm/_cacache/index-v5/a", ".cargo/registry/index/a", "go/pkg/mod/a"
+    caches += ".cargo/.package-cache", ".local/state/tool/a", ".bun/install/cache/a", ".tool/store/a"
+    mine = "data/cache/a", ".config/pip/pip.conf", ".cargo/config.toml", "go/src/a", ".tool/settings"
+    for name in *caches, *mine, ".tool/store/CACHEDIR.TAG":
+        write(world.home / name)
+    found = explained(world, sh('cd; test -d .cargo; for name; do cat "$name"; done', *caches, *mine))
+    assert set(found) == {("read", f"{world.home}/{name}") for name in mine}
+
+
+def test_npm_is_not_offered_its_real_cache(world, tier, lab):
+    index = "http://index.example.com"
+    command = [
+        need("npm"),
+        "cache",
+        "add",
+        f"{index}/a.tgz",
+        "--cache=~/.npm",
+        "--fetch-retries=0",
+        "--registry",
+        index,
+    ]
+    with tarfile.open(lab.folder / "www/a.tgz", "w:gz") as archive:
+        archive.add(write(world.outside / "package.json", '{"name": "a", "version": "1.0.0"}'), "package/package.json")
+    ok(lab.bare(command))
+    assert re.findall(r": (--.*)", world.run(command, "--explain").stderr) == ["--host index.example.com"]
 
 
 def test_learn_neither_picks_up_nor_follows_a_file_that_a_sandbox_wrote(world, tier):

@@ -8,11 +8,11 @@ from typing import Any
 from stockade.changes import files
 from stockade.cli import options
 from stockade.cli.console import say
-from stockade.core.errors import StockadeError, reason
+from stockade.core.errors import PolicyError, StockadeError, reason
 from stockade.core.paths import parent, resolve
 from stockade.core.text import printable, word
 from stockade.linux.survey import hostile_trees, refuse_planted
-from stockade.policy import flags
+from stockade.policy import flags, toml
 from stockade.policy.amend import amend, spelled
 from stockade.policy.model import Settings
 from stockade.policy.policy import build
@@ -39,6 +39,7 @@ class Draft:
         self._flags: list[Addition] = []
         for keyword, value in options.keywords(parsed).items():
             value = flags.anchored(keyword, value, given, lambda path: spelled(os.path.normpath(path), given.project))
+            flags.check_storable(keyword, value)
             self._flags.append((keyword, value, ""))
 
     def _beginning(self, parsed: argparse.Namespace, command: list[str]) -> str:
@@ -48,6 +49,7 @@ class Draft:
         if parsed.config:
             base = os.path.join(".", os.path.relpath(os.path.realpath(parsed.config), parent(self._path)))
         heading = f"# What this needs: {' '.join(map(word, command))[:200]}\n"
+        flags.check_storable("string" if parsed.string else "config", parsed.string or base)
         if parsed.string is not None:
             build(text=parsed.string)
             return f"{heading}{parsed.string}\n"
@@ -72,21 +74,22 @@ class Draft:
             (keyword, spelled(value, self._project) if isinstance(value, str) else value, short(comment))
             for keyword, value, comment in additions
         ]
-        return amend(self._text or files.read(self._path).decode(), self._flags + portable)
+        return amend(self._text or self._current(), self._flags + portable)
+
+    def _current(self) -> str:
+        try:
+            text = toml.decode(files.read(self._path, toml.MAX_BYTES + 1))
+        except ValueError as error:
+            raise PolicyError(f"{self._name}: {error}. Mend it") from None
+        build(text=text, saved_as=self._path)  # tomlkit has no bounds of its own
+        return text
 
     def settings(self, additions: list[Addition]) -> Settings:
         return build(text=self._amended(additions), saved_as=self._path)
 
-    def save(self, additions: list[Addition], status: int) -> int:
-        if status and not additions:
-            say(f"the command fails with status {status}, and nothing more was allowed. No policy was written")
-            return status
+    def save(self, additions: list[Addition]) -> None:
         try:
-            files.put(self._path, self._mode, self._amended(additions).encode())
+            files.put(self._path, self._mode, self._amended(additions).encode(errors="surrogateescape"))
         except OSError as error:
-            raise StockadeError(
-                f"cannot write {self._name}: {reason(error)}. It would hold:\n{self._amended(additions)}"
-            ) from None
-        verdict = f"the command still fails, with status {status}" if status else "the command works"
-        say(printable(f"{verdict}. Wrote {self._name}; use it with: stockade run -c {word(self._name)} -- COMMAND"))
-        return status
+            raise StockadeError(f"cannot write {self._name}: {reason(error)}. Name another file with -o") from None
+        say(printable(f"the command works. Wrote {self._name}; use it: stockade run -c {word(self._name)} -- COMMAND"))

@@ -5,11 +5,10 @@ import sys
 from typing import Any
 
 from stockade.cli import denied, options
-from stockade.cli.console import REFUSED, confirm, say
+from stockade.cli.console import confirm, say
 from stockade.cli.denied import PATH_FLAGS, Grant
 from stockade.cli.draft import Draft
 from stockade.cli.run import launch
-from stockade.core.errors import StockadeError
 from stockade.core.paths import inside, nearest
 from stockade.core.plan import Denial
 from stockade.core.text import printable, word
@@ -30,6 +29,10 @@ def _may_offer(denial: Denial, session: Session) -> bool:
     closed = {each.real for each in session.facts.found if each.key in ("deny", "hide", "guard")}
     plain = os.path.exists(value) and "${" not in value  # else a policy cannot name it
     return plain and not nearest(denial.target, closed) and not holds_credentials(value)
+
+
+def _as_flag(grant: Grant) -> str:
+    return f"--{grant[0]} {word(grant[1])}"
 
 
 class _Learner:
@@ -61,7 +64,7 @@ class _Learner:
         return more
 
     def _agrees(self, offer: Grant, denial: Denial) -> bool:
-        what, flag = f"it tried to {denial.action} {denial.target}", f"--{offer[0]} {word(offer[1])}"
+        what, flag = f"it tried to {denial.action} {denial.target}", _as_flag(offer)
         if not self._yes:
             return confirm(f"{what}. Allow {flag}?")
         say(printable(f"{what}: " + (f"granted {flag}" if offer[0] in _READS else f"--yes does not grant {flag}")))
@@ -78,12 +81,25 @@ class _Learner:
         ]
 
 
+def _tries(draft: Draft, learner: _Learner, command: list[str]) -> int:
+    """Returns the exit status of the last."""
+    for _ in range(_MOST_ROUNDS):
+        settings = draft.settings(learner.additions())._replace(explain=True)
+        # Answers that come down a pipe are ours to read.
+        settings = settings._replace(stdin=settings.stdin and sys.stdin.isatty())
+        status, session = launch(settings, command, quiet=True, list_denials=False)
+        if not status or status == 128 + 2 or not learner.consider(session):
+            break
+        say("running it again")
+    return status
+
+
 def main(argv: list[str]) -> int:
     parser = options.Parser(
         "learn",
         "[POLICY] [-o FILE] [--yes] -- CMD [ARG...]",
         "Run a command behind the wall, ask about each thing that it was denied, and run it again until it works. "
-        "Then write the policy. The exit status is that of the last try.",
+        "If it does, write the policy. The exit status is that of the last try.",
         "-o build.toml -- make",
     )
     parser.add_argument("-o", "--output", metavar="FILE", help="write or amend this (default: -c's, or stockade.toml)")
@@ -94,18 +110,14 @@ def main(argv: list[str]) -> int:
     if not (command and command[0]):
         parser.error("no command was given: put it after --")
     draft, learner = Draft(parsed, command), _Learner(parsed.yes)
-    for _ in range(_MOST_ROUNDS):
-        settings = draft.settings(learner.additions())._replace(explain=True)
-        # Answers that come down a pipe are ours to read.
-        settings = settings._replace(stdin=settings.stdin and sys.stdin.isatty())
-        try:
-            status, session = launch(settings, command, quiet=True, list_denials=False)
-        except StockadeError as error:
-            if not learner.granted:
-                raise
-            say(str(error))
-            return draft.save(learner.additions(), REFUSED)
-        if not status or status == 128 + 2 or not learner.consider(session):
-            break
-        say("running it again")
-    return draft.save(learner.additions(), status)
+    saved = False
+    try:
+        if status := _tries(draft, learner, command):
+            say(f"the command fails with status {status}, and nothing more was allowed. No policy was written")
+        else:
+            draft.save(learner.additions())
+            saved = True
+    finally:
+        if learner.granted and not saved:
+            say(f"to go on from what was allowed so far, add: {' '.join(map(_as_flag, learner.granted))}")
+    return status

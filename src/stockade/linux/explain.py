@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from stockade.changes import files, gitconfig
-from stockade.core.paths import inside, parent, resolve
+from stockade.core.paths import ancestors, inside, nearest, parent, resolve
 from stockade.core.plan import Denial, Plan
 from stockade.core.table import Row
 from stockade.linux.layout import MOVED
@@ -14,13 +14,31 @@ from stockade.linux.survey import Survey
 from stockade.linux.why import answer
 
 _NEEDS = {"read": os.R_OK, "execute": os.X_OK, "connect": os.W_OK}
+_TOOLS_OWN = [
+    f"/{path}"
+    for path in """
+    .cache .local/state .local/share/uv .local/share/virtualenv .local/share/pnpm/store .pnpm-store .npm .node-gyp
+    .cargo/registry .cargo/git .cargo/.package-cache .cargo/.package-cache-mutate .cargo/.global-cache
+    go/pkg .config/go/telemetry .m2/repository .gradle/daemon .gradle/native .gradle/wrapper .nuget/packages .ccache
+    """.split()
+]
 
 
-def _on_host(path: str, error: str, plan: Plan, facts: Survey) -> str:
+def _in_private_home(path: str, plan: Plan) -> str | None:
+    """What follows $HOME."""
     home = plan.environment.get("HOME", "") if plan.home else ""
-    if home and error == "ENOENT" and inside(path, home):  # whoever asks for ~/data means the user's
-        return facts.home.real + path[len(home) :]
-    return path.removeprefix(MOVED) or "/"
+    return path[len(home) :] if home and inside(path, home) else None
+
+
+def _is_tools_own(action: str, below: str, home: str) -> bool:
+    """A cache or state, which a tool builds anew in the private HOME."""
+    if nearest(below, _TOOLS_OWN):
+        return True
+    if not below.startswith("/."):
+        return False
+    on_the_way = action == "look" and any(inside(each, below) for each in _TOOLS_OWN)
+    tagged = any(os.path.exists(f"{home}{each}/CACHEDIR.TAG") for each in (below, *ancestors(below)) if each != "/")
+    return on_the_way or tagged or not {"cache", "caches"}.isdisjoint(below.lower().split("/"))
 
 
 def _works_outside(action: str, path: str) -> bool:
@@ -52,7 +70,11 @@ def denials(rows: Iterable[Row], plan: Plan, facts: Survey) -> list[Denial]:
             found.append(Denial("read", "further paths, too many to list", ""))
             continue
         with suppress(OSError, ValueError):
-            seen = _on_host(seen, error, plan, facts)
+            below = _in_private_home(seen, plan) if error == "ENOENT" else None
+            if below and action != "execute" and _is_tools_own(action, below, facts.home.real):
+                continue
+            # Whoever asks for ~/data means the user's.
+            seen = (seen.removeprefix(MOVED) or "/") if below is None else facts.home.real + below
             path, _, links = resolve(seen)  # the keeper has followed those that are there inside
             via = seen if links and error == "ENOENT" and action != "delete" else ""
             if action == "delete":  # a link goes itself
