@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -129,6 +130,54 @@ def test_cwd_and_env_never_widen_the_policy(world, box, monkeypatch):
     write(world.outside / "bin/data", SECRET)
     env = {**os.environ, "MINE": "1", "PATH": f"{world.outside}/bin:{os.environ['PATH']}"}
     assert box.run(sh(f"echo $MINE $TOKEN; cat {world.outside}/bin/data"), env=env, **TEXT).stdout == "1\n"
+
+
+def test_a_small_env_arrives_and_a_copy_of_the_callers_is_filtered(world, tier, monkeypatch):
+    ordinary = {f"V{number}": "1" for number in range(30)}
+    for name, value in (ordinary | {"DEBUG": "1", "TOKEN": SECRET, "KEY": "fake-key-5d21", "TMP": "/outer"}).items():
+        monkeypatch.setenv(name, value)
+    with stockade.Sandbox(world.policy(secret={"KEY": ["example.com"]}, env={"V0": "0"})) as box:
+
+        def inside(env):
+            return dict(line.split("=", 1) for line in ok(box.run(["env", "-0"], env=env, **TEXT)).split("\0")[:-1])
+
+        assert inside({"DEBUG": "1", "V0": "1"}).items() >= {("DEBUG", "1"), ("V0", "1")}
+        usual, names = inside(None), ("HOME", "TMPDIR", "TMP", "KEY")
+        picked = inside({name: os.environ[name] for name in names} | {"ALIAS": f"Bearer {os.environ['KEY']}"})
+        assert [*map(picked.get, names), picked["ALIAS"]] == [*map(usual.get, names), f"Bearer {usual['KEY']}"]
+        copy = dict(os.environ)
+        subset = {name: copy[name] for name in ("TOKEN", "V1", "V2", "V3", "V4", "V5")}
+        for env in copy, {name: copy[name] for name in copy.keys() - ordinary}, subset:
+            found = inside(env | {"A": "1"})
+            assert (found["A"], found.get("TOKEN")) == ("1", None)
+        monkeypatch.delenv("TOKEN")
+        assert "TOKEN" not in inside(copy)
+
+
+def test_a_copy_of_a_tiny_environment_is_filtered(world):
+    code = """
+import os, stockade
+for env in os.environ, {name: os.environ[name] for name in ("TOKEN", "LANG")}, {"DEBUG": "1"}:
+    stockade.run(["/bin/sh", "-c", "echo =$TOKEN$DEBUG"], policy=stockade.Policy.profile("project"), env=env)
+"""
+    env = {"HOME": str(world.home), "LANG": "C.UTF-8", "TOKEN": SECRET, "DEBUG": "1"}
+    assert ok(bare([sys.executable, "-c", code], env=env)) == "=\n=\n=1\n"
+
+
+def test_a_sandboxs_policy_cannot_be_replaced(world, box):
+    for each in box, stockade.AsyncSandbox(box.policy):
+        with pytest.raises(AttributeError):
+            each.policy = world.policy(read=[world.outside])
+        assert each.policy == world.policy()
+
+
+def test_closing_during_a_run_says_so(box):
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(box.run, sh("touch started; sleep 600"), **TEXT)
+        until(Path("started").exists)
+        box.close()
+        with pytest.raises(stockade.StockadeError, match="was closed while"):
+            running.result()
 
 
 def test_a_named_root_is_the_default_working_folder(world, tier):

@@ -1,7 +1,10 @@
 """Limits hold over the whole tree, and are named when they stop a run."""
 
+import os
+from pathlib import Path
+
 import pytest
-from support import bare, need, ok, python, sh
+from support import bare, git, need, ok, only, python, sh, until, write
 
 import stockade
 
@@ -40,13 +43,55 @@ def test_timeout(world, tier):
 
 def test_memory_for_one_process(world, tier):
     ok(world.run(python("import time; x = b'x' * (50 << 20); time.sleep(0.5)"), "--memory", "128"))
-    gigabyte = python("x = bytes(1 << 30)")
-    ok(bare(gigabyte))
-    done = world.run(gigabyte, "--memory", "128", quiet=False)
-    assert done.returncode == 1
-    assert "MemoryError" in done.stderr
-    assert "memory limit of 128 MB" in done.stderr
+    done = world.run(python("x = b'x' * (2 << 30)"), "--memory", "128")
+    assert done.returncode == 137
+    assert "stopped by the memory limit of 128 MB" in done.stderr
     assert ok(world.run([need("node"), "-p", "1"], "--memory", "128")) == "1\n"
+
+
+def test_reserving_is_not_using(world, tier):
+    ok(bare([need("gcc"), "-fsanitize=address", write(world.project / "a.c", "int main(void) { return 0; }")]))
+    ok(world.run(["./a.out"], "--memory", "2048"))
+    ok(world.run(python("import time; x = bytes(1 << 30); time.sleep(0.3)"), "--memory", "128"))
+
+
+@pytest.fixture
+def shm():
+    yield (path := Path(f"/dev/shm/stockade-test-{os.urandom(6).hex()}"))
+    path.unlink(missing_ok=True)
+
+
+def test_filling_dev_shm_shows_as_the_limit_and_leaves_the_sandbox_usable(world, tier, shm):
+    with stockade.Sandbox(world.policy(memory=64)) as box:
+        assert box.run(sh(f"head -c 40M /dev/zero > {shm}; sleep 0.1; rm {shm}")).returncode == 0
+        done = box.run(sh(f"head -c 300M /dev/zero > {shm}; true"))
+        assert (done.returncode, done.limit) == (-9, "memory")
+        assert box.run(["sleep", "0.2"]).returncode == 0
+
+
+@only("namespaces")
+def test_a_command_that_ends_as_it_goes_over_is_caught_and_grants_in_dev_shm_are_kept(world, tier, shm):
+    write(shm / "kept")
+    try:
+        with stockade.Sandbox(world.policy(memory=16, write=[shm])) as box:
+            for _ in range(20):
+                assert box.run(["fallocate", "-l", "17M", "/dev/shm/big"]).limit == "memory"
+        assert (shm / "kept").exists()
+    finally:
+        bare(["rm", "-r", shm])
+
+
+def test_a_kill_for_memory_between_commands_is_told(world, tier):
+    os.mkfifo("go")
+    with stockade.Sandbox(world.policy(memory=128)) as box:
+        box.run(sh('"$@" &', *python("import time; open('go'); x = b'x' * (300 << 20); time.sleep(20)")), check=True)
+        Path("go").write_text("")
+        assert "memory limit of 128 MB" in until(box.notices)[0]
+
+
+def test_a_run_in_a_repository_fits_a_limit_on_address_space(world, tier, repo):
+    ok(bare(sh('ulimit -v 1000000; exec "$@"', *world.argv(sh("echo b > a; git commit -qam second")))))
+    assert git("log", "-1", "--format=%s") == "second\n"
 
 
 def test_memory_for_the_tree(world, tier):

@@ -194,3 +194,31 @@ def test_system_call_numbers_match_the_kernels_headers(machine):
     for name, number in newer.items():  # older headers lack them
         found[name] = found[name] or number
     assert found == {name: libc.number(name, machine) for name in libc.NUMBERS}
+
+
+SWAP = r"""
+#define _GNU_SOURCE
+#include <fcntl.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/stat.h>
+#include <unistd.h>
+static char stack[65536];
+static int own, other;
+static int swap(void *_) { for (;;) { dup2(own, 50); dup2(other, 50); } }
+int main(int count, char **args) {
+    own = open("own", O_WRONLY | O_CREAT, 0600), other = open(args[1], O_RDONLY);
+    int child = clone(swap, stack + sizeof stack, CLONE_FILES | SIGCHLD, 0);
+    for (int turn = 0; child > 0 && turn < 20000; turn++) fchmod(50, 0777);
+    return child < 0 || other < 0 || kill(child, SIGKILL);
+}
+"""
+
+
+@only("landlock")
+def test_processes_that_share_descriptors_cannot_change_a_mode_without_a_grant(world, tier):
+    ok(bare([need("gcc"), write(world.project / "swap.c", SWAP)]))
+    target = write(world.outside / "target", mode=0o600)
+    ok(world.run(["./a.out", target], "--read", target))
+    assert target.stat().st_mode & 0o777 == 0o600
+    assert world.run(["./a.out", target], "--read", target, "--processes", "9").returncode == 1

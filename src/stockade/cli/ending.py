@@ -75,7 +75,7 @@ def ended(command: Command, session: Session, quiet: bool) -> tuple[int, list[st
         return TIMED_OUT, [*said, f"stopped by the timeout of {settings.timeout:g} s. Raise it with --timeout"]
     if command.limit == "memory":
         said.append(f"stopped by the memory limit of {settings.memory} MB. Raise it with --memory")
-    elif code and settings.memory and not quiet:
+    elif code and settings.memory and not quiet and os.name == "nt":
         said.append(f"if it failed to allocate, the cause is the memory limit of {settings.memory} MB (--memory)")
     if code in _DIED_LOADING and not settings.system_dirs and settings.token == "appcontainer":
         said.append("it could not load its libraries. Most programs need system_dirs = true in [allow]")

@@ -106,6 +106,8 @@ class Foreground:
         for number in _TO_GROUP + _TO_COMMAND:
             if signal.getsignal(number) != signal.SIG_IGN:  # nohup
                 signal.signal(number, _noted)
+        signal.signal(signal.SIGCHLD, lambda *_: session.running.resume())
+        session.running.resume()
 
     def run(self, argv: list[str]) -> Command:
         """Run the command to its end, and close the session."""
@@ -160,7 +162,8 @@ class Foreground:
         for fd in readable:
             if fd == self._signals:
                 for number in os.read(fd, 64):
-                    self._pass_on(number)
+                    if number != signal.SIGCHLD:
+                        self._pass_on(number)
             elif fd == self._command.fileno():
                 if number := self._command.update() or 0:
                     return self._stopped(number)
@@ -168,6 +171,8 @@ class Foreground:
                 terminal.show()
             elif terminal and not terminal.read_keys():
                 self._command.signal(signal.SIGHUP, group=True)
+            elif terminal and self._command.finishing and terminal.has_interrupt:  # what it left may ignore the key
+                self._command.signal(signal.SIGINT)
 
     def _take(self, asked: bool = False) -> bool:
         if not (self._terminal and self._terminal.take(asked)):

@@ -1,8 +1,11 @@
 """One command, as a backend is asked to start it."""
 
+from collections.abc import Collection, Mapping
+
 from stockade.core.record import Record
 
 NULL = -3  # in place of a descriptor: the sandbox's own null device, since root could change the mode of ours
+_MOST_PICKED = 5
 
 
 class Request(Record):
@@ -18,3 +21,16 @@ class Request(Record):
     foreground: bool = False  # it gets the terminal
     hold: bool = False  # init waits for a message before it reaps, so that the caller can look the process up
     line: str = ""  # on Windows, the command line as the caller wrote it
+
+
+def chosen(given: dict[str, str], reserved: Collection[str], *environs: Mapping[str, str]) -> dict[str, str]:
+    """The variables of a caller's `env` that it means to pass, and has not merely copied from its own environment.
+
+    A few that equal its own were picked by name; more, or half of all it has, are a copy. Its own value of a `reserved`
+    name never counts. `environs` are its environment now and earlier.
+    """
+    copied = set()
+    for environ in environs:
+        same = {name for name, value in given.items() if environ.get(name) == value}
+        copied |= same if len(same) > _MOST_PICKED or 2 * len(same) >= len(environ) else same.intersection(reserved)
+    return {name: value for name, value in given.items() if name not in copied}

@@ -14,10 +14,6 @@ from stockade.linux.libc import call, open_exact
 from stockade.linux.wall import Wall
 
 _PR_CAPBSET_DROP, _PR_SET_NO_NEW_PRIVS = 24, 38
-_RLIMIT_DATA = 2
-# RLIMIT_DATA makes a huge request fail at once. It also counts what is only reserved, such as 8 MB for each thread's
-# stack, so it lies this far above the limit.
-_HEADROOM = 512 << 20
 
 
 def allow(ruleset: Ruleset, path: str, rights: int) -> None:
@@ -59,20 +55,12 @@ def _drop_capabilities() -> None:
     call("capset", struct.pack("Ii", 0x20080522, 0), bytes(24))
 
 
-def _limit_data(most: int) -> None:
-    old = bytearray(16)
-    call("prlimit64", 0, _RLIMIT_DATA, 0, old)
-    call("prlimit64", 0, _RLIMIT_DATA, struct.pack("QQ", *(min(most, limit) for limit in struct.unpack("QQ", old))))
-
-
 def confine(wall: Wall, rules: Ruleset) -> int | None:
     """Confine this process and all that it starts. Returns the filter's listener, if it has one."""
     if wall.namespaces:
         mounts.mount_proc()
     if wall.abi:
         allow(rules, "/proc", VIEW)
-    if wall.memory:
-        _limit_data(wall.memory + _HEADROOM)
     _drop_capabilities()
     call("prctl", seccomp.PR_SET_DUMPABLE, 0)  # this process remembers the caller's environment
     call("prctl", _PR_SET_NO_NEW_PRIVS, 1)

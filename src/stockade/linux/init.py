@@ -9,92 +9,56 @@ import os
 import select
 import time
 from contextlib import suppress
+from functools import partial
 
 from stockade.core.request import Request
 from stockade.linux import wire
+from stockade.linux.execute import spawn
+from stockade.linux.leftovers import Leftovers
 from stockade.linux.libc import child_signals, signal
-from stockade.linux.tree import ALL_CHILDREN
+from stockade.linux.origins import Origins
+from stockade.linux.tree import ALL_CHILDREN, Tree
 from stockade.linux.wire import PAIR, Socket
 
-_IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
-
-
-def _candidates(request: Request) -> list[str]:
-    if "/" in request.program:
-        return [request.program]
-    paths = (os.path.join(folder or ".", request.program) for folder in request.search.split(":"))
-    return [path for path in paths if os.access(path, os.F_OK)] if request.program else []
-
-
-def _start(path: str, request: Request, fds: list[int], terminal: int | None) -> int:
-    if terminal is None or not request.foreground:
-        actions = [(os.POSIX_SPAWN_DUP2, fd, number) for fd, number in zip(fds, request.fds, strict=True)]
-        return os.posix_spawn(
-            path,
-            request.argv,
-            request.env,
-            file_actions=actions,
-            setpgroup=0,
-            setsigmask=(),
-            setsigdef=_IGNORED_BY_PYTHON,
-        )
-    # posix_spawn cannot hand over the terminal before the program looks.
-    failure, report = os.pipe()
-    try:
-        if not (pid := os.fork()):
-            try:
-                os.setpgid(0, 0)
-                os.tcsetpgrp(terminal, os.getpid())
-                for fd, number in zip(fds, request.fds, strict=True):
-                    os.dup2(fd, number)
-                for each in _IGNORED_BY_PYTHON:
-                    signal.signal(each, signal.SIG_DFL)
-                signal.pthread_sigmask(signal.SIG_SETMASK, ())
-                os.execve(path, request.argv, request.env)
-            except OSError as error:
-                os.write(report, bytes([error.errno or errno.EINVAL]))
-            finally:
-                os._exit(127)
-    finally:
-        os.close(report)
-        code = os.read(failure, 1)
-        os.close(failure)
-    if code:
-        os.waitpid(pid, 0)
-        raise OSError(code[0], "")
-    return pid
-
-
-def _spawn(request: Request, fds: list[int], terminal: int | None) -> int:
-    code: int | None = errno.ENOENT
-    for path in _candidates(request):
-        try:
-            return _start(path, request, fds, terminal)
-        except (FileNotFoundError, PermissionError) as error:  # as execvp does, try the next
-            code = errno.EACCES if code == errno.EACCES else error.errno
-    raise OSError(code, "")
+_ENDING = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 
 
 class _Command:
-    def __init__(self, pid: int, channel: Socket, request: Request) -> None:
-        self.pid, self.channel, self.last = pid, channel, request.last
+    def __init__(self, pid: int, channel: Socket, request: Request, mark: int | None, stdin: int) -> None:
+        self.pid, self.channel, self.last, self.mark, self.stdin = pid, channel, request.last, mark, stdin
         self.deadline = time.monotonic() + request.timeout if request.timeout else None
+        self.code = 0
+        self.told_to_end = self.killed = False
+        self.leftovers: Leftovers | None = None  # once its first process has ended
+        self.due = 0.0  # the next look at those
 
     def tell(self, kind: int, value: int = 0) -> None:
         with suppress(BlockingIOError):  # a caller that never reads must not hold up the others
             wire.send(self.channel, PAIR.pack(kind, value))
 
     def signal(self, number: int, group: bool) -> None:
-        with suppress(ProcessLookupError):
-            os.kill(-self.pid if group else self.pid, number)
-        if group and number == signal.SIGKILL:  # it may have left its group
-            os.kill(self.pid, number)
+        self.told_to_end |= number in _ENDING
+        self.killed |= group and number == signal.SIGKILL
+        if self.leftovers:
+            self.due = 0
+            if self.killed:
+                self.leftovers.kill()
+            elif number in _ENDING:
+                self.leftovers.hurry(0)
+        if group:
+            with suppress(ProcessLookupError):
+                os.kill(-self.pid, number)
+        if not self.leftovers and (self.killed or not group):  # it may have left its group
+            os.kill(self.pid, signal.SIGKILL if self.killed else number)
 
 
 class Init:
-    def __init__(self, control: Socket, keeper: Socket, terminal: int | None, appends: bool) -> None:
-        self._control, self._keeper, self._terminal, self._appends = control, keeper, terminal, appends
+    def __init__(self, control: Socket, keeper: Socket, terminal: int | None, tree: Tree, syncs: bool) -> None:
+        """With `syncs`, the keeper has work to catch up on at the end of every command."""
+        self._control, self._keeper, self._terminal, self._syncs = control, keeper, terminal, syncs
+        self._tree, self._origins = tree, Origins(tree)
         self._commands: dict[int, _Command] = {}  # by process id
+        self._finishing: list[_Command] = []  # ended, but for what they left
         self._listening: dict[int, _Command] = {}  # by descriptor
         self._children = child_signals()
         self._poll = select.poll()
@@ -103,8 +67,9 @@ class Init:
 
     def serve(self) -> None:
         """Raises EOFError when the sandbox should end."""
+        self._control.setblocking(False)
         while True:
-            ready = [fd for fd, _ in self._poll.poll(self._enforce_deadlines())]
+            ready = [fd for fd, _ in self._poll.poll(self._do_what_is_due())]
             # First, so that a kill for memory is known before its victims are reaped.
             if self._keeper.fileno() in ready:
                 self._hear_keeper()
@@ -116,17 +81,31 @@ class Init:
             if self._control.fileno() in ready:
                 self._accept()
 
-    def _enforce_deadlines(self) -> float | None:
-        """Returns the milliseconds until the next."""
-        now, waits = time.monotonic(), []
+    def _do_what_is_due(self) -> float | None:
+        """Returns the milliseconds until there is more."""
+        for command in self._finishing[:]:
+            if command.leftovers and command.due <= time.monotonic():
+                if (pause := command.leftovers.look()) is None:
+                    self._report(command)
+                else:
+                    if not command.due:
+                        command.tell(wire.FINISHING)
+                    command.due = time.monotonic() + pause
+        now = time.monotonic()
+        waits = [command.due - now for command in self._finishing]
         for command in self._commands.values():
             if command.deadline and command.deadline <= now:
                 command.deadline = None
                 command.tell(wire.TIMEOUT)
                 command.signal(signal.SIGKILL, group=True)
+                wire.send(self._keeper, wire.WAKE)  # as tracer, it hears of the end before we can
             elif command.deadline:
-                waits.append(min(command.deadline - now, 86400) * 1000)
-        return min(waits, default=None)
+                waits.append(min(command.deadline - now, 86400))
+        return max(min(waits), 0) * 1000 if waits else None
+
+    def _announce(self, message: bytes) -> None:
+        with suppress(BlockingIOError):
+            wire.send(self._control, message)
 
     def _hear_keeper(self, wait: bool = False) -> bytes:
         try:
@@ -136,9 +115,11 @@ class Init:
         if not message:
             raise EOFError
         if message == wire.OVER_MEMORY:
-            for command in self._commands.values():
+            for command in (commands := [*self._commands.values(), *self._finishing]):
                 command.tell(wire.MEMORY)
                 command.signal(signal.SIGKILL, group=True)
+            if not commands:
+                self._announce(message)
         return message
 
     def _accept(self) -> None:
@@ -160,7 +141,8 @@ class Init:
             failure = wire.NO_FOLDER
             os.chdir(request.cwd)
             failure = wire.NO_PROGRAM
-            command = _Command(_spawn(request, fds, self._terminal), channel, request)
+            mark, stdin = self._origins.new_mark(), os.fstat(fds[0]).st_ino if fds else 0
+            command = _Command(spawn(request, fds, self._terminal), channel, request, mark, stdin)
         except OSError as error:
             wire.send(channel, PAIR.pack(failure, error.errno))
             channel.close()
@@ -194,24 +176,41 @@ class Init:
 
     def _reap(self) -> None:
         os.read(self._children, 4096)
-        with suppress(ChildProcessError):
+        ended, alone = [], False
+        try:
             while (event := os.waitpid(-1, os.WNOHANG | os.WUNTRACED | ALL_CHILDREN))[0]:
-                if command := self._commands.get(event[0]):
-                    self._report(command, event[1])
+                if (command := self._commands.get(event[0])) and os.WIFSTOPPED(event[1]):
+                    command.tell(wire.STOPPED, os.WSTOPSIG(event[1]))
+                elif command:
+                    command.code = os.waitstatus_to_exitcode(event[1])
+                    ended.append(self._commands.pop(command.pid))
+        except ChildProcessError:
+            alone = True
+        for command in ended:
+            self._await_leftovers(command)
+        for command in self._finishing[:] if alone else ():
+            self._report(command)
 
-    def _report(self, command: _Command, status: int) -> None:
-        if os.WIFSTOPPED(status):
-            return command.tell(wire.STOPPED, os.WSTOPSIG(status))
-        code = os.waitstatus_to_exitcode(status)
-        del self._commands[command.pid]
-        if code == -signal.SIGKILL and self._hear_keeper() == wire.OVER_MEMORY:
-            command.tell(wire.MEMORY)
+    def _await_leftovers(self, command: _Command) -> None:
+        own = partial(self._origins.processes, command.mark, self._commands, command.pid)
+        find = self._origins.everyone if command.last else own
+        command.leftovers = Leftovers(self._tree, find, command.stdin, command.last, command.deadline)
+        if command.killed:
+            command.leftovers.kill()
+        elif command.told_to_end or -command.code in _ENDING:
+            command.leftovers.hurry()
+        self._finishing.append(command)
+
+    def _report(self, command: _Command) -> None:
         # What it appended, or was refused, must be known before the caller looks; and a kill for memory must be over.
-        if self._appends or code:
+        if self._syncs or command.code:
             wire.send(self._keeper, wire.SYNC)
             while self._hear_keeper(wait=True) != wire.SYNC:
                 pass
-        command.tell(wire.EXITED, code)
+        self._finishing.remove(command)
+        if command.leftovers and command.leftovers.killed:
+            self._announce(wire.KILLED + b"\0".join(command.leftovers.killed.values()))
+        command.tell(wire.EXITED, command.code)
         self._forget(command.channel.fileno())
         command.channel.close()
         if command.last:

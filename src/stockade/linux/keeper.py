@@ -1,6 +1,6 @@
 """The keeper builds the wall, starts init behind it, and stays outside to do what a confined process cannot.
 
-It keeps masks in place, drains append pipes and holds the limits. Whatever goes wrong in it ends the sandbox, and so
+It keeps masks in place, drains pipes and holds the limits. Whatever goes wrong in it ends the sandbox, and so
 does the end of the caller.
 """
 
@@ -51,6 +51,13 @@ def _limit_descriptors(limits: bytes | None) -> bytes:
     return bytes(old)
 
 
+def _resume_on_input(sock: Socket) -> None:
+    """If we are stopped, whoever needs us sets us going again: the kernel sends SIGCONT with each message."""
+    fcntl.fcntl(sock, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(sock, fcntl.F_SETSIG, signal.SIGCONT)
+    fcntl.fcntl(sock, fcntl.F_SETFL, fcntl.fcntl(sock, fcntl.F_GETFL) | os.O_ASYNC)
+
+
 def _be_init(order: Order, rules: Ruleset, control: Socket, keeper: Socket, pty: tuple[int, ...]) -> NoReturn:
     wall, tree = order.wall, None
     try:
@@ -68,8 +75,8 @@ def _be_init(order: Order, rules: Ruleset, control: Socket, keeper: Socket, pty:
         if listener is not None:
             wire.send(keeper, wire.READY, [listener])
             os.close(listener)
-        appends = any(mount.kind == "append" for mount in wall.mounts)
-        init = Init(control, keeper, pty[1] if order.controlling else None, appends)
+        syncs = bool(wall.memory) or any(mount.kind == "append" for mount in wall.mounts)
+        init = Init(control, keeper, pty[1] if order.controlling else None, tree or Tree(), syncs)
         wire.send(control, wire.READY, (0, *pty))  # 0 is the null device, as opened in here
         if pty:
             os.close(pty[0])
@@ -92,11 +99,13 @@ class _Keeper:
         self._covers: Covers | None = None
         self._connects: Connects | None = None
         self._metadata: Metadata | None = None
+        self._shared_descriptors = False  # two processes have had one table of them, as LeakSanitizer's do
         self._tracer: Tracer | None = None
         self._observer: Observer | None = None
         self._watchdog: Watchdog | None = None
         self.tree = Tree()
-        self._on(status.fileno(), self._stop)
+        self._on(status.fileno(), self._hear_caller)
+        _resume_on_input(status)
         # The socket alone would stay open in a process that the caller has forked.
         with suppress(OSError):
             self._on(call("pidfd_open", order.caller), self._stop)
@@ -111,6 +120,21 @@ class _Keeper:
 
     def _stop(self) -> None:
         raise EOFError
+
+    def _hear_caller(self) -> None:
+        message, pipes = wire.receive(self._status, 1)
+        if not message:
+            raise EOFError
+        for pipe in pipes:
+            os.set_blocking(pipe, False)
+            self._on(pipe, partial(self._discard, pipe))
+
+    def _discard(self, pipe: int) -> None:
+        """The output of what a command left running. Were the pipe closed, its next write would kill it."""
+        with suppress(BlockingIOError):
+            if not os.read(pipe, 1 << 16):
+                self._on(pipe, None)
+                os.close(pipe)
 
     def start(self, control: Socket) -> None:
         wall = self._wall
@@ -157,6 +181,7 @@ class _Keeper:
             )
             wire.send(self._status, wire.READY, [table])
         self._link, theirs = wire.pair()
+        _resume_on_input(self._link)
         self._children = child_signals()
         self._init = os.fork()
         if not self._init:
@@ -187,11 +212,14 @@ class _Keeper:
             for fd, _ in self._poll.poll(max(due - time.monotonic(), 0) * 1000 if watchdog else None):
                 self._handlers[fd]()
             if watchdog and time.monotonic() >= due:
-                pause = watchdog.check()
-                if pause is None:
-                    wire.send(self._link, wire.OVER_MEMORY)
-                    self.tree.kill_beneath(self._init)
+                if (pause := watchdog.check()) is None:
+                    self._kill_for_memory(watchdog)
                 due = time.monotonic() + (pause or 0.02)
+
+    def _kill_for_memory(self, watchdog: "Watchdog") -> None:
+        wire.send(self._link, wire.OVER_MEMORY)
+        self.tree.kill_beneath(self._init)
+        watchdog.make_room()
 
     def _drain(self, pipe: int) -> None:
         with suppress(BlockingIOError):
@@ -213,16 +241,21 @@ class _Keeper:
             raise EOFError
         if fds:
             self._on(fds[0], partial(self._answer, notify.Listener(fds[0])))
-        else:
+        elif message == wire.SYNC:
             self._catch_up()
+            if self._watchdog and self._watchdog.files_are_over():  # written since the last look
+                self._kill_for_memory(self._watchdog)
             wire.send(self._link, wire.SYNC)
 
     def _answer(self, listener: notify.Listener) -> None:
         notice = listener.receive()
-        if self._metadata and not self._observer:
+        if self._metadata and not (self._observer or self._shared_descriptors):
             notice = self._metadata.answer_many(notice, listener)
         if not notice:
             return
+        if notice.call == number("clone"):
+            self._shared_descriptors = True
+            return notice.let_through()
         observed = self._observer and self._observer.began(notice.thread, notice.call, notice.args)
         if self._metadata and self._metadata.handles(notice):
             code = self._metadata.answer(notice)

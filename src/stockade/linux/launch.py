@@ -11,10 +11,12 @@ from contextlib import suppress
 from stockade.core.errors import EnforcementError, StockadeError
 from stockade.core.request import Request
 from stockade.linux import keeper, wire
+from stockade.linux.libc import signal
 from stockade.linux.wall import Order
 from stockade.linux.wire import PAIR, Socket
 
 _START_PATIENCE = 30_000  # ms
+_MOST_KILLS = 10
 
 
 class SetupError(EnforcementError):
@@ -28,12 +30,13 @@ class SetupError(EnforcementError):
 class Command:
     """One command inside. Its descriptor is readable when there is news of it."""
 
-    def __init__(self, channel: Socket, pid: int) -> None:
-        self._channel = channel
+    def __init__(self, channel: Socket, pid: int, to_keeper: Socket) -> None:
+        self._channel, self._to_keeper = channel, to_keeper
         self._lock = _thread.allocate_lock()
         self.pid = pid  # as seen inside, unless the request said `hold`
         self.returncode: int | None = None
         self.limit: str | None = None
+        self.finishing = False  # it has ended, and what it left is being waited for
         self.lost = False  # the sandbox ended under it
 
     def fileno(self) -> int:
@@ -42,6 +45,11 @@ class Command:
     def signal(self, number: int, group: bool = False) -> None:
         if self.returncode is None:
             wire.send(self._channel, PAIR.pack(number, group))
+
+    def discard(self, pipe: int) -> None:
+        """Have what is still written to the pipe read and dropped, for as long as the sandbox lives."""
+        with suppress(OSError):  # it has been closed
+            wire.send(self._to_keeper, wire.DISCARD, [pipe])
 
     def update(self) -> int | None:
         """Take a piece of news, if there is one. Returns the signal if that stopped the command."""
@@ -67,8 +75,10 @@ class Command:
             return None
         kind, value = PAIR.unpack(message)
         if kind == wire.EXITED:
-            self.returncode = value
-            self.limit = self.limit if value == -9 else None  # else it had ended just before
+            self.returncode = -9 if self.limit == "memory" else value
+            self.limit = self.limit if self.returncode == -9 else None  # else it had ended just before its timeout
+        elif kind == wire.FINISHING:
+            self.finishing = True
         elif kind in (wire.TIMEOUT, wire.MEMORY):
             self.limit = self.limit or ("timeout" if kind == wire.TIMEOUT else "memory")
         return int(value) if kind == wire.STOPPED else None
@@ -89,6 +99,7 @@ class Running:
         self.null = -1
         self.failure, self._code = "", 0
         self.refusals: dict[bytes, int] = {}  # each that the keeper reported, and when we last heard of it
+        self.killed: list[bytes] = []  # what init has said of its kills, for the session to take
         try:
             try:
                 if not fork:
@@ -144,7 +155,7 @@ class Running:
             wire.send(channel, PAIR.pack(9, True))  # after an interrupt, it may have started all the same
             channel.close()
             raise
-        return Command(channel, value)
+        return Command(channel, value, self._status)
 
     def _pid_outside(self, inside: int) -> int:
         def read(pid: int, name: str) -> bytes:
@@ -162,36 +173,48 @@ class Running:
             self.failure, self._code = os.fsdecode(message[2:]), message[1]
 
     def listen(self) -> None:
-        """Take in what the keeper has reported so far."""
+        """Take in what the keeper and init have reported so far."""
+        self._hear_keeper(wait=False)
+        self._hear_init(wait=False)
+
+    def _hear_keeper(self, wait: bool) -> None:
         with suppress(OSError):
-            while message := wire.receive(self._status, wait=False)[0]:
+            while message := wire.receive(self._status, wait=wait)[0]:
                 if message.startswith(wire.FAILED):
                     self._note_failure(message)
                 else:
                     self.refusals[message] = time.monotonic_ns()
 
+    def _hear_init(self, wait: bool) -> None:
+        with suppress(OSError):
+            while message := wire.receive(self._control, wait=wait)[0]:
+                if message.startswith(wire.FAILED):
+                    self._note_failure(message)
+                elif message.startswith((wire.KILLED, wire.OVER_MEMORY)):
+                    self.killed[_MOST_KILLS:] = [message]
+
     def ended(self) -> StockadeError:
         self.listen()
-        with suppress(OSError):
-            self._note_failure(wire.receive(self._control, wait=False)[0])
-        return StockadeError(f"the sandbox ended early: {self.failure or 'it was closed, or its helper was killed'}")
+        return StockadeError(f"the sandbox ended early: {self.failure or 'its helper was killed'}")
+
+    def resume(self) -> None:
+        """Set a forked keeper going again if it has been stopped, since it holds the limits."""
+        with suppress(ChildProcessError):
+            if self._keeper and os.waitid(os.P_PID, self._keeper, os.WSTOPPED | os.WNOHANG):
+                os.kill(self._keeper, signal.SIGCONT)
 
     def close(self) -> None:
         """When this returns, every process of the sandbox is gone."""
         if self._keeper:
             self._status.shutdown(_socket.SHUT_WR)
-            gone = select.poll()
-            gone.register(self._status, select.POLLHUP)
-            gone.poll()
+            self._hear_keeper(wait=True)
             if self._forked:
                 with suppress(ChildProcessError):  # the caller may ignore SIGCHLD
                     os.waitpid(self._keeper, 0)
             self._keeper = 0
-            self.listen()
             # If the keeper was killed, init is still clearing up. It holds this socket until it has.
-            gone = select.poll()
-            gone.register(self._control, select.POLLHUP)
-            gone.poll(5000)
+            self._control.settimeout(5)
+            self._hear_init(wait=True)
         if self.null >= 0:
             os.close(self.null)
             self.null = -1

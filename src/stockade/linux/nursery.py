@@ -139,8 +139,11 @@ def start(_: None) -> NoReturn:
     while (keepers or caller.fileno() >= 0) and (ready := dict(waiting.poll(None if keepers else _IDLE))):
         if ended in ready:
             os.read(ended, 4096)
-            while keepers and os.waitpid(-1, os.WNOHANG)[0]:
-                keepers -= 1
+            while keepers and (event := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
+                if os.WIFSTOPPED(event[1]):  # it holds the limits
+                    os.kill(event[0], signal.SIGCONT)
+                else:
+                    keepers -= 1
         if caller.fileno() in ready:
             message, fds = wire.receive(caller, 3)
             try:

@@ -77,12 +77,13 @@ def _without_namespaces() -> list[Rule]:
     ]
 
 
-def _guarding_metadata() -> list[Rule]:
+def _guarding_metadata(wall: Wall) -> list[Rule]:
     from stockade.linux.metadata import CALLS
 
     return [
         *(Rule(name, bpf.NOTIFY) for name in CALLS),
-        Rule("clone", _DENY, (Arg(0, CLONE_FILES, CLONE_FILES | CLONE_THREAD),)),  # see `_is_on_written_file`
+        # The keeper must know first: see `_is_on_written_file`. It could not also count such a fork.
+        Rule("clone", _DENY if wall.processes else bpf.NOTIFY, (Arg(0, CLONE_FILES, CLONE_FILES | CLONE_THREAD),)),
         *_each("setxattrat removexattrat", _ABSENT),
         *(Rule("ioctl", ERRNO | errno.EOPNOTSUPP, (Arg(1, request),)) for request in _SETS_ATTRIBUTES),
         # Once ours has gone, a listener of the command's own could let these through.
@@ -142,7 +143,7 @@ def rules(wall: Wall, init: int) -> list[Rule]:
         *_always(init),
         *_sockets(wall),
         *([] if wall.namespaces else _without_namespaces()),
-        *(_guarding_metadata() if wall.changeable else []),  # see metadata.py
+        *(_guarding_metadata(wall) if wall.changeable else []),  # see metadata.py
         *([Rule("connect", bpf.NOTIFY)] if wall.gateway else []),  # see connects.py
         *(_on_the_machines_network() if wall.gateway and not wall.namespaces else []),
         *(_for_older_landlock(wall) if wall.abi else []),

@@ -61,6 +61,10 @@ class Terminal:
     def has_input(self) -> bool:
         return bool(self._typed)
 
+    @property
+    def has_interrupt(self) -> bool:
+        return bool(self._saved and self._saved[_CC][termios.VINTR] in self._typed)
+
     def in_foreground(self) -> bool:
         try:
             return os.tcgetpgrp(self._screen) == os.getpgrp()

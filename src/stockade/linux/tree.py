@@ -1,6 +1,7 @@
 """The processes of a sandbox, found through /proc. Their first ancestor is a subreaper, so none can slip away."""
 
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 
 from stockade.linux.libc import call
@@ -34,22 +35,28 @@ class Tree:
         except (FileNotFoundError, ProcessLookupError, PermissionError):
             return []
 
+    def children(self, pid: int) -> list[int]:
+        lists = (self.read(f"{pid}/task/{thread}/children") for thread in self.names(f"{pid}/task"))
+        return [int(child) for each in lists for child in each.split()]
+
     def descendants(self, top: int) -> dict[int, int]:
         """Each process beneath `top`, with its parent."""
         found: dict[int, int] = {}
         todo = [top]
         while todo:
-            pid = todo.pop()
-            for thread in self.names(f"{pid}/task"):
-                for child in map(int, self.read(f"{pid}/task/{thread}/children").split()):
-                    if child not in found:
-                        found[child] = pid
-                        todo.append(child)
+            for child in self.children(pid := todo.pop()):
+                if child not in found:
+                    found[child] = pid
+                    todo.append(child)
         return found
 
     def kill_beneath(self, top: int) -> bool:
         """One sweep. Says whether it found anyone."""
-        found = self.descendants(top)
+        self.kill(found := self.descendants(top), top)
+        return bool(found)
+
+    def kill(self, found: Iterable[int], top: int) -> None:
+        """With their groups, but for ours and that of `top`."""
         spared = os.getpgid(top), os.getpgrp()
         for pid in found:
             with suppress(ProcessLookupError, PermissionError):
@@ -57,7 +64,6 @@ class Tree:
                     os.kill(-group, KILL)
             with suppress(ProcessLookupError):
                 os.kill(pid, KILL)
-        return bool(found)
 
     def end(self) -> None:
         """Kill and reap everything beneath this process."""

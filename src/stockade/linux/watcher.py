@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 
+from stockade.core import green
 from stockade.linux import inotify
 
 # Does what there is to do. Returns the folders to watch, and whether it must be called again in any case.
@@ -33,7 +34,7 @@ class _Thread:
     def __init__(self, key: str, check: Check) -> None:
         self.checks = {key: [check]}  # of those with one key, one will do
         self._woken, self.wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        _thread.start_new_thread(self._main, ())
+        green.in_background(self._main)
 
     def _wait(self, milliseconds: float | None, *fds: int) -> bool:
         """Says whether the checks have changed."""
@@ -59,7 +60,8 @@ class _Thread:
                 if events:
                     events.discard()
                 for check in [checks[0] for each in list(self.checks.values()) if (checks := each[:1])]:
-                    folders, unsettled = check()
+                    with green.turn():
+                        folders, unsettled = check()
                     again |= unsettled or not (events and _watch(events, folders, watches))
                 # The pause bounds what a busy sandbox costs us. A new watch may have missed a change.
                 woken = self._wait(max(_PAUSE if events else _WITHOUT_INOTIFY, 2000 * (time.monotonic() - began)))

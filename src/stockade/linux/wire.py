@@ -1,6 +1,7 @@
 """Messages between the caller, the keeper and init. `_socket` spares start-up the enums of its wrapper.
 
 Requests go inward and are trusted. Replies about a command come from inside, so they are two integers and no more.
+Only a failure of init and the names of what it has killed come as text, which is hostile.
 """
 
 import _socket
@@ -15,12 +16,14 @@ Socket = _socket.socket
 MAX_FDS = 253
 
 # On a command's own socket. Outward: one of these, and a number. Inward: a signal, and whether its group gets it.
-STARTED, NO_ROOM, NO_FOLDER, NO_PROGRAM, STOPPED, TIMEOUT, MEMORY, EXITED = range(8)
+STARTED, NO_ROOM, NO_FOLDER, NO_PROGRAM, STOPPED, TIMEOUT, MEMORY, FINISHING, EXITED = range(9)
 PAIR = struct.Struct("ii")
 FOREGROUND = -1  # in place of a signal: give the command the terminal
 
 # FAILED is followed by an error's number, as one byte, and a text. HIDDEN is followed by a path.
 READY, FAILED, FORK_REFUSED, HIDDEN, OVER_MEMORY, SYNC = b"R", b"F", b"P", b"H", b"M", b"S"
+# KILLED is followed by names, with a NUL between them. DISCARD comes with a pipe. WAKE asks for nothing.
+KILLED, DISCARD, WAKE = b"K", b"D", b"W"
 
 
 def pair() -> tuple[Socket, Socket]:

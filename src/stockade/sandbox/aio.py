@@ -1,6 +1,7 @@
 """`AsyncSandbox`. Commands are awaited on the event loop, so any number can run at once without threads."""
 
 import asyncio
+import select
 import sys
 from contextlib import suppress
 from typing import Self, Unpack
@@ -23,8 +24,14 @@ async def _finish(exchange: Exchange) -> None:
             await asyncio.sleep(0.01)
     else:
         loop, ready = asyncio.get_running_loop(), asyncio.Event()
-        loop.add_reader(exchange.events, ready.set)
+
+        def forget(fd: int) -> None:
+            (loop.remove_reader if exchange.awaited[fd] == select.POLLIN else loop.remove_writer)(fd)
+
+        exchange.on_done = forget
         try:
+            for fd, event in exchange.awaited.items():
+                (loop.add_reader if event == select.POLLIN else loop.add_writer)(fd, ready.set)
             while (wait := exchange.patience()) != 0:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(wait):
@@ -32,20 +39,25 @@ async def _finish(exchange: Exchange) -> None:
                 ready.clear()
                 exchange.step(0)
         finally:
-            loop.remove_reader(exchange.events)
+            for fd in exchange.awaited:
+                forget(fd)
 
 
 class AsyncSandbox:
     """A `Sandbox` for asyncio. Use it with `async with`."""
 
     def __init__(self, policy: Policy, *, explain: bool = False) -> None:
-        self.policy, self._explain = policy, explain
+        self._policy, self._explain = policy, explain
         self._box: Sandbox | None = None
 
     def _started(self) -> Sandbox:
         if not self._box:
             raise StockadeError("this AsyncSandbox has not started. Use it with `async with`")
         return self._box
+
+    @property
+    def policy(self) -> Policy:
+        return self._policy
 
     @property
     def tier(self) -> str:
@@ -63,7 +75,7 @@ class AsyncSandbox:
         return self._started().notices()
 
     async def run(self, args: Args, **options: Unpack[RunOptions]) -> Result:
-        """As `Sandbox.run`. Cancelling it kills the command's process group."""
+        """As `Sandbox.run`. Cancelling it kills all that the command started."""
         call = Run(self._started(), args, options, last=False)
         with call.exchange() as exchange:
             await _finish(exchange)

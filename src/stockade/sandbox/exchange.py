@@ -3,6 +3,7 @@
 import os
 import select
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import IO, Any
 
@@ -22,7 +23,7 @@ class Exchange:
         data: bytes,
         cap: int | None,
     ) -> None:
-        """Closes each pipe when it is done with it. Output past `cap` bytes a stream is read and dropped."""
+        """Takes the pipes over. Output past `cap` bytes a stream is read and dropped."""
         self._command, self._stdin, self._data, self._cap = command, stdin, memoryview(data), cap
         self._outputs = [bytearray() if pipe else None for pipe in (stdout, stderr)]
         self._reading = {
@@ -32,17 +33,18 @@ class Exchange:
         }
         self._give_up: float | None = None
         self.truncated = False
-        self.events = select.epoll()
-        for fd in self._reading:
-            self.events.register(fd, select.EPOLLIN)
-        self._news = command.fileno() if command.returncode is None else -1
-        if self._news >= 0:
-            self.events.register(self._news, select.EPOLLIN)
+        self.awaited = dict.fromkeys(self._reading, select.POLLIN)  # each descriptor, with its event
+        self.on_done: Callable[[int], None] = lambda fd: None  # is told of each, before it is closed
+        if command.returncode is None:
+            self.awaited[command.fileno()] = select.POLLIN
         if stdin and not stdin.closed:
             with suppress(BrokenPipeError):
                 stdin.flush()
             os.set_blocking(stdin.fileno(), False)
-            self.events.register(stdin, select.EPOLLOUT)
+            self.awaited[stdin.fileno()] = select.POLLOUT
+        self._events = select.poll()  # gevent has no epoll
+        for fd, event in self.awaited.items():
+            self._events.register(fd, event)
 
     def patience(self) -> float | None:
         """How long to wait for the next event: 0 if all is done, None for as long as it takes."""
@@ -54,15 +56,20 @@ class Exchange:
         return max(self._give_up - time.monotonic(), 0)
 
     def step(self, wait: float | None) -> None:
-        for fd, _ in self.events.poll(wait):
+        for fd, _ in self._events.poll(None if wait is None else min(wait, 86400) * 1000):
             if fd in self._reading:
                 self._read(fd)
-            elif fd == self._news:
+            elif self.awaited[fd] == select.POLLIN:
                 self._command.update()
                 if self._command.returncode is not None:
-                    self.events.unregister(fd)
+                    self._done(fd)
             else:
                 self._write(fd)
+
+    def _done(self, fd: int) -> None:
+        self.on_done(fd)
+        self._events.unregister(fd)
+        del self.awaited[fd]
 
     def _read(self, fd: int) -> None:
         pipe, kept = self._reading[fd]
@@ -71,7 +78,7 @@ class Exchange:
         kept += data[:room]
         self.truncated |= len(data) > room
         if not data:
-            self.events.unregister(fd)
+            self._done(fd)
             del self._reading[fd]
             pipe.close()
 
@@ -81,7 +88,7 @@ class Exchange:
         except BrokenPipeError:
             self._data = self._data[:0]
         if not self._data and self._stdin:
-            self.events.unregister(fd)
+            self._done(fd)
             with suppress(BrokenPipeError):
                 self._stdin.close()
 
@@ -101,10 +108,10 @@ class Exchange:
         return True
 
     def close(self) -> None:
-        if not self.events.closed:
-            if self._reading:  # we may have been too slow, not the writer
-                self.step(0)
-            self.events.close()
+        if self._reading:  # we may have been too slow, not the writer
+            self.step(0)
+        for fd in self._reading:
+            self._command.discard(fd)
         for pipe in (self._stdin, *(pipe for pipe, _ in self._reading.values())):
             if pipe:
                 with suppress(BrokenPipeError):

@@ -99,7 +99,7 @@ def prepare(session: Session, args: Args, options: Options, timeout: float | Non
 
 
 class Process:
-    """Made by `Sandbox.popen`. `terminate`, `kill` and `send_signal` reach the command's whole process group."""
+    """Made by `Sandbox.popen`. Signals go to the command's process group, and `kill` to all that it started."""
 
     stdin: IO[Any] | None = None
     stdout: IO[Any] | None = None
@@ -204,6 +204,10 @@ class Process:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        if sys.platform != "win32" and (self.poll() is not None or self._command.finishing):
+            for pipe in self.stdout, self.stderr:
+                if pipe and not pipe.closed:
+                    self._command.discard(pipe.fileno())
         self._close_pipes()
         self.wait()
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Self, Unpack
 
+from stockade.core import green
 from stockade.core.errors import StockadeError
 from stockade.core.result import Result
 from stockade.policy.policy import Policy
@@ -66,9 +67,11 @@ class Run:
 
     def result(self) -> Result:
         process, session = self.process, self._session
-        if process._command.lost and not session.closed:
-            raise session.ended()
-        with self._lock:  # another thread may be closing it
+        with green.turn(), self._lock:  # another thread may be closing it
+            if process._command.lost and session.closed:
+                raise StockadeError("this Sandbox was closed while the command ran, so the command was killed")
+            if process._command.lost:
+                raise session.ended()
             if self._last:  # what it left running could still write
                 session.close()
             denials, notices = session.denials(self._mark), session.notices()
@@ -90,7 +93,7 @@ class Run:
 
 def _close(session: Session, lock: threading.Lock, owner: int) -> None:
     if os.getpid() == owner:  # a forked copy of the caller must leave the sandbox alone
-        with lock:
+        with green.turn(), lock:
             session.close()
 
 
@@ -104,10 +107,16 @@ class Sandbox:
         """With `explain`, a result's `denials` also lists files and programs. Calls on paths are then slower."""
         if not isinstance(policy, Policy):
             raise TypeError("policy must be a stockade.Policy, such as Policy.profile('project')")
-        self.policy = policy
-        self._session = Session(policy._settings._replace(explain=explain))
+        self._policy = policy
+        with green.turn():
+            self._session = Session(policy._settings._replace(explain=explain))
         self._lock = threading.Lock()
         self._close = weakref.finalize(self, _close, self._session, self._lock, os.getpid())
+
+    @property
+    def policy(self) -> Policy:
+        """It cannot be replaced, since the wall has been built."""
+        return self._policy
 
     @property
     def tier(self) -> str:
@@ -125,7 +134,7 @@ class Sandbox:
 
     def notices(self) -> tuple[str, ...]:
         """What the guard has set aside or seen change since the last result, as after `popen` or `close`."""
-        with self._lock:
+        with green.turn(), self._lock:
             return self._session.notices()
 
     def _start(
@@ -134,7 +143,7 @@ class Sandbox:
         request = prepare(self._session, args, options, timeout)._replace(last=last, hold=hold)
 
         def start(fds: list[int]) -> Command:
-            with self._lock:
+            with green.turn(), self._lock:
                 if self._session.closed:
                     raise StockadeError("this Sandbox is closed. Make a new one")
                 return self._session.spawn(request, fds + request.fds[3:])

@@ -17,8 +17,8 @@ if sys.platform != "linux":
 from stockade.changes import ledger
 from stockade.core.paths import nearest, parent
 from stockade.core.plan import READ, WRITE, Denial, refused_fork
-from stockade.core.request import NULL, Request
-from stockade.core.text import printable, word
+from stockade.core.request import NULL, Request, chosen
+from stockade.core.text import abridged, printable, word
 from stockade.linux import scratch, survey, wire
 from stockade.linux.environment import DEFAULT_PATH
 from stockade.linux.launch import Command, Running, SetupError
@@ -29,6 +29,18 @@ from stockade.sandbox import tiers
 if TYPE_CHECKING:
     from stockade.gateway.handle import Handle
     from stockade.sandbox.watch import Keep, Watch
+
+# The caller's own values of these lead to folders that the command cannot use.
+_FOLDERS = ("TMP", "TEMP", "XDG_CONFIG_HOME", "XDG_CACHE_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME")
+_SHORTEST_SECRET = 8  # a shorter value may turn up in another variable by chance
+
+
+def _killed(message: bytes, memory: int) -> str:
+    if message == wire.OVER_MEMORY:
+        return f"killed what earlier commands left running, for the memory limit of {memory} MB. Raise it with --memory"
+    names = [printable(os.fsdecode(name[:15])) for name in message[1:].split(b"\0")]
+    counted = [name + f" ({names.count(name)})" * (names.count(name) > 1) for name in dict.fromkeys(names)]
+    return f"killed what the command left running: {', '.join(abridged(counted, 8))}"
 
 
 class Session:
@@ -184,9 +196,16 @@ class Session:
 
     def environment(self, given: dict[str, str]) -> dict[str, str]:
         """A caller's own `env`. What it merely copied from `os.environ` is still the policy's to withhold."""
-        allowed = self.plan.environment
-        chosen = {name: value for name, value in given.items() if os.environ.get(name) != value}
-        return {name: value for name, value in given.items() if name in allowed} | self.plan.forced | chosen
+        plan, earlier = self.plan, self.facts.environ
+        reserved = {*_FOLDERS, *plan.placeholders, *plan.forced.keys() - dict(self.settings.variables).keys()}
+        if self.settings.needs_gateway:  # the user's proxy, with its password, is the gateway's business
+            reserved |= {name for name in given if name.lower().endswith("_proxy")}
+        env = {name: value for name, value in given.items() if name in plan.environment} | plan.forced
+        env |= chosen(given, reserved, os.environ, earlier)
+        for secret, placeholder in plan.placeholders.items():  # under another name
+            if len(real := earlier[secret].strip()) >= _SHORTEST_SECRET:
+                env = {name: value.replace(real, placeholder) for name, value in env.items()}
+        return env
 
     def request(self, argv: list[str], fds: list[int], given: dict[str, str] | None = None) -> Request:
         first = dict(self.settings.commands).get(os.path.basename(argv[0]), ())
@@ -223,7 +242,7 @@ class Session:
         return tuple(dict.fromkeys(found))
 
     def notices(self) -> tuple[str, ...]:
-        """What has been kept from the host, set aside, hidden or changed since the last call."""
+        """What has been kept from the host, set aside, hidden, changed or killed since the last call."""
         self.running.listen()
         for message in self.running.refusals.keys() - self._told_hidden - {wire.FORK_REFUSED}:
             self._told_hidden.add(message)
@@ -231,6 +250,8 @@ class Session:
             self._notices.append(
                 f"hid {path}, which appeared during the run. To let the command use it: --write {word(path)}"
             )
+        self._notices += dict.fromkeys(_killed(message, self.settings.memory) for message in self.running.killed)
+        self.running.killed.clear()
         taken, self._notices[:] = self._notices[:], []
         return (*taken, *(self._watch.take() if self._watch else ()))
 

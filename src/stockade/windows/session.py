@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 from stockade.core.errors import EnforcementError, StockadeError, reason
 from stockade.core.paths import from_windows, inside
 from stockade.core.plan import Denial, Plan, refusal, refused_fork
-from stockade.core.request import Request
+from stockade.core.request import Request, chosen
 from stockade.core.text import printable
 from stockade.policy.model import Settings
 from stockade.policy.policy import working_folder
@@ -130,8 +130,12 @@ class Session:
         env = self.plan.environment
         if given is not None:  # what the caller merely copied from `os.environ` is still the policy's to withhold
             given = {name.upper(): value for name, value in given.items()}
-            chosen = {name: value for name, value in given.items() if os.environ.get(name) != value}
-            env = {name: value for name, value in given.items() if name in env} | self.plan.forced | chosen
+            secrets = {name.upper() for name, _ in self.settings.secrets}
+            reserved = secrets | (self.plan.forced.keys() - {name.upper() for name, _ in self.settings.variables})
+            env = {name: value for name, value in given.items() if name in env} | self.plan.forced
+            env |= chosen(given, reserved, os.environ, self.facts.environ)
+            withheld = {self.facts.environ.get(name, "").strip() for name in secrets} - {""}
+            env = {name: value for name, value in env.items() if value.strip() not in withheld}
         search = env.get("PATH") or self.facts.environ.get("PATH", "")
         return Request(argv[0], [argv[0], *first, *argv[1:]], env, search, self.facts.cwd, fds, self.settings.timeout)
 
@@ -160,6 +164,9 @@ class Session:
             return command
 
     def _end_commands(self) -> None:
+        with self._lock:
+            for command in self._commands:
+                command.lost = command.wait(0) is None
         self._running.job.end()
         with self._lock:
             for command in self._commands:

@@ -1,0 +1,42 @@
+"""Working in a program that gevent has patched.
+
+There, a sleep or a subprocess lets another greenlet run. If that one then asks for a file lock that the first holds,
+the whole process waits for ever. So greenlets take turns at Stockade's own work, though not at waiting for a command.
+"""
+
+import _thread
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+_locks: dict[int, Any] = {}  # by process, since a forked child must not inherit a turn
+
+
+def _gevent() -> Any:
+    monkey = sys.modules.get("gevent.monkey")
+    return sys.modules["gevent"] if monkey and monkey.is_anything_patched() else None
+
+
+@contextmanager
+def _turn(gevent: Any) -> Iterator[None]:
+    with _locks.setdefault(os.getpid(), __import__("gevent.lock").lock.RLock()):
+        # Gevent's `close` waits for its loop, so a walk of a large tree would run out of descriptors.
+        patched, os.close = os.close, gevent.monkey.get_original("os", "close")
+        try:
+            yield
+        finally:
+            os.close = patched
+
+
+def turn() -> AbstractContextManager[None]:
+    return _turn(gevent) if (gevent := _gevent()) else nullcontext()
+
+
+def in_background(work: Callable[[], None]) -> None:
+    """In a thread, or in a greenlet: gevent's subprocesses start in no other thread."""
+    if gevent := _gevent():
+        gevent.spawn(work)
+    else:
+        _thread.start_new_thread(work, ())
