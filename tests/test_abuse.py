@@ -14,14 +14,15 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
+from disks import on_a_small_disk
 from repositories import IDENTITY, make_repo
+from reviews import snapshot
 from support import (
     STRESS,
     bare,
     children,
     family,
     git,
-    need,
     ok,
     only,
     processes_with,
@@ -30,7 +31,6 @@ from support import (
     until,
     write,
 )
-from test_review import snapshot
 
 import stockade
 from stockade.linux import nursery
@@ -164,19 +164,6 @@ def test_kill_9_of_any_process_at_any_moment_of_an_apply(world, tier, repo):
         assert git("status", "--short") == git("status", "--short", cwd=direct)
         assert git("log", "--format=%s") == git("log", "--format=%s", cwd=direct)
     git("fsck")
-
-
-def on_a_small_disk(world, folder, script):
-    """Runs `script` with `folder` as a file system of 1 MB, which `fill` fills. `try` reports a Stockade's status."""
-    tools = f"""mount -t tmpfs -o size=1m,nr_inodes=300 small "$1" || exit; small=$1; shift
-        fill() {{ mkdir $small/fill; head -c 2M /dev/zero > $small/fill/0; (cd $small/fill; touch $(seq 300)); }} 2>&-
-        try() {{ {world.launcher[-1]} "$@"; echo "=$?"; }}\n"""
-    folder.mkdir(parents=True, exist_ok=True)
-    done = bare(
-        [need("unshare"), "--map-user=1000", "--map-group=1000", "--keep-caps", "-m", *sh(tools + script, folder)]
-    )
-    assert "Traceback" not in done.stderr, done.stderr
-    return done
 
 
 def test_a_full_or_read_only_state_folder(world, tier, repo):

@@ -336,7 +336,10 @@ def test_a_command_that_outlives_both_helpers_has_no_network(world, tier, lab):
     process = world.start(argv, "--host", "example.com")
     process.stdout.readline()
     (keeper,) = filter(children, children(process.pid))
-    for pid, number in (keeper, signal.SIGSTOP), (*children(keeper), signal.SIGKILL), (keeper, signal.SIGKILL):
+    (init,) = children(keeper)
+    for pid in process.pid, keeper, init:  # so that none can react to the end of another
+        os.kill(pid, signal.SIGSTOP)
+    for pid, number in (keeper, signal.SIGKILL), (init, signal.SIGKILL), (process.pid, signal.SIGCONT):
         os.kill(pid, number)
     process.wait()
     assert process.communicate("\n")[0] == "stopped\n"

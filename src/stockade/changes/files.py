@@ -56,7 +56,8 @@ def open_to_read(path: str, kind: int = stat.S_IFREG) -> int:
 
 def read(path: str, most: int = -1) -> bytes:
     with open(open_to_read(path), "rb") as file:
-        return file.read(most)
+        size = os.fstat(file.fileno()).st_size  # `read` reserves all that it is asked for
+        return file.read(min(most, size + 1))
 
 
 def link_text(path: str) -> bytes:

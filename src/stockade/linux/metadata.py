@@ -84,8 +84,8 @@ class Metadata:
     def _is_on_written_file(self, notice: Notice, which: _Call) -> bool:
         """The quick case: a descriptor that Landlock has let the program open to write, and that cannot be swapped.
 
-        Only another thread could swap it, since the filter lets no two processes share their descriptors. Root is left
-        out, as it owns the devices that it may write.
+        Only another thread could swap it, since the keeper stops asking once two processes share their descriptors.
+        Root is left out, as it owns the devices that it may write.
         """
         _, _, start, path, _, _ = which
         if start is None or (path and notice.args[path]) or self._is_root:

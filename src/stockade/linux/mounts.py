@@ -108,7 +108,7 @@ def _source(mount: Mount, wall: Wall) -> int:
     if mount.kind == "empty":
         return fresh("tmpfs", _NOSUID | _NODEV, mode="111")
     if mount.kind == "private":
-        return fresh("tmpfs", _NOSUID | _NODEV, mode="1777", **({"size": str(wall.memory // 2)} if wall.memory else {}))
+        return fresh("tmpfs", _NOSUID | _NODEV, mode="1777", **({"size": str(wall.memory * 2)} if wall.memory else {}))
     if mount.kind == "terminals":
         return fresh("devpts", _NOSUID | _NOEXEC, ptmxmode="666", mode="620")
     if mount.layer and os.path.isdir(mount.source):

@@ -3,12 +3,12 @@
 import errno
 import os
 import sys
-import tomllib
 from contextlib import suppress
 
 from stockade.core import drafts, folders
 from stockade.core.errors import PolicyError
 from stockade.core.text import word
+from stockade.policy import toml
 
 DOCKER = "--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined"
 _SHORTAGES = {
@@ -77,8 +77,7 @@ def _choice_file() -> str:
 def accepts_landlock() -> bool:
     """Whether the user has chosen the landlock tier for when the other does not start."""
     try:
-        with open(_choice_file(), encoding="utf-8-sig") as file:
-            return bool(tomllib.loads(file.read()).get("tier") == "landlock")
+        return bool(toml.load(_choice_file()).get("tier") == "landlock")
     except (FileNotFoundError, NotADirectoryError):
         return False
     except ValueError as error:

@@ -12,6 +12,7 @@ from contextlib import ExitStack, suppress
 from typing import IO, Any, Self, TypedDict
 
 from stockade.core.request import NULL, Request
+from stockade.core.text import native
 from stockade.sandbox.backend import Command, Session
 
 if sys.platform == "win32":
@@ -55,7 +56,7 @@ class Options(TypedDict, total=False):
 
 
 def _text(word: Word) -> str:
-    text = os.fsdecode(word)
+    text = native(os.fsdecode(word))
     if b"\0" in os.fsencode(text):
         raise ValueError("embedded null byte")
     return text
