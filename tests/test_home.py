@@ -2,14 +2,16 @@
 
 import os
 import subprocess
-from contextlib import suppress
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
 
 import pytest
-from support import SECRET, STRESS, ok, only, python, refused, sh, write
+from support import SECRET, STRESS, conversation, git, ok, only, python, refused, sh, until, write
 
-from stockade.linux import home
+from stockade.linux import homefiles
+from stockade.linux.mountpoints import MountPoints
 from stockade.linux.wall import Mount
-from stockade.policy.policy import build
 
 LOGIN = "-s", 'extends = "project"\nhome.login = [".tool/login"]'
 COPY = "-s", 'extends = "project"\nhome.copy = ["~/.tool", "-~/.absent"]'
@@ -104,11 +106,12 @@ def private(world):
     path = world.outside / "home"
 
     def enter():
-        run = home.Home(str(path), build(profile="project"))
+        path.mkdir(exist_ok=True)
+        points = MountPoints(str(path), run := ExitStack())
         try:
-            run.prepare((Mount("bind", "code/project", str(world.project)),))
+            points.place((Mount("bind", "code/project", str(world.project)),), mounting=True)
         except BaseException:
-            os.close(run._ledger)  # as its death would
+            os.close(points._made), os.close(points._mounted)  # as its death would
             raise
         return run
 
@@ -117,17 +120,17 @@ def private(world):
 
 @pytest.mark.parametrize("contested", ["code", "project"])
 def test_a_run_keeps_the_placeholder_that_another_has_just_made(private, monkeypatch, contested):
-    (path, enter), look, runs, first = private, home._kind, [], []
+    (path, enter), look, runs, first = private, homefiles.kind, [], []
 
     def overtaken(folder, name):
         kind = look(folder, name)
         if name == contested:
-            monkeypatch.setattr(home, "_kind", look)
+            monkeypatch.setattr(homefiles, "kind", look)
             runs.append(enter())
             first.append((path / "code/project").stat().st_ino)
         return kind
 
-    monkeypatch.setattr(home, "_kind", overtaken)
+    monkeypatch.setattr(homefiles, "kind", overtaken)
     runs.append(enter())
     assert [(path / "code/project").stat().st_ino] == first
     for run in runs:
@@ -152,26 +155,59 @@ def test_the_placeholders_of_a_run_that_died_making_them_go(private, monkeypatch
     assert not os.listdir(path)
 
 
-@only("namespaces")
+@pytest.mark.parametrize("starts_first", [True, False])
 @pytest.mark.parametrize(
-    ("grant", "change"),
+    ("grant", "folder", "change"),
     [
-        ("--all", "mv ~/data ~/moved"),
-        ("--all", "mv ~/data/sub ~/moved"),
-        ("--all", "mv ~/data ~/moved; mv ~/moved ~/data"),
-        ("--write", "rm ~/data/sub"),  # this grant is behind a link
+        ("--all", "data", "rmdir ~/data"),
+        ("--all", "data", "mv ~/data ~/moved"),
+        ("--all", "data/sub", "mv ~/data ~/moved"),
+        ("--all", ".tool/sub", "mv ~/.tool ~/moved"),
+        ("--all", ".tool/sub", "rm -r ~/.tool"),
+        ("--write", "data", "rm ~/data"),  # this grant is behind a link
+        ("--write", "data", "touch ~/x; mv -T ~/x ~/data"),
     ],
 )
-def test_a_run_ends_when_another_moves_its_grant_from_under_a_restriction(world, tier, grant, change):
+def test_a_run_can_neither_take_anothers_grant_nor_end_it(world, namespaces, starts_first, grant, folder, change):
+    secret = write(world.home / folder / "secret", SECRET)
+    neighbour = conversation(world)[1] if starts_first else None
+    process, inside = conversation(world, grant, secret.parent, "--deny", secret)
+    assert "busy" in (neighbour or conversation(world)[1])(change)
+    write(secret.with_name("new"), SECRET).rename(secret)  # which drops the mask
+    until(lambda: SECRET not in inside(f"cat ~/{folder}/secret"))
+    assert (inside(f"echo mine > ~/{folder}/file"), secret.with_name("file").read_text()) == ("", "mine\n")
+    assert process.poll() is None
+
+
+def test_runs_that_need_a_link_and_a_mount_in_one_place(world, namespaces):
+    deep, top = write(world.home / "data/sub/file", "deep").parent, write(world.home / "top/file", "top").parent
+    first, inside = conversation(world, "--all", deep, "--all", top)
+    ok(world.run(sh("echo > ~/data/sub/new"), "--write", deep))
+    refused(world.run(["true"], "--write", top), "another run", top)
+    assert inside("cat ~/data/sub/file ~/top/file; echo") == "deeptop\n"
+    conversation(world)
+    first.communicate("")
+    ok(world.run(sh("echo > ~/top/new"), "--write", top))
+
+
+def test_a_copy_does_not_replace_what_another_run_has_mounted_on(world, namespaces):
+    notes = write(world.home / ".tool/notes", "mine\n")
+    inside = conversation(world, "--write", notes, "--read", notes)[1]
+    ok(world.run(["true"], *COPY))
+    assert (inside("echo more >> ~/.tool/notes"), notes.read_text()) == ("", "mine\nmore\n")
+
+
+def test_a_run_ends_if_one_of_the_landlock_tier_moves_its_grant_from_under_a_restriction(world, namespaces):
     secret = write(world.home / "data/sub/secret", SECRET)
-    first = world.start(sh("echo; read _; find ~ -name secret -exec cat {} +"), grant, secret.parent, "--deny", secret)
+    look = sh("echo; read _; find ~ -name secret -exec cat {} +")
+    first = world.start(look, "--all", secret.parent, "--deny", secret)
     first.stdout.readline()
-    ok(world.run(sh(change)))
+    ok(world.run(sh("mv ~/data ~/moved"), "--tier", "landlock"))
     write(secret.with_name("new"), SECRET).rename(secret)  # which drops the mask
     with suppress(subprocess.TimeoutExpired):
         first.wait(5)
     said, complaint = first.communicate("\n")
-    assert (said, first.returncode) == ("", 125) and f"{secret.parent}: " in complaint and "another run" in complaint
+    assert (said, first.returncode) == ("", 125) and "another run" in complaint
 
 
 MOVING = """
@@ -193,3 +229,63 @@ def test_a_grant_that_is_moved_as_the_run_starts_stays_restricted(world, tier):
     world.start(python(MOVING)).stdout.readline()
     for _ in range(300 if STRESS else 10):
         assert world.run(look, "--all", secret.parent, "--deny", secret).stdout == ""
+
+
+@pytest.mark.parametrize("place", ["code/project", "code/team/project", ".tool/worktrees/project", "go/src/project"])
+def test_a_worktree_beside_the_project_is_refused_and_explained(world, tier, repo, place):
+    project = world.home / place
+    git("clone", "-q", repo, project) if project != repo else None
+    done = world.run(sh("mkdir -p ~/.tool/state ~/go/pkg && git worktree add ../side"), "--explain", cwd=project)
+    assert done.returncode and f"--write {project.parent}" in done.stderr, done.stderr
+    assert not list(world.home.rglob("side/a"))
+    ok(world.run(sh("mkdir -p ~/.tool/state ~/go/pkg"), cwd=project))
+
+
+def test_the_folders_that_lead_to_the_project_can_be_listed(world, namespaces):
+    assert ok(world.run(["ls", ".."])) == "project\n"
+
+
+def test_files_left_where_a_person_would_look_are_named(world, tier):
+    script = "mkdir -p ~/Downloads ~/.cache ~/go/pkg; echo x | tee ~/Downloads/report.csv ~/.cache/x ~/go/pkg/x ~/top"
+    said = world.run(sh(script)).stderr.splitlines()
+    assert [line.split()[1] for line in said] == ["~/Downloads/report.csv", "~/top"]
+    assert [Path(line.split()[-1]).read_text() for line in said] == ["x\n", "x\n"]
+    time.sleep(0.05)  # past the tick of the file system's clock
+    assert world.run(["true"]).stderr == ""
+    assert "gone with it" in world.run(sh(script), "-s", 'extends = "project"\nhome.keep = "temp"').stderr
+
+
+def test_files_that_a_grant_covers_in_the_home_are_named(world, namespaces):
+    ok(world.run(sh("mkdir ~/data; echo x > ~/data/buried")))
+    said = world.run(["true"], "--read", write(world.home / "data/file")).stderr
+    assert "does not show" in said and Path(said.split()[-1]).read_text() == "x\n"
+
+
+@pytest.mark.parametrize("then", ["stays", "changes", "goes"])
+def test_what_a_run_saved_in_a_copied_file_is_set_aside(world, tier, then):
+    source = write(world.home / ".tool/notes", "one\n")
+    ok(world.run(sh("echo remembered >> ~/.tool/notes"), *COPY))
+    {"stays": source.touch, "changes": lambda: source.write_text("two\n"), "goes": source.unlink}[then]()
+    assert Path(world.run(["true"], *COPY).stderr.split()[-1]).read_text() == "one\nremembered\n"
+    source.write_text("three\n")
+    assert world.run(["true"], *COPY).stderr == ""
+
+
+def test_a_cache_is_made_before_it_is_mounted_in_the_home(world, tier):
+    ok(world.run(sh("touch $XDG_CACHE_HOME/x"), "-s", 'extends = "project"\nallow.cache = true'))
+
+
+def test_clean_offers_to_remove_the_homes_and_caches_of_projects_that_have_gone(world):
+    state = world.home / ".local/state/stockade"
+    for project in world.project, world.outside:
+        ok(
+            world.run(
+                sh("touch ~/.mark $XDG_CACHE_HOME/.mark"), "-s", 'extends = "project"\nallow.cache = true', cwd=project
+            )
+        )
+    assert "nothing was left" in world.cli("clean").stderr
+    world.outside.rmdir()
+    said = world.cli("clean").stderr
+    assert (said.count(f"{world.outside}: "), "--yes" in said, len(list(state.rglob(".mark")))) == (2, True, 4)
+    ok(world.cli("clean", "--yes"))
+    assert [path.parent.parent.name[:8] for path in state.rglob(".mark")] == ["project-"] * 2

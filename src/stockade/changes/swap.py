@@ -11,15 +11,12 @@ import os
 import shutil
 import signal
 import stat
-import time
 from contextlib import suppress
 from hashlib import blake2b
 
-from stockade.changes import files, layers
+from stockade.changes import files, layers, replaced
 from stockade.changes.layers import ABSENT, FILE, FOLDER, LINK, Change
-from stockade.core import folders
 
-KEPT_DAYS = 14
 _RENAME_NOREPLACE, _RENAME_EXCHANGE = 1, 2
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -93,26 +90,10 @@ def _remove(folder: int, name: str) -> None:
             os.rmdir(name, dir_fd=folder)
 
 
-def _replaced() -> str:
-    return f"{folders.state()}/replaced"
-
-
-def expire() -> list[str]:
-    """Remove what has been kept for long enough. Returns the folders."""
-    every = [f"{_replaced()}/{name}" for name in os.listdir(_replaced())] if os.path.isdir(_replaced()) else []
-    removed = []
-    for folder in every:
-        with suppress(OSError):  # another Stockade was faster
-            if os.lstat(folder).st_mtime < time.time() - KEPT_DAYS * 86400:
-                files.remove_tree(folder)
-                removed.append(folder)
-    return removed
-
-
 class Swapper:
     def __init__(self, name: str, salt: str) -> None:
         """`salt` keeps a sandbox from knowing the temporary names. A second try needs the same."""
-        self.kept_in = f"{_replaced()}/{time.strftime('%Y-%m-%d-%H%M%S')}-{name}"
+        self.kept_in = replaced.name(f"review-{name}")
         self.left_beside: list[str] = []  # the user's versions that could not go back, as a newer one is there
         self._salt = salt
 

@@ -3,7 +3,7 @@
 import os
 from contextlib import ExitStack, suppress
 
-from stockade.changes import repos
+from stockade.changes import replaced, repos
 from stockade.changes.disk import Disk
 from stockade.changes.files import remove_tree
 from stockade.changes.mirror import store as mirrors
@@ -13,8 +13,9 @@ from stockade.core import folders
 from stockade.core.errors import StockadeError
 from stockade.core.paths import inside
 from stockade.core.text import printable
-from stockade.linux.home import keep_runs_out
+from stockade.linux import logins
 from stockade.linux.libc import open_exact
+from stockade.linux.mountpoints import keep_runs_out
 from stockade.policy.expand import no_project
 from stockade.policy.policy import build, working_folder
 
@@ -98,8 +99,9 @@ def _reset(argv: list[str]) -> None:
         _reset_git(build(profile=parsed.profile).project or "")
         if signing_out:
             _forget_login(shared, homes)
+            replaced.forget(logins.label(parsed.profile))
             say(f"removed the {parsed.profile} profile's login from every project")
-        elif os.path.isdir(shared):
+        elif any(os.path.getsize(f"{folder}/{name}") for folder, _, names in os.walk(shared) for name in names):
             say("the login that projects share was kept. To remove it too: --login")
 
 

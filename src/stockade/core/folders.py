@@ -4,6 +4,8 @@ import os
 import time
 from functools import cache
 
+from stockade.core import drafts
+
 
 @cache  # a start asks some thirty times
 def _real(path: str) -> str:
@@ -43,6 +45,14 @@ def for_project(project: str) -> str:
 def lasting(kind: str, profile: str | None, project: str) -> str:
     """A private "home" or "cache"."""
     return os.path.join(state(), f"{kind}s-v1", profile or ".none", for_project(project), kind)
+
+
+def make_lasting(path: str, project: str) -> None:
+    """Make a folder that `lasting` has named, and note beside it whose it is."""
+    if not os.path.exists(note := os.path.join(os.path.dirname(path), "project")) or not os.path.isdir(path):
+        os.makedirs(state(), 0o700, exist_ok=True)
+        os.makedirs(path, 0o700, exist_ok=True)
+        drafts.replace(note, os.fsencode(project))
 
 
 def logins(profile: str | None) -> str:

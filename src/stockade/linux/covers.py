@@ -1,7 +1,7 @@
 """Mounts that take rights away inside a grant, kept in place while the sandbox runs.
 
 A mount drops off when the host replaces the file under it, as editors do. So every folder on the way is watched.
-Covers go by path, and another run can rename what leads to a grant in a private HOME. That ends the sandbox.
+Covers go by path, so the sandbox ends if a grant in a private HOME is moved: see `mountpoints` for who cannot do that.
 """
 
 import errno

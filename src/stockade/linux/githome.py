@@ -8,7 +8,7 @@ from stockade.changes import identity
 from stockade.core import folders, tokens
 from stockade.core.paths import escape, inside, nearest, parent
 from stockade.core.plan import GIT_GUARD, WRITE, Plan
-from stockade.linux.home import load, store
+from stockade.linux.homefiles import load, store
 from stockade.linux.survey import Survey, denied_paths, hostile_trees
 from stockade.policy.model import Settings
 
@@ -58,4 +58,4 @@ def seed(home: str, settings: Settings, facts: Survey, plan: Plan) -> None:
         new = os.fsencode(text) if text is not None else identity.INCLUDE * (identity.INCLUDE not in old) + old
         if new != old:
             with suppress(PermissionError):  # the sandbox has locked its own folder
-                store(home, path, new, os.stat(f"{home}.placeholders"))
+                store(home, path, new)

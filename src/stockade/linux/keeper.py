@@ -25,6 +25,7 @@ from stockade.linux.covers import Covers
 from stockade.linux.init import Init
 from stockade.linux.landlock import Ruleset
 from stockade.linux.libc import call, child_signals, close_all_but, number, signal
+from stockade.linux.mountpoints import Pins
 from stockade.linux.tree import ALL_CHILDREN, KILL, Tree
 from stockade.linux.wall import Order
 from stockade.linux.wire import Socket
@@ -157,9 +158,13 @@ class _Keeper:
             for h in wall.hides
             if nearest(h.folder, layered) and os.access(h.folder, os.R_OK)
         }
+        pins = Pins(wall.shared_home) if wall.shared_home else None
         if wall.namespaces:
             mounts.enter(wall)
             self._appends, placed = mounts.build(wall)
+        if pins:
+            pins.on_events()
+            self._on(pins.fd, pins.on_events)
         for pipe in self._appends:
             self._on(pipe, partial(self._drain, pipe))
         rules = confine.ruleset(wall, self._order.streams)

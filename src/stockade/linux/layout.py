@@ -18,6 +18,13 @@ _DEVICE_LINKS = {
 }
 MOVED = f"{OURS}/host"
 
+_FOR_PROGRAMS = ("go", "snap", "R", "perl5", "node_modules", ".local/share", ".local/state")
+
+
+def is_for_programs(path: str) -> bool:
+    """Whether programs keep their own files in this folder of a home, which no person then looks for."""
+    return path in _FOR_PROGRAMS or (path.startswith(".") and "/" not in path)
+
 
 def _needs_landlock(zone: Zone) -> bool:
     """Whether the zone allows less than a plain read-only or writable mount does."""
@@ -27,7 +34,7 @@ def _needs_landlock(zone: Zone) -> bool:
 
 
 class Layout:
-    def __init__(self, zoning: Zoning, facts: Survey, home: str | None, temp: str | None) -> None:
+    def __init__(self, zoning: Zoning, facts: Survey, home: str | None, temp: str | None, project: str | None) -> None:
         """`home` and `temp` are the host's folders for those. Without `temp`, /tmp is in memory."""
         self.zoning = zoning
         self.mounts: dict[str, Mount] = {"/": Mount("empty", "/")}
@@ -59,6 +66,19 @@ class Layout:
                 first = "/".join(path.split("/")[:3])
                 if self.mounts.get(first, Mount("folder", first)).kind == "folder":
                     self._add(Mount("empty", first))
+        if self.home == facts.home.real:
+            for path, zone in zoning.zones.items():
+                if zone.rights and not zone.implicit and zone.kind != "absent" and inside(parent(path), self.home):
+                    self._close_the_way(facts.home.real, path, path == project)
+
+    def _close_the_way(self, home: str, grant: str, is_project: bool) -> None:
+        """Likewise in the private HOME, where `../side` would be buried. Programs' own folders stay writable."""
+        for folder in reversed([each for each in ancestors(grant) if inside(parent(each), home)]):
+            name = os.path.relpath(folder, home)
+            if self.mounts.get(folder, Mount("folder", folder)).kind != "folder" or (name[0] == "." and not is_project):
+                return
+            if not is_for_programs(name):
+                return self._add(Mount("empty", folder))
 
     def add_copy(self, copied: Copied, shared: dict[str, str]) -> None:
         """The sandbox's own git folder, over the host's."""

@@ -7,7 +7,7 @@ import stat
 import struct
 from contextlib import suppress
 
-from stockade.core.paths import nearest, parent
+from stockade.core.paths import inside, nearest, parent
 from stockade.linux.libc import CLONE_NEWNET, CLONE_NEWUSER, call, open_exact
 from stockade.linux.wall import OURS, Mount, Wall
 
@@ -21,6 +21,7 @@ _ENTRIES = ("link", "folder")  # the kinds that mount nothing
 # Mode 0 on a read-only mount: only the keeper, which has capabilities, can look inside.
 VAULT = f"{OURS}/vault"
 STAND_INS = f"{VAULT}/stand-ins"
+SHARED_HOME = f"{VAULT}/home"
 
 
 def unshare(flags: int, user: int, group: int) -> None:
@@ -69,12 +70,12 @@ def attach(tree: int, target: int) -> None:
     call("move_mount", tree, "", target, "", 0x4 | 0x40)  # both are named by descriptor
 
 
-def _make(root: int, path: str, mode: int, link: str = "") -> None:
-    """Make `path` beneath the new root, and the folders that lead to it."""
+def _make(root: int, path: str, mode: int, link: str = "", way: int = 0o111) -> None:
+    """Make `path` beneath the new root, and the folders that lead to it, with the mode `way`."""
     if os.access(f".{path}", os.F_OK, dir_fd=root, follow_symlinks=False):
         return
     above, _, name = path.rpartition("/")
-    _make(root, above, stat.S_IFDIR | 0o111)
+    _make(root, above, stat.S_IFDIR | way, way=way)
     folder = open_exact(f".{above}", os.O_PATH, root)
     try:
         if link:
@@ -104,9 +105,14 @@ def _overlay(mount: Mount) -> int:
         raise OSError(error.errno, f"{error.strerror}. --review {needs}", f"a layer on {mount.source}") from None
 
 
+def _way_mode(path: str, wall: Wall) -> int:
+    """Build tools list the folders above a project. Outside the home, no rule would allow that anyway."""
+    return 0o555 if wall.home and inside(path, wall.home) else 0o111
+
+
 def _source(mount: Mount, wall: Wall) -> int:
     if mount.kind == "empty":
-        return fresh("tmpfs", _NOSUID | _NODEV, mode="111")
+        return fresh("tmpfs", _NOSUID | _NODEV, mode=f"{_way_mode(mount.path, wall):o}")
     if mount.kind == "private":
         return fresh("tmpfs", _NOSUID | _NODEV, mode="1777", **({"size": str(wall.memory * 2)} if wall.memory else {}))
     if mount.kind == "terminals":
@@ -137,9 +143,10 @@ def build(wall: Wall) -> tuple[dict[int, int], dict[str, os.stat_result]]:
     }
     for mount in wall.mounts[1:]:
         may_make = ours[nearest(parent(mount.path), ours) or "/"]
+        way = _way_mode(mount.path, wall)
         if mount.kind in _ENTRIES:
             if may_make:
-                _make(root, mount.path, stat.S_IFDIR | 0o111, mount.source)
+                _make(root, mount.path, stat.S_IFDIR | way, mount.source, way)
             continue
         if mount.kind == "append":
             name = f"{OURS}/append-{len(appends)}"
@@ -152,18 +159,20 @@ def build(wall: Wall) -> tuple[dict[int, int], dict[str, os.stat_result]]:
             tree = _source(mount, wall)
         placed[mount.path] = status = os.fstat(tree)
         if may_make:
-            _make(root, mount.path, stat.S_IFDIR | 0o111 if stat.S_ISDIR(status.st_mode) else stat.S_IFREG)
+            _make(root, mount.path, stat.S_IFDIR | 0o111 if stat.S_ISDIR(status.st_mode) else stat.S_IFREG, way=way)
         attach(tree, target := open_exact(f".{mount.path}", os.O_PATH, root))
         os.close(target)
         if mount.kind == "empty":
             to_seal.append(tree)
         else:
             os.close(tree)
-    for folder in VAULT, f"{VAULT}/folder", f"{VAULT}/pins", STAND_INS:
+    for folder in VAULT, f"{VAULT}/folder", f"{VAULT}/pins", STAND_INS, SHARED_HOME:
         _make(root, folder, stat.S_IFDIR)
     _make(root, f"{VAULT}/file", stat.S_IFREG)
     if wall.covers or wall.hides:
         attach(fresh("tmpfs", _NOSUID | _NODEV | _NOEXEC, mode="0"), open_exact(f".{STAND_INS}", os.O_PATH, root))
+    if wall.shared_home:
+        attach(clone(open_exact(wall.shared_home), READ_ONLY), open_exact(f".{SHARED_HOME}", os.O_PATH, root))
     for tree in to_seal:
         _set(tree, READ_ONLY)
     os.fchdir(root)

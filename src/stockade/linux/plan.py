@@ -233,10 +233,12 @@ def plan(settings: Settings, facts: Survey, tier: str) -> tuple[Plan, Wall]:
     )
     temp = f"{facts.scratch}/tmp"
     if namespaces:
-        layout = Layout(zoning, facts, home, temp if settings.memory else None)
+        layout = Layout(zoning, facts, home, temp if settings.memory else None, settings.project)
         for each in copies:
             layout.add_copy(each, each.mounts(zoning.zones))
         wall = _with_mounts(wall, zoning, facts, layout, bool(settings.review))
+        if settings.home == "project" and not settings.review:  # a layer cannot change what lies beneath it
+            wall = wall._replace(shared_home=home)
         ours = environment.for_folders(layout.temp, layout.home, cache)
         if settings.review:
             wall = _for_review(wall, settings.review, zoning, {cache, home if settings.home == "project" else None})

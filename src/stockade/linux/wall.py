@@ -63,6 +63,7 @@ class Wall(Record):
     hides: tuple[Hide, ...] = ()
     placeholders: tuple[Mount, ...] = ()  # what grants need to show in the private HOME; paths relative to it
     anchors: tuple[Mount, ...] = ()  # those on the way to a cover, by their whole paths: no other run may move them
+    shared_home: str | None = None  # on the host, if the command can move what other runs have mounted on there
     scratch: str | None = None  # a folder of the host to make first and remove afterwards
     memory: int = 0  # bytes
     processes: int = 0

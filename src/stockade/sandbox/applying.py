@@ -3,7 +3,7 @@
 import os
 from contextlib import suppress
 
-from stockade.changes import apply, files, swap
+from stockade.changes import apply, files, replaced, swap
 from stockade.changes.layers import Change
 from stockade.changes.review import Review
 from stockade.core import folders
@@ -44,7 +44,7 @@ class Applier:
             for path in self._swapper.left_beside
         ]
         if os.path.isdir(kept := self._swapper.kept_in):
-            found.append(f"what was replaced or removed stays in {kept} for {swap.KEPT_DAYS} days")
+            found.append(f"what was replaced or removed stays in {kept} for {replaced.DAYS} days")
         return found
 
     def _carry(self, todo: list[Change]) -> apply.Apply:
@@ -74,7 +74,7 @@ class Applier:
         conflicts |= {each.path for each in todo if each.old.digest and swap.is_being_written(each.path)}
         if not skip_conflicts and (users := self._of_user(todo, conflicts)):
             raise Conflict(users, began=False)
-        swap.expire()
+        replaced.expire()
         work = self._carry([each for each in todo if each.path not in conflicts])
         conflicts |= work.conflicts
         users = self._of_user(todo, conflicts)

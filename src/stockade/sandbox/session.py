@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
+from stockade.core import folders
 from stockade.core.errors import EnforcementError, StockadeError, reason
 
 if sys.platform != "linux":
@@ -28,6 +29,7 @@ from stockade.sandbox import tiers
 
 if TYPE_CHECKING:
     from stockade.gateway.handle import Handle
+    from stockade.linux.home import Home
     from stockade.sandbox.watch import Keep, Watch
 
 # The caller's own values of these lead to folders that the command cannot use.
@@ -90,11 +92,9 @@ class Session:
                         os.makedirs(own, 0o700, exist_ok=True)
                 if order.wall.scratch:
                     stack.enter_context(scratch.holding(order.wall.scratch))
-                if self.plan.home:
-                    self._prepare_home(self.plan.home, order.wall, stack)
-                if self.plan.cache:
-                    os.makedirs(self.facts.state, 0o700, exist_ok=True)
-                    os.makedirs(self.plan.cache, 0o700, exist_ok=True)
+                if self.plan.cache and self.settings.project:
+                    folders.make_lasting(self.plan.cache, self.settings.project)
+                home = self._prepare_home(self.plan.home, order.wall, stack) if self.plan.home else None
                 if self.plan.bundle:
                     stack.callback(
                         os.close, bundle := os.open(self.plan.bundle, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o400)
@@ -118,6 +118,8 @@ class Session:
                 stack.callback(self.running.close)
             if self._watch:
                 self._watch.start(stack)
+            if home:
+                home.start(stack)
             if order.wall.gateway:
                 self._start_gateway(bundle, stack)
             self._cleanup = stack.pop_all()
@@ -158,12 +160,10 @@ class Session:
         self._last_denials += self._observed(0)
         os.close(self.running.observed.pop())
 
-    def _prepare_home(self, path: str, wall: Wall, stack: ExitStack) -> None:
+    def _prepare_home(self, path: str, wall: Wall, stack: ExitStack) -> "Home":
         from stockade.linux.home import Home
 
-        home = Home(path, self.settings)
-        stack.callback(home.close)
-        home.prepare(wall.placeholders)
+        home = Home(path, self.settings, wall, self._notices, stack)
         if self.settings.copy or os.path.exists(f"{path}.copied"):
             from stockade.linux.homecopy import Copies
 
@@ -172,7 +172,8 @@ class Session:
             copies = Copies(self.settings.copy, hostile, lambda source: bool(nearest(source, denied)))
             warnings = copies.add_hooks(self.plan.environment["HOME"], lambda real: bool(self.plan.rights(real) & READ))
             self.plan = self.plan._replace(warnings=(*self.plan.warnings, *warnings))
-            self._notices += home.take_copies(copies)
+            home.take_copies(copies)
+        return home
 
     def _prepare_project(self, stack: ExitStack) -> None:
         if self.settings.trusted:
@@ -252,7 +253,7 @@ class Session:
             )
         self._notices += dict.fromkeys(_killed(message, self.settings.memory) for message in self.running.killed)
         self.running.killed.clear()
-        taken, self._notices[:] = self._notices[:], []
+        taken = [self._notices.pop(0) for _ in range(len(self._notices))]  # another thread may be adding one
         return (*taken, *(self._watch.take() if self._watch else ()))
 
     def close(self) -> None:
