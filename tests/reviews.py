@@ -3,6 +3,7 @@
 import json
 import os
 import stat
+from pathlib import Path
 
 from support import ok, python, sh
 
@@ -69,3 +70,12 @@ def operations(chance, count):
         return chance.choice(kinds), path(), path(), data, chance.choice([0o644, 0o755, 0o600, 0o640, 0o750])
 
     return python(OPERATIONS, json.dumps([one() for _ in range(count)]))
+
+
+def plain_files(top):
+    return sorted(
+        Path(folder, name)
+        for folder, _, names in os.walk(top)
+        for name in names
+        if not os.path.islink(f"{folder}/{name}")
+    )

@@ -176,7 +176,7 @@ def test_a_full_or_read_only_state_folder(world, tier, repo):
     done = on_a_small_disk(world, world.home / ".local/state", script)
     assert " ".join(done.stdout.split()) == "=125 plain =0 =0 =125 =125 =0 =125 kept =0", done.stderr
     assert all(words in done.stderr for words in ("Read-only file system", "No space left", "XDG_STATE_HOME"))
-    assert f"/home/{world.project.relative_to(world.home)}: No space" in done.stderr
+    assert "/home/code: No space" in done.stderr
 
 
 @only("namespaces")

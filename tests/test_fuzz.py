@@ -133,7 +133,7 @@ def test_a_greeting_names_the_server_that_openssl_would_see(data):
 )
 def test_what_a_sandbox_says_of_a_command(messages):
     ours, theirs = wire.pair()
-    command = launch.Command(ours, 1)
+    command = launch.Command(ours, 1, ours)
     for message in messages[:50]:
         wire.send(theirs, message)
         command.update()

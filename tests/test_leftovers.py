@@ -56,7 +56,7 @@ def test_filters_finish(bash):
 
 
 def test_work_in_the_background_finishes(world, tier):
-    busy = "import os, time\nwhile time.process_time() < 0.5: os.chmod('.', 0o755)\nopen('done', 'w')"
+    busy = "import os, time\nend = time.time() + 0.5\nwhile time.time() < end: os.chmod('.', 0o755)\nopen('done', 'w')"
     done = world.run(sh('"$@" &', *python(busy)))
     assert (ok(done), done.stderr, Path("done").exists()) == ("", "", True)
 

@@ -150,6 +150,7 @@ def test_a_small_env_arrives_and_a_copy_of_the_callers_is_filtered(world, tier, 
         for env in copy, {name: copy[name] for name in copy.keys() - ordinary}, subset:
             found = inside(env | {"A": "1"})
             assert (found["A"], found.get("TOKEN")) == ("1", None)
+        assert inside(subset)["V5"] == "1"
         monkeypatch.delenv("TOKEN")
         assert "TOKEN" not in inside(copy)
 

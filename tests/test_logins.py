@@ -42,6 +42,7 @@ def test_a_first_login_and_a_renewed_token_reach_running_projects(world, tier, m
 def test_a_renewed_token_goes_to_and_from_a_run_under_review(world, namespaces, monkeypatch):
     ok(world.run(sh(saving("first")), *LOGIN))
     here, there = conversation(world, *LOGIN)[1], elsewhere(world, monkeypatch, "--review")[1]
+    elsewhere(world, monkeypatch)  # which replaces the file beneath the layer
     assert there(f"cat {FILE}") == token("first")
     for number, (one, other) in enumerate([(here, there), (there, here), (here, there)]):
         assert one(saving(number)) == ""

@@ -74,7 +74,7 @@ def test_commits_in_a_submodule_that_the_run_added_arrive(world, repo):
         "echo EVIL > a; git commit -qam x; echo fine > a",
         "echo EVIL > a; git commit -qam x; git revert --no-edit HEAD",
         "git switch -qc side; echo EVIL > a; git commit -qam x; git switch -q main; echo fine > a; git commit -qam y",
-        "mkdir node_modules; echo EVIL > node_modules/x; git add -f .; git commit -qm x",
+        "echo EVIL > a; git commit -qam x; echo fine > a; git commit -qam y",
         "echo EVIL > 'x\n:y'; git add .; git commit -qm x; rm x*",
         "git init -q new; cd new; echo EVIL > a; git add a; git commit -qm x; echo fine > a",
     ],
@@ -87,8 +87,11 @@ def test_the_diff_shows_what_a_commit_holds_and_the_files_do_not(world, repo, sc
 
 
 def test_the_diff_shows_ordinary_commits_once(world, repo):
-    under_review(world, "for n in 1 2; do echo line$n >> a; git commit -qam $n; done")
-    assert ok(review(world, "diff")).count("+line1") == 1
+    under_review(
+        world, "for n in 1 2; do echo line$n > $n; git add .; git commit -qm $n; done; git rm -q a; git commit -qm 3"
+    )
+    patch = ok(review(world, "diff"))
+    assert (patch.count("+line1"), "Committed in" in patch) == (1, False)
 
 
 def test_an_ignored_folder_is_one_line(world, repo):
@@ -121,6 +124,8 @@ def test_an_ignored_folder_is_one_line(world, repo):
         "echo sub >> .git/info/exclude; echo EVIL > sub/new",
         "touch sub/CACHEDIR.TAG; echo EVIL > sub/new",
         "echo EVIL > dist/tracked",
+        "touch dist/new; git add -f dist; git commit -qm x; echo EVIL > dist/new",
+        "mkdir sub/util; touch sub/util/CACHEDIR.TAG sub/util/pyvenv.cfg; echo EVIL > sub/util/__init__.py",
         "echo EVIL > dist/.envrc",
         "mkdir .idea; echo EVIL > .idea/x.xml",
     ],
@@ -175,3 +180,19 @@ def test_a_full_state_disk_gives_the_remedy_and_loses_nothing(world, repo):
     done = on_a_small_disk(world, world.home / ".local/state", script)
     assert done.stdout.split() == "=0 =125 2 =125 a .: .git a sub sub: b =0 new".split(), done.stderr
     assert done.stderr.count("Free some room") == 2 and git("log", "--format=%s").split() == ["x", "first"]
+
+
+def test_a_branch_whose_name_clashes_with_the_users_is_set_aside(world, repo):
+    git("branch", "feat")
+    under_review(world, "git branch -qD feat; git switch -qc feat/x; git commit -q --allow-empty -m run")
+    assert "refs/stockade/" in review(world, "apply").stderr
+    assert git("status", "-sb") == "## main\n"
+
+
+def test_commits_on_a_remotes_branch_arrive_in_a_shallow_clone(world, repo):
+    git("switch", "-qc", "other"), git("commit", "-q", "--allow-empty", "-m", "theirs"), git("switch", "-q", "main")
+    git("commit", "-q", "--allow-empty", "-m", "second")
+    git("clone", "-q", "--depth=1", "--no-single-branch", f"file://{repo}", clone := repo.parent / "clone")
+    under_review(world, "git switch -q other; echo run >> a; git commit -qam run", cwd=clone)
+    ok(review(world, "apply", cwd=clone))
+    assert (git("log", "--format=%s", cwd=clone).split(), git("status", "-s", cwd=clone)) == (["run", "theirs"], "")

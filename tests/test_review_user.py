@@ -10,8 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from reviews import operations, review, snapshot, under_review
-from support import bare, git, need, ok, refused, sh, write
+from reviews import operations, plain_files, review, snapshot, under_review
+from support import bare, need, ok, refused, sh, write
 
 from stockade.changes import before, layers
 
@@ -27,15 +27,6 @@ def paused(world, script, *flags):
 
 def replaced(world):
     return world.home / ".local/state/stockade/replaced"
-
-
-def plain_files(top):
-    return sorted(
-        Path(folder, name)
-        for folder, _, names in os.walk(top)
-        for name in names
-        if not os.path.islink(f"{folder}/{name}")
-    )
 
 
 def tokens_in(*paths):
@@ -261,40 +252,22 @@ def test_make_builds_from_what_is_there_after_an_apply(world):
     assert bare(sh("make >&2; ./prog")).returncode == 32
 
 
-def test_a_run_goes_on_in_the_waiting_review(world, repo):
-    refused(world.run(["true"], "--review", "--continue"), "no review to go on in")
-    refused(world.run(["true"], "--continue"), "--review")
-    under_review(world, "echo one >> a; git commit -qam one; echo one > new; rm -r sub; echo one > ~/note")
-    write(repo / "mine", "mine\n"), write(repo / "sub/mine", "mine\n")
-    done = under_review(world, "cat ~/note; ls; echo two | tee -a a new mine >&2; git commit -qam two", "--continue")
-    assert (done.stdout.split(), len(ok(review(world, "list")).splitlines())) == (["one", "a", "mine", "new"], 1)
+@pytest.mark.parametrize("built_before", [False, True])
+def test_make_rebuilds_text_that_the_run_built_from_a_file_that_the_user_has_edited(world, built_before):
+    (
+        write(world.project / "Makefile", "out.html: a b\n\tcat a b > $@\n"),
+        write(world.project / "a"),
+        write(world.project / "b"),
+    )
+    ok(bare([need("make")])) if built_before else None
+    under_review(world, "echo run > a; make")
+    write(world.project / "b", "mine\n")
+    ok(review(world, "apply")), ok(bare(["make"]))
+    assert (world.project / "out.html").read_text() == "run\nmine\n"
+
+
+def test_removing_a_locked_file_is_no_conflict(world):
+    write(world.project / "locked").chmod(0)
+    under_review(world, "rm -f locked")
     ok(review(world, "apply"))
-    assert {
-        str(path.relative_to(repo)): path.read_text() for path in plain_files(repo) if ".git" not in path.parts
-    } == {
-        "a": "a\none\ntwo\n",
-        "new": "one\ntwo\n",
-        "mine": "mine\ntwo\n",
-        "sub/mine": "mine\n",
-    }
-    assert git("log", "--format=%s").split() == ["two", "one", "first"]
-
-
-def test_going_on_forgets_no_conflict_and_makes_none_of_what_was_applied(world, repo):
-    under_review(world, "echo one | tee a sub/b")
-    write(repo / "a", "mine\n")
-    ok(review(world, "apply", "--only", "sub"))
-    under_review(world, "echo two | tee a sub/b", "--continue")
-    refused(review(world, "apply"), repo / "a")
-    ok(review(world, "apply", "--skip-conflicts"))
-    assert ((repo / "a").read_text(), (repo / "sub/b").read_text()) == ("mine\n", "two\n")
-    refused(world.run(["true"], "--review", "--continue", "--all", repo.parent), "the same writable grants")
-    assert len(ok(review(world, "list")).splitlines()) == 1
-
-
-def test_going_on_builds_on_what_the_user_has_committed_since(world, repo):
-    under_review(world, "echo one >> a; git add a")
-    write(repo / "mine"), git("add", "mine"), git("commit", "-qm", "mine")
-    under_review(world, "git commit -qam run", "--continue")
-    ok(review(world, "apply"))
-    assert (git("log", "--format=%s").split(), git("status", "-s")) == (["run", "mine", "first"], "")
+    assert os.listdir(world.project) == []

@@ -11,8 +11,9 @@ import stat
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from functools import cache
 
-from stockade.changes import files, layers
+from stockade.changes import files, layers, scan
 from stockade.changes.layers import ABSENT, FILE, FOLDER, Change, State
 from stockade.changes.swap import Swapper
 from stockade.core.paths import inside, parent
@@ -69,10 +70,25 @@ def _modified(change: Change) -> int:
     return status.st_mtime_ns if (status := files.status(change.source)) else 0
 
 
+def _sources(changes: list[Change]) -> set[str]:
+    """The files that seem written and not built. A new one must have others of its kind beside it."""
+
+    @cache
+    def endings(folder: str) -> set[str]:
+        return {os.path.splitext(name)[1] for name in scan.entries(folder)[1]}
+
+    plain = (each for each in changes if each.new.kind == FILE and not each.group)
+    return {
+        each.path
+        for each in plain
+        if os.path.splitext(each.path)[1] in endings(parent(each.path))
+        and not files.read(each.source, 8).startswith(_COMPILED)
+    }
+
+
 class Apply:
     def __init__(self, swapper: Swapper) -> None:
         self._swapper = swapper
-        self._times: dict[int, int] = {}  # by the time that a file has in the layer
         self.conflicts: set[str] = set()  # what the user changed meanwhile
         self.staying: list[str] = []  # folders that hold something which the run never saw
 
@@ -105,18 +121,25 @@ class Apply:
                 self.staying.append(change.path)
         return True
 
-    def _put_in(self, change: Change) -> bool:
-        """What was built outside meanwhile must count as out of date, so a source is dated now.
-
-        What the run built keeps its time, since the user may have edited one of its sources later.
-        """
-        is_source = (
-            change.new.kind == FILE and not change.group and not files.read(change.source, 8).startswith(_COMPILED)
-        )
-        modified = self._times.setdefault(_modified(change), time.time_ns()) if is_source else None
+    def _put_in(self, change: Change, modified: int | None = None) -> bool:
         return self._swapper.put_in(
             change._replace(old=ABSENT) if _swaps_folder(change.old, change.new) else change, modified
         )
+
+    def _put_in_files(self, changes: list[Change]) -> None:
+        """Make must take nothing for up to date that is not, whoever built it.
+
+        A source is dated now, since the user may have built from its old version. What the run built keeps its time,
+        since the user may have edited a source later. In case one is taken for the other, the newest goes first.
+        """
+        sources, times = _sources(changes), dict[int, int]()
+
+        def put_in(change: Change) -> bool:
+            return self._put_in(
+                change, times.setdefault(_modified(change), time.time_ns()) if change.path in sources else None
+            )
+
+        self._each(sorted(changes, key=_modified, reverse=True), put_in)
 
     def run(self, todo: list[Change]) -> None:
         """`todo` comes from `pending`."""
@@ -126,7 +149,7 @@ class Apply:
         self._each([each for each in going if each.old.kind != FOLDER], self._swapper.take_out)
         self._each([each for each in reversed(going) if each.old.kind == FOLDER], self._remove_folder)
         self._each([each for each in todo if each.new.kind == FOLDER != each.old.kind], self._put_in)
-        self._each(sorted((each for each in todo if each.new.digest), key=_modified), self._put_in)
+        self._put_in_files([each for each in todo if each.new.digest])
         self._each([each for each in reversed(todo) if each.new.kind == FOLDER == each.old.kind], _set_mode)
 
 

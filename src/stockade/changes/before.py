@@ -76,25 +76,29 @@ class Before:
     def _is_same_folder(self, path: str) -> bool:
         return bool((status := files.status(path)) and status.st_ino == self._folders[path][0])
 
-    def _is_untouched(self, path: str) -> bool:
-        status = files.status(path)
-        return bool(status and status.st_ctime_ns < self._times.get(nearest(path, self._times) or "", 0))
+    def _is_untouched(self, path: str, earlier: os.stat_result | None) -> bool:
+        """By its status from before it was read, since reading a locked file changes its mode for a moment."""
+        if not earlier or not (status := files.status(path)):
+            return False
+        is_same = all(getattr(status, name) == getattr(earlier, name) for name in ("st_ino", "st_size", "st_mtime_ns"))
+        return is_same and earlier.st_ctime_ns < self._times.get(nearest(path, self._times) or "", 0)
 
-    def state(self, path: str, now: State, new: State) -> State:
-        """What the run's change to `new` began from. `now` must have been read before this is called."""
+    def state(self, path: str, now: State, new: State, status: os.stat_result | None) -> State:
+        """What the run's change to `new` began from. `status` was taken before `now` was read."""
         if path in self._known:
             return self._known[path]
         if path in self._folders:
             return State(FOLDER, self._folders[path][1])
         if not nearest(path, self._folders):
-            return now if now == ABSENT or now.kind == FOLDER or self._is_untouched(path) else UNKNOWN
+            return now if now == ABSENT or now.kind == FOLDER or self._is_untouched(path, status) else UNKNOWN
         if not self._was_listed(path):
             return UNKNOWN if new == ABSENT else ABSENT  # else it would pass for no change at all
-        is_same = now.kind != FOLDER and self._is_same_folder(parent(path)) and self._is_untouched(path)
+        is_same = now.kind != FOLDER and self._is_same_folder(parent(path)) and self._is_untouched(path, status)
         return now if is_same else UNKNOWN
 
     def change(self, path: str, source: str) -> layers.Change | None:
         """None if the run left it as it was, or as it is."""
+        status = files.status(path)
         now, new = layers.state(path), layers.state(source) if source else ABSENT
-        old = self.state(path, now, new)
+        old = self.state(path, now, new, status)
         return None if new in (now, old) else layers.Change(path, old, new, source)

@@ -66,11 +66,11 @@ def link_text(path: str) -> bytes:
 
 
 @contextmanager
-def listing(path: str) -> Iterator[int]:
-    """A folder, open and readable."""
+def listing(path: str, more: int = 0) -> Iterator[int]:
+    """A folder, open and readable, and with `more` of its owner's permissions."""
     with ExitStack() as undo:
         undo.callback(os.close, folder := open_to_read(path, stat.S_IFDIR))
-        _unlock(folder, stat.S_IRUSR, undo)
+        _unlock(folder, stat.S_IRUSR | more, undo)
         yield folder
 
 

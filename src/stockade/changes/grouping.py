@@ -13,6 +13,7 @@ from stockade.changes.ignored import MARKS, Ignored
 from stockade.changes.layers import FOLDER, Change
 from stockade.core.paths import parent
 
+_IN_A_VENV = {"pyvenv.cfg", "bin", "lib", "lib64", "include", "share", "etc", ".gitignore", ".lock", "CACHEDIR.TAG"}
 _INSTALLED = ("/node_modules/", "/site-packages/")  # whose packages bring their authors' editor settings along
 
 
@@ -49,7 +50,11 @@ class Grouping:
             return False
         if layers.state(folder).kind == FOLDER:
             return self._by_user(folder, [mark for mark in MARKS if files.status(f"{folder}/{mark}")])
-        return self._by_run(folder, [mark for mark in MARKS if files.status(self._as_the_run_left(f"{folder}/{mark}"))])
+        names = (
+            set(files.names(upper)) if (upper := self._upper(folder)) and layers.state(upper).kind == FOLDER else set()
+        )
+        is_cache = "CACHEDIR.TAG" in names and os.path.basename(folder).startswith(".")
+        return is_cache or ("pyvenv.cfg" in names and names <= _IN_A_VENV) or self._by_run(folder, [])
 
     def _group_of(self, folder: str) -> str:
         unknown = []

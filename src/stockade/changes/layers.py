@@ -10,6 +10,7 @@ from stockade.changes import files
 from stockade.core.record import Record
 
 FOLDER, FILE, LINK, OTHER = "folder", "file", "link", "other"
+OPAQUE = "user.overlay.opaque"
 
 
 class State(Record):
@@ -45,10 +46,12 @@ def state(path: str) -> State:
         return State(FILE, status.st_mode & 0o777, hashlib.file_digest(file, lambda: digest).hexdigest())
 
 
-def _is_opaque(path: str) -> bool:
+def is_opaque(path: str) -> bool:
     """The folder was removed and made again, so nothing of the host's shows through."""
+    if not _is(path, stat.S_ISDIR):
+        return False
     with files.listing(path) as folder, suppress(OSError):
-        return os.getxattr(folder, "user.overlay.opaque") == b"y"
+        return os.getxattr(folder, OPAQUE) == b"y"
     return False
 
 
@@ -67,7 +70,7 @@ def entries(root: str, upper: str, is_git: Callable[[str], bool]) -> Iterator[tu
         if is_git(path):
             continue
         inner = files.names(source) if source and _is(source, stat.S_ISDIR) else None
-        opaque = opaque or inner is None or _is_opaque(source)
+        opaque = opaque or inner is None or is_opaque(source)
         gone = set(files.names(path)) - set(inner or ()) if opaque and _is(path, stat.S_ISDIR) else ()
         todo += [(f"{path}/{name}", f"{source}/{name}", opaque) for name in inner or ()]
         todo += [(f"{path}/{name}", "", True) for name in gone]

@@ -26,7 +26,6 @@ _EMPTY: dict[str, Any] = {
     "logins": [],  # the files in those that are shared at once, and so are no part of the review
     "trees": {},  # by work tree, its git folder
     "refs": {},  # by work tree, its refs and its branch when the run began
-    "earlier_refs": {},  # by work tree, each ref and value that an earlier run in this review began from
     "git": [],
     "controls": [],
     "rules": [],
@@ -98,7 +97,9 @@ class Review:
     def add_layer(self, path: str, layer: str) -> None:
         """A folder gets an empty layer. A file is copied whole."""
         if path not in self.run["layers"]:
-            os.makedirs(layer, 0o700, exist_ok=True)
+            if os.path.exists(layer):  # half made, or half removed
+                files.remove_tree(layer)
+            os.makedirs(layer, 0o700)
             if os.path.isdir(path):
                 os.mkdir(f"{layer}/upper")
             else:
@@ -107,6 +108,12 @@ class Review:
             os.chmod(f"{layer}/upper", os.stat(path).st_mode & 0o1777)
             copied = {} if os.path.isdir(path) else {path: layers.state(f"{layer}/upper")}
             self.note(layers=self.run["layers"] | {path: os.path.basename(layer)}, copies=self.run["copies"] | copied)
+
+    def drop_layer(self, path: str) -> None:
+        """The next run that has this grant gets a fresh one."""
+        folder = f"{self.folder}/layers/{self.run['layers'][path]}"
+        self.note(**{key: {k: v for k, v in self.run[key].items() if k != path} for key in ("layers", "copies")})
+        files.remove_tree(folder)
 
     def upper(self, path: str) -> str | None:
         """Where a change to the host's `path` would be."""

@@ -85,6 +85,9 @@ def _committed(review: Review, commits: Commits) -> Iterator[Line]:
     yield _YELLOW, f"# Committed in {printable(commits.tree)}, and not what the files hold:\n".encode()
     with open(f"{review.folder}/{commits.patch}", "rb") as patch:
         for line in iter(partial(patch.readline, _LONGEST_LINE), b""):
+            line = (
+                line.replace(b"diff --git", b"in", 1) if line.startswith(b"diff --git") else line
+            )  # no patch to apply
             yield _IN_HUNK.get(line[:1], 0), b"# " + line.removesuffix(b"\n") + b"\n"
 
 

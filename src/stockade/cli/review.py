@@ -20,7 +20,7 @@ from stockade.core.text import abridged, printable, word
 from stockade.policy.expand import find_project
 from stockade.policy.model import Settings
 from stockade.policy.policy import working_folder
-from stockade.sandbox import reviewing
+from stockade.sandbox import resuming, reviewing
 from stockade.sandbox.applying import Applier, Conflict
 from stockade.sandbox.bundle import Commits
 from stockade.sandbox.git import GitError
@@ -62,7 +62,7 @@ def _waiting() -> Review:
     if not (found := _of_project()):
         raise StockadeError("this project has no review to go on in. Leave out --continue to begin one")
     found[-1].hold()
-    _applier(found[-1])
+    resuming.resume(found[-1], _applier(found[-1]).contents)
     return found[-1]
 
 

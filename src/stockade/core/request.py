@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
+from stockade.core import tokens
 from stockade.core.record import Record
 
 NULL = -3  # in place of a descriptor: the sandbox's own null device, since root could change the mode of ours
@@ -26,11 +27,18 @@ class Request(Record):
 def chosen(given: dict[str, str], reserved: Collection[str], *environs: Mapping[str, str]) -> dict[str, str]:
     """The variables of a caller's `env` that it means to pass, and has not merely copied from its own environment.
 
-    A few that equal its own were picked by name; more, or half of all it has, are a copy. Its own value of a `reserved`
-    name never counts. `environs` are its environment now and earlier.
+    If half of all that it has are there, they are a copy. Of a smaller part, the variables that look like secrets count
+    only among a few that were picked by name. Its own value of a `reserved` name never counts. `environs` are its
+    environment now and earlier.
     """
     copied = set()
     for environ in environs:
         same = {name for name, value in given.items() if environ.get(name) == value}
-        copied |= same if len(same) > _MOST_PICKED or 2 * len(same) >= len(environ) else same.intersection(reserved)
+        copied |= same if 2 * len(same) >= len(environ) else same.intersection(reserved)
+        if len(same) > _MOST_PICKED:
+            copied |= {
+                name
+                for name in same
+                if tokens.is_secret_name(name) or tokens.without_tokens(given[name]) != given[name]
+            }
     return {name: value for name, value in given.items() if name not in copied}

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from stockade.linux.homecopy import Copies
     from stockade.linux.logins import Logins
 
+_MOST_NAMED = 8
+
 
 class Home:
     def __init__(self, path: str, settings: Settings, wall: Wall, notices: list[str], stack: ExitStack) -> None:
@@ -59,14 +61,16 @@ class Home:
             stack.callback(watcher.remove, key, logins.check)
 
     def _name_strays(self, since: int) -> None:
+        found: list[str] = []
         with suppress(OSError):
-            for each in strays.find(
+            found = strays.find(
                 self._upper or self.path, since, {*self._points.made(), *self._copied, *self._settings.login}
-            ):
-                if not self._lasting:
-                    self._notices.append(f"~/{each} was in the temporary HOME, and has gone with it")
-                else:
-                    when = ", once the review is applied," if self._upper else ""
-                    self._notices.append(
-                        f"~/{each} is in the private HOME, not in yours. It is{when} at {self.path}/{each}"
-                    )
+            )
+        where = "It will be, once the review is applied, at" if self._upper else "It is at"
+        for each in found[:_MOST_NAMED]:
+            if self._lasting:
+                self._notices.append(f"~/{each} is in the private HOME, not in yours. {where} {self.path}/{each}")
+            else:
+                self._notices.append(f"~/{each} was in the temporary HOME, and has gone with it")
+        if found[_MOST_NAMED:]:
+            self._notices.append(f"the same goes for {len(found) - _MOST_NAMED} more")

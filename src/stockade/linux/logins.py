@@ -70,11 +70,8 @@ class Logins:
         self._notices = notices
 
     def use_layer(self, upper: str) -> None:
-        """Under review, the run's changes to the home are there. An earlier run's logins have been shared."""
+        """Under review, the run's logins are there from now on."""
         self._upper = upper
-        for path in self._paths:
-            with suppress(OSError), files.holder(f"{upper}/{path}", write=True) as (folder, name):
-                os.unlink(name, dir_fd=folder)
 
     def sync(self, ending: bool = False) -> None:
         with self._lock, ExitStack() as stack:

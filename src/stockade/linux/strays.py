@@ -10,7 +10,6 @@ from stockade.changes.disk import status_of
 from stockade.linux.layout import is_for_programs
 
 _MOST_SEEN = 2000  # entries beneath each folder at the top
-_MOST_NAMED = 8
 
 
 def _files(top: str, name: str, since: int, ours: Container[str]) -> list[str]:
@@ -30,4 +29,4 @@ def find(top: str, since: int, ours: Container[str], names: list[str] | None = N
     """
     names = [name for name in files.names(top) if not is_for_programs(name)] if names is None else names
     found = (_files(top, name, since, ours) for name in names)
-    return [os.path.commonpath(paths) for paths in found if paths][:_MOST_NAMED]
+    return [os.path.commonpath(paths) for paths in found if paths]

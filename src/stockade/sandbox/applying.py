@@ -92,6 +92,8 @@ class Applier:
         if commits:
             apply.make_lasting(list(review.run["layers"]))
         if kept := bool(rest.files or contents.incomplete or (contents.commits and not with_commits)):
+            if commits and not contents.incomplete:
+                review.note(refs={})  # so that a further run begins from the user's repository
             review.store(rest._replace(commits=[] if with_commits else contents.commits))
         else:
             reviewing.discard(review)

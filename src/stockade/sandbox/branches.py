@@ -28,6 +28,8 @@ class _Repository:
             return False
         if (ref == "HEAD" and self.branch) or not ref.startswith(("HEAD", "refs/heads/", "refs/tags/", "refs/notes/")):
             return False
+        if any(each.startswith(f"{ref}/") or ref.startswith(f"{each}/") for each in self.refs):  # as `x` and `x/y`
+            return False
         if not old or ref.startswith("refs/tags/"):
             return not old
         forward = self._git.attempt(*self._at, "merge-base", "--is-ancestor", old, self._commits.moved[ref])

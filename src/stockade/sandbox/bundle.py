@@ -26,6 +26,7 @@ class Commits(Record):
     bundle: str  # in the review's folder: a pack, perhaps after a bundle's header
     log: tuple[str, ...] = ()
     paths: tuple[str, ...] = ()  # that the commits touch
+    upstream: tuple[str, ...] = ()  # the remotes' commits, which are not the run's work
     dropped: tuple[str, ...] = ()  # commits that only the run's reflog holds
     large_files: tuple[tuple[str, str], ...] = ()  # each one's place in a git folder, and in the review's folder
     patch: str = ""  # in the review's folder: what the commits hold, and the files do not show

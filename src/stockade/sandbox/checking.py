@@ -2,15 +2,14 @@
 
 import os
 import re
-from itertools import product
 
 from stockade.changes.layers import Change
 from stockade.changes.review import Review
 from stockade.sandbox.bundle import Commits, as_input, at, object_format, objects_named, unpack
-from stockade.sandbox.git import Git
+from stockade.sandbox.git import Git, GitError
 
 _SCRATCH = "/tmp/.check"
-_MOST_LOOKUPS = 200_000
+_VERSION = re.compile(r":\d+ \d+ \w+ (\w+) \w+\0([^\0]*)\0")
 _PATCH = "--patch", "--cc", "--full-history", "--no-renames", "--format=commit %h %an: %s"
 
 
@@ -24,42 +23,39 @@ class _Check:
         self._env = {"GIT_ALTERNATE_OBJECT_DIRECTORIES": quoted} if objects else {}
         unpack(host, review, commits, self._folder, self._env)
 
+    def has_all(self) -> None:
+        """`log` passes over what is missing, as a remote's commit may be in a repository that the run made."""
+        if not all(objects_named(self._host, self._folder, self._commits.moved.values(), self._env)):
+            raise GitError("an object is missing")
+
     def log(self, *options: str, paths: list[str] | None = None, stdout: int | None = None) -> str:
-        lines = [*self._commits.moved.values(), *(f"^{oid}" for oid in self._commits.before.values())]
+        commits = self._commits
+        lines = [*commits.moved.values(), *(f"^{oid}" for oid in (*commits.before.values(), *commits.upstream))]
         with as_input([*lines, "--", *paths] if paths else lines) as revisions:
             git = "--literal-pathspecs", "-c", "core.bigFileThreshold=16m", *at(self._folder)
             return os.fsdecode(
-                self._host(*git, "log", "--stdin", *options, stdin=revisions, stdout=stdout, env=self._env)
+                self._host(
+                    *git, "log", "--ignore-missing", "--stdin", *options, stdin=revisions, stdout=stdout, env=self._env
+                )
             )
 
-    def unshown(self, paths: list[str], shown: dict[str, Change]) -> list[str] | None:
-        """The paths whose committed content the files' own diff leaves out. None stands for all."""
-        commits = self._commits
-        # A repository that the run made may be a clone, whose tags and history are not the run's work.
-        tips = {oid for ref, oid in commits.moved.items() if commits.folder or not ref.startswith("refs/tags/")}
-        if len(tips) * len(paths) > _MOST_LOOKUPS or any("\n" in path or "\r" in path for path in paths):
-            return None
-        pairs = list(product(tips, paths))
-        blobs = objects_named(self._host, self._folder, (f"{tip}:{path}" for tip, path in pairs), self._env)
-        found = set()
-        for (_, path), blob in zip(pairs, blobs, strict=True):
-            if change := shown.get(f"{commits.tree}/{path}"):
-                if blob not in (change.old.digest, change.new.digest):
-                    found.add(path)
-            elif blob or commits.folder:
-                found.add(path)
-        return sorted(found)
+
+def _is_shown(blob: str, change: Change | None) -> bool:
+    return bool(change and blob in (change.old.digest.zfill(40), change.new.digest.zfill(40)))
 
 
-def checked(host: Git, review: Review, commits: Commits, shown: dict[str, Change]) -> Commits:
-    """With their log, paths and patch filled in. `shown` has the changes that `diff` prints. Raises GitError."""
+def checked(host: Git, review: Review, commits: Commits, changes: dict[str, Change]) -> Commits:
+    """With their log, paths and patch filled in. Raises GitError."""
     check = _Check(host, review, commits)
     if not commits.moved:
         return commits
-    paths = sorted(set(check.log("--format=", "--name-only", "--no-renames", "-m", "-z").split("\0")) - {""})
-    commits = commits._replace(log=tuple(check.log("--format=%h %an: %s").split("\n")[:-1]), paths=tuple(paths))
-    if (unshown := check.unshown(paths, shown)) == []:
+    check.has_all()
+    versions = _VERSION.findall(check.log("--format=", "--raw", "--no-abbrev", "--no-renames", "-m", "-z"))
+    listed = check.log("--format=%h %an: %s").split("\n")[:-1]
+    commits = commits._replace(log=tuple(listed), paths=tuple(sorted({path for _, path in versions})))
+    if not (unshown := {path for blob, path in versions if not _is_shown(blob, changes.get(f"{commits.tree}/{path}"))}):
         return commits
+    by_line = not any("\n" in path or "\r" in path for path in unshown)  # else all paths are shown
     with open(f"{review.folder}/{commits.bundle}.patch", "wb") as patch:
-        check.log(*_PATCH, paths=unshown, stdout=patch.fileno())
+        check.log(*_PATCH, paths=sorted(unshown) if by_line else None, stdout=patch.fileno())
     return commits._replace(patch=f"{commits.bundle}.patch")

@@ -2,7 +2,6 @@
 
 import os
 import stat
-from contextlib import suppress
 
 from stockade.changes import files, largefiles, layers
 from stockade.changes.disk import Disk
@@ -19,37 +18,11 @@ _UNFINISHED = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", 
 
 
 def note_refs(review: Review) -> None:
-    """Store the refs that a run begins from. Those that an earlier run in this review has moved stay as they were."""
-    if not (trees := {tree: folder for tree, folder in review.run["trees"].items() if review.upper(folder)}):
-        return
-    waiting = {each["tree"]: Commits(**each) for each in review.contents().commits} if review.sealed else {}
-    found, earlier = {}, dict(review.run["earlier_refs"])
-    with on_host(review, "read") as host:
-        for tree, folder in trees.items():
-            now, branch = refs(host, folder)
-            was = review.run["refs"].get(tree, [now])[0]
-            earlier[tree] = earlier.get(tree, []) + [[ref, oid] for ref, oid in was.items() if now.get(ref) != oid]
-            if commits := waiting.get(tree):
-                now = {ref: oid for ref, oid in now.items() if ref not in commits.moved}
-                now |= {ref: oid for ref, oid in was.items() if ref in commits.moved}
-                branch = commits.branches[0] if commits.branches[0] != commits.branches[1] else branch
-            if now.get("HEAD") != was.get("HEAD") and not (commits and _uses_index(commits)):
-                _show_hosts_index(review, folder)
-            found[tree] = now, branch
-    review.note(refs=found, earlier_refs=earlier)
-
-
-def _uses_index(commits: Commits) -> bool:
-    return commits.branches[0] != commits.branches[1] or bool(
-        {"HEAD", commits.branches[0], unnamed.STAGED} & commits.moved.keys()
-    )
-
-
-def _show_hosts_index(review: Review, folder: str) -> None:
-    """The user has committed since the last run. With that run's index, the next commit would undo theirs."""
-    with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError):
-        with files.holder(f"{review.upper(folder)}/index", write=True) as (above, name):
-            os.unlink(name, dir_fd=above)
+    """Store the refs that a run begins from, unless those of an earlier run in this review still hold."""
+    trees = review.run["trees"].items()
+    if new := {tree: folder for tree, folder in trees if review.upper(folder) and tree not in review.run["refs"]}:
+        with on_host(review, "read") as host:
+            review.note(refs=review.run["refs"] | {tree: refs(host, folder) for tree, folder in new.items()})
 
 
 def _is_written(path: str | None) -> bool:
@@ -60,7 +33,7 @@ class Export:
     def __init__(self, review: Review, changes: list[Change]) -> None:
         """Afterwards `commits` has those of each repository that the run changed."""
         self._review = review
-        self._shown = {each.path: each for each in changes if not each.group}
+        self._shown = {each.path: each for each in changes}
         self.commits: list[Commits] = []
         self.notes: list[str] = []  # on what is not carried over
         self.incomplete = False  # some of that is work
@@ -123,7 +96,7 @@ class Export:
         now, on_branch = refs(host, folder) if folder else ({}, "")
         before, branch = review.run["refs"].get(tree, (now, on_branch))
         after, ended_on = refs(inside, theirs)
-        users = {*before.items(), *now.items(), *map(tuple, review.run["earlier_refs"].get(tree, ()))}
+        users = {*before.items(), *now.items()}
         moved = {ref: oid for ref, oid in after.items() if (ref, oid) not in users}
         if ended_on:
             moved.pop("HEAD", None)
@@ -143,13 +116,15 @@ class Export:
             moved,
             branches=(branch, branch if ended_on == on_branch else ended_on),
             bundle=f"{len(self.commits)}.bundle",
+            upstream=unnamed.fetched(host, folder) if folder else unnamed.fetched(inside, theirs),
             dropped=tuple(unnamed.unreachable(inside, theirs, tips, list(moved.values()))),
             large_files=self._large_files(tree),
         )
 
     def _pack(self, commits: Commits) -> None:
         theirs = f"{commits.tree}/.git"
-        known = filter(None, objects_named(self._inside, theirs, commits.before.values()))  # it may have pruned some
+        on_host = [*commits.before.values(), *commits.upstream] if commits.folder else []
+        known = filter(None, objects_named(self._inside, theirs, on_host))  # it may have pruned some
         with (
             open(f"{self._review.folder}/{commits.bundle}", "wb") as bundle,
             as_input([*commits.moved.values(), *commits.dropped, *(f"^{oid}" for oid in known)]) as revisions,

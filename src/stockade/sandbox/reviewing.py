@@ -7,8 +7,10 @@ import stat
 from contextlib import suppress
 from itertools import product
 
+from stockade.changes import files, layers
 from stockade.changes.files import put, remove_tree
 from stockade.changes.review import Contents, Review
+from stockade.changes.swap import write_copy
 from stockade.core import folders
 from stockade.core.errors import StockadeError
 from stockade.core.paths import ancestors, inside, parent
@@ -17,7 +19,7 @@ from stockade.linux.wall import Wall
 from stockade.policy.model import Rule, Settings
 from stockade.sandbox import export
 
-_NEARLY_FULL = 1 << 20
+_NEARLY_FULL = _MAX_LOGIN = 1 << 20
 # The copies that editors make beside a file when they save it.
 _BACKUPS = (
     "{}~",
@@ -89,6 +91,17 @@ def _check_continues(review: Review, sources: list[str]) -> None:
             )
 
 
+def _copy_up(review: Review, path: str) -> None:
+    """A login is kept in step while the run lasts, and a mounted layer notices only changes to its own files."""
+    data = files.read(path, _MAX_LOGIN)
+    for folder in reversed([each for each in ancestors(path) if review.upper(each)]):
+        if not files.status(upper := review.upper(folder) or ""):
+            with files.holder(upper, write=True) as (above, name):
+                write_copy(folder, layers.state(folder), above, name)
+    if upper := review.upper(path) or "":
+        put(upper, stat.S_IFREG | 0o600, data)
+
+
 def prepare(folder: str, settings: Settings, facts: Survey, wall: Wall) -> None:
     """Make the layers that `wall` mounts, and record what the run begins from."""
     review = Review(os.path.basename(folder))
@@ -110,6 +123,9 @@ def prepare(folder: str, settings: Settings, facts: Survey, wall: Wall) -> None:
     if not settings.trusted:
         export.note_refs(review)
         review.begin()
+        for path in review.run["logins"]:
+            with suppress(OSError):  # there is none
+                _copy_up(review, path)
 
 
 def seal(review: Review) -> Contents:
@@ -119,6 +135,8 @@ def seal(review: Review) -> Contents:
         made = export.Export(review, changes)
         if made.incomplete and shutil.disk_usage(review.folder).free < _NEARLY_FULL:  # no fault of the commits
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), review.folder)
+        committed = {f"{each.tree}/{path}" for each in made.commits for path in each.paths}
+        changes = [each._replace(group="") if each.path in committed else each for each in changes]
         commits = [each._asdict() for each in made.commits]
         review.store(Contents(changes, commits, made.notes + notes, made.incomplete, os.urandom(8).hex()))
     return review.contents()

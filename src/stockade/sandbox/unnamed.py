@@ -22,6 +22,12 @@ def commits(git: Git, folder: str) -> list[str]:
     return [*filter(None, stashes), *re.findall(r"^HEAD (\w+)\ndetached", linked, re.MULTILINE)]
 
 
+def fetched(git: Git, folder: str) -> tuple[str, ...]:
+    """The tips of the remotes' branches."""
+    listed = git.attempt(*at(folder), "for-each-ref", "--format=%(objectname)", "refs/remotes") or ""
+    return tuple(set(re.findall(r"^[0-9a-f]{40,64}$", listed, re.MULTILINE)))
+
+
 def in_reflogs(git: Git, folder: str) -> list[str]:
     """The oldest first."""
     return (git.attempt(*at(folder), "rev-list", "--reflog", "--no-walk", "--reverse") or "").split()
