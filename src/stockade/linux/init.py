@@ -85,7 +85,7 @@ class Init:
         """Returns the milliseconds until there is more."""
         for command in self._finishing[:]:
             if command.leftovers and command.due <= time.monotonic():
-                if (pause := command.leftovers.look()) is None:
+                if (pause := command.leftovers.look(self._sync)) is None:
                     self._report(command)
                 else:
                     if not command.due:
@@ -201,12 +201,15 @@ class Init:
             command.leftovers.hurry()
         self._finishing.append(command)
 
+    def _sync(self) -> None:
+        wire.send(self._keeper, wire.SYNC)
+        while self._hear_keeper(wait=True) != wire.SYNC:
+            pass
+
     def _report(self, command: _Command) -> None:
         # What it appended, or was refused, must be known before the caller looks; and a kill for memory must be over.
         if self._syncs or command.code:
-            wire.send(self._keeper, wire.SYNC)
-            while self._hear_keeper(wait=True) != wire.SYNC:
-                pass
+            self._sync()
         self._finishing.remove(command)
         if command.leftovers and command.leftovers.killed:
             self._announce(wire.KILLED + b"\0".join(command.leftovers.killed.values()))

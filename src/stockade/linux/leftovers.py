@@ -46,8 +46,8 @@ class Leftovers:
         if not self._killing:
             self._killing, self._deadline = True, time.monotonic() + _PATIENCE
 
-    def look(self) -> float | None:
-        """The seconds until the next look is due, or None if the wait is over."""
+    def look(self, sync: Callable[[], None]) -> float | None:
+        """The seconds until the next look is due, or None if the wait is over. `sync` waits for the keeper."""
         if not (found := self._find()):
             return None
         now = time.monotonic()
@@ -56,8 +56,7 @@ class Leftovers:
             self._tree.kill(found, os.getpid())
             return pause if now < self._deadline else None
         seen = self._describe(found)
-        # Two equal looks show a moment at which all were asleep. One alone can miss work that passes between them.
-        if now < self._deadline and (self._finishing(seen) or seen != self._describe(self._find())):
+        if now < self._deadline and (self._finishing(seen) or self._has_moved(seen, sync)):
             return min(pause, self._deadline - now)
         if not self._last:
             return None
@@ -73,6 +72,15 @@ class Leftovers:
             with suppress(ProcessLookupError):
                 os.kill(pid, 9)
         return 0.001
+
+    def _has_moved(self, seen: dict[int, _Process], sync: Callable[[], None]) -> bool:
+        """Two equal looks show a moment at which all were asleep. One alone can miss work that passes between them.
+
+        A process may sleep in a call that the keeper is about to make for it, perhaps just after answering us.
+        """
+        sync()
+        sync()
+        return seen != self._describe(self._find())
 
     def _finishing(self, seen: dict[int, _Process]) -> bool:
         early = self._last and time.monotonic() < self._began + _FOR_A_DAEMON
@@ -96,7 +104,6 @@ class Leftovers:
         busy = (
             any(state in b"RDt" for state in states)  # t: the keeper, as tracer, is looking at a call
             or (ended and parent == os.getpid())  # its children may have come to us since they were listed
-            or any(b"seccomp" in self._tree.read(f"{task}/wchan") for task in tasks)  # the keeper is making a call
         )
         switches = [] if daemon else [status.partition(b"\nvoluntary_ctxt_switches:")[2] for status in statuses]
         return _Process(_field(b"".join(statuses[:1]), b"Name")[:15], busy, daemon, ended, switches)
