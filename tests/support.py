@@ -151,6 +151,10 @@ class World:
     def cli(self, *args, **options):
         return bare([*self.launcher, *args], **options)
 
+    def here(self, *args):
+        """The command line's status, as under Wine, where it runs in the tests' own process."""
+        return self.cli(*args).returncode
+
     def argv(self, command, *flags, quiet=True):
         tier = ["--tier", self.tier] if self.tier else []
         return list(map(str, [*self.launcher, "run", *["-q"] * quiet, *tier, *flags, "--", *command]))

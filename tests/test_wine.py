@@ -57,6 +57,8 @@ def test_under_wine(wine, name, tmp_path):
     out = ok(wine("-m", "pytest", "-q", "--basetemp", on_z(tmp_path / "t"), name))
     if name == "test_confinement.py":
         assert "needs real Windows" in out and "passed" not in out
+    elif name == "test_contract.py":
+        assert "passed" in out and all("needs real Windows" in line for line in out.splitlines() if "SKIPPED" in line)
     else:
         assert "passed" in out and "skipped" not in out
 

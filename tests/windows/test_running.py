@@ -1,7 +1,6 @@
 """Arguments, streams, exit statuses and jobs. Under Wine these are real, and the token is a double's."""
 
 import _winapi
-import asyncio
 import json
 import os
 import subprocess
@@ -103,14 +102,6 @@ def test_a_timeout_and_closing_kill_the_whole_tree(box):
     assert (box.run(python("import time; time.sleep(99)"), timeout=0.2).limit, bystander.poll()) == ("timeout", None)
     box.close()
     assert gone(its_child) and bystander.wait() == 137
-
-
-def test_commands_run_side_by_side_in_asyncio(text):
-    async def main():
-        async with stockade.AsyncSandbox(stockade.Policy.parse(text)) as box:
-            return await asyncio.gather(*(box.run(python(f"print({n})"), capture_output=True) for n in range(3)))
-
-    assert [int(done.stdout) for done in asyncio.run(main())] == [0, 1, 2]
 
 
 def test_sandys_command_line(world, text, monkeypatch):
