@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import stockade
-from stockade.linux import landlock
+from stockade.backends.linux import landlock
 
 BIN = Path(sys.executable).parent
 STOCKADE = str(BIN / "stockade")
@@ -136,7 +136,7 @@ class World:
         """Have the command line use no more of Landlock than an older kernel has."""
         if abi > landlock.abi():
             pytest.skip(f"this kernel's Landlock is older than ABI {abi}")
-        code = f"import stockade.linux.landlock as l, stockade.cli.main as m; l.abi = lambda: {abi}; m.main()"
+        code = f"import stockade.backends.linux.landlock as l, stockade.cli.main as m; l.abi = lambda: {abi}; m.main()"
         self.launcher[-1:] = [sys.executable, "-c", code]
 
     def landlock_tier_needs(self, abi):

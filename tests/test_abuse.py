@@ -33,7 +33,7 @@ from support import (
 )
 
 import stockade
-from stockade.linux import nursery
+from stockade.backends.linux import forkserver
 
 pytestmark = pytest.mark.timeout(3600 if STRESS else 180)
 TEXT = {"capture_output": True, "text": True}
@@ -46,7 +46,7 @@ def repo(world):
 
 
 def nurseries():
-    return set(children(os.getpid())) & set(processes_with(nursery.__name__))
+    return set(children(os.getpid())) & set(processes_with(forkserver.__name__))
 
 
 def traces(world):
@@ -123,7 +123,7 @@ def test_the_nursery_can_be_killed_and_goes_with_its_caller(world, tier):
     assert caller.stdout.readline()
     (helper,) = children(caller.pid)
     caller.kill()
-    until(lambda: helper not in processes_with(nursery.__name__))
+    until(lambda: helper not in processes_with(forkserver.__name__))
 
 
 def test_kill_9_of_any_process_at_any_moment_of_a_run(world, tier, repo):

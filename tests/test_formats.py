@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from support import git, ok, refused, sh, write
 
-from stockade.core import folders
+from stockade.util import folders
 from stockade.workspace import access, store
 from stockade.workspace.backends.kubernetes import manifests
 

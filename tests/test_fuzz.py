@@ -18,8 +18,9 @@ from hypothesis import strategies as st
 from test_gateway_rules import client_hello
 
 import stockade
-from stockade.gateway import greeting
-from stockade.linux import launch, wire
+from stockade.backends.linux import wire
+from stockade.backends.linux.host import launch
+from stockade.gateway import sniffing
 from stockade.policy import hosts, schema
 from stockade.policy.show import to_toml
 from stockade.workspace import answers, status
@@ -120,7 +121,7 @@ def name_by_openssl(data):
 )  # Python's own, for a name that is not ASCII
 def test_a_greeting_names_the_server_that_openssl_would_see(data):
     try:
-        found = greeting.read(data)
+        found = sniffing.read(data)
     except ValueError:
         return
     for name in name_by_openssl(data) if found else ():

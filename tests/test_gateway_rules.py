@@ -6,7 +6,7 @@ from ipaddress import ip_address
 
 import pytest
 
-from stockade.gateway import addresses, dial, greeting
+from stockade.gateway import addresses, dial, sniffing
 from stockade.gateway.rules import Rules
 from stockade.policy.hosts import canonical, parse_pattern
 
@@ -108,11 +108,11 @@ def test_the_tls_greeting_however_it_is_cut():
         hello[:3] + len(hello[at : at + 3]).to_bytes(2) + hello[at : at + 3] for at in range(5, len(hello), 3)
     )
     for data in hello, in_records:
-        assert {greeting.read(data[:size]) for size in range(1, len(data))} == {None}
-        assert greeting.read(data) == ("tls", "example.com")
-    assert greeting.read(client_hello(None)) == ("tls", None)
+        assert {sniffing.read(data[:size]) for size in range(1, len(data))} == {None}
+        assert sniffing.read(data) == ("tls", "example.com")
+    assert sniffing.read(client_hello(None)) == ("tls", None)
     with pytest.raises(ValueError):
-        greeting.read(b"\x15\3\1\0\2\1\0" + hello)
+        sniffing.read(b"\x15\3\1\0\2\1\0" + hello)
 
 
 @pytest.mark.parametrize(
@@ -132,7 +132,7 @@ def test_the_tls_greeting_however_it_is_cut():
     ],
 )
 def test_other_greetings(data, kind):
-    assert (greeting.read(data) or [None])[0] == kind
+    assert (sniffing.read(data) or [None])[0] == kind
 
 
 def test_a_mangled_greeting_gives_an_answer_or_a_value_error():
@@ -142,7 +142,7 @@ def test_a_mangled_greeting_gives_an_answer_or_a_value_error():
         for _ in range(rng.randint(1, 4)):
             data[rng.randrange(200)] = rng.randrange(256)
         try:
-            outcomes.add((greeting.read(bytes(data)) or ["more"])[0])
+            outcomes.add((sniffing.read(bytes(data)) or ["more"])[0])
         except ValueError:
             outcomes.add("refused")
     assert outcomes >= {"tls", "more", "refused"}

@@ -13,9 +13,9 @@ from repositories import IDENTITY, add_submodule, make_repo, marks, planting
 from support import PYTHON, SECRET, STOCKADE, bare, git, ok, only, python, sh, write
 
 import stockade
-from stockade.changes import gitconfig, gitindex
-from stockade.changes.disk import Disk
-from stockade.changes.repos import Repos
+from stockade.git import gitconfig, gitindex
+from stockade.guard.repos import Repos
+from stockade.system.disk import Disk
 
 
 def entries(top):

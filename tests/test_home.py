@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 from support import SECRET, STRESS, conversation, git, ok, only, python, refused, sh, until, write
 
-from stockade.linux import homefiles
-from stockade.linux.mountpoints import MountPoints
-from stockade.linux.wall import Mount
+from stockade.backends.linux.spec import Mount
+from stockade.home import homefiles
+from stockade.home.mountpoints import MountPoints
 
 LOGIN = "-s", 'extends = "project"\nhome.login = [".tool/login"]'
 COPY = "-s", 'extends = "project"\nhome.copy = ["~/.tool", "-~/.absent"]'

@@ -12,7 +12,7 @@ import pytest
 from support import SECRET, children, git, need, ok, only, python, refused, sh, until, write
 
 import stockade
-from stockade.linux import libc
+from stockade.system import libc
 
 CURL = "curl", "-sS", "--fail-with-body", "--max-time", "20"
 NO_VARIABLES = (

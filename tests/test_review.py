@@ -12,7 +12,7 @@ from reviews import operations, review, snapshot, under_review
 from support import PYTHON, SECRET, bare, git, missing, need, ok, refused, sh, write
 
 import stockade
-from stockade.changes import files
+from stockade.system import files
 from stockade.workspace import disk
 
 

@@ -13,7 +13,7 @@ import pytest
 from reviews import operations, plain_files, review, snapshot, under_review
 from support import bare, need, ok, refused, sh, write
 
-from stockade.changes import before, layers
+from stockade.review import before, layers
 
 pytestmark = pytest.mark.usefixtures("namespaces")
 

@@ -56,7 +56,8 @@ def test_on_a_terminal_it_asks_once(withheld, repo, answer, status):
 
 
 def pretend(world, sysctls, container=False):
-    code = "import stockade.linux.remedy as r, stockade.cli.main as m; import sys; sys.argv[0] = sys.argv.pop(1); "
+    code = "import stockade.backends.linux.host.remedy as r, stockade.cli.main as m; "
+    code += "import sys; sys.argv[0] = sys.argv.pop(1); "
     code += f"r._sysctl = {sysctls!r}.get; r.in_container = lambda: {container}; m.main()"
     world.launcher[-1:] = [sys.executable, "-c", code, world.launcher[-1]]
 

@@ -10,7 +10,7 @@ from repositories import IDENTITY, make_repo, marks, planting
 from support import SECRET, bare, conversation, git, need, ok, only, python, refused, sh, until, write
 
 import stockade
-from stockade.linux.homecopy import without_tokens
+from stockade.home.copies import without_tokens
 
 
 def wheel(path):

@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 
 from stockade import PolicyError, StockadeError
-from stockade.core.paths import from_windows
-from stockade.core.plan import ALL, VIEW
+from stockade.backends.windows import commandline, messages
+from stockade.backends.windows.plan import plan, wanted_token
+from stockade.backends.windows.spec import Found, Survey
+from stockade.plan.model import ALL, VIEW
 from stockade.policy.policy import build
-from stockade.windows import commandline, messages
-from stockade.windows.plan import plan, wanted_token
-from stockade.windows.wall import Found, Survey
+from stockade.util.paths import from_windows
 
 OUTER = {"SYSTEMROOT": "C:\\Windows", "PATH": "C:\\bin", "LOCALAPPDATA": "C:\\Local", "KEY": "value", "COPY": "value"}
 

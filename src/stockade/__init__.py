@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from stockade.core.errors import EnforcementError, PolicyError, StockadeError
-    from stockade.core.result import Denial, Result
-    from stockade.doctor import capabilities
+    from stockade.api.aio import AsyncSandbox
+    from stockade.api.process import Process
+    from stockade.api.result import Denial, Result
+    from stockade.api.sandbox import Sandbox, run
     from stockade.policy.policy import Policy
-    from stockade.sandbox.aio import AsyncSandbox
-    from stockade.sandbox.process import Process
-    from stockade.sandbox.sandbox import Sandbox, run
+    from stockade.services.doctor import capabilities
+    from stockade.util.errors import EnforcementError, PolicyError, StockadeError
     from stockade.workspace.api import Workspace
 
 __all__ = [
@@ -30,13 +30,13 @@ __all__ = [
 ]
 
 _MODULES = {
-    "core.errors": ("EnforcementError", "PolicyError", "StockadeError"),
-    "core.result": ("Denial", "Result"),
-    "doctor": ("capabilities",),
+    "util.errors": ("EnforcementError", "PolicyError", "StockadeError"),
+    "api.result": ("Denial", "Result"),
+    "services.doctor": ("capabilities",),
     "policy.policy": ("Policy",),
-    "sandbox.aio": ("AsyncSandbox",),
-    "sandbox.process": ("Process",),
-    "sandbox.sandbox": ("Sandbox", "run"),
+    "api.aio": ("AsyncSandbox",),
+    "api.process": ("Process",),
+    "api.sandbox": ("Sandbox", "run"),
     "workspace.api": ("Workspace",),
 }
 

@@ -11,8 +11,8 @@ import doubles
 import pytest
 
 from stockade import StockadeError
+from stockade.backends.windows import win32
 from stockade.cli import main
-from stockade.windows import win32
 
 UNDER_WINE = hasattr(ctypes.WinDLL("ntdll"), "wine_get_version")
 PYTHON = os.path.realpath(getattr(sys, "_base_executable", sys.executable))

@@ -3,7 +3,7 @@
 import ctypes
 import os
 
-from stockade.windows import win32
+from stockade.backends.windows import win32
 
 real_export = win32.export
 

@@ -2,8 +2,8 @@
 
 import ctypes
 
-from stockade.windows import constants, win32
-from stockade.windows import declarations as d
+from stockade.backends.windows import constants, win32
+from stockade.backends.windows import declarations as d
 
 POINTER = 5  # as __builtin_classify_type has it
 

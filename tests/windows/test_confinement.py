@@ -9,7 +9,7 @@ import pytest
 from conftest import PYTHON, SECRET, python, real_windows
 
 import stockade
-from stockade.windows.grants import access
+from stockade.backends.windows.grants import access
 
 pytestmark = real_windows
 TOKENS = {

@@ -9,11 +9,11 @@ import pytest
 from conftest import PYTHON, python, wine_only
 
 import stockade
-from stockade.windows import constants as c
-from stockade.windows import security
-from stockade.windows.acl import Secured
-from stockade.windows.declarations import FUNCTIONS
-from stockade.windows.win32 import bound, ctype
+from stockade.backends.windows import constants as c
+from stockade.backends.windows import security
+from stockade.backends.windows.acl import Secured
+from stockade.backends.windows.declarations import FUNCTIONS
+from stockade.backends.windows.win32 import bound, ctype
 
 
 @wine_only

@@ -12,9 +12,9 @@ import pytest
 from conftest import python
 
 import stockade
-from stockade.windows import declarations as d
-from stockade.windows import ledger, win32
-from stockade.windows.grants import access
+from stockade.backends.windows import declarations as d
+from stockade.backends.windows import journal, win32
+from stockade.backends.windows.grants import access
 
 CONTAINER, RESTRICTED = "allow.localhost = true\nallow.network = true", 'sandbox.token = "restricted"'
 MARK = ["cmd", "/c", "echo>ran"]
@@ -106,7 +106,7 @@ def test_a_failure_of_any_call_leaves_nothing_behind(world, double, monkeypatch,
                 stockade.run(MARK, policy=wanted)
             except (stockade.StockadeError, OSError):
                 pass
-        ledger.repair()  # for a failure while undoing
+        journal.repair()  # for a failure while undoing
         assert (world.left(), double["live_sids"], double["connected"]) == ([], 0, 0), place
         building = place[0].startswith(
             ("Create", "Update", "SetToken", "SetInformation", "Is", "OpenProcess", "GetToken")
@@ -119,7 +119,7 @@ def test_a_damaged_ledger_and_a_locked_temp_file_stop_no_clean_up(world, double)
         (junk := world.state / "stockade/ledgers-v1/junk").write_text("junk\n")
         box.run("mkdir %TEMP%\\a\\b & echo>%TEMP%\\a\\b\\x & attrib +r %TEMP%\\a\\b\\x", shell=True)
         assert list(world.temp.glob("*/a/b/x"))
-    assert (world.left(), ledger.repair()) == (["junk"], [f"{junk} is damaged. Undo what it lists, and remove it"])
+    assert (world.left(), journal.repair()) == (["junk"], [f"{junk} is damaged. Undo what it lists, and remove it"])
 
 
 def test_a_stored_ledger_is_undone(world, double):
@@ -127,7 +127,7 @@ def test_a_stored_ledger_is_undone(world, double):
     sample = (Path(__file__).parents[1] / "formats/ledgers-v1/sample").read_text()
     (folder := world.state / "stockade/ledgers-v1").mkdir(parents=True)
     (folder / "sample").write_text(sample.replace("@TEMP@", str(temp).replace("\\", "\\\\")))
-    assert ledger.repair() == ["undid the grants of a run that was killed"]
+    assert journal.repair() == ["undid the grants of a run that was killed"]
     assert not temp.exists() and not [*folder.iterdir()]
 
 

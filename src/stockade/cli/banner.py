@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from stockade.core import folders
-from stockade.core.paths import inside, parent
-from stockade.core.plan import ACTIONS, ALL, APPEND, CHANGE, EXECUTE, LIST, READ, VIEW, WRITE, Plan
-from stockade.core.text import abridged, printable, word
+from stockade.plan.model import ACTIONS, ALL, APPEND, CHANGE, EXECUTE, LIST, READ, VIEW, WRITE, Plan
 from stockade.policy import flags, remembered
 from stockade.policy.model import Settings
+from stockade.util import folders
+from stockade.util.paths import inside, parent
+from stockade.util.text import abridged, printable, word
 
 _SHOWN = 6
 _NETWORK = {

@@ -3,18 +3,18 @@
 import os
 import sys
 
+from stockade.backends import repair
 from stockade.cli.console import confirm, say
 from stockade.cli.options import Parser
-from stockade.core import folders
-from stockade.core.text import printable
-from stockade.sandbox.backend import repair
+from stockade.util import folders
+from stockade.util.text import printable
 
 
 def _offer_removal(agreed: bool) -> list[str]:
     """Never unasked: a project may have moved, or be on a disk that is not mounted."""
     if sys.platform != "linux":
         return []
-    from stockade.linux import abandoned
+    from stockade.home import abandoned
 
     gone, unknown = abandoned.find()
     said = [f"no run has noted whose {folder} is. Remove it yourself if that project has gone" for folder in unknown]
@@ -39,9 +39,9 @@ def main(argv: list[str]) -> int:
     parsed = parser.parse_args(argv)
     said = repair()
     if sys.platform == "linux":
-        from stockade.changes import replaced, scan
-        from stockade.changes.mirror import store as mirrors
-        from stockade.linux import scratch
+        from stockade.guard import scan
+        from stockade.guard.mirror import store as mirrors
+        from stockade.system import replaced, scratch
         from stockade.workspace import lifecycle, store
 
         for mirror in mirrors.every():

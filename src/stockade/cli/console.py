@@ -5,7 +5,7 @@ import sys
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from stockade.core.text import printable
+from stockade.util.text import printable
 
 if TYPE_CHECKING:
     from argparse import ArgumentParser

@@ -3,7 +3,7 @@
 import json
 
 from stockade.cli.options import Parser
-from stockade.doctor import capabilities
+from stockade.services.doctor import capabilities
 
 _NAMES = {
     "files": "rights on files and folders",

@@ -3,10 +3,10 @@
 import errno
 import os
 
+from stockade.backends import Command, Session
 from stockade.cli.console import CANNOT_EXECUTE, NOT_FOUND, REFUSED, TIMED_OUT
-from stockade.core.plan import Denial
-from stockade.core.text import word
-from stockade.sandbox.backend import Command, Session
+from stockade.plan.model import Denial
+from stockade.util.text import word
 
 _DIED_LOADING = (0xC0000022, 0xC0000135, 0xC0000142)  # on Windows
 _BY_SIGNAL = (128 + 1, 128 + 2, 128 + 13, 128 + 15)  # as a shell reports the end of its command
@@ -58,7 +58,7 @@ def denials(session: Session) -> list[str]:
     found = session.denials()
     if not session.settings.explain or os.name == "nt":
         return list(map(_denied, found))
-    from stockade.cli.denied import explained
+    from stockade.services.denied import explained
 
     forks = [_denied(each) for each in found if each.action == "fork"]
     return [*explained(found, session.settings.project), *forks] or ["nothing was denied"]

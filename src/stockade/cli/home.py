@@ -3,21 +3,22 @@
 import os
 from contextlib import ExitStack, suppress
 
-from stockade.changes import replaced, repos
-from stockade.changes.disk import Disk
-from stockade.changes.files import remove_tree
-from stockade.changes.mirror import store as mirrors
 from stockade.cli import options
 from stockade.cli.console import say
-from stockade.core import folders
-from stockade.core.errors import StockadeError
-from stockade.core.paths import inside
-from stockade.core.text import printable
-from stockade.linux import logins
-from stockade.linux.libc import open_exact
-from stockade.linux.mountpoints import keep_runs_out
+from stockade.guard import repos
+from stockade.guard.mirror import store as mirrors
+from stockade.home import logins
+from stockade.home.mountpoints import keep_runs_out
 from stockade.policy.expand import no_project
 from stockade.policy.policy import build, working_folder
+from stockade.system import replaced
+from stockade.system.disk import Disk
+from stockade.system.files import remove_tree
+from stockade.system.libc import open_exact
+from stockade.util import folders
+from stockade.util.errors import StockadeError
+from stockade.util.paths import inside
+from stockade.util.text import printable
 
 
 def _parser(action: str, usage: str, description: str) -> options.Parser:

@@ -4,16 +4,17 @@ import os
 import sys
 from typing import Any
 
-from stockade.cli import denied, options
+from stockade.cli import options
 from stockade.cli.console import confirm, say
-from stockade.cli.denied import PATH_FLAGS, Grant
-from stockade.cli.draft import Draft
 from stockade.cli.run import launch
-from stockade.core.paths import inside, nearest
-from stockade.core.plan import Denial
-from stockade.core.text import printable, word
+from stockade.plan.model import Denial
 from stockade.policy.credentials import holds_credentials
-from stockade.sandbox.session import Session
+from stockade.runtime.session import Session
+from stockade.services import denied
+from stockade.services.denied import PATH_FLAGS, Grant
+from stockade.services.learned_policy import Draft
+from stockade.util.paths import inside, nearest
+from stockade.util.text import printable, word
 
 _MOST_ROUNDS = 50
 _READS = ("read", "execute")

@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from stockade import __version__
 from stockade.cli.console import REFUSED, HelpWanted, say
-from stockade.core.errors import StockadeError, reason
+from stockade.util.errors import StockadeError, reason
 
 COMMANDS = {
     "run": "run a command behind the wall",

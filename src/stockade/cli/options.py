@@ -7,11 +7,11 @@ from collections.abc import Collection, Sequence
 from typing import Any, NoReturn
 
 from stockade.cli.console import HelpWanted, say
-from stockade.core.errors import StockadeError
-from stockade.core.text import printable
 from stockade.policy import flags
 from stockade.policy.model import AGENTS, Settings
 from stockade.policy.policy import build
+from stockade.util.errors import StockadeError
+from stockade.util.text import printable
 
 # Our messages are in English, and looking for translations of argparse's costs a twentieth of start-up.
 vars(argparse)["_"] = lambda text: text
@@ -85,9 +85,9 @@ def repair() -> None:
     """Before a policy is read, since this may restore its file."""
     if sys.platform not in ("linux", "win32"):  # where a policy can still be shown
         return
-    from stockade.sandbox import backend
+    from stockade import backends
 
-    for notice in backend.repair():
+    for notice in backends.repair():
         say(printable(notice))
 
 

@@ -5,12 +5,12 @@ import os
 from stockade import policy as package
 from stockade.cli import banner, options
 from stockade.cli.console import say
-from stockade.core.errors import StockadeError, reason
-from stockade.core.text import word
 from stockade.policy import flags, remembered
 from stockade.policy.expand import find_project, no_project
 from stockade.policy.policy import PLATFORM, build, working_folder
 from stockade.policy.show import to_toml
+from stockade.util.errors import StockadeError, reason
+from stockade.util.text import word
 
 
 def _init(argv: list[str]) -> None:
@@ -47,7 +47,7 @@ def _check(argv: list[str]) -> None:
     parsed = parser.parse_args(argv)
     settings = build(file=parsed.file, platform=parsed.platform)
     if parsed.platform == PLATFORM:
-        from stockade.sandbox.backend import survey
+        from stockade.backends import survey
 
         survey(settings, working_folder())
     say(f"{parsed.file} is a valid policy for {parsed.platform}")
@@ -60,8 +60,8 @@ def _project() -> str:
 
 
 def _allow(argv: list[str]) -> None:
-    from stockade.cli import rehearsal
-    from stockade.sandbox.backend import survey
+    from stockade.backends import survey
+    from stockade.services import allow
 
     parser = options.Parser(
         "policy allow",
@@ -82,7 +82,7 @@ def _allow(argv: list[str]) -> None:
             value = list(dict.fromkeys([*kept.get(keyword, []), *value][::-1]))[::-1]
         kept[keyword] = value
     data = remembered.encoded(project, kept)
-    rehearsal.check(kept, dict(settings.secrets))
+    allow.check(kept, dict(settings.secrets))
     remembered.save(project, data)
     say(f"runs in {project} now get: {banner.flags_text(kept)}")
 

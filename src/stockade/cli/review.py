@@ -7,23 +7,21 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from stockade.changes import apply
-from stockade.changes.layers import FOLDER, Change
-from stockade.changes.review import Contents, Review
-from stockade.cli import diff
 from stockade.cli.console import say
 from stockade.cli.options import Parser
-from stockade.core import folders
-from stockade.core.errors import StockadeError, reason
-from stockade.core.paths import inside, parent
-from stockade.core.text import abridged, printable, word
 from stockade.policy.expand import find_project
 from stockade.policy.model import Settings
 from stockade.policy.policy import working_folder
-from stockade.sandbox import resuming, reviewing
-from stockade.sandbox.applying import Applier, Conflict
-from stockade.sandbox.bundle import Commits
-from stockade.sandbox.git import GitError
+from stockade.review import apply_files, diff, lifecycle, resuming
+from stockade.review.applying import Applier, Conflict
+from stockade.review.commits.bundle import Commits
+from stockade.review.layers import FOLDER, Change
+from stockade.review.store import Contents, Review
+from stockade.runtime.confined_git import GitError
+from stockade.util import folders
+from stockade.util.errors import StockadeError, reason
+from stockade.util.paths import inside, parent
+from stockade.util.text import abridged, printable, word
 
 _SHOWN = 20
 
@@ -75,10 +73,10 @@ def _applier(review: Review) -> Applier:
 
 def _ended(name: str) -> tuple[Review, Contents | None]:
     """The review, now with its layers, and what it holds. If that is nothing, it is removed."""
-    contents = reviewing.seal(review := Review(name))
+    contents = lifecycle.seal(review := Review(name))
     if contents.files or contents.commits or contents.incomplete:
         return review, contents
-    reviewing.discard(review)
+    lifecycle.discard(review)
     for note in contents.notes:
         say(printable(note))
     return review, None
@@ -131,7 +129,7 @@ def _chosen(changes: list[Change], only: list[str] | None) -> list[Change]:
     for path in (paths := _paths(only)):
         if not any(inside(each.path, path) for each in changes):
             raise StockadeError(f"--only: the review changes nothing at {path}. See `stockade review diff --names`")
-    return apply.select(changes, paths) if paths else changes
+    return apply_files.select(changes, paths) if paths else changes
 
 
 def _parser(action: str, usage: str, description: str, example: str) -> Parser:
@@ -166,7 +164,7 @@ def _diff(argv: list[str]) -> None:
     parsed = parser.parse_args(argv)
     review = _pick(parsed.id)
     contents = _applier(review).contents
-    todo, conflicts = apply.pending(_chosen(contents.files, parsed.only))
+    todo, conflicts = apply_files.pending(_chosen(contents.files, parsed.only))
     conflicts = {path for path in conflicts if not review.is_private(path)}
     # A path that is asked for by name is shown, though it lies in an ignored folder.
     named = _paths(parsed.only)
@@ -226,7 +224,7 @@ def _discard(argv: list[str]) -> None:
     parsed = _parser("discard", "", "Remove a review, and leave your files as they are.", "").parse_args(argv)
     if (review := _pick(parsed.id)).is_applying:
         _applier(review)
-    reviewing.discard(review)
+    lifecycle.discard(review)
     say(f"discarded review {review.name}")
 
 

@@ -3,20 +3,20 @@
 import argparse
 import sys
 
+from stockade.backends import Session, preview
 from stockade.cli import ending, options
 from stockade.cli.console import say
-from stockade.core import folders
-from stockade.core.errors import StockadeError
-from stockade.core.paths import parent
-from stockade.core.plan import Plan
-from stockade.core.text import printable, word
+from stockade.plan.model import Plan
 from stockade.policy.model import Settings
-from stockade.sandbox.backend import Session, preview
+from stockade.util import folders
+from stockade.util.errors import StockadeError
+from stockade.util.paths import parent
+from stockade.util.text import printable, word
 
 if sys.platform == "win32":
-    from stockade.cli.foreground_windows import Foreground, as_sandy, open_session
+    from stockade.backends.windows.foreground import Foreground, as_sandy, open_session
 else:
-    from stockade.cli.foreground import Foreground, open_session
+    from stockade.backends.posix.foreground import Foreground, open_session
 
 
 def _parse(argv: list[str], short_form: bool) -> tuple[argparse.Namespace, list[str]]:
@@ -102,7 +102,7 @@ def launch(
     log = None
     try:
         if log_path is not None:
-            from stockade.cli.log import Log
+            from stockade.services.log import Log
 
             log = Log(log_path, session, command)
     except StockadeError:

@@ -4,12 +4,12 @@ import os
 import subprocess
 import sys
 
+from stockade.backends.linux.host import remedy
+from stockade.backends.linux.host.tiers import TIERS, TierNotChosen, try_tier
 from stockade.cli.console import REFUSED, ask, confirm, say
 from stockade.cli.options import Parser
-from stockade.core.errors import StockadeError
-from stockade.core.text import word
-from stockade.linux import remedy
-from stockade.sandbox.tiers import TIERS, TierNotChosen, try_tier
+from stockade.util.errors import StockadeError
+from stockade.util.text import word
 
 _SMALLER = (
     "The landlock tier cannot hide a file in the project or protect git's hooks and config: it checks them when a run "

@@ -4,8 +4,8 @@ import json
 from collections import Counter
 
 from stockade.cli import options
-from stockade.core.text import printable
-from stockade.sandbox.verify import verify
+from stockade.services.verify import verify
+from stockade.util.text import printable
 
 
 def main(argv: list[str]) -> int:

@@ -3,14 +3,14 @@
 import sys
 
 from stockade.cli import options
-from stockade.core.errors import StockadeError
-from stockade.core.text import printable
+from stockade.util.errors import StockadeError
+from stockade.util.text import printable
 
 if sys.platform == "win32":
-    from stockade.sandbox.why_windows import why
+    from stockade.backends.windows.why import why
 else:
-    from stockade.sandbox import backend  # noqa: F401 (it refuses any other platform)
-    from stockade.sandbox.why import why
+    from stockade import backends  # noqa: F401 (it refuses any other platform)
+    from stockade.services.why import why
 
 
 def main(argv: list[str]) -> int:

@@ -11,8 +11,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from stockade.core.spawn import in_memory
 from stockade.gateway import addresses
+from stockade.system.spawn import in_memory
 
 _PEM = serialization.Encoding.PEM
 

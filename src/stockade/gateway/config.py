@@ -1,8 +1,8 @@
 """What a gateway is started with. It holds the secrets, so it goes by a private descriptor and is never shown."""
 
-from stockade.core.record import Record
 from stockade.gateway.rules import Rules
 from stockade.policy.hosts import Pattern
+from stockade.util.record import Record
 
 
 class Swap(Record):

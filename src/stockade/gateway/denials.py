@@ -2,9 +2,9 @@
 
 import _thread
 
-from stockade.core import table
-from stockade.core.plan import Denial
-from stockade.core.text import printable
+from stockade.plan.model import Denial
+from stockade.system import table
+from stockade.util.text import printable
 
 _MOST = 1000
 _OVERFLOW = Denial("connect", "further hosts, too many to list", "")

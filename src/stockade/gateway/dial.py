@@ -8,12 +8,12 @@ import time
 from contextlib import ExitStack, suppress
 from ipaddress import ip_address
 
-from stockade.core.plan import Denial
-from stockade.core.record import Record
 from stockade.gateway import addresses, upstream
 from stockade.gateway.addresses import Address
 from stockade.gateway.link import Link
 from stockade.gateway.rules import WEB_PORTS, Rules, denial, is_localhost
+from stockade.plan.model import Denial
+from stockade.util.record import Record
 
 PATIENCE = 30  # seconds, for a connection or a greeting
 _HEAD_START = 0.25  # before the next address is tried as well

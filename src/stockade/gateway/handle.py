@@ -6,14 +6,14 @@ import select
 from contextlib import ExitStack, suppress
 from importlib.machinery import PathFinder
 
-from stockade.core.errors import EnforcementError, StockadeError
-from stockade.core.plan import Denial
-from stockade.core.spawn import in_memory, spawn
 from stockade.gateway import denials, trust
 from stockade.gateway.config import Config, Swap
 from stockade.gateway.rules import of_policy
+from stockade.plan.model import Denial
 from stockade.policy.hosts import parse_pattern
 from stockade.policy.model import Settings
+from stockade.system.spawn import in_memory, spawn
+from stockade.util.errors import EnforcementError, StockadeError
 
 _LIBRARIES = {"h11": "h11", "dns": "dnspython", "cryptography": "cryptography"}
 

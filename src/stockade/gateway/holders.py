@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
-from stockade.core.door import SOCK_DIAG
+from stockade.gateway.protocol import SOCK_DIAG
 
 _BY_FAMILY = 20
 _HEADER = struct.Struct("IHH8xBB2xi")  # nlmsghdr, and the start of inet_diag_req_v2

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 
-from stockade.core.plan import Denial
-from stockade.core.record import Record
-from stockade.core.text import word
 from stockade.gateway import addresses
+from stockade.plan.model import Denial
 from stockade.policy.hosts import Pattern, parse_pattern
 from stockade.policy.model import Settings
+from stockade.util.record import Record
+from stockade.util.text import word
 
 WEB_PORTS = (80, 443)
 

@@ -13,9 +13,8 @@ from functools import partial
 from ipaddress import IPv6Address
 from typing import TYPE_CHECKING, NoReturn
 
-from stockade.core import door
-from stockade.core.errors import PolicyError
-from stockade.gateway import addresses, config, dial, relay
+from stockade.gateway import addresses, config, dial, protocol, relay
+from stockade.gateway.connection import Visit
 from stockade.gateway.denials import Table
 from stockade.gateway.holders import Holders
 from stockade.gateway.link import Link
@@ -23,8 +22,8 @@ from stockade.gateway.names import Names
 from stockade.gateway.relay import End
 from stockade.gateway.rules import Rules, covers
 from stockade.gateway.slots import Slots
-from stockade.gateway.visit import Visit
 from stockade.policy.hosts import parse_pattern
+from stockade.util.errors import PolicyError
 
 if TYPE_CHECKING:
     from stockade.gateway.authority import Authority
@@ -93,7 +92,7 @@ class Gateway:
 
     def _outward(self, key: bytes, link: Link, slots: Slots) -> None:
         (sock := link.client.sock).settimeout(_KNOCK)
-        given, address, port = door.REQUEST.unpack(sock.recv(door.REQUEST.size))  # it is sent in one piece
+        given, address, port = protocol.REQUEST.unpack(sock.recv(protocol.REQUEST.size))  # it is sent in one piece
         if hmac.compare_digest(given, key):
             Visit(self, link, slots).run(addresses.plain(IPv6Address(address)), port)
 
@@ -112,7 +111,7 @@ class Gateway:
 
     def serve(self) -> None:
         """Until the backend closes the channel."""
-        key, fds, _, _ = socket.recv_fds(self._channel, door.KEY_SIZE, 16)
+        key, fds, _, _ = socket.recv_fds(self._channel, protocol.KEY_SIZE, 16)
         listener, *others = (socket.socket(fileno=fd) for fd in fds)
         diag = next((sock for sock in others if sock.family == socket.AF_NETLINK), None)
         _in_thread(partial(self._accept, listener, Holders(diag), partial(self._outward, key)))

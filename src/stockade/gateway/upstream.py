@@ -7,11 +7,11 @@ from contextlib import suppress
 from ipaddress import ip_network
 from urllib.parse import unquote, urlsplit
 
-from stockade.core.errors import StockadeError
-from stockade.core.plan import Denial
-from stockade.core.record import Record
 from stockade.gateway import addresses
+from stockade.plan.model import Denial
 from stockade.policy.hosts import Pattern
+from stockade.util.errors import StockadeError
+from stockade.util.record import Record
 
 
 class Proxy(Record):

@@ -7,13 +7,13 @@ from http import HTTPStatus
 
 import h11
 
-from stockade.core.plan import Denial
-from stockade.core.record import Record
 from stockade.gateway import relay, secrets
 from stockade.gateway.config import Swap
 from stockade.gateway.dial import PATIENCE, Refused
 from stockade.gateway.relay import End
+from stockade.plan.model import Denial
 from stockade.policy.hosts import Pattern, parse_pattern
+from stockade.util.record import Record
 
 _MAX_HEAD = 1 << 16
 _IDLE = 120  # seconds between two requests

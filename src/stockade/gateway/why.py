@@ -2,12 +2,12 @@
 
 from urllib.parse import urlsplit
 
-from stockade.core.errors import StockadeError
-from stockade.core.plan import Answer
 from stockade.gateway import addresses
 from stockade.gateway.rules import denial, is_localhost, of_policy
+from stockade.plan.model import Answer
 from stockade.policy.hosts import Pattern, canonical
 from stockade.policy.model import Settings
+from stockade.util.errors import StockadeError
 
 _PORTS = {"http": 80, "ws": 80, "ssh": 22, "git": 9418}
 

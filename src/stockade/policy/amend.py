@@ -4,10 +4,10 @@ from typing import Any
 
 import tomlkit
 
-from stockade.core import folders
-from stockade.core.paths import inside
-from stockade.core.text import printable
 from stockade.policy import flags
+from stockade.util import folders
+from stockade.util.paths import inside
+from stockade.util.text import printable
 
 
 def spelled(path: str, project: str | None) -> str:

@@ -4,8 +4,8 @@ import os
 import tomllib
 from functools import cache
 
-from stockade.core import folders
-from stockade.core.paths import inside
+from stockade.util import folders
+from stockade.util.paths import inside
 
 
 @cache

@@ -3,12 +3,12 @@
 import os
 import re
 
-from stockade.core import folders
-from stockade.core.errors import PolicyError
-from stockade.core.paths import comparable, inside
-from stockade.core.record import Record
 from stockade.policy import globs
 from stockade.policy.model import Rule
+from stockade.util import folders
+from stockade.util.errors import PolicyError
+from stockade.util.paths import comparable, inside
+from stockade.util.record import Record
 
 
 class Context(Record):

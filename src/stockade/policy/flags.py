@@ -4,9 +4,9 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from stockade.core.errors import PolicyError
-from stockade.core.text import readable
 from stockade.policy.model import Settings
+from stockade.util.errors import PolicyError
+from stockade.util.text import readable
 
 # Keyword: the key that it sets, its argument's name (none for a switch), and its help.
 FLAGS = {

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from stockade.core.record import Record
-from stockade.core.text import matching
+from stockade.util.record import Record
+from stockade.util.text import matching
 
 
 def _is_glob(part: str) -> bool:

@@ -3,7 +3,7 @@
 import ipaddress
 import re
 
-from stockade.core.record import Record
+from stockade.util.record import Record
 
 _LABEL = re.compile(r"[a-z0-9_]([a-z0-9_-]{0,61}[a-z0-9_])?")
 _NUMBER = re.compile(r"[0-9]+|0x[0-9a-f]*")

@@ -1,6 +1,6 @@
 """A policy after reading: every layer merged, every path absolute."""
 
-from stockade.core.record import Record
+from stockade.util.record import Record
 
 GRANTS = ("read", "write", "execute", "append", "delete", "all", "sockets")
 WRITING = ("write", "delete", "all")

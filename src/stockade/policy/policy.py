@@ -4,10 +4,10 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from stockade.core.errors import PolicyError
 from stockade.policy import flags, read, remembered, schema, values
 from stockade.policy.expand import Context, find_project
 from stockade.policy.model import Settings
+from stockade.util.errors import PolicyError
 
 StrPath = str | os.PathLike[str]
 PLATFORM = "windows" if os.name == "nt" else "linux"

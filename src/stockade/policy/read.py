@@ -3,13 +3,13 @@
 import os
 from typing import Any
 
-from stockade.core import folders
-from stockade.core.errors import PolicyError, reason
-from stockade.core.text import native
 from stockade.policy import expand, schema, toml
 from stockade.policy.expand import Context
 from stockade.policy.model import Secret, Settings
 from stockade.policy.toml import MAX_BYTES
+from stockade.util import folders
+from stockade.util.errors import PolicyError, reason
+from stockade.util.text import native
 
 MAX_RULES = 10_000
 _MAX_DEPTH = 16

@@ -3,9 +3,9 @@
 import os
 from typing import Any
 
-from stockade.core import folders
-from stockade.core.errors import PolicyError, reason
 from stockade.policy import flags, schema, toml
+from stockade.util import folders
+from stockade.util.errors import PolicyError, reason
 
 _REMEDY = "Mend it, or remove it with `stockade policy forget`"
 
@@ -35,8 +35,8 @@ def load(project: str) -> dict[str, Any]:
 
 def encoded(project: str, keywords: dict[str, Any]) -> bytes:
     """The file's content. Raises PolicyError if `read` would not take it."""
-    from stockade.core.text import printable
     from stockade.policy.show import toml_value
+    from stockade.util.text import printable
 
     lines = [f"# Flags for {printable(project)}"]
     for name, value in keywords.items():
@@ -52,8 +52,8 @@ def encoded(project: str, keywords: dict[str, Any]) -> bytes:
 
 def save(project: str, data: bytes) -> None:
     """A running gateway may read the file at any moment, so it is replaced whole."""
-    from stockade.core import drafts
+    from stockade.util import atomic
 
     target = path(project)
     os.makedirs(os.path.dirname(target), 0o700, exist_ok=True)
-    drafts.replace(target, data)
+    atomic.replace(target, data)

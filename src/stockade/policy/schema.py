@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from stockade.core.errors import PolicyError
 from stockade.policy import values as v
 from stockade.policy.model import GRANTS, PROJECT_PROFILE, RESTRICTIONS, Settings
+from stockade.util.errors import PolicyError
 
 _paths = v.list_of(v.path)
 _ports = v.list_of(v.whole("a port", 1, 65535))

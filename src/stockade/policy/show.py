@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from stockade.core.text import printable
 from stockade.policy.model import Rule, Settings
 from stockade.policy.schema import KEYS
+from stockade.util.text import printable
 
 
 def toml_value(value: Any) -> str:

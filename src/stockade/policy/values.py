@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from stockade.core.text import native
+from stockade.util.text import native
 
 Check = Callable[[Any], Any]
 

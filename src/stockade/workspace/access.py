@@ -5,12 +5,12 @@ import os
 from fnmatch import fnmatchcase
 from typing import Any
 
-from stockade.core.errors import PolicyError
-from stockade.linux import environment
+from stockade.plan import environment
 from stockade.policy import read, remembered
 from stockade.policy.expand import Context
 from stockade.policy.model import Settings
 from stockade.policy.policy import Policy, build
+from stockade.util.errors import PolicyError
 from stockade.workspace.store import Spec
 
 KEYWORDS = ("network", "lan", "localhost", "host", "host_port", "publish", "secret", "env")

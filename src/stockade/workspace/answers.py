@@ -4,7 +4,7 @@ import json
 from types import NoneType
 from typing import Any
 
-from stockade.core.errors import StockadeError
+from stockade.util.errors import StockadeError
 from stockade.workspace.ssh import OWN, Link
 
 

@@ -6,8 +6,8 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from stockade.core import folders
-from stockade.core.errors import StockadeError
+from stockade.util import folders
+from stockade.util.errors import StockadeError
 
 if sys.platform != "linux":
     raise StockadeError("workspaces are for Linux only")

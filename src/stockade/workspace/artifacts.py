@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import PurePath
 from typing import Any
 
-from stockade.changes import files
-from stockade.core.errors import StockadeError, reason
+from stockade.system import files
+from stockade.util.errors import StockadeError, reason
 from stockade.workspace import forward, programs, ssh, terminal
 from stockade.workspace.git import syncing
 from stockade.workspace.store import Spec

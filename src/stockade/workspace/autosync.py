@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from stockade.core.errors import StockadeError, reason
+from stockade.util.errors import StockadeError, reason
 from stockade.workspace import sync
 from stockade.workspace.store import Spec
 

@@ -5,12 +5,12 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from stockade.core import folders
-from stockade.core.errors import StockadeError
 from stockade.policy import toml, values
 from stockade.policy.flags import spelled
 from stockade.policy.model import AGENTS
 from stockade.policy.schema import closest
+from stockade.util import folders
+from stockade.util.errors import StockadeError
 from stockade.workspace.imaging.debian import package
 
 SYNC_MODES = ("manual", "auto-commit", "auto-idle")

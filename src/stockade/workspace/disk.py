@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from stockade.core import drafts, folders
-from stockade.core.errors import StockadeError
+from stockade.util import atomic, folders
+from stockade.util.errors import StockadeError
 
 
 def state_folder(name: str) -> str:
@@ -34,7 +34,7 @@ def commit(draft: str, path: str) -> None:
 
 
 def write(path: str, text: str) -> None:
-    drafts.replace(path, os.fsencode(text), commit)
+    atomic.replace(path, os.fsencode(text), commit)
 
 
 def save(path: str, data: object) -> None:

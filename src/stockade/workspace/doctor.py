@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from stockade.core.errors import StockadeError
+from stockade.util.errors import StockadeError
 from stockade.workspace import programs
 from stockade.workspace.backends import cpu
 from stockade.workspace.imaging import debian

@@ -4,10 +4,11 @@ import os
 import re
 from collections.abc import Callable
 
-from stockade.changes import inert, later
-from stockade.changes.disk import Disk
-from stockade.changes.repos import Repos
-from stockade.core.paths import inside
+from stockade.git import safe_keys
+from stockade.guard import autorun
+from stockade.guard.repos import Repos
+from stockade.system.disk import Disk
+from stockade.util.paths import inside
 from stockade.workspace import programs
 from stockade.workspace.git import Git
 
@@ -35,7 +36,7 @@ def changed(git: Git, old: str, new: str) -> list[str]:
 
 def _configured(git: Git, tree: str) -> Callable[[str], bool]:
     """Whether a command in the user's git config, such as a filter, may run a file of the tree."""
-    settings = [each for each in git.settings() if not inert.is_listed(each) and ".lfs." not in each.key]
+    settings = [each for each in git.settings() if not safe_keys.is_listed(each) and ".lfs." not in each.key]
     words = set(re.findall(r"[^\s\"';|&<>()=!]+", " ".join(each.value or "" for each in settings)))
     named = {os.path.realpath(os.path.join(tree, word)) for word in words}
     drivers = [each.value or "" for each in settings if re.match(r"(filter|diff|merge)\..*\.", each.key)]
@@ -55,11 +56,11 @@ def runs_later(git: Git, tree: str, paths: list[str]) -> list[str]:
     def ours(path: str) -> bool:
         return inside(path, tree)
 
-    guarded = [*Repos(Disk(), [tree], ours, trusted=True).controls, *later.Watch([tree], [], ours).paths()]
+    guarded = [*Repos(Disk(), [tree], ours, trusted=True).controls, *autorun.Watch([tree], [], ours).paths()]
     guarded, configured = [path for path in guarded if ours(path)], _configured(git, tree)
 
     def matters(path: str) -> bool:
-        listed = later.runs_later(f"/{path}")
+        listed = autorun.runs_later(f"/{path}")
         return listed or configured(path) or any(_nested(f"{tree}/{path}", each) for each in guarded)
 
     return list(filter(matters, paths))

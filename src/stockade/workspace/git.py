@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from subprocess import CompletedProcess
 
-from stockade.changes.gitconfig import Setting
-from stockade.core.errors import StockadeError
+from stockade.git.gitconfig import Setting
+from stockade.util.errors import StockadeError
 from stockade.workspace import daemon, programs, ssh
 from stockade.workspace.store import Spec
 

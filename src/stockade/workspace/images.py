@@ -4,7 +4,7 @@ import os
 import shutil
 from typing import Any
 
-from stockade.core.errors import StockadeError
+from stockade.util.errors import StockadeError
 from stockade.workspace import daemon, disk, store
 
 AGENT = 1000  # the id of the guest's user, and of its group

@@ -4,7 +4,7 @@ import re
 import time
 from typing import Any
 
-from stockade.core.errors import StockadeError
+from stockade.util.errors import StockadeError
 from stockade.workspace import answers, programs
 from stockade.workspace.git import GUEST, Git, arrived, saved
 from stockade.workspace.ssh import Link

@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from stockade.core.errors import StockadeError
+from stockade.util.errors import StockadeError
 from stockade.workspace import access, backends, control, daemon, disk, programs, routes, store, sync
 from stockade.workspace.backends import Say
 from stockade.workspace.store import Spec

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import Any
 
-from stockade.core.errors import StockadeError
 from stockade.gateway.handle import listen_on_loopback
+from stockade.util.errors import StockadeError
 from stockade.workspace import routes
 from stockade.workspace.ssh import Link
 from stockade.workspace.store import Spec

@@ -8,9 +8,9 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from stockade.changes.files import remove_tree
-from stockade.core.errors import StockadeError
-from stockade.core.spawn import in_memory
+from stockade.system.files import remove_tree
+from stockade.system.spawn import in_memory
+from stockade.util.errors import StockadeError
 
 # Its package in Debian and Ubuntu, or None; and what needs it.
 NEEDED = {

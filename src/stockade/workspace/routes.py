@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from typing import Any
 
-from stockade.core.errors import StockadeError
 from stockade.gateway.handle import listen_on_loopback
+from stockade.util.errors import StockadeError
 from stockade.workspace import daemon, disk, programs, store
 from stockade.workspace.store import Spec
 

@@ -5,9 +5,9 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-from stockade.core import folders
-from stockade.core.errors import StockadeError
-from stockade.core.paths import ancestors, inside
+from stockade.util import folders
+from stockade.util.errors import StockadeError
+from stockade.util.paths import ancestors, inside
 from stockade.workspace import programs
 
 Share = dict[str, Any]  # `path` on the host, with no link in it; `guest`; `writable`

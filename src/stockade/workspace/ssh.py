@@ -6,7 +6,7 @@ import shlex
 import subprocess
 from pathlib import Path
 
-from stockade.core.errors import StockadeError
+from stockade.util.errors import StockadeError
 from stockade.workspace import disk, programs
 from stockade.workspace.store import Spec
 

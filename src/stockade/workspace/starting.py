@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from stockade.core.errors import StockadeError, reason
 from stockade.policy.expand import find_project
 from stockade.policy.flags import spelled
 from stockade.policy.model import Settings
 from stockade.policy.policy import build as build_policy
 from stockade.policy.policy import working_folder
+from stockade.util.errors import StockadeError, reason
 from stockade.workspace import (
     access,
     answers,

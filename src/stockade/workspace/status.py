@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import Any
 
-from stockade.core.errors import StockadeError
+from stockade.util.errors import StockadeError
 from stockade.workspace import answers, backends, disk, lifecycle, store, sync
 from stockade.workspace.backends import Say
 from stockade.workspace.ssh import Link

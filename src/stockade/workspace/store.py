@@ -7,9 +7,9 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from stockade.core.errors import StockadeError
 from stockade.policy.expand import find_project
 from stockade.policy.policy import working_folder
+from stockade.util.errors import StockadeError
 from stockade.workspace import daemon, disk
 
 FORMAT = "workspaces-v1"

@@ -14,12 +14,12 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
-from stockade.core import door
-from stockade.core.errors import StockadeError, reason
-from stockade.core.text import printable
-from stockade.workspace import answers, backends, control, daemon, disk, furnish, store
+from stockade.gateway import protocol
+from stockade.util.errors import StockadeError, reason
+from stockade.util.text import printable
+from stockade.workspace import answers, backends, control, daemon, disk, provision, store
 from stockade.workspace.autosync import AutoSync
-from stockade.workspace.outlet import Outlet
+from stockade.workspace.egress import Outlet
 from stockade.workspace.ports import Ports
 from stockade.workspace.ssh import Link
 
@@ -83,9 +83,9 @@ class Supervisor:
         spec, outlet = self._spec, self._outlet
         outlet.open(spec)
         return {
-            "files": furnish.files(spec, outlet.settings, outlet.placeholders, outlet.bundle),
+            "files": provision.files(spec, outlet.settings, outlet.placeholders, outlet.bundle),
             "key": outlet.key.hex(),
-            "proxy": door.PROXY,
+            "proxy": protocol.PROXY,
             "host_ports": outlet.settings.host_ports,
             "watch_files": spec.idle / 6 if spec.sync_mode == "auto-idle" else 0,
         }
@@ -149,7 +149,7 @@ class Supervisor:
         if not self._machine.running():
             log("the machine has ended")
             sys.exit(0)
-        files = self._link.prepare() | {"service.py": furnish.script("service.py")}
+        files = self._link.prepare() | {"service.py": provision.script("service.py")}
         with self._machine.connect(files) as stream:
             master = self._link.hold(stream.fileno(), self._outlet.port)
         with _killed_after(master):

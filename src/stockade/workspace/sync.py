@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from stockade.core.errors import StockadeError
-from stockade.core.text import abridged
+from stockade.util.errors import StockadeError
+from stockade.util.text import abridged
 from stockade.workspace import answers, disk, forward, incoming, store
 from stockade.workspace.backends import Say
 from stockade.workspace.git import GUEST, Git, arrived, saved, syncing

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from stockade.core.errors import StockadeError
+from stockade.util.errors import StockadeError
 from stockade.workspace.ssh import OWN, Link
 from stockade.workspace.store import Spec
 

@@ -5,7 +5,7 @@ import re
 import socket
 from contextlib import suppress
 
-from stockade.core.errors import StockadeError
+from stockade.util.errors import StockadeError
 from stockade.workspace import control, daemon, routes, terminal
 from stockade.workspace.ssh import Link
 from stockade.workspace.store import Spec

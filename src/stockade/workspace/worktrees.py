@@ -3,8 +3,8 @@
 import os
 import shlex
 
-from stockade.core.errors import StockadeError
-from stockade.core.paths import inside
+from stockade.util.errors import StockadeError
+from stockade.util.paths import inside
 from stockade.workspace import access, answers, defaults, lifecycle, status, store, sync, terminal
 from stockade.workspace.backends import Say
 from stockade.workspace.git import Git

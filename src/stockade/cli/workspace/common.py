@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from stockade.cli.console import say
 from stockade.cli.options import Parser
 from stockade.cli.workspace import ACTIONS
-from stockade.core.text import printable
+from stockade.util.text import printable
 from stockade.workspace.api import Workspace
 
 

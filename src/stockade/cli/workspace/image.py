@@ -4,7 +4,7 @@ import json
 
 from stockade.cli.console import say
 from stockade.cli.workspace.common import parse_action, parser_for, progress, table
-from stockade.core.text import word
+from stockade.util.text import word
 from stockade.workspace.api import Workspace
 
 _OCI = "stockade-guest.tar"

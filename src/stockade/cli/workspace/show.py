@@ -6,7 +6,7 @@ from typing import Any
 
 from stockade.cli.console import say
 from stockade.cli.workspace.common import found, parser_for, table
-from stockade.core.text import printable
+from stockade.util.text import printable
 from stockade.workspace import store
 from stockade.workspace.api import Workspace
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from stockade.cli.console import say
 from stockade.cli.workspace.common import found, parser_for
-from stockade.core.text import printable, word
+from stockade.util.text import printable, word
 
 
 def _commits(count: int) -> str:

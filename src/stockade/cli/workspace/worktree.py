@@ -5,8 +5,8 @@ import json
 from stockade.cli.console import say
 from stockade.cli.workspace.common import found, parse_action, parser_for
 from stockade.cli.workspace.show import show_worktrees
-from stockade.core.text import word
 from stockade.policy.model import AGENTS
+from stockade.util.text import word
 
 _USAGE = "(add B [--agent A] [--prompt TEXT] | list [--json] | remove B [--force]) [--name N]"
 _TAKES = {"add": ("name", "branch", "agent", "prompt"), "list": ("name", "json"), "remove": ("name", "branch", "force")}

@@ -5,7 +5,7 @@ from importlib import import_module
 from socket import socket
 from typing import Any, Protocol
 
-from stockade.core.errors import StockadeError
+from stockade.util.errors import StockadeError
 from stockade.workspace.store import Spec
 
 Say = Callable[[str], object]

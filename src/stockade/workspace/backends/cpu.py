@@ -4,8 +4,8 @@ import os
 import re
 from pathlib import Path
 
-from stockade.core.errors import StockadeError
-from stockade.core.record import Record
+from stockade.util.errors import StockadeError
+from stockade.util.record import Record
 
 
 class Cpu(Record):

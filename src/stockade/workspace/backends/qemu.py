@@ -16,7 +16,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from stockade.core.errors import StockadeError, reason
+from stockade.util.errors import StockadeError, reason
 from stockade.workspace import daemon, disk, images, programs, shares
 from stockade.workspace.backends import Say, cpu, read_line, virtiofs
 from stockade.workspace.backends.monitor import migrate

@@ -11,9 +11,10 @@ import stat
 import struct
 import sys
 
-from stockade.core.errors import StockadeError, reason
-from stockade.linux import bpf, libc, mounts
-from stockade.linux.libc import call, open_exact
+from stockade.backends.linux.supervisor import mounts
+from stockade.system import bpf, libc
+from stockade.system.libc import call, open_exact
+from stockade.util.errors import StockadeError, reason
 from stockade.workspace import daemon, disk, programs
 from stockade.workspace.images import AGENT
 from stockade.workspace.shares import Share

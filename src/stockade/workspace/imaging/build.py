@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, Any
 
-from stockade.core.errors import StockadeError, reason
+from stockade.util.errors import StockadeError, reason
 from stockade.workspace import daemon, disk, images, programs
 from stockade.workspace.imaging import debian, oci, rootfs
 from stockade.workspace.imaging.debian import Progress

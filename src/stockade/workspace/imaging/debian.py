@@ -12,9 +12,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from stockade.core.errors import StockadeError
 from stockade.gateway import trust
 from stockade.policy import values
+from stockade.util.errors import StockadeError
 from stockade.workspace import images, programs
 
 SUITE = "trixie"

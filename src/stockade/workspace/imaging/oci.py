@@ -7,7 +7,7 @@ import os
 import tarfile
 from typing import IO, Any
 
-from stockade.core.errors import StockadeError
+from stockade.util.errors import StockadeError
 
 _TYPE = "application/vnd.oci.image."
 _PLATFORM = {"architecture": "amd64", "os": "linux"}

@@ -10,7 +10,7 @@ import tarfile
 from pathlib import Path
 from typing import IO, Self
 
-from stockade.core.errors import StockadeError
+from stockade.util.errors import StockadeError
 from stockade.workspace.images import AGENT
 
 _PATH = ("/usr/local/bin", "/usr/bin", "/usr/sbin")

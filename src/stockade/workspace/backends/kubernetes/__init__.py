@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from stockade.core.errors import StockadeError
+from stockade.util.errors import StockadeError
 from stockade.workspace import answers, disk, programs
 from stockade.workspace.backends import Say, read_line
 from stockade.workspace.backends.kubernetes import isolation, kubeconfig, manifests, stream, waiting

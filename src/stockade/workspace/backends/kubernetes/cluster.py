@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from stockade.core.errors import StockadeError, reason
+from stockade.util.errors import StockadeError, reason
 from stockade.workspace import programs
 from stockade.workspace.backends import SignedOut
 from stockade.workspace.backends.kubernetes import kubeconfig

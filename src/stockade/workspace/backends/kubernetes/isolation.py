@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from stockade.core.errors import EnforcementError, StockadeError
+from stockade.util.errors import EnforcementError, StockadeError
 from stockade.workspace.backends.kubernetes import manifests
 from stockade.workspace.backends.kubernetes.cluster import Cluster
 from stockade.workspace.backends.kubernetes.manifests import Object

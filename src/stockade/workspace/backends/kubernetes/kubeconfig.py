@@ -8,9 +8,9 @@ from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
 
-from stockade.core.errors import StockadeError
-from stockade.core.paths import inside
-from stockade.core.spawn import in_memory
+from stockade.system.spawn import in_memory
+from stockade.util.errors import StockadeError
+from stockade.util.paths import inside
 from stockade.workspace import programs, store
 from stockade.workspace.backends import SignedOut
 

@@ -3,7 +3,7 @@
 import time
 from contextlib import suppress
 
-from stockade.core.errors import StockadeError
+from stockade.util.errors import StockadeError
 from stockade.workspace import programs
 from stockade.workspace.backends import Say
 from stockade.workspace.backends.kubernetes.cluster import Cluster, Refused

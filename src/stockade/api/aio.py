@@ -1,0 +1,99 @@
+"""`AsyncSandbox`. Commands are awaited on the event loop, so any number can run at once without threads."""
+
+import asyncio
+import select
+import sys
+from contextlib import suppress
+from typing import Self, Unpack
+
+from stockade.api.process import Args, Exchange
+from stockade.api.result import Result
+from stockade.api.sandbox import Run, RunOptions, Sandbox
+from stockade.policy.policy import Policy
+from stockade.util.errors import StockadeError
+
+
+def _close_late(start: "asyncio.Future[Sandbox]") -> None:
+    if not start.cancelled() and not start.exception():
+        start.result().close()
+
+
+async def _finish(exchange: Exchange) -> None:
+    if sys.platform == "win32":  # the loop cannot wait for its pipes
+        while not exchange.is_done():
+            await asyncio.sleep(0.01)
+    else:
+        loop, ready = asyncio.get_running_loop(), asyncio.Event()
+
+        def forget(fd: int) -> None:
+            (loop.remove_reader if exchange.awaited[fd] == select.POLLIN else loop.remove_writer)(fd)
+
+        exchange.on_done = forget
+        try:
+            for fd, event in exchange.awaited.items():
+                (loop.add_reader if event == select.POLLIN else loop.add_writer)(fd, ready.set)
+            while (wait := exchange.patience()) != 0:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(wait):
+                        await ready.wait()
+                ready.clear()
+                exchange.step(0)
+        finally:
+            for fd in exchange.awaited:
+                forget(fd)
+
+
+class AsyncSandbox:
+    """A `Sandbox` for asyncio. Use it with `async with`."""
+
+    def __init__(self, policy: Policy, *, explain: bool = False) -> None:
+        self._policy, self._explain = policy, explain
+        self._box: Sandbox | None = None
+
+    def _started(self) -> Sandbox:
+        if not self._box:
+            raise StockadeError("this AsyncSandbox has not started. Use it with `async with`")
+        return self._box
+
+    @property
+    def policy(self) -> Policy:
+        return self._policy
+
+    @property
+    def tier(self) -> str:
+        return self._started().tier
+
+    @property
+    def unenforced(self) -> tuple[str, ...]:
+        return self._started().unenforced
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return self._started().warnings
+
+    def notices(self) -> tuple[str, ...]:
+        return self._started().notices()
+
+    async def run(self, args: Args, **options: Unpack[RunOptions]) -> Result:
+        """As `Sandbox.run`. Cancelling it kills all that the command started."""
+        call = Run(self._started(), args, options, last=False)
+        with call.exchange() as exchange:
+            await _finish(exchange)
+        return call.result()
+
+    async def close(self) -> None:
+        """Kill every process in the sandbox."""
+        if self._box:
+            await asyncio.shield(asyncio.to_thread(self._box.close))
+
+    async def __aenter__(self) -> Self:
+        start = asyncio.ensure_future(asyncio.to_thread(Sandbox, self.policy, explain=self._explain))
+        try:
+            self._box = await asyncio.shield(start)
+        except asyncio.CancelledError:
+            start.add_done_callback(_close_late)
+            raise
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()

@@ -1,0 +1,181 @@
+"""`Sandbox` and `run`."""
+
+import os
+import subprocess
+import threading
+import time
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Self, Unpack
+
+from stockade.api.process import Args, Exchange, Options, Process, prepare
+from stockade.api.result import Result
+from stockade.backends import Command, Session
+from stockade.policy.policy import Policy
+from stockade.util import greenlets
+from stockade.util.errors import StockadeError
+
+MAX_OUTPUT = 64 << 20
+
+
+class RunOptions(Options, total=False):
+    input: str | bytes | None
+    capture_output: bool
+    timeout: float | None
+    check: bool
+    max_output: int | None  # bytes kept of each captured stream; None keeps all
+
+
+class Run:
+    """One call of `run`: the caller drives `exchange`, then takes the result."""
+
+    def __init__(self, box: "Sandbox", args: Args, options: RunOptions, last: bool) -> None:
+        self._session = box._session
+        self._check = options.pop("check", False)
+        data, cap = options.pop("input", None), options.pop("max_output", MAX_OUTPUT)
+        if cap is not None and cap < 0:
+            raise ValueError("max_output is a number of bytes, or None to keep all output")
+        if data is not None:
+            if options.get("stdin") is not None:
+                raise ValueError("stdin and input arguments may not both be used.")
+            options["stdin"] = subprocess.PIPE
+        if options.pop("capture_output", False):
+            if options.get("stdout") is not None or options.get("stderr") is not None:
+                raise ValueError("stdout and stderr arguments may not be used with capture_output.")
+            options["stdout"] = options["stderr"] = subprocess.PIPE
+        self._mark, self._lock = time.monotonic_ns(), box._lock
+        self._began = time.monotonic()
+        self.process = box._start(args, options, options.pop("timeout", None), last=last)
+        self._data, self._cap, self._last = data, cap, last
+
+    @contextmanager
+    def exchange(self) -> Iterator[Exchange]:
+        try:
+            self._exchange = self.process._begin(self._data, self._cap)
+            try:
+                yield self._exchange
+            finally:
+                self._exchange.close()
+        except BaseException:  # an interrupt or a cancellation
+            self.process.kill()
+            self.process._close_pipes()
+            self.process.wait()
+            raise
+        finally:
+            self.process._command.close()
+
+    def result(self) -> Result:
+        process, session = self.process, self._session
+        with greenlets.turn(), self._lock:  # another thread may be closing it
+            if process._command.lost and session.closed:
+                raise StockadeError("this Sandbox was closed while the command ran, so the command was killed")
+            if process._command.lost:
+                raise session.ended()
+            if self._last:  # what it left running could still write
+                session.close()
+            denials, notices = session.denials(self._mark), session.notices()
+        result = Result(
+            process.args,
+            process.wait(),
+            *process._outputs(self._exchange),
+            limit=process.limit,
+            denials=denials,
+            notices=notices,
+            duration=time.monotonic() - self._began,
+            truncated=self._exchange.truncated,
+            unenforced=tuple(map(str, session.plan.gaps)),
+        )
+        if self._check:
+            result.check_returncode()
+        return result
+
+
+def _close(session: Session, lock: threading.Lock, owner: int) -> None:
+    if os.getpid() == owner:  # a forked copy of the caller must leave the sandbox alone
+        with greenlets.turn(), lock:
+            session.close()
+
+
+class Sandbox:
+    """A wall that is built once, and runs any number of commands, from any thread.
+
+    Its commands trust each other. They share its temp folder, HOME, loopback, and memory and process limits.
+    """
+
+    def __init__(self, policy: Policy, *, explain: bool = False) -> None:
+        """With `explain`, a result's `denials` also lists files and programs. Calls on paths are then slower."""
+        if not isinstance(policy, Policy):
+            raise TypeError("policy must be a stockade.Policy, such as Policy.profile('project')")
+        self._policy = policy
+        with greenlets.turn():
+            self._session = Session(policy._settings._replace(explain=explain))
+        self._lock = threading.Lock()
+        self._close = weakref.finalize(self, _close, self._session, self._lock, os.getpid())
+
+    @property
+    def policy(self) -> Policy:
+        """It cannot be replaced, since the wall has been built."""
+        return self._policy
+
+    @property
+    def tier(self) -> str:
+        return self._session.plan.tier
+
+    @property
+    def unenforced(self) -> tuple[str, ...]:
+        """The rules that best effort let go."""
+        return tuple(map(str, self._session.plan.gaps))
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """What the command line would warn about."""
+        return self._session.plan.warnings
+
+    def notices(self) -> tuple[str, ...]:
+        """What the guard has set aside or seen change since the last result, as after `popen` or `close`."""
+        with greenlets.turn(), self._lock:
+            return self._session.notices()
+
+    def _start(
+        self, args: Args, options: Options, timeout: float | None, last: bool = False, hold: bool = False
+    ) -> Process:
+        request = prepare(self._session, args, options, timeout)._replace(last=last, hold=hold)
+
+        def start(fds: list[int]) -> Command:
+            with greenlets.turn(), self._lock:
+                if self._session.closed:
+                    raise StockadeError("this Sandbox is closed. Make a new one")
+                return self._session.spawn(request, fds + request.fds[3:])
+
+        return Process(args, options, start)
+
+    def _run(self, args: Args, options: RunOptions, last: bool) -> Result:
+        call = Run(self, args, options, last)
+        with call.exchange() as exchange:
+            exchange.finish()
+        return call.result()
+
+    def run(self, args: Args, **options: Unpack[RunOptions]) -> Result:
+        """As `subprocess.run`, but stdin defaults to the null device, and a limit gives a result, not an exception."""
+        return self._run(args, options, last=False)
+
+    def popen(self, args: Args, *, timeout: float | None = None, **options: Unpack[Options]) -> Process:
+        """Start a command and return at once."""
+        return self._start(args, options, timeout, hold=True)
+
+    def close(self) -> None:
+        """Kill every process in the sandbox, and remove its temp folder."""
+        self._close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def run(args: Args, *, policy: Policy, explain: bool = False, **options: Unpack[RunOptions]) -> Result:
+    """Run one command in a sandbox of its own. Nothing that it starts outlives the call."""
+    with Sandbox(policy, explain=explain) as box:
+        return box._run(args, options, last=True)

@@ -1,0 +1,154 @@
+"""The file tree of the namespaces tier: only what is granted, read-only unless it may be changed. Pure."""
+
+import os
+
+from stockade.backends.linux.compile.landlock_rules import Zoning, in_order
+from stockade.backends.linux.host.survey import Survey
+from stockade.backends.linux.spec import OURS, Mount
+from stockade.guard.repo_survey import Copied
+from stockade.plan.model import ALL, APPEND, DELETE, READ, VIEW, WRITE, Zone
+from stockade.util.paths import ancestors, inside, nearest, parent
+
+_DEVICE_LINKS = {
+    "/dev/fd": "/proc/self/fd",
+    "/dev/stdin": "/proc/self/fd/0",
+    "/dev/stdout": "/proc/self/fd/1",
+    "/dev/stderr": "/proc/self/fd/2",
+    "/dev/ptmx": "pts/ptmx",
+}
+MOVED = f"{OURS}/host"
+
+_FOR_PROGRAMS = ("go", "snap", "R", "perl5", "node_modules", ".local/share", ".local/state")
+
+
+def is_for_programs(path: str) -> bool:
+    """Whether programs keep their own files in this folder of a home, which no person then looks for."""
+    return path in _FOR_PROGRAMS or (path.startswith(".") and "/" not in path)
+
+
+def _needs_landlock(zone: Zone) -> bool:
+    """Whether the zone allows less than a plain read-only or writable mount does."""
+    if zone.kind == "folder":
+        return bool(zone.rights) and zone.rights & ALL not in (VIEW, ALL)
+    return bool(zone.rights & WRITE) and not zone.rights & READ
+
+
+class Layout:
+    def __init__(self, zoning: Zoning, facts: Survey, home: str | None, temp: str | None, project: str | None) -> None:
+        """`home` and `temp` are the host's folders for those. Without `temp`, /tmp is in memory."""
+        self.zoning = zoning
+        self.mounts: dict[str, Mount] = {"/": Mount("empty", "/")}
+        self.covers = dict(zoning.covers)
+        self.private: list[str] = []
+        self.covers.pop("/dev", None)
+        self._add(Mount("empty", "/dev"))
+        self._add(Mount("terminals", "/dev/pts"))
+        self.temp = self._private(
+            Mount("bind", "/tmp", temp, True) if temp else Mount("private", "/tmp"), f"{OURS}/tmp"
+        )
+        if not zoning.rights("/dev/shm"):
+            self._private(Mount("private", "/dev/shm"), "")
+        self.home = None
+        if home:
+            real = facts.home
+            usable = real.real not in self.mounts and (real.kind == "folder" or not zoning.rights(parent(real.real)))
+            self.home = self._private(Mount("bind", real.real if usable else "/", home, True), f"{OURS}/home")
+        self.moved = self._to_move()
+        for path in in_order(set(zoning.zones)):
+            self._zone(path, zoning.zones[path])
+        links = {**_DEVICE_LINKS, **dict(facts.home.links), **dict(link for each in facts.found for link in each.links)}
+        for entry in (*(Mount("link", *link) for link in links.items()), Mount("folder", facts.cwd)):
+            if not self._shown(entry.path):
+                self.mounts.setdefault(entry.path, entry)
+        # What leads to a grant beneath /tmp is not scratch space: a write beside the grant should fail, not vanish.
+        if self.temp == "/tmp":
+            for path in [path for path in self.mounts if inside(parent(parent(path)), "/tmp")]:
+                first = "/".join(path.split("/")[:3])
+                if self.mounts.get(first, Mount("folder", first)).kind == "folder":
+                    self._add(Mount("empty", first))
+        if self.home == facts.home.real:
+            for path, zone in zoning.zones.items():
+                if zone.rights and not zone.implicit and zone.kind != "absent" and inside(parent(path), self.home):
+                    self._close_the_way(facts.home.real, path, path == project)
+
+    def _close_the_way(self, home: str, grant: str, is_project: bool) -> None:
+        """Likewise in the private HOME, where `../side` would be buried. Programs' own folders stay writable."""
+        for folder in reversed([each for each in ancestors(grant) if inside(parent(each), home)]):
+            name = os.path.relpath(folder, home)
+            if self.mounts.get(folder, Mount("folder", folder)).kind != "folder" or (name[0] == "." and not is_project):
+                return
+            if not is_for_programs(name):
+                return self._add(Mount("empty", folder))
+
+    def add_copy(self, copied: Copied, shared: dict[str, str]) -> None:
+        """The sandbox's own git folder, over the host's."""
+        path = self.within(copied.path)
+        self._add(Mount("bind", path, copied.copy, True))
+        self.covers[copied.path] = "copy"
+        for name, source in shared.items():
+            self._add(Mount("bind", f"{path}/{name}", source))
+        for tree in copied.trees:
+            self._add(Mount("bind", self.within(tree), tree, True))
+
+    def within(self, path: str) -> str:
+        """Where the host's `path` really is, inside."""
+        return MOVED + path if self.moved and nearest(path, self.moved) else path
+
+    def _add(self, mount: Mount) -> None:
+        self.mounts[mount.path] = mount
+
+    def _private(self, mount: Mount, elsewhere: str) -> str:
+        """A private folder takes its usual place, unless the policy grants the host's folder there."""
+        path = elsewhere if mount.path == "/" or self.zoning.rights(mount.path) else mount.path
+        self._add(mount._replace(path=path))
+        self.private.append(path)
+        self.covers.pop(path, None)
+        return path
+
+    def _to_move(self) -> set[str]:
+        """Grants that would inherit a private folder's full rights. Each is mounted elsewhere, behind a link."""
+        needed, wished, writable = set(), set(), set()
+        for path, zone in self.zoning.zones.items():
+            private = nearest(path, self.private)
+            top = [p for p in (path, *ancestors(path)) if private and inside(p, private) and self.zoning.rights(p)][-1:]
+            if _needs_landlock(zone):
+                needed.update(top)
+            if zone.rights & (WRITE | DELETE):
+                writable.update(top)
+            if not zone.rights and zone.kind != "folder" and parent(path) in self.zoning.withheld:
+                wished.update(top)
+        # Moving lets Landlock back up a denied file's mask. That is not worth it where builds would record the path.
+        return needed | (wished - writable)
+
+    def _enclosing(self, path: str) -> Mount:
+        return self.mounts[nearest(self.within(path), self.mounts) or "/"]
+
+    def _shown(self, path: str) -> bool:
+        """Whether the host's `path` already shows through a mount."""
+        mount = self._enclosing(path)
+        return mount.kind == "bind" and mount.path not in self.private
+
+    def _zone(self, path: str, zone: Zone) -> None:
+        if not zone.rights or zone.kind == "absent" or inside(path, "/dev/pts") or path == "/dev":
+            return
+        for folder in ancestors(path):  # a grant behind a fence needs a way through
+            if self.covers.get(folder) == "mask":
+                del self.covers[folder]
+                self._add(Mount("empty", self.within(folder)))
+                self.covers[parent(folder)] = self.covers.get(parent(folder), "pin")
+        # Writing to a device needs no writable mount, and changing its mode does.
+        writable = bool(zone.rights & (WRITE | DELETE)) and zone.kind != "device"
+        if zone.rights == APPEND:
+            self._add(Mount("append", self.within(path), path))
+        elif not self._shown(path) or (writable and not self._enclosing(path).writable):
+            self._add(Mount("bind", self.within(path), path, writable))
+        if path in self.moved:
+            self._add(Mount("link", path, self.within(path)))
+
+    def placeholders(self) -> tuple[Mount, ...]:
+        """The entries that lie directly in the private HOME's own folder."""
+        return tuple(
+            mount._replace(path=os.path.relpath(path, self.home))
+            for path, mount in self.mounts.items()
+            if path != self.home and nearest(parent(path), self.mounts) == self.home
+        )

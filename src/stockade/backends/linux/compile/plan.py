@@ -1,0 +1,273 @@
+"""A policy and a survey become a Plan, and the Wall that enforces it. Pure."""
+
+import os
+import stat
+
+from stockade.backends.linux import landlock
+from stockade.backends.linux.compile.landlock_rules import Zoning, in_order
+from stockade.backends.linux.compile.mount_table import Layout
+from stockade.backends.linux.host.survey import Found, Survey
+from stockade.backends.linux.spec import Hide, Mount, Wall
+from stockade.guard.mirror.objects import STORES
+from stockade.guard.repo_survey import Copied
+from stockade.plan import environment
+from stockade.plan.model import ALL, APPEND, CONNECT, DELETE, GIT_GUARD, LIST, READ, WRITE, Gap, Plan
+from stockade.policy.expand import no_project
+from stockade.policy.model import GRANTS, RESTRICTIONS, Settings
+from stockade.policy.variables import CERTIFICATE_FILES
+from stockade.util import folders
+from stockade.util.errors import EnforcementError, PolicyError
+from stockade.util.paths import ancestors, holds_for, inside, nearest, parent
+
+_DEVICE = READ | WRITE
+
+
+def _lasting(settings: Settings, facts: Survey, kind: str) -> str:
+    if not settings.project:
+        raise PolicyError(f"a private {kind} is kept for each project: {no_project(facts.cwd)}")
+    return folders.lasting(kind, settings.profile, settings.project)
+
+
+def _gaps(settings: Settings, facts: Survey, namespaces: bool, unix_sockets: bool) -> list[Gap]:
+    gaps = []
+    if not facts.abi:
+        rule = "the difference between one right and another" if namespaces else "every rule on files and folders"
+        gaps.append(Gap(rule, "this kernel has no Landlock, which needs Linux 5.13 and `landlock` in its lsm= list"))
+    if facts.yama and not namespaces:
+        cause = f"the landlock tier must read a program's memory for that. Set it to 1: {facts.yama}"
+        gaps.append(Gap("no chmod or utime without a write grant", cause, by_tier=True))
+    if settings.publish and not namespaces:
+        gaps.append(Gap("publish", "the landlock tier has no network of its own to listen on", by_tier=True))
+    for each in facts.found:
+        rule = f"{each.key} {each.real}"
+        if each.implicit:
+            continue
+        if inside(each.real, "/proc") and each.key != "read":
+            gaps.append(Gap(rule, "every sandbox has /proc, to read and no more"))
+        elif each.real == "/dev" and namespaces and each.key in ("read", "write", "all"):
+            gaps.append(Gap(rule, "the sandbox has a /dev of its own: grant each device"))
+        elif each.key in RESTRICTIONS and each.real in ("/dev", "/dev/shm", "/dev/pts", "/dev/null"):
+            gaps.append(Gap(rule, "every sandbox has it"))
+        elif each.key in RESTRICTIONS and inside(each.real, "/dev/shm") and not namespaces:
+            gaps.append(Gap(rule, "the landlock tier shares all of /dev/shm", by_tier=True))
+        elif each.key == "sockets" and not unix_sockets:
+            gaps.append(Gap(rule, "before Linux 7.1, this tier must stop every unix socket", by_tier=not namespaces))
+    return gaps
+
+
+def _notes(settings: Settings, facts: Survey, namespaces: bool, unix_sockets: bool) -> list[str]:
+    abi = facts.abi
+    limits = {
+        "no private loopback": not namespaces and settings.token != "restricted",
+        "/dev/shm is shared, though not listed": not namespaces,
+        "hide covers only what exists at the start": not namespaces and bool(facts.hides),
+        "no socket can listen": not namespaces and settings.needs_gateway,
+        "git's hooks and config are checked at the end, not protected": not namespaces
+        and any(each.origin == GIT_GUARD for each in facts.found),
+        "signals are not confined": not namespaces and abi < landlock.ABI_SCOPES,
+        "no unix socket can be used": not unix_sockets,
+        "a unix socket that appears later in a granted folder is reachable": unix_sockets and abi < landlock.ABI_UNIX,
+        "files cannot be renamed across folders": 0 < abi < landlock.ABI_REFER,
+        "integrity, named_pipes and [registry] apply on Windows only": any(
+            key.startswith(("sandbox.integrity", "allow.named_pipes", "registry.")) for key, _ in settings.origins
+        ),
+    }
+    return [text for text, holds in limits.items() if holds]
+
+
+def _git_warnings(
+    settings: Settings, facts: Survey, zoning: Zoning, namespaces: bool, copies: list[Copied]
+) -> list[str]:
+    if not namespaces:
+        readable = (path for path in facts.git.without_tokens() if zoning.rights(path) & READ)
+        return [f"{path} holds a token, which the landlock tier cannot hide" for path in readable]
+    own = {*(each.path for each in copies), *facts.git.loose}
+    shared = (each for each in facts.git.repos.folders if zoning.rights(each) & WRITE and not nearest(each, own))
+    odd = (
+        each
+        for each in shared
+        if stat.S_IFLNK in (facts.git.disk.kind(f"{each}/{name}") for name in ("HEAD", "objects", "refs"))
+    )
+    return [
+        f"{each} is made of links, so it is checked at the end and not copied" for each in odd if not settings.review
+    ]
+
+
+def _hides(facts: Survey, zoning: Zoning) -> tuple[Hide, ...]:
+    """The patterns to keep watch for. A lifted match has a cover of its own."""
+    granted = (each for each in facts.found if each.key in GRANTS and not each.implicit)
+    lifted = {each.place for each in (*zoning.lifted, *granted)}
+    return tuple(
+        hide._replace(spared=hide.spared | {os.path.basename(path) for path in lifted if parent(path) == hide.folder})
+        for hide in facts.hides
+        if zoning.rights(hide.folder)
+    )
+
+
+def _copies(facts: Survey, found: list[Found]) -> tuple[list[Copied], list[Found]]:
+    """The git folders that the sandbox can write and so gets a copy of, and the rules that are left to hold."""
+    if not facts.git.copied:
+        return [], found
+    above = {folder for each in facts.git.copied for folder in (each.path, *ancestors(each.path))}
+    rights = Zoning(tuple(each for each in found if each.origin != GIT_GUARD and each.real in above), True).rights
+    copies = [each for each in facts.git.copied if rights(each.path) & WRITE]
+    own = {each.path: True for each in copies} | {tree: False for each in copies for tree in each.trees}
+    return copies, [each for each in found if each.origin != GIT_GUARD or not holds_for(each.real, own)]
+
+
+def _links_into_home(zoning: Zoning, facts: Survey) -> tuple[Mount, ...]:
+    """Where the private HOME is not at the real one's path, links keep `~/granted` working."""
+    home = facts.home.real
+    granted = {path for path, zone in zoning.zones.items() if zone.rights}
+    granted |= {link for each in facts.found if each.real in granted for link, _ in each.links}
+    tops = {path for path in granted if inside(parent(path), home) and not nearest(parent(path), granted)}
+    return tuple(Mount("link", os.path.relpath(path, home), path) for path in in_order(tops))
+
+
+def _git_covers(facts: Survey, zoning: Zoning, layout: Layout) -> tuple[dict[str, str], dict[str, bytes]]:
+    """For git's files that are in no copy, and that no rule can guard. And what shows of each config with a token."""
+    copies = {path for path, action in layout.covers.items() if action == "copy"}
+
+    def shared(path: str, right: int) -> bool:
+        return bool(zoning.rights(path) & right) and not nearest(path, copies)
+
+    tokens = {path: text for path, text in facts.git.without_tokens().items() if shared(path, READ)}
+    covers = {link: "pin" for link in facts.git.links() if shared(link, WRITE)}
+    covers |= {path: "readonly" for path in facts.git.absent() if shared(path, WRITE)}
+    return covers | dict.fromkeys(tokens, "mask"), tokens
+
+
+def _with_mounts(wall: Wall, zoning: Zoning, facts: Survey, layout: Layout, review: bool) -> Wall:
+    # An append pipe is written to like any other.
+    rules = {
+        layout.within(path): WRITE if bits == APPEND else bits
+        for path, bits in wall.rules.items()
+        if path != "/dev" and not inside(path, "/dev/pts")
+    }
+    masks = {path: "mask" for path in facts.sockets if zoning.rights(path) and not zoning.rights(path) & CONNECT}
+    masks |= {facts.inner_git: "pin"} if facts.inner_git and facts.inner_git not in layout.covers else {}
+    git_covers, tokens = ({}, {}) if review else _git_covers(facts, zoning, layout)
+    masks |= git_covers
+    covers, hides = layout.covers | masks, _hides(facts, zoning)
+    hidden = {path: text for path, text in facts.stand_ins.items() if not zoning.rights(path)}
+    stores = (f"{folder}/{name}" for folder in facts.git.repos.folders for name in ("objects", STORES["objects"]))
+    placeholders = layout.placeholders() if layout.home == facts.home.real else ()
+    shared = {path: layout.mounts[path] for path in (f"{layout.home}/{each.path}" for each in placeholders)}
+    anchors = {nearest(path, shared) for path in (*covers, *(hide.folder for hide in hides))}
+    return wall._replace(
+        rules=rules | dict.fromkeys(layout.private, ALL) | {"/dev/pts": _DEVICE | LIST},
+        siblings={layout.within(path): bits for path, bits in wall.siblings.items()},
+        mounts=tuple(layout.mounts[path] for path in in_order(set(layout.mounts))),
+        covers=tuple((action, path) for path, action in covers.items()),
+        stand_ins=tuple((hidden | tokens).items()),
+        object_folders=tuple(stores),
+        home=layout.home or "",
+        hides=hides,
+        placeholders=placeholders,
+        anchors=tuple(mount for path, mount in shared.items() if path in anchors and mount.kind != "folder"),
+    )
+
+
+def _for_review(wall: Wall, review: str, zoning: Zoning, lasting: set[str | None]) -> Wall:
+    """Every grant that can be changed gets a layer, and so do the private folders that later runs use."""
+
+    def layered(mount: Mount) -> Mount:
+        zone = zoning.zones.get(mount.source)
+        is_grant = zone and not zone.implicit and zone.kind in ("folder", "file")
+        if (is_grant or mount.source in lasting) and (mount.writable or mount.kind == "append"):
+            return mount._replace(layer=f"{review}/layers/{folders.for_project(mount.source)}")
+        return mount
+
+    return wall._replace(mounts=tuple(map(layered, wall.mounts)))
+
+
+def _without_mounts(wall: Wall, zoning: Zoning, facts: Survey, private: list[str]) -> Wall:
+    changeable = {p: bool(zone.rights & (WRITE | DELETE)) and zone.kind != "device" for p, zone in zoning.zones.items()}
+    return wall._replace(
+        rules=wall.rules | dict.fromkeys(private, ALL),
+        siblings=wall.siblings | {"/dev/shm": ALL & ~LIST, "/dev/ptmx": _DEVICE, "/dev/pts/ptmx": _DEVICE},
+        placeholders=_links_into_home(zoning, facts),
+        changeable=None if facts.yama else changeable | dict.fromkeys((*private, "/dev/shm"), True),
+    )
+
+
+def plan(settings: Settings, facts: Survey, tier: str) -> tuple[Plan, Wall]:
+    namespaces, gateway = tier == "namespaces", settings.needs_gateway
+    if settings.review and not namespaces:  # no gap, which best effort would let go
+        raise EnforcementError("--review needs the namespaces tier, so nothing was run. See `stockade doctor`")
+    network = "shared" if settings.token == "restricted" else "private" if namespaces else "none"
+    # Before ABI 9 only a private file tree keeps a socket's path away, and before 6 only a private network its name.
+    abstract_held = network == "private" or facts.abi >= landlock.ABI_SCOPES
+    unix_sockets = facts.abi >= landlock.ABI_UNIX or (namespaces and abstract_held)
+
+    stand_ins = environment.placeholders(settings, facts.environ, facts.salt)
+    home = (
+        _lasting(settings, facts, "home") if settings.home == "project" else settings.home and f"{facts.scratch}/home"
+    )
+    cache = _lasting(settings, facts, "cache") if settings.cache else None
+    own_certificates = gateway and any(name in facts.environ for name in CERTIFICATE_FILES)
+    bundle = f"{facts.scratch}/certificates.pem" if stand_ins or own_certificates else None
+    found = [
+        each for each in facts.found if each.implicit or not (inside(each.real, "/proc") or each.real == "/dev/null")
+    ]
+    found += [Found("all", cache, "folder", "cache")] if cache else []
+    found += [Found("read", bundle, "file", "the gateway")] if bundle else []
+    found = [each for each in found if each.kind != "absent" or each.key not in GRANTS]
+    copies, found = _copies(facts, found) if namespaces else ([], found)
+    zoning = Zoning(tuple(found), namespaces)
+    rules, siblings = zoning.landlock_rules(facts.listings)
+    rules.pop("/proc", None)  # init adds it, since it mounts its own
+
+    wall = Wall(
+        namespaces,
+        facts.abi,
+        network,
+        unix_sockets,
+        rules,
+        siblings,
+        scratch=facts.scratch if settings.home == "temp" or bundle or settings.memory or not namespaces else None,
+        memory=settings.memory << 20,
+        processes=settings.processes,
+        gateway=gateway,
+        name_servers=facts.name_servers,
+        observed={path: zone.rights for path, zone in zoning.zones.items()} if settings.explain else None,
+    )
+    temp = f"{facts.scratch}/tmp"
+    if namespaces:
+        layout = Layout(zoning, facts, home, temp if settings.memory else None, settings.project)
+        for each in copies:
+            layout.add_copy(each, each.mounts(zoning.zones))
+        wall = _with_mounts(wall, zoning, facts, layout, bool(settings.review))
+        if settings.home == "project" and not settings.review:  # a layer cannot change what lies beneath it
+            wall = wall._replace(shared_home=home)
+        ours = environment.for_folders(layout.temp, layout.home, cache)
+        if settings.review:
+            wall = _for_review(wall, settings.review, zoning, {cache, home if settings.home == "project" else None})
+    else:
+        wall = _without_mounts(wall, zoning, facts, [temp, home] if home else [temp])
+        ours = environment.for_folders(temp, home, cache)
+    ours |= environment.for_gateway(bundle) if gateway else {}
+
+    held = [path for _, path in wall.covers]
+    held += [mount.source for mount in wall.mounts if mount.kind == "append"]
+    warnings = [*facts.warnings, *zoning.warnings]
+    warnings += _git_warnings(settings, facts, zoning, namespaces, copies)
+    if own := next((path for path in facts.installation if zoning.rights(path) & WRITE), None):
+        warnings.append(f"Stockade itself is writable inside, and runs outside: {own}. Use `uv tool install` or pipx")
+    return Plan(
+        tier,
+        f"{f'Landlock ABI {facts.abi}' if facts.abi else 'no Landlock'}, seccomp, no capabilities",
+        zoning.zones,
+        frozenset(folder for folder, bits in zoning.withheld.items() if bits & LIST),
+        frozenset(each for path in held for each in (path, *ancestors(path))),
+        network,
+        home,
+        *environment.build(settings, facts.environ, ours, stand_ins),
+        stand_ins,
+        bundle,
+        cache,
+        tuple(dict.fromkeys(_gaps(settings, facts, namespaces, unix_sockets) + zoning.gaps)),
+        tuple(warnings),
+        tuple(_notes(settings, facts, namespaces, unix_sockets)),
+        tuple(each.path for each in copies),
+    ), wall

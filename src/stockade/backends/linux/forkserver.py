@@ -1,0 +1,162 @@
+"""The library's keepers are forked from one helper, since to start a Python for each would be most of a run's cost.
+
+It sees no policy and runs nothing: a keeper reads its own order after the fork. It ends with the caller, or after a
+minute with no sandbox. A process inherits much from its parent, so the caller starts another once it has changed.
+"""
+
+import _thread
+import gc
+import hashlib  # noqa: F401 (once, for every keeper)
+import os
+import pickle
+import re
+import select
+from contextlib import suppress
+from typing import NoReturn
+
+from stockade.backends.linux import wire
+from stockade.backends.linux.spec import Order
+from stockade.backends.linux.supervisor import main
+from stockade.backends.linux.wire import PAIR, Socket
+from stockade.system.libc import call, child_signals, close_all_but, signal
+from stockade.system.spawn import contents, in_memory, spawn
+
+_BY_PIDFD = 3
+_IDLE = 60_000  # ms
+_INHERITED = re.compile(rb"\n(?:Umask|[UG]id|Groups|SigIgn|Cap|NoNewPrivs|Seccomp|Cpus_allowed:|Mems_allowed:).*")
+_FILES = ("limits", "cgroup", "oom_score_adj", "personality", "attr/current")
+_NAMESPACES = ("user", "mnt", "net", "pid_for_children", "ipc", "uts", "cgroup", "time_for_children")
+
+
+def _read(name: str) -> bytes:
+    fd = os.open(f"/proc/thread-self/{name}", os.O_RDONLY)
+    try:
+        return os.read(fd, 1 << 16)
+    finally:
+        os.close(fd)
+
+
+def _inheritance() -> list[object]:
+    """What a child of this thread would get."""
+    found: list[object] = [os.getpid(), os.nice(0), os.stat("/")[1:3], _INHERITED.findall(_read("status"))]
+    for name in _FILES:
+        with suppress(OSError):  # not in every kernel
+            found.append(_read(name))
+    for name in _NAMESPACES:
+        with suppress(OSError):
+            found.append(os.readlink(f"/proc/thread-self/ns/{name}"))
+    return found
+
+
+class _Helper:
+    def __init__(self) -> None:
+        self.lock = _thread.allocate_lock()
+        self._socket: Socket | None = None
+        self._inherited: list[object] = []
+        self._pidfds: list[int] = []  # not pids, which the caller may reap and get again
+
+    def drop(self) -> None:
+        """It stays until its keepers have ended, and a later call reaps it."""
+        if self._socket:
+            self._socket.close()
+            self._socket = None
+
+    def _reap(self) -> None:
+        for fd in self._pidfds[:]:
+            with suppress(ChildProcessError):
+                if not os.waitid(_BY_PIDFD, fd, os.WEXITED | os.WNOHANG):
+                    continue
+            self._pidfds.remove(fd)
+            os.close(fd)
+
+    def _start(self) -> Socket:
+        self.drop()
+        self._reap()
+        self._socket, theirs = wire.pair()
+        try:
+            pid = spawn(__name__, None, [theirs.fileno()])
+        finally:
+            theirs.close()
+        with suppress(OSError):  # where that is forbidden, it stays a zombie
+            self._pidfds.append(call("pidfd_open", pid))
+        return self._socket
+
+    def ask(self, fds: list[int]) -> int:
+        inherited = _inheritance()
+        for fresh in not self._socket or inherited != self._inherited, True:
+            sock, self._inherited = self._socket if self._socket and not fresh else self._start(), inherited
+            if wire.send(sock, b"!", fds) and (answer := wire.receive(sock)[0]):
+                pid, code = PAIR.unpack(answer)
+                if code:
+                    raise OSError(code, os.strerror(code))
+                return int(pid)
+        raise ChildProcessError("it ended at once")
+
+
+_helper = _Helper()
+
+
+def _after_fork() -> None:
+    _helper.lock = _thread.allocate_lock()
+    _helper.drop()
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
+
+def start_keeper(order: Order, control: Socket, status: Socket) -> int:
+    """Returns its process id. It is no child of the caller."""
+    pickled = in_memory(pickle.dumps(order))
+    try:
+        with _helper.lock:
+            try:
+                return _helper.ask([pickled, control.fileno(), status.fileno()])
+            except BaseException:
+                _helper.drop()  # its answer may still come
+                raise
+    finally:
+        os.close(pickled)
+
+
+def _be_keeper(caller: Socket, fds: list[int]) -> NoReturn:
+    """It answers for itself. So if there is no answer, there is no keeper, and the caller can ask again."""
+    try:
+        if wire.send(caller, PAIR.pack(os.getpid(), 0)):
+            main.main(pickle.loads(contents(fds[0])), Socket(fileno=fds[1]), Socket(fileno=fds[2]))
+    finally:
+        os._exit(0)
+
+
+def start(_: None) -> NoReturn:
+    """The helper's entry point."""
+    signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals() - {signal.SIGTERM})
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    close_all_but(3)
+    os.chdir("/")
+    caller, ended, keepers, waiting = Socket(fileno=3), child_signals(), 0, select.poll()
+    waiting.register(caller, select.POLLIN)
+    waiting.register(ended, select.POLLIN)
+    gc.freeze()
+    while (keepers or caller.fileno() >= 0) and (ready := dict(waiting.poll(None if keepers else _IDLE))):
+        if ended in ready:
+            os.read(ended, 4096)
+            while keepers and (event := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
+                if os.WIFSTOPPED(event[1]):  # it holds the limits
+                    os.kill(event[0], signal.SIGCONT)
+                else:
+                    keepers -= 1
+        if caller.fileno() in ready:
+            message, fds = wire.receive(caller, 3)
+            try:
+                if not message:
+                    waiting.unregister(caller)
+                    caller.close()
+                elif os.fork():
+                    keepers += 1
+                else:
+                    _be_keeper(caller, fds)
+            except OSError as error:
+                wire.send(caller, PAIR.pack(0, error.errno))
+            for fd in fds:
+                os.close(fd)
+    os._exit(0)

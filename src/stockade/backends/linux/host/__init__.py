@@ -1,0 +1,1 @@
+"""Runs in the caller, unconfined: looks at the machine, and starts the supervisor."""

@@ -1,0 +1,65 @@
+"""What this Linux can enforce, found by trying."""
+
+import os
+from typing import Any
+
+from stockade.backends.linux import landlock
+from stockade.backends.linux.host import remedy
+from stockade.backends.linux.host.tiers import TIERS, try_tier
+from stockade.backends.linux.supervisor import notify
+from stockade.policy.model import Settings
+from stockade.runtime.session import Session
+from stockade.util.errors import StockadeError
+
+
+def _limits(tier: str) -> dict[str, bool]:
+    try:
+        Session(Settings(tier=tier, processes=1, best_effort=True)).close()
+    except StockadeError:  # ptrace is forbidden here
+        return {"timeout": True, "memory": True, "processes": False}
+    return {"timeout": True, "memory": True, "processes": True}
+
+
+def capabilities() -> dict[str, Any]:
+    abi = landlock.abi()
+    failures = {name: try_tier(name, fork=False) for name in TIERS}
+    tier = next((name for name in TIERS if not failures[name]), None)
+    namespaces = tier == "namespaces"
+    remedies = remedy.advice(failures["namespaces"]) if tier == "landlock" else []
+    if tier == "landlock":
+        chosen = remedy.accepts_landlock()
+        remedies.append(
+            "You have chosen the landlock tier."
+            if chosen
+            else "To use the landlock tier in a repository: stockade setup --tier landlock"
+        )
+    if not abi:
+        remedies.append("Landlock needs Linux 5.13 or later, with `landlock` in the kernel's lsm= list.")
+    enforces = {
+        "files": abi > 0,
+        "restrictions_in_writable_trees": namespaces,
+        "append": namespaces,
+        "modes_and_times": namespaces or not notify.blinded_by_yama(False),
+        "git_control_files": namespaces,
+        "network_off": True,
+        "private_loopback": namespaces,
+        "unix_sockets_by_path": abi >= landlock.ABI_UNIX,
+        "signals": namespaces or abi >= landlock.ABI_SCOPES,
+        **(_limits(tier) if tier else {}),
+    }
+    if tier and not enforces["processes"]:
+        remedies.append("The process limit needs ptrace of one's own children, which this machine forbids.")
+    return {
+        "kernel": os.uname().release,
+        "machine": os.uname().machine,
+        "landlock_abi": abi,
+        "appcontainer": False,
+        "isolation": "none" if not (abi and tier) else "full" if namespaces else "partial",
+        "tier": tier if abi else None,
+        "tiers": {
+            name: {"available": bool(abi) and not failure, "reason": failure or (None if abi else "no Landlock")}
+            for name, failure in failures.items()
+        },
+        "enforces": {name: holds and tier is not None for name, holds in enforces.items()},
+        "remedies": remedies,
+    }

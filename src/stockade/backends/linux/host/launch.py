@@ -1,0 +1,223 @@
+"""The caller's side of a running sandbox: starting the keeper, asking init for commands, and ending both."""
+
+import _socket
+import _thread
+import os
+import select
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from stockade.backends.linux import wire
+from stockade.backends.linux.spec import Order
+from stockade.backends.linux.supervisor import main
+from stockade.backends.linux.wire import PAIR, Socket
+from stockade.plan.request import Request
+from stockade.system.libc import signal
+from stockade.util.errors import EnforcementError, StockadeError
+
+_START_PATIENCE = 30_000  # ms
+_MOST_KILLS = 10
+
+
+class SetupError(EnforcementError):
+    """A step of building the wall failed. Another tier may do without it."""
+
+    def __init__(self, message: str, code: int) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class Command:
+    """One command inside. Its descriptor is readable when there is news of it."""
+
+    def __init__(self, channel: Socket, pid: int, to_keeper: Socket) -> None:
+        self._channel, self._to_keeper = channel, to_keeper
+        self._lock = _thread.allocate_lock()
+        self.pid = pid  # as seen inside, unless the request said `hold`
+        self.returncode: int | None = None
+        self.limit: str | None = None
+        self.finishing = False  # it has ended, and what it left is being waited for
+        self.lost = False  # the sandbox ended under it
+
+    def fileno(self) -> int:
+        return self._channel.fileno()
+
+    def signal(self, number: int, group: bool = False) -> None:
+        if self.returncode is None:
+            wire.send(self._channel, PAIR.pack(number, group))
+
+    def discard(self, pipe: int) -> None:
+        """Have what is still written to the pipe read and dropped, for as long as the sandbox lives."""
+        with suppress(OSError):  # it has been closed
+            wire.send(self._to_keeper, wire.DISCARD, [pipe])
+
+    def update(self) -> int | None:
+        """Take a piece of news, if there is one. Returns the signal if that stopped the command."""
+        with self._lock:  # else a second thread could read the end of the channel before the first has the status
+            try:
+                return self._take(wire.receive(self._channel, wait=False)[0]) if self.returncode is None else None
+            except BlockingIOError:
+                return None
+
+    def wait(self, timeout: float | None) -> int | None:
+        deadline = None if timeout is None else time.monotonic() + timeout
+        while self.returncode is None:
+            news = select.poll()
+            news.register(self, select.POLLIN)
+            if not news.poll(None if deadline is None else max(deadline - time.monotonic(), 0) * 1000):
+                break
+            self.update()
+        return self.returncode
+
+    def _take(self, message: bytes) -> int | None:
+        if len(message) != PAIR.size:
+            self.returncode, self.lost = -9, True
+            return None
+        kind, value = PAIR.unpack(message)
+        if kind == wire.EXITED:
+            self.returncode = -9 if self.limit == "memory" else value
+            self.limit = self.limit if self.returncode == -9 else None  # else it had ended just before its timeout
+        elif kind == wire.FINISHING:
+            self.finishing = True
+        elif kind in (wire.TIMEOUT, wire.MEMORY):
+            self.limit = self.limit or ("timeout" if kind == wire.TIMEOUT else "memory")
+        return int(value) if kind == wire.STOPPED else None
+
+    def close(self) -> None:
+        self._channel.close()
+
+
+class Running:
+    def __init__(self, order: Order, fork: bool, meanwhile: Callable[[], None] = lambda: None) -> None:
+        """`fork` saves the nursery's start, and is for the command line only: it has no threads or state to copy.
+
+        `meanwhile` is called while the keeper builds the wall.
+        """
+        self._control, control = wire.pair()
+        self._status, status = wire.pair()
+        self._keeper, self._forked = 0, fork
+        self.null = -1
+        self.failure, self._code = "", 0
+        self.refusals: dict[bytes, int] = {}  # each that the keeper reported, and when we last heard of it
+        self.killed: list[bytes] = []  # what init has said of its kills, for the session to take
+        try:
+            try:
+                if not fork:
+                    from stockade.backends.linux.forkserver import start_keeper
+
+                    self._keeper = start_keeper(order, control, status)
+                elif pid := os.fork():
+                    self._keeper = pid
+                else:
+                    main.main(order, control, status)
+            finally:
+                control.close()
+                status.close()
+            meanwhile()
+            message, fds = wire.receive(self._control, 3)
+            if message != wire.READY:
+                self.close()
+                self._note_failure(message)
+                raise SetupError(self.failure or "Stockade's helper process did not start", self._code)
+            self.null, *self.terminal = fds  # the terminal's master and its other end
+            self.channel = wire.receive(self._status, 1)[1] if order.wall.gateway else []  # the gateway's
+            self.observed = wire.receive(self._status, 1)[1] if order.wall.observed is not None else []  # a table
+        except BaseException:
+            self.close()
+            raise
+
+    def spawn(self, request: Request, fds: list[int]) -> Command:
+        """Raises OSError, as `subprocess` does, if the folder or the program is not there for the sandbox."""
+        channel, theirs = wire.pair()
+        try:
+            packed = wire.pack(request)
+            try:
+                wire.send(self._control, b"!", [theirs.fileno(), packed, *fds])
+            finally:
+                os.close(packed)
+                theirs.close()
+            answered = select.poll()
+            answered.register(channel, select.POLLIN)
+            if not answered.poll(_START_PATIENCE):  # a command can stop init's child before its exec, and so init
+                self._status.shutdown(_socket.SHUT_WR)
+            reply, _ = wire.receive(channel)
+            if len(reply) != PAIR.size:
+                raise self.ended()
+            kind, value = PAIR.unpack(reply)
+            if kind != wire.STARTED:
+                raise OSError(
+                    value, os.strerror(value), {wire.NO_FOLDER: request.cwd, wire.NO_PROGRAM: request.program}.get(kind)
+                )
+            if request.hold:
+                value = self._pid_outside(value)
+                wire.send(channel, PAIR.pack(0, False))
+        except BaseException:
+            wire.send(channel, PAIR.pack(9, True))  # after an interrupt, it may have started all the same
+            channel.close()
+            raise
+        return Command(channel, value, self._status)
+
+    def _pid_outside(self, inside: int) -> int:
+        def read(pid: int, name: str) -> bytes:
+            with open(f"/proc/{pid}/task/{pid}/{name}", "rb") as file:
+                return file.read()
+
+        for init in map(int, read(self._keeper, "children").split()):
+            for pid in map(int, read(init, "children").split()):
+                if int(read(pid, "status").partition(b"\nNSpid:")[2].partition(b"\n")[0].split()[-1]) == inside:
+                    return pid
+        raise self.ended()
+
+    def _note_failure(self, message: bytes) -> None:
+        if message[2:] and not self.failure:
+            self.failure, self._code = os.fsdecode(message[2:]), message[1]
+
+    def listen(self) -> None:
+        """Take in what the keeper and init have reported so far."""
+        self._hear_keeper(wait=False)
+        self._hear_init(wait=False)
+
+    def _hear_keeper(self, wait: bool) -> None:
+        with suppress(OSError):
+            while message := wire.receive(self._status, wait=wait)[0]:
+                if message.startswith(wire.FAILED):
+                    self._note_failure(message)
+                else:
+                    self.refusals[message] = time.monotonic_ns()
+
+    def _hear_init(self, wait: bool) -> None:
+        with suppress(OSError):
+            while message := wire.receive(self._control, wait=wait)[0]:
+                if message.startswith(wire.FAILED):
+                    self._note_failure(message)
+                elif message.startswith((wire.KILLED, wire.OVER_MEMORY)):
+                    self.killed[_MOST_KILLS:] = [message]
+
+    def ended(self) -> StockadeError:
+        self.listen()
+        return StockadeError(f"the sandbox ended early: {self.failure or 'its helper was killed'}")
+
+    def resume(self) -> None:
+        """Set a forked keeper going again if it has been stopped, since it holds the limits."""
+        with suppress(ChildProcessError):
+            if self._keeper and os.waitid(os.P_PID, self._keeper, os.WSTOPPED | os.WNOHANG):
+                os.kill(self._keeper, signal.SIGCONT)
+
+    def close(self) -> None:
+        """When this returns, every process of the sandbox is gone."""
+        if self._keeper:
+            self._status.shutdown(_socket.SHUT_WR)
+            self._hear_keeper(wait=True)
+            if self._forked:
+                with suppress(ChildProcessError):  # the caller may ignore SIGCHLD
+                    os.waitpid(self._keeper, 0)
+            self._keeper = 0
+            # If the keeper was killed, init is still clearing up. It holds this socket until it has.
+            self._control.settimeout(5)
+            self._hear_init(wait=True)
+        if self.null >= 0:
+            os.close(self.null)
+            self.null = -1
+        self._control.close()
+        self._status.close()

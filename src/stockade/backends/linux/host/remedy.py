@@ -1,0 +1,97 @@
+"""How to get the namespaces tier on a machine that refuses it, and the user's choice to do without."""
+
+import errno
+import os
+import sys
+from contextlib import suppress
+
+from stockade.policy import toml
+from stockade.util import atomic, folders
+from stockade.util.errors import PolicyError
+from stockade.util.text import word
+
+DOCKER = "--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined"
+_SHORTAGES = {
+    errno.EMFILE: "This process has too many open files. Close some sandboxes, or raise `ulimit -n`",
+    errno.ENFILE: "The machine has too many open files. Close some sandboxes, or raise the sysctl fs.file-max",
+    errno.ENOMEM: "Memory is short. Close some sandboxes or other programs",
+    errno.EAGAIN: "You have too many processes. Close some sandboxes, or raise `ulimit -u`",
+    errno.EDQUOT: "Your disk quota is used up. Free some space",
+    errno.ENOSPC: "You have too many namespaces. Close some sandboxes, or raise the sysctls user.max_*_namespaces",
+}
+_WITHHELD = (errno.EPERM, errno.EACCES, errno.ENOSYS, errno.EINVAL, errno.EROFS, errno.ENODEV, errno.EOPNOTSUPP)
+_NAMESPACES = ("user", "mnt", "pid", "net", "ipc", "uts")
+
+
+def _sysctl(name: str) -> str:
+    with suppress(OSError), open(f"/proc/sys/{name.replace('.', '/')}", encoding="ascii") as file:
+        return file.read().strip()
+    return ""
+
+
+def switched_off() -> list[str]:
+    """The settings with which this machine allows no namespaces at all, each as it should be."""
+    limits = (f"user.max_{kind}_namespaces" for kind in _NAMESPACES)
+    wanted = dict.fromkeys(limits, "15000") | {"kernel.unprivileged_userns_clone": "1"}
+    return [f"{name}={value}" for name, value in wanted.items() if _sysctl(name) == "0"]
+
+
+def is_withheld(code: int) -> bool:
+    """Whether this error from building the tier means that the machine does not offer it."""
+    return code in _WITHHELD or (code == errno.ENOSPC and bool(switched_off()))
+
+
+def for_shortage(code: int) -> str:
+    return _SHORTAGES.get(code, "See `stockade doctor`")
+
+
+def by_apparmor() -> bool:
+    return _sysctl("kernel.apparmor_restrict_unprivileged_userns") == "1"
+
+
+def in_container() -> bool:
+    return any(map(os.path.exists, ("/.dockerenv", "/run/.containerenv"))) or "KUBERNETES_SERVICE_HOST" in os.environ
+
+
+def apparmor_command() -> str:
+    """Lets Stockade, and no other program, make user namespaces. AppArmor knows a script by its own path."""
+    script = os.path.basename(sys.argv[0]) == "stockade" if sys.argv else False
+    program = os.path.realpath(sys.argv[0] if script else sys.executable)
+    # Quoted and escaped, since AppArmor reads a path as a glob.
+    path = "".join(f"\\{c}" if c in '\\"*?[]{}^@' else c for c in program)
+    profile = f'abi <abi/4.0>, profile stockade "{path}" flags=(unconfined) {{ userns, }}'
+    return f"printf '%s\\n' {word(profile)} | sudo tee /etc/apparmor.d/stockade | sudo apparmor_parser -r"
+
+
+def advice(failure: str | None) -> list[str]:
+    """`failure` is what went wrong when the tier was tried, or None if the policy ruled it out."""
+    if not failure:
+        return ["The policy asks for the landlock tier. For the namespaces tier, use --tier auto."]
+    return [f"The namespaces tier does not start here ({failure}). To get it: stockade setup"]
+
+
+def _choice_file() -> str:
+    return f"{folders.config()}/setup-v1.toml"
+
+
+def accepts_landlock() -> bool:
+    """Whether the user has chosen the landlock tier for when the other does not start."""
+    try:
+        return bool(toml.load(_choice_file()).get("tier") == "landlock")
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    except ValueError as error:
+        raise PolicyError(f"{_choice_file()}: {error}. Write it anew with `stockade setup --tier landlock`") from None
+
+
+def accept_landlock() -> None:
+    os.makedirs(folders.config(), 0o700, exist_ok=True)
+    atomic.replace(
+        _choice_file(),
+        b'# Where the namespaces tier does not start. `stockade setup` undoes this.\ntier = "landlock"\n',
+    )
+
+
+def forget_choice() -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(_choice_file())

@@ -1,0 +1,342 @@
+"""Every look at the machine that a plan needs. Paths are resolved here, once."""
+
+import os
+import sys
+from collections.abc import Container, Iterator
+
+import stockade
+from stockade.backends.linux import landlock
+from stockade.backends.linux.host import system_paths, toolchains
+from stockade.backends.linux.host.aliases import Mounts
+from stockade.backends.linux.spec import Hide
+from stockade.backends.linux.supervisor import notify
+from stockade.guard import autorun, hiding, repo_survey, repos, standins
+from stockade.guard.hiding import Hiding, is_guess, is_secret
+from stockade.guard.scan import Scan
+from stockade.plan.model import GIT_GUARD
+from stockade.policy.model import GRANTS, PROJECT_PROFILE, WRITING, Rule, Settings
+from stockade.system import scratch
+from stockade.system.disk import Disk, stamp, status_of
+from stockade.util import folders
+from stockade.util.errors import PolicyError, reason
+from stockade.util.paths import Resolved, ancestors, escape, inside, nearest, parent, resolve
+from stockade.util.record import Record
+from stockade.util.text import word
+
+POLICY_GUARD, OWN_GUARD = "the guard on the policy's files", "the guard on Stockade's installation"
+
+
+class Found(Record):
+    """A rule with its path resolved. Besides the policy's keys there are two of our own.
+
+    fence: grants on the folders above do not reach in here. guard: as readonly, but only a warning if it cannot hold.
+    """
+
+    key: str
+    real: str
+    kind: str
+    origin: str
+    implicit: bool = True
+    links: tuple[tuple[str, str], ...] = ()
+    place: str = ""  # the entry that the rule names, which may be a link to `real`
+
+
+class Survey(Record):
+    abi: int
+    yama: str | None  # its setting, if the landlock tier's keeper could not read a call's arguments
+    found: tuple[Found, ...]  # hide is there once for each match
+    hides: tuple[Hide, ...]
+    stand_ins: dict[str, bytes]  # what each hidden file shows
+    listings: dict[str, list[str]]  # of each granted folder above a restriction
+    sockets: tuple[str, ...]  # those of the host, where Landlock is too old to stop a connection
+    environ: dict[str, str]
+    cwd: str
+    home: Resolved
+    config: str
+    state: str
+    scratch: str  # a free name
+    installation: tuple[str, ...]  # Stockade's own code and environment
+    name_servers: tuple[str, ...]
+    salt: str  # random, for placeholders
+    inner_git: str | None  # the project's .git, if without it a wider work tree would be the project
+    git: repo_survey.Git
+    scans: tuple[Scan, ...]  # of the work trees that the command can write
+    other_scans: tuple[Scan, ...]  # for hide alone
+    policies: tuple[str, ...]  # the files that the policy was read from
+    warnings: tuple[str, ...]
+
+
+def _resolve(rule: Rule, path: str) -> Resolved:
+    try:
+        return resolve(path)
+    except OSError as error:
+        # A restriction holds where nobody can look. But a sandbox can lock the user's own folder, and unlock it later.
+        locked = isinstance(error, PermissionError) and os.stat(parent(error.filename)).st_uid != os.geteuid()
+        if (rule.optional and rule.key in GRANTS) or (locked and rule.key in ("deny", "hide")):
+            return Resolved(os.path.normpath(path), "absent", ())
+        raise PolicyError(f"{rule.origin}: {rule.key}: {reason(error)}. Mend that path, or remove the rule") from None
+
+
+def _found(rule: Rule, path: str) -> Found:
+    real, kind, links = _resolve(rule, path)
+    place = os.path.join(_resolve(rule, parent(path)).real, os.path.basename(path)) if links else real
+    return Found(rule.key, real, kind, rule.origin, False, links, place)
+
+
+def _named(rules: tuple[Rule, ...], patterns: Hiding) -> Iterator[Found]:
+    for rule in rules:
+        if rule.key != "hide":
+            found = _found(rule, rule.path)
+            to_be_made = rule.key in ("write", "all") and found.kind == "absent" and patterns.would_hide(found.real)
+            if found.kind != "absent" or rule.key == "deny" or to_be_made:
+                yield found
+            elif not rule.optional:
+                raise PolicyError(
+                    f"{rule.origin}: {rule.key}: {rule.path} does not exist. "
+                    'Create it, or put "-" before the path to skip it when absent'
+                )
+
+
+def refuse_planted(what: str, found: Resolved, hostile: Container[str], remedy: str) -> None:
+    if way := escape(found, hostile):
+        raise PolicyError(
+            f"{what}: the link {way[0]} leads out of {way[1]}, where a sandbox may have planted it. "
+            f"If you mean its target, {remedy} {word(found.real)}"
+        )
+
+
+def hostile_trees(settings: Settings, named: list[Found] | tuple[Found, ...]) -> set[str]:
+    """Where a sandbox may have written."""
+    trees = {found.real for found in named if found.key in WRITING and found.kind == "folder"}
+    return trees | {folders.state(), *filter(None, [settings.project])}
+
+
+def _hidden(hiding: Hiding, scans: list[Scan]) -> Iterator[tuple[Hide, list[Found]]]:
+    for hide, matches, templates in hiding.folders(scans):
+        found = [(rule, _found(rule, path)) for rule, path in matches]
+        yield hide, [each for rule, each in found if not is_guess(rule) or _may_be_secret(each, templates)]
+
+
+def _may_be_secret(match: Found, templates: list[str]) -> bool:
+    """A virtual environment holds no secret, and a planted link must not get a folder elsewhere masked."""
+    if match.kind == "folder":
+        named_so = os.path.basename(match.real).startswith(".env")
+        return named_so and not match.links and not os.path.isfile(f"{match.real}/pyvenv.cfg")
+    return match.kind != "absent" and is_secret(match.real, templates)
+
+
+def _aliases(found: list[Found]) -> list[Found]:
+    """A restriction holds at every mount of its path that a grant reaches."""
+    mounts, granted = Mounts(), {each.real for each in found if each.key in GRANTS}
+    aliases = []
+    for each in found:
+        is_lifted = each.key == "hide" and each.real in granted
+        if each.key in ("deny", "hide", "fence") and each.real != "/dev" and not is_lifted:
+            for alias in mounts.aliases(each.real):
+                if nearest(alias, granted):
+                    kind = resolve(alias).kind if os.access(alias, os.F_OK) else "absent"
+                    aliases.append(each._replace(real=alias, place=alias, links=(), kind=kind))
+    return aliases
+
+
+def _implicit(settings: Settings, named: list[Found], hostile: set[str], home: str) -> list[Found]:
+    def grants(key: str, origin: str, paths: list[Resolved]) -> list[Found]:
+        return [Found(key, real, kind, origin, True, links) for real, kind, links in paths if kind != "absent"]
+
+    modes: dict[str, int] = {}
+
+    def fence(path: str, origin: str) -> Found:
+        return Found("fence", *resolve(path, modes)[:2], origin)
+
+    devices = [resolve(path, modes) for path in system_paths.DEVICES]
+    found = grants("read", "devices", [*devices, resolve("/proc")]) + grants("write", "devices", devices)
+    if settings.system_dirs or settings.token == "restricted":
+        found += grants(
+            "read", "system_dirs", [resolve(path, modes) for path in system_paths.FOLDERS if os.access(path, os.F_OK)]
+        )
+        private = [home] * (home != "/") + (system_paths.root_only() if os.geteuid() == 0 else [])
+        wide = {each.real for each in found} - {home}
+        asked = {each.real for each in named if each.key in GRANTS}
+        # An account such as `bin` has a system folder for its home.
+        private = [path for path in private if nearest(path, wide) and parent(path) not in ("/", "/usr")]
+        found += [
+            fence(path, "system_dirs") for path in private if os.access(path, os.F_OK) and not nearest(path, asked)
+        ]
+    if settings.toolchains:
+        readable = {each.real for each in found if each.key == "read" and not inside(home, each.real)}
+        tools = toolchains.find(dict(os.environ), home, readable, hostile)
+        found += grants("read", "toolchains", tools)
+        on_path = {os.path.realpath(entry) for entry in os.environ.get("PATH", "").split(":") if entry.startswith("/")}
+        for folder in {each.real for each in tools if each.real in on_path and not nearest(each.real, readable)}:
+            secrets = (path for path in hiding.on_path(folder) if not os.path.islink(path) and os.path.isfile(path))
+            found += [Found("hide", path, "file", "toolchains", False, (), path) for path in secrets]
+    found += [fence("/dev", "devices"), fence(folders.state(), "Stockade's state")]
+    found += [fence(scratch.root(), "the temp folders of other sandboxes")]
+    own_config, for_all = folders.configs()
+    guarded = [(own_config, "Stockade's config"), *((path, POLICY_GUARD) for path in settings.files)]
+    guarded += [(for_all, "Stockade's config")] if nearest(for_all, hostile) else []
+    # Not where it holds a writable grant, as when Stockade is installed in /usr.
+    own = (path for path in _installation() if nearest(path, hostile) and not any(inside(h, path) for h in hostile))
+    guarded += [(path, OWN_GUARD) for path in own]
+    return found + [_guard(path, origin) for path, origin in guarded]
+
+
+def _guard(path: str, origin: str) -> Found:
+    real, kind, links = resolve(path)
+    return Found("guard", real, kind, origin, True, links)
+
+
+def _installation() -> tuple[str, str]:
+    return os.path.realpath(parent(stockade.__file__)), os.path.realpath(sys.prefix)
+
+
+def _own_repository(settings: Settings, named: list[Found], disk: Disk) -> tuple[list[Found], tuple[str, ...]]:
+    """A worktree's or submodule's repository gets the rights that the project has."""
+    if not settings.git or not settings.project:
+        return [], ()
+    folder, warning = repo_survey.own_repository(
+        disk, settings.project, {*hostile_trees(settings, named), "/dev", scratch.root()}
+    )
+    keys = {each.key for each in named if inside(settings.project, each.real)}
+    if folder and keys & {"all", "read"} and "deny" not in keys:
+        key = "all" if "all" in keys and "readonly" not in keys else "read"
+        return [Found(key, folder, "folder", "git = true, for this project's repository", False, (), folder)], ()
+    target = repos.pointed_at(disk, f"{settings.project}/.git").real
+    granted = any(each.key in GRANTS and inside(target, each.real) for each in named)
+    return [], (warning,) if warning and not granted else ()
+
+
+def _listings(found: list[Found], aliased: bool) -> dict[str, list[str]]:
+    granted = {each.real for each in found if each.key in GRANTS}
+    writable = {each.real for each in found if each.key in WRITING}
+    if any(each.key == "readonly" for each in found):
+        writable = set()  # one of them may have lost its writing altogether
+    above = {folder for each in found if each.key in ("deny", "hide", "fence") for folder in ancestors(each.real)}
+    listings = {
+        folder: os.listdir(folder)
+        for folder in above
+        if nearest(folder, granted) and not nearest(folder, writable) and os.access(f"{folder}/", os.R_OK)
+    }
+    if not aliased:
+        return listings
+    # Landlock's rules are on files, not paths. One on a second mount of these folders would reach beneath them all.
+    withholding = {stamp(status_of(folder))[:2] for folder in listings}
+    return {
+        folder: [
+            name
+            for name in names
+            if stamp(status_of(os.path.join(folder, name)))[:2] not in withholding
+            or os.path.join(folder, name) in above
+        ]
+        for folder, names in listings.items()
+    }
+
+
+def _inner_git(project: str | None) -> str | None:
+    nested = project and any(os.path.lexists(f"{folder}/.git") for folder in ancestors(project))
+    return f"{project}/.git" if nested and os.path.lexists(f"{project}/.git") else None
+
+
+def _scans(settings: Settings, writable: dict[str, str], patterns: Hiding) -> list[Scan]:
+    """Of the work trees that the command can write."""
+    tops = [path for path, kind in writable.items() if kind == "folder" and os.path.lexists(f"{path}/.git")]
+    tops += [settings.project] if settings.project and nearest(settings.project, writable) else []
+    outermost = (top for top in dict.fromkeys(tops) if not nearest(parent(top), tops))
+    return [Scan(top, (*autorun.FIRST_NAMES, *patterns.globs(top))) for top in outermost]
+
+
+def _repositories(
+    settings: Settings, disk: Disk, writable: dict[str, str], cwd: str, scans: list[Scan]
+) -> repo_survey.Git:
+    trees = repo_survey.trees_of(writable, settings.project, cwd) if writable else [settings.project or cwd]
+    scans = [] if settings.review else scans
+    for each in scans:
+        each.walk_ignored()
+    nested = [tree for each in scans for tree in each.repositories()]
+    with_git = {folder for each in scans for folder, names in each.found.items() if ".git" in names}
+    loose = {*(tree for tree in nested if tree not in with_git), *(t for each in scans for t in each.made_by_runs())}
+    copies = not settings.review and not settings.trusted
+    return repo_survey.look(disk, writable, trees + nested, loose - set(trees), copies)
+
+
+def survey(settings: Settings, cwd: str) -> Survey:
+    patterns, disk = Hiding(settings.access, settings.project, _resolve), Disk()
+    named = list(_named(settings.access, patterns))
+    repository, warnings = _own_repository(settings, named, disk)
+    named += repository
+    hostile = hostile_trees(settings, named)
+    for each in named:
+        if each.key in GRANTS:
+            path = Resolved(each.real, each.kind, each.links)
+            refuse_planted(f"{each.origin}: {each.key}", path, hostile, "grant")
+    home = resolve(os.path.abspath(os.path.expanduser("~")))
+    writable = {each.real: each.kind for each in named if each.key in WRITING and each.kind != "absent"}
+    scans = _scans(settings, writable, patterns) if not settings.trusted else []
+    for_hiding = list(patterns.scans(scans))
+    hidden = list(_hidden(patterns, for_hiding))
+    found = [*named, *_implicit(settings, named, hostile, home.real), *(m for _, matches in hidden for m in matches)]
+    repositories = _repositories(settings, disk, writable, cwd, scans)
+    pointers = (path for path in repositories.other_worktrees() if settings.git and not nearest(path, writable))
+    found += [Found("read", path, "file", "git = true, for another worktree") for path in pointers if writable]
+    if not settings.review:  # which carries nothing of .git over
+        found += [_guard(path, GIT_GUARD) for path in repositories.to_protect() if nearest(path, writable)]
+    aliases = _aliases(found)
+    abi = landlock.abi()
+    sockets = (
+        [resolve(path) for path in system_paths.bound_sockets() if os.path.exists(path)]
+        if abi < landlock.ABI_UNIX
+        else []
+    )
+    denied = {each.real for each in found if each.key == "deny"}
+    return Survey(
+        abi=abi,
+        yama=notify.blinded_by_yama(namespaces=False),
+        found=(*found, *aliases),
+        hides=tuple(hide for hide, _ in hidden),
+        stand_ins={
+            each.real: standins.text(each.real, each.place, keeps_settings=each.origin == PROJECT_PROFILE)
+            for each in found
+            if each.key == "hide" and each.kind == "file" and not nearest(each.real, denied)
+        },
+        listings=_listings([*found, *aliases], bool(aliases)),
+        sockets=tuple(each.real for each in sockets if each.kind == "socket"),
+        environ=dict(os.environ),
+        cwd=cwd,
+        home=home,
+        config=folders.config(),
+        state=folders.state(),
+        scratch=scratch.name(),
+        installation=_installation(),
+        name_servers=system_paths.name_servers() if settings.needs_gateway else (),
+        salt=os.urandom(16).hex(),
+        inner_git=_inner_git(settings.project),
+        git=repositories,
+        scans=tuple(scans),
+        other_scans=tuple(each for each in for_hiding if each not in scans),
+        policies=tuple(map(os.path.realpath, settings.files)),
+        warnings=warnings,
+    )
+
+
+def denied_paths(facts: Survey) -> set[str]:
+    return {each.real for each in facts.found if each.key in ("deny", "hide")}
+
+
+def by_profile(facts: Survey) -> list[Found]:
+    """The matches of the project profile's patterns, which guess at secrets and so have exemptions."""
+    return [each for each in facts.found if each.key == "hide" and each.origin == PROJECT_PROFILE]
+
+
+def spare(facts: Survey, matches: list[Found]) -> Survey:
+    """The same survey, with these matches no longer hidden."""
+    if not matches:
+        return facts
+    hides = tuple(
+        hide._replace(
+            spared=hide.spared | {os.path.basename(m.place) for m in matches if parent(m.place) == hide.folder}
+        )
+        for hide in facts.hides
+    )
+    found = tuple(each for each in facts.found if each not in matches)
+    hidden = {each.real for each in found if each.key == "hide"}
+    return facts._replace(found=found, hides=hides, stand_ins={p: t for p, t in facts.stand_ins.items() if p in hidden})

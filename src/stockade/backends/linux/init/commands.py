@@ -1,0 +1,220 @@
+"""Init, the sandbox's first process. It is confined once, then starts each command on request and reaps.
+
+It has no more rights than a command. If it is killed or stopped, the keeper ends the sandbox.
+"""
+
+import errno
+import fcntl
+import os
+import select
+import time
+from contextlib import suppress
+from functools import partial
+
+from stockade.backends.linux import wire
+from stockade.backends.linux.init.execute import spawn
+from stockade.backends.linux.init.leftovers import Leftovers
+from stockade.backends.linux.init.origins import Origins
+from stockade.backends.linux.tree import ALL_CHILDREN, Tree
+from stockade.backends.linux.wire import PAIR, Socket
+from stockade.plan.request import Request
+from stockade.system.libc import child_signals, signal
+
+_ENDING = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
+
+
+class _Command:
+    def __init__(self, pid: int, channel: Socket, request: Request, mark: int | None, stdin: int) -> None:
+        self.pid, self.channel, self.last, self.mark, self.stdin = pid, channel, request.last, mark, stdin
+        self.deadline = time.monotonic() + request.timeout if request.timeout else None
+        self.code = 0
+        self.told_to_end = self.killed = False
+        self.leftovers: Leftovers | None = None  # once its first process has ended
+        self.due = 0.0  # the next look at those
+
+    def tell(self, kind: int, value: int = 0) -> None:
+        with suppress(BlockingIOError):  # a caller that never reads must not hold up the others
+            wire.send(self.channel, PAIR.pack(kind, value))
+
+    def signal(self, number: int, group: bool) -> None:
+        self.told_to_end |= number in _ENDING
+        self.killed |= group and number == signal.SIGKILL
+        if self.leftovers:
+            self.due = 0
+            if self.killed:
+                self.leftovers.kill()
+            elif number in _ENDING:
+                self.leftovers.hurry(0)
+        if group:
+            with suppress(ProcessLookupError):
+                os.kill(-self.pid, number)
+        if not self.leftovers and (self.killed or not group):  # it may have left its group
+            os.kill(self.pid, signal.SIGKILL if self.killed else number)
+
+
+class Init:
+    def __init__(self, control: Socket, keeper: Socket, terminal: int | None, tree: Tree, syncs: bool) -> None:
+        """With `syncs`, the keeper has work to catch up on at the end of every command."""
+        self._control, self._keeper, self._terminal, self._syncs = control, keeper, terminal, syncs
+        self._tree, self._origins = tree, Origins(tree)
+        self._commands: dict[int, _Command] = {}  # by process id
+        self._finishing: list[_Command] = []  # ended, but for what they left
+        self._listening: dict[int, _Command] = {}  # by descriptor
+        self._children = child_signals()
+        self._poll = select.poll()
+        for fd in control.fileno(), keeper.fileno(), self._children:
+            self._poll.register(fd, select.POLLIN)
+
+    def serve(self) -> None:
+        """Raises EOFError when the sandbox should end."""
+        self._control.setblocking(False)
+        while True:
+            ready = [fd for fd, _ in self._poll.poll(self._do_what_is_due())]
+            # First, so that a kill for memory is known before its victims are reaped.
+            if self._keeper.fileno() in ready:
+                self._hear_keeper()
+            for fd in ready:
+                if fd in self._listening:
+                    self._pass_signal(fd)
+            if self._children in ready:
+                self._reap()
+            if self._control.fileno() in ready:
+                self._accept()
+
+    def _do_what_is_due(self) -> float | None:
+        """Returns the milliseconds until there is more."""
+        for command in self._finishing[:]:
+            if command.leftovers and command.due <= time.monotonic():
+                if (pause := command.leftovers.look(self._sync)) is None:
+                    self._report(command)
+                else:
+                    if not command.due:
+                        command.tell(wire.FINISHING)
+                    command.due = time.monotonic() + pause
+        now = time.monotonic()
+        waits = [command.due - now for command in self._finishing]
+        for command in self._commands.values():
+            if command.deadline and command.deadline <= now:
+                command.deadline = None
+                command.tell(wire.TIMEOUT)
+                command.signal(signal.SIGKILL, group=True)
+                wire.send(self._keeper, wire.WAKE)  # as tracer, it hears of the end before we can
+            elif command.deadline:
+                waits.append(min(command.deadline - now, 86400))
+        return max(min(waits), 0) * 1000 if waits else None
+
+    def _announce(self, message: bytes) -> None:
+        with suppress(BlockingIOError):
+            wire.send(self._control, message)
+
+    def _hear_keeper(self, wait: bool = False) -> bytes:
+        try:
+            message, _ = wire.receive(self._keeper, wait=wait)
+        except BlockingIOError:
+            return b""
+        if not message:
+            raise EOFError
+        if message == wire.OVER_MEMORY:
+            for command in (commands := [*self._commands.values(), *self._finishing]):
+                command.tell(wire.MEMORY)
+                command.signal(signal.SIGKILL, group=True)
+            if not commands:
+                self._announce(message)
+        return message
+
+    def _accept(self) -> None:
+        message, received = wire.receive(self._control, wire.MAX_FDS)
+        if not message:
+            raise EOFError
+        channel = Socket(fileno=received[0])
+        fds, mask, failure = [], None, wire.NO_ROOM
+        try:
+            # Out of descriptors, the kernel drops those that do not fit. There was room for the channel last time.
+            request = wire.unpack(received[1]) if len(received) > 1 else None
+            if not request or len(received) != 2 + len(request.fds):
+                raise OSError(errno.EMFILE, "")
+            # Above every number that is a target, so that placing one descriptor cannot overwrite another.
+            floor = max(request.fds) + 1
+            for fd in received[2:]:
+                fds.append(fd if fd >= floor else fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, floor))
+            mask = os.umask(request.umask) if request.umask >= 0 else None
+            failure = wire.NO_FOLDER
+            os.chdir(request.cwd)
+            failure = wire.NO_PROGRAM
+            mark, stdin = self._origins.new_mark(), os.fstat(fds[0]).st_ino if fds else 0
+            command = _Command(spawn(request, fds, self._terminal), channel, request, mark, stdin)
+        except OSError as error:
+            wire.send(channel, PAIR.pack(failure, error.errno))
+            channel.close()
+        else:
+            self._commands[command.pid] = self._listening[channel.fileno()] = command
+            self._poll.register(channel, select.POLLIN)
+            command.tell(wire.STARTED, command.pid)
+            if request.hold:
+                self._pass_signal(channel.fileno())
+            channel.setblocking(False)
+        for fd in {*fds, *received[2:]}:
+            os.close(fd)
+        if mask is not None:
+            os.umask(mask)
+
+    def _forget(self, fd: int) -> None:
+        if self._listening.pop(fd, None):
+            self._poll.unregister(fd)
+
+    def _pass_signal(self, fd: int) -> None:
+        command = self._listening[fd]
+        message, _ = wire.receive(command.channel)
+        if not message:
+            return self._forget(fd)
+        number, group = PAIR.unpack(message)
+        with suppress(OSError):  # a zombie's group, or a number that is no signal
+            if number != wire.FOREGROUND:
+                command.signal(number, bool(group))
+            elif self._terminal is not None:
+                os.tcsetpgrp(self._terminal, command.pid)
+
+    def _reap(self) -> None:
+        os.read(self._children, 4096)
+        ended, alone = [], False
+        try:
+            while (event := os.waitpid(-1, os.WNOHANG | os.WUNTRACED | ALL_CHILDREN))[0]:
+                if (command := self._commands.get(event[0])) and os.WIFSTOPPED(event[1]):
+                    command.tell(wire.STOPPED, os.WSTOPSIG(event[1]))
+                elif command:
+                    command.code = os.waitstatus_to_exitcode(event[1])
+                    ended.append(self._commands.pop(command.pid))
+        except ChildProcessError:
+            alone = True
+        for command in ended:
+            self._await_leftovers(command)
+        for command in self._finishing[:] if alone else ():
+            self._report(command)
+
+    def _await_leftovers(self, command: _Command) -> None:
+        own = partial(self._origins.processes, command.mark, self._commands, command.pid)
+        find = self._origins.everyone if command.last else own
+        command.leftovers = Leftovers(self._tree, find, command.stdin, command.last, command.deadline)
+        if command.killed:
+            command.leftovers.kill()
+        elif command.told_to_end or -command.code in _ENDING:
+            command.leftovers.hurry()
+        self._finishing.append(command)
+
+    def _sync(self) -> None:
+        wire.send(self._keeper, wire.SYNC)
+        while self._hear_keeper(wait=True) != wire.SYNC:
+            pass
+
+    def _report(self, command: _Command) -> None:
+        # What it appended, or was refused, must be known before the caller looks; and a kill for memory must be over.
+        if self._syncs or command.code:
+            self._sync()
+        self._finishing.remove(command)
+        if command.leftovers and command.leftovers.killed:
+            self._announce(wire.KILLED + b"\0".join(command.leftovers.killed.values()))
+        command.tell(wire.EXITED, command.code)
+        self._forget(command.channel.fileno())
+        command.channel.close()
+        if command.last:
+            raise EOFError

@@ -1,0 +1,220 @@
+"""Brings a program's TCP connections to the gateway, whether or not it knows about proxies.
+
+The filter hands each `connect` to the keeper, which connects the program's own socket to the gateway's door instead.
+This is a convenience, not the wall. Where the call is let through as it is, the private network or Landlock stops it.
+"""
+
+import _socket
+import errno
+import fcntl
+import os
+import select
+import struct
+from collections.abc import Callable
+from contextlib import suppress
+
+from stockade.backends.linux import wire
+from stockade.backends.linux.spec import Wall
+from stockade.backends.linux.supervisor.notify import Notice, blinded_by_yama
+from stockade.backends.linux.tree import Tree
+from stockade.backends.linux.wire import Socket
+from stockade.gateway import protocol
+from stockade.system.libc import call, signal
+
+_INET, _INET6, _STREAM = _socket.AF_INET, _socket.AF_INET6, _socket.SOCK_STREAM
+_PROTOCOLS = {b"TCP\0": _INET, b"TCPv6\0": _INET6, b"MPTCP\0": _INET, b"MPTCPv6\0": _INET6}
+_SIOCSIFADDR = 0x8916
+_MAX_WAITING = 256
+_LONGEST_STALL = 500  # ms, for a connection on the loopback; the keeper has other duties
+
+
+def _resolver_socket(alias: int, address: str) -> Socket:
+    """The machine's name servers become addresses of the private loopback, so resolv.conf needs no change."""
+    sock = Socket(_INET, _socket.SOCK_DGRAM)
+    if not address.startswith("127."):
+        request = struct.pack("16sH2x4s16x", b"lo:%d" % alias, _INET, _socket.inet_pton(_INET, address))
+        fcntl.ioctl(sock, _SIOCSIFADDR, request)
+    sock.bind((address, 53))
+    return sock
+
+
+def _listening_ports() -> set[int]:
+    """In this network namespace, by sock_diag."""
+    ports, sock = set(), Socket(*protocol.SOCK_DIAG)
+    try:
+        for family in _INET, _INET6:
+            sock.send(struct.pack("IHHIIBB2xI48x", 72, 20, 0x301, 0, 0, family, _socket.IPPROTO_TCP, 1 << 10))
+            kind = 20
+            while kind == 20:
+                data, at = sock.recv(1 << 16), 0
+                while at < len(data):
+                    size, kind, status = struct.unpack_from("IH10xi", data, at)
+                    if kind == 20:
+                        ports.add(int.from_bytes(data[at + 20 : at + 22]))
+                    elif status and family == _INET:
+                        raise OSError(-status, os.strerror(-status), "sock_diag")
+                    at += size
+    finally:
+        sock.close()
+    return ports
+
+
+def _disconnect(sock: Socket) -> None:
+    call("connect", sock.fileno(), bytes(16), 16)  # AF_UNSPEC
+
+
+def _is_loopback(address: bytes) -> bool:
+    return address.startswith(protocol.MAPPED + b"\x7f") or address == bytes(15) + b"\1"
+
+
+class Connects:
+    def __init__(self, wall: Wall, tree: Tree, watch: Callable[[int, Callable[[], None] | None], None]) -> None:
+        """`watch` has the keeper call a function when a descriptor is readable, or with None stop."""
+        if setting := blinded_by_yama(wall.namespaces):
+            raise OSError(errno.EPERM, "the gateway cannot see where programs connect. Set it to 1", setting)
+        self._wall, self._tree, self._watch = wall, tree, watch
+        self._key = os.urandom(protocol.KEY_SIZE)
+        self._waiting = 0
+        self._armed = False
+        listener = Socket(_INET, _STREAM)
+        listener.bind(("127.0.0.1", 0))
+        listener.listen(4096)
+        self._port = listener.getsockname()[1]
+        sockets = [listener]
+        with suppress(OSError):  # a service's filter may forbid it
+            sockets.append(Socket(*protocol.SOCK_DIAG))
+        if wall.namespaces:
+            _listening_ports()  # fail now if the kernel cannot tell
+            for alias, address in enumerate(wall.name_servers):
+                with suppress(OSError):  # IPv6, say: glibc asks over TCP anyway
+                    sockets.append(_resolver_socket(alias, address))
+        self._channel, self.far_end = wire.pair()
+        wire.send(self._channel, self._key, [sock.fileno() for sock in sockets])
+        for sock in sockets:  # so that once the gateway has gone, connections are refused
+            sock.close()
+        watch(self._channel.fileno(), self._lend_socket)
+
+    def _lend_socket(self) -> None:
+        if not (family := wire.receive(self._channel)[0]):
+            return self._watch(self._channel.fileno(), None)
+        try:
+            sock = Socket(family[0], _STREAM)
+        except OSError:
+            wire.send(self._channel, b"!")
+        else:
+            wire.send(self._channel, b"!", [sock.fileno()])
+            sock.close()
+
+    def answer(self, notice: Notice) -> None:
+        try:
+            target = self._target(notice)
+        except (OSError, OverflowError, struct.error):  # a bad argument, or a process that keeps its memory private
+            target = None
+        if not target:
+            # Without unix sockets, the kernel may be too old for Landlock to stop a TCP connection.
+            return (
+                notice.let_through() if self._wall.namespaces or self._wall.unix_sockets else notice.reply(errno.EACCES)
+            )
+        try:
+            if self._waiting >= _MAX_WAITING:
+                raise OSError(errno.EAGAIN, "too many at once")
+            self._divert(notice, *target)
+        except OSError as error:
+            notice.reply(error.errno or errno.EIO)
+
+    def _target(self, notice: Notice) -> tuple[int, bytes, int] | None:
+        """The socket's family and what it dials, if this connection is the gateway's to decide."""
+        fd, raw = notice.integer(0), notice.memory(1, min(max(notice.integer(2), 0), 28))
+        (kind,) = struct.unpack_from("H", raw)
+        if kind not in (_INET, _INET6):
+            return None
+        port, address = struct.unpack_from("!2xH4s" if kind == _INET else "!2xH4x16s", raw)
+        address = address if kind == _INET6 else protocol.MAPPED + address
+        if address in (bytes(16), protocol.MAPPED + bytes(4)):
+            address = protocol.MAPPED + b"\x7f\0\0\1"
+        os.fchdir(self._tree.proc)
+        if not (family := _PROTOCOLS.get(os.getxattr(f"{notice.thread}/fd/{fd}", "system.sockprotoname"))):
+            return None
+        inside = self._wall.namespaces and _is_loopback(address) and port != self._port and port in _listening_ports()
+        return None if inside else (family, address, port)
+
+    def _borrow(self, notice: Notice) -> Socket | None:
+        """The program's own socket, with its options and its place in epoll. Docker forbids this, and it goes
+        through the first thread, which may have ended."""
+        group = int(self._tree.read(f"{notice.thread}/status").partition(b"\nTgid:")[2].partition(b"\n")[0] or 0)
+        process = call("pidfd_open", group)
+        try:
+            notice.check()
+            return Socket(fileno=call("pidfd_getfd", process, notice.integer(0)))
+        except OSError as error:
+            if error.errno not in (errno.EPERM, errno.ENOSYS, errno.ESRCH, errno.EBADF):
+                raise
+            return None
+        finally:
+            os.close(process)
+
+    def _divert(self, notice: Notice, family: int, address: bytes, port: int) -> None:
+        borrowed = self._borrow(notice)
+        sock = borrowed or Socket(family, _STREAM)
+        try:
+            self._knock(sock, protocol.REQUEST.pack(self._key, address, port))
+        except OSError:
+            sock.close()
+            raise
+
+        def on_verdict() -> None:
+            try:
+                code = (sock.recv(1, _socket.MSG_DONTWAIT) or [errno.ECONNREFUSED])[0]
+            except OSError:
+                code = errno.ECONNREFUSED
+            self._waiting -= 1
+            self._watch(sock.fileno(), None)
+            try:
+                if code:
+                    _disconnect(sock)
+                elif not borrowed:
+                    self._put_in_place(notice, sock)
+            except (OSError, ValueError, IndexError):
+                code = code or errno.EIO
+            sock.close()
+            notice.reply(code)
+
+        self._waiting += 1
+        self._watch(sock.fileno(), on_verdict)
+
+    def _knock(self, sock: Socket, request: bytes) -> None:
+        if not self._armed:  # only now, so that init does not inherit it
+            signal.signal(signal.SIGALRM, lambda number, frame: None)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
+            self._armed = True
+        if sock.family == _INET6:
+            with suppress(OSError):  # it is connected already, as we are about to hear
+                sock.setsockopt(_socket.IPPROTO_IPV6, _socket.IPV6_V6ONLY, 0)
+        loopback = b"\x7f\0\0\1"
+        rest = loopback + bytes(8) if sock.family == _INET else bytes(4) + protocol.MAPPED + loopback + bytes(4)
+        where = struct.pack("H", sock.family) + self._port.to_bytes(2) + rest
+        # The program decides whether its socket blocks, so an alarm ends the wait. Python's connect would wait again.
+        signal.setitimer(signal.ITIMER_REAL, 0.01, 0.01)
+        try:
+            call("connect", sock.fileno(), where, len(where))
+        except OSError as error:
+            if error.errno not in (errno.EINPROGRESS, errno.EINTR):
+                raise
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+        writable = select.poll()
+        writable.register(sock, select.POLLOUT)
+        code = (
+            sock.getsockopt(_socket.SOL_SOCKET, _socket.SO_ERROR) if writable.poll(_LONGEST_STALL) else errno.ETIMEDOUT
+        )
+        if code:
+            _disconnect(sock)
+            raise OSError(code, "")
+        sock.send(request, _socket.MSG_DONTWAIT | _socket.MSG_NOSIGNAL)
+
+    def _put_in_place(self, notice: Notice, sock: Socket) -> None:
+        fd = notice.integer(0)
+        flags = int(self._tree.read(f"{notice.thread}/fdinfo/{fd}").partition(b"flags:")[2].split()[0], 8)
+        sock.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_NODELAY, 1)
+        sock.setblocking(not flags & os.O_NONBLOCK)
+        notice.give(sock.fileno(), flags & os.O_CLOEXEC, fd)

@@ -1,0 +1,150 @@
+"""Notes the calls on paths that fail, for `--explain`. It runs in the keeper, and only looks: the kernel decides."""
+
+import errno
+import os
+from collections.abc import Collection
+from contextlib import suppress
+
+from stockade.backends.linux.tree import Tree
+from stockade.plan.model import ALL, VIEW
+from stockade.system.libc import AT_FDCWD, number
+from stockade.system.table import Table
+from stockade.util.paths import inside, nearest, parent, resolve
+from stockade.util.record import Record
+
+# For each path of a call: the action, and the argument that holds it. In an `at` call, its folder comes just before.
+# In the namespaces tier what is not granted is absent, so a program may give up after a mere look.
+CALLS: dict[str, dict[int, str]] = {
+    **{name: {0: "look"} for name in ("stat", "lstat", "access", "chdir")},
+    **{name: {1: "look"} for name in ("newfstatat", "statx", "faccessat", "faccessat2")},
+    **{name: {0: "write"} for name in ("creat", "truncate", "mkdir", "mknod", "chmod")},
+    **{name: {1: "write"} for name in ("mkdirat", "mknodat", "fchmodat", "symlink", "link")},
+    **{name: {0: "delete"} for name in ("unlink", "rmdir")},
+    **{name: {1: "delete", 3: "write"} for name in ("renameat", "renameat2")},
+    "open": {0: "open"},
+    "openat": {1: "open"},
+    "openat2": {1: "open"},
+    "execve": {0: "execute"},
+    "unlinkat": {1: "delete"},
+    "rename": {0: "delete", 1: "write"},
+    "symlinkat": {2: "write"},
+    "linkat": {3: "write"},
+    "execveat": {1: "execute"},
+    "connect": {1: "connect"},
+}
+_NAMES = {number(name): name for name in CALLS}
+_AT = {name for name in CALLS if name.endswith(("at", "at2")) and name not in ("stat", "lstat", "creat")} | {"statx"}
+_REFUSALS = (errno.ENOENT, errno.EACCES, errno.EPERM, errno.EROFS, errno.EBUSY, errno.EXDEV)
+_UNIX = (1).to_bytes(2, "little")
+_MOST = 20_000
+OVERFLOW = "overflow"
+
+
+class _Use(Record):
+    action: str
+    folder: int
+    path: str
+
+
+class Observer:
+    def __init__(self, tree: Tree, rights: dict[str, int], fd: int, hidden: Collection[str]) -> None:
+        """`rights` spares the table the many files that are simply not there. `fd` is the table's file.
+
+        Opening a `hidden` file succeeds, and counts as denied all the same.
+        """
+        self._hidden = hidden
+        self._tree, self._rights, self._table = tree, rights, Table(fd)
+        self._pending: dict[int, list[_Use]] = {}
+        self._absent: dict[str, dict[str, list[object]]] = {}  # by last name and path, the keys in the table
+        self._searches: dict[int, tuple[str, list[object]]] = {}  # by thread: the name that it keeps failing to find
+        self._library_folders: dict[int, str] = {}
+
+    def _memory(self, thread: int, at: int, size: int) -> bytes:
+        memory = os.open(f"{thread}/mem", os.O_RDONLY, dir_fd=self._tree.proc)
+        try:
+            return os.pread(memory, size, at)
+        finally:
+            os.close(memory)
+
+    def began(self, thread: int, which: int, args: list[int]) -> bool:
+        """Says whether the call's result is of interest."""
+        name, uses = _NAMES.get(which, ""), []
+        with suppress(OSError, OverflowError):  # a bad pointer, or a process that keeps its memory private
+            for at, action in CALLS.get(name, {}).items():
+                raw = self._memory(thread, args[at], min(args[2], 110) if action == "connect" else 4096)
+                if action == "connect":
+                    raw = raw[2:] if raw.startswith(_UNIX) else b""
+                folder = (
+                    int.from_bytes((args[at - 1] & 0xFFFFFFFF).to_bytes(4), signed=True) if name in _AT else AT_FDCWD
+                )
+                if path := os.fsdecode(raw.partition(b"\0")[0]):
+                    actions = self._of_open(thread, name, args[at + 1]) if action == "open" else [action]
+                    uses += [_Use(each, folder, path) for each in actions]
+        self._pending[thread] = uses
+        return bool(uses)
+
+    def _of_open(self, thread: int, name: str, flags: int) -> list[str]:
+        flags = int.from_bytes(self._memory(thread, flags, 8), "little") if name == "openat2" else flags
+        if flags & os.O_PATH:
+            return ["look"]
+        reads = flags & os.O_ACCMODE != os.O_WRONLY
+        return ["read"] * reads + ["write"] * bool(flags & (os.O_ACCMODE | os.O_CREAT | os.O_TRUNC))
+
+    def ended(self, thread: int, result: int) -> None:
+        for use in self._pending.pop(thread, ()):
+            with suppress(OSError):
+                if result >= 0 and self._is_hidden(thread, use):
+                    self._failed(thread, use, errno.EACCES)
+                elif result >= 0:
+                    self._succeeded(thread, use)
+                elif -result in _REFUSALS:
+                    self._failed(thread, use, -result)
+
+    def _is_hidden(self, thread: int, use: _Use) -> bool:
+        name = "/" + os.path.basename(use.path)
+        named_so = use.action == "read" and any(path.endswith(name) for path in self._hidden)
+        return named_so and resolve(self._whole(thread, use)).real in self._hidden
+
+    def _whole(self, thread: int, use: _Use) -> str:
+        if use.path.startswith("/"):
+            return use.path
+        base = f"{thread}/cwd" if use.folder == AT_FDCWD else f"{thread}/fd/{use.folder}"
+        return os.path.join(os.readlink(base, dir_fd=self._tree.proc), use.path)
+
+    def _failed(self, thread: int, use: _Use, code: int) -> None:
+        whole = self._whole(thread, use)
+        path, kind, links = resolve(whole)
+        name = os.path.basename(path)
+        # The loader looks at each folder in which it did not find a library.
+        if use.action == "look" and self._library_folders.get(thread) == path:
+            return
+        self._library_folders[thread] = parent(path) if ".so" in name else ""
+        granted = self._rights.get(nearest(path, self._rights) or "", 0)
+        if (
+            kind == "absent"
+            and code == errno.ENOENT
+            and granted & (needed := VIEW if use.action != "write" else ALL) == needed
+        ):
+            return
+        if any(inside(each, "/proc") for each in (path, *dict(links))):
+            return
+        if (key := (use.action, path)) not in self._table.offsets and len(self._table.offsets) >= _MOST:
+            return self._table.add(OVERFLOW, (OVERFLOW, "", ""))
+        self._table.add(key, (use.action, path, errno.errorcode[code]))
+        if code == errno.ENOENT:
+            self._absent.setdefault(name, {}).setdefault(os.path.normpath(whole), []).append(key)
+        if self._searches.get(thread, (None,))[0] != (wanted := os.path.basename(whole.rstrip("/"))):
+            self._searches[thread] = wanted, []
+        self._searches[thread][1].append(key)
+
+    def _succeeded(self, thread: int, use: _Use) -> None:
+        """What the program then made itself was not denied. Nor is a library or program that it found further on."""
+        name = os.path.basename(use.path.rstrip("/"))
+        wanted, keys = self._searches.get(thread, ("", []))
+        if name in self._absent or name == wanted:
+            path = os.path.normpath(self._whole(thread, use))
+            found = list(self._absent.get(name, {}).pop(path, ()))
+            if name == wanted and (".so" in name or (os.path.isfile(path) and os.stat(path).st_mode & 0o111)):
+                found += [key for key in keys if key not in (("read", path), ("write", path), ("execute", path))]
+            for key in found:
+                self._table.drop(key)

@@ -1,0 +1,62 @@
+"""Messages between the caller, the keeper and init. `_socket` spares start-up the enums of its wrapper.
+
+Requests go inward and are trusted. Replies about a command come from inside, so they are two integers and no more.
+Only a failure of init and the names of what it has killed come as text, which is hostile.
+"""
+
+import _socket
+import marshal
+import os
+import struct
+
+from stockade.plan.request import Request
+from stockade.system.spawn import contents, in_memory
+
+Socket = _socket.socket
+MAX_FDS = 253
+
+# On a command's own socket. Outward: one of these, and a number. Inward: a signal, and whether its group gets it.
+STARTED, NO_ROOM, NO_FOLDER, NO_PROGRAM, STOPPED, TIMEOUT, MEMORY, FINISHING, EXITED = range(9)
+PAIR = struct.Struct("ii")
+FOREGROUND = -1  # in place of a signal: give the command the terminal
+
+# FAILED is followed by an error's number, as one byte, and a text. HIDDEN is followed by a path.
+READY, FAILED, FORK_REFUSED, HIDDEN, OVER_MEMORY, SYNC = b"R", b"F", b"P", b"H", b"M", b"S"
+# KILLED is followed by names, with a NUL between them. DISCARD comes with a pipe. WAKE asks for nothing.
+KILLED, DISCARD, WAKE = b"K", b"D", b"W"
+
+
+def pair() -> tuple[Socket, Socket]:
+    return _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
+
+
+def send(sock: Socket, data: bytes, fds: list[int] | tuple[int, ...] = ()) -> bool:
+    """Says whether the other end was still there."""
+    rights = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack(f"{len(fds)}i", *fds))] if fds else []
+    try:
+        sock.sendmsg([data], rights, _socket.MSG_NOSIGNAL)
+    except ConnectionError:
+        return False
+    return True
+
+
+def receive(sock: Socket, most_fds: int = 0, wait: bool = True) -> tuple[bytes, list[int]]:
+    """No data means that the other end has gone. Without `wait`, raises BlockingIOError if nothing is there."""
+    flags = _socket.MSG_CMSG_CLOEXEC | (0 if wait else _socket.MSG_DONTWAIT)
+    while True:
+        try:
+            data, extra, _, _ = sock.recvmsg(8192, _socket.CMSG_SPACE(4 * most_fds) if most_fds else 0, flags)
+        except ConnectionResetError:  # it left one of our messages unread; its own are still queued
+            continue
+        return data, [fd for _, _, raw in extra for fd in memoryview(raw).cast("i")]
+
+
+def pack(request: Request) -> int:
+    return in_memory(marshal.dumps(tuple(request)))
+
+
+def unpack(fd: int) -> Request:
+    try:
+        return Request(*marshal.loads(contents(fd)))
+    finally:
+        os.close(fd)

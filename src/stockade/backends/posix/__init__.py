@@ -1,0 +1,1 @@
+"""What backends on Unix systems share: pipes, the terminal and job control."""

@@ -1,0 +1,44 @@
+"""What this Windows can enforce, found by trying."""
+
+import platform
+from contextlib import ExitStack
+from typing import Any
+
+from stockade.backends.windows import minifilter, security
+from stockade.backends.windows.session import try_token
+
+_ISOLATION = {"appcontainer": "partial", "restricted": "minimal", None: "none"}
+
+
+def capabilities() -> dict[str, Any]:
+    failures = {token: try_token(token) for token in ("appcontainer", "restricted")}
+    token = next((name for name, failure in failures.items() if not failure), None)
+    with ExitStack() as stack:
+        elevated, absent = security.own_token(stack).is_elevated(), None
+        try:
+            minifilter.connect(stack)
+        except OSError as error:
+            absent = minifilter.absence(error)
+    container = token == "appcontainer"
+    remedies = {
+        "Neither token confines here. Stockade needs Windows 10 or 11; Wine does not confine.": not token,
+        'Only a policy with token = "restricted" or fail_on_error = false runs here.': token == "restricted",
+        "localhost = true needs an administrator.": container and not elevated,
+    }
+    return {
+        "version": platform.version(),
+        "machine": platform.machine(),
+        "appcontainer": container,
+        "isolation": _ISOLATION[token],
+        "minifilter": {"available": not absent, "reason": absent},
+        "tier": token,
+        "tiers": {name: {"available": not failure, "reason": failure} for name, failure in failures.items()},
+        "enforces": {
+            "files": bool(token),
+            "restrictions_in_writable_trees": False,
+            "append": bool(token),
+            "network_off": container,
+            **dict.fromkeys(("timeout", "memory", "processes"), bool(token)),
+        },
+        "remedies": [text for text, holds in remedies.items() if holds],
+    }

@@ -1,0 +1,41 @@
+"""The variables that a command starts with. Names have no case on Windows, and are kept in capitals. Pure."""
+
+import ntpath
+
+from stockade.backends.windows.spec import Survey
+from stockade.policy.model import Settings
+from stockade.util.text import matching
+
+_ESSENTIAL = (
+    *("SYSTEMROOT", "SYSTEMDRIVE", "WINDIR", "OS", "TEMP", "TMP", "COMSPEC", "PATHEXT", "LOCALAPPDATA", "APPDATA"),
+    *("USERPROFILE", "HOMEDRIVE", "HOMEPATH", "PROCESSOR_ARCHITECTURE", "NUMBER_OF_PROCESSORS"),
+)
+IN_HOME = {"APPDATA": "AppData\\Roaming", "LOCALAPPDATA": "AppData\\Local"}
+
+
+def _ours(facts: Survey, token: str) -> dict[str, str]:
+    ours = {"TEMP": facts.temp, "TMP": facts.temp}
+    if home := facts.home:
+        ours |= {
+            "HOME": home,
+            "USERPROFILE": home,
+            **dict(zip(("HOMEDRIVE", "HOMEPATH"), ntpath.splitdrive(home), strict=True)),
+        }
+        ours |= {name: ntpath.join(home, part) for name, part in IN_HOME.items()}
+    if token == "appcontainer":  # Windows needs the real one, and puts the container's own folder in its place
+        ours |= {name: value for name, value in facts.environ.items() if name == "LOCALAPPDATA"}
+    return ours | ({"XDG_CACHE_HOME": facts.cache, "NPM_CONFIG_CACHE": f"{facts.cache}\\npm"} if facts.cache else {})
+
+
+def build(settings: Settings, facts: Survey, token: str) -> tuple[dict[str, str], dict[str, str]]:
+    """All the variables, and those among them that do not come from the caller. Secrets are withheld."""
+    outer = facts.environ
+    passed = (
+        set(outer)
+        if settings.inherit
+        else {n for glob in (*_ESSENTIAL, *settings.passed) for n in matching(outer, glob.upper())}
+    )
+    secrets = [value for name, _ in settings.secrets if (value := outer.get(name.upper(), "").strip())]
+    kept = {name: value for name, value in outer.items() if name in passed and value.strip() not in secrets}
+    forced = _ours(facts, token) | {name.upper(): value for name, value in settings.variables}
+    return kept | forced, forced

@@ -1,0 +1,150 @@
+"""Each change to the machine is written down before it is made, and undone from that record: by the run itself, or
+after a crash by the next one.
+
+A ledger is a file of JSON lines. Its run holds a lock on it, which Windows drops when the process ends.
+"""
+
+import json
+import msvcrt
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from pathlib import Path
+from typing import IO
+
+from stockade.backends.windows import appcontainer
+from stockade.backends.windows import constants as c
+from stockade.backends.windows.acl import Secured
+from stockade.backends.windows.win32 import call, new
+from stockade.util import folders
+from stockade.util.errors import reason
+
+_LOCKED_BYTE = 1 << 30  # far from the content, which other runs read
+
+
+def _folder() -> str:
+    return os.path.join(folders.state(), "ledgers-v1")
+
+
+@contextmanager
+def _locked(path: str, flags: int = 0) -> Iterator[IO[bytes]]:
+    """Waits for the lock, unless `flags` says to fail."""
+    with open(path, "ab", 0) as file:
+        handle, place = msvcrt.get_osfhandle(file.fileno()), new("OVERLAPPED", 0, 0, _LOCKED_BYTE)
+        call("LockFileEx", handle, c.LOCKFILE_EXCLUSIVE_LOCK | flags, 0, 1, 0, place)
+        try:
+            yield file
+        finally:
+            call("UnlockFileEx", handle, 0, 1, 0, place)
+
+
+def alone() -> AbstractContextManager[object]:
+    """Changing an ACL means reading it first, so two runs at once would lose an entry."""
+    os.makedirs(_folder(), exist_ok=True)
+    return _locked(f"{_folder()}.lock")
+
+
+def _entries(path: str) -> list[list[str]]:
+    with open(path, "rb") as file:
+        return [json.loads(line) for line in file if line.endswith(b"\n")]  # a line cut short was never acted on
+
+
+def _ledgers() -> list[str]:
+    return [os.path.join(_folder(), name) for name in os.listdir(_folder())] if os.path.isdir(_folder()) else []
+
+
+def labelled_by_another(kind: str, path: str, ledger: str) -> bool:
+    line = json.dumps(["label", kind, path]).encode() + b"\n"  # as text, so that a damaged ledger stops nobody
+    return any(line in Path(other).read_bytes() for other in _ledgers() if other != ledger)
+
+
+def _remove_tree(top: str) -> None:
+    """Of any depth (shutil.rmtree recurses), following no link or junction."""
+    entries, inner = [f"\\\\?\\{top}"], []
+    for path in entries:
+        attributes = os.lstat(path).st_file_attributes
+        if attributes & stat.FILE_ATTRIBUTE_READONLY and not attributes & stat.FILE_ATTRIBUTE_REPARSE_POINT:
+            os.chmod(path, stat.S_IWRITE)
+        if attributes & stat.FILE_ATTRIBUTE_DIRECTORY and not attributes & stat.FILE_ATTRIBUTE_REPARSE_POINT:
+            inner.append(path)
+            entries += [f"{path}\\{name}" for name in os.listdir(path)]
+        else:
+            os.unlink(path)
+    for path in reversed(inner):
+        os.rmdir(path)
+
+
+def _undo(entry: list[str], ledger: str) -> None:
+    with ExitStack() as stack:
+        match entry:
+            case ["profile", name]:
+                appcontainer.delete_profile(name)
+            case ["loopback", sid] if not appcontainer.exempt(sid, add=False):
+                raise PermissionError(None, "It takes an administrator", "the loopback exemption")
+            case ["temp", path]:
+                _remove_tree(path)
+            case ["grant", kind, path, sid]:
+                Secured(kind, path, stack, c.WRITE_DAC).set_rights(sid, 0)
+            case ["label", kind, path] if not labelled_by_another(kind, path, ledger):
+                Secured(kind, path, stack, c.WRITE_OWNER).set_label(low=False)
+
+
+def _settle(ledger: str) -> list[str]:
+    """Only what could not be undone stays in the ledger."""
+    left: list[list[str]] = []
+    said = []
+    for entry in reversed(entries := _entries(ledger)):
+        try:
+            _undo(entry, ledger)
+        except FileNotFoundError:
+            if entry[:2] == ["label", "folder"] and not any(
+                entry[2].startswith(each[1]) for each in entries if each[0] == "temp"
+            ):
+                said.append(
+                    f"{entry[2]} has gone. If it was moved, it is still labelled low: see `icacls /setintegritylevel`"
+                )
+        except OSError as error:
+            left.insert(0, entry)
+            said.append(f"could not undo `{' '.join(entry)}` ({reason(error)}). `stockade clean` tries again")
+    if left:
+        with open(draft := f"{_folder()}.new", "w", encoding="ascii", newline="") as file:
+            file.writelines(f"{json.dumps(entry)}\n" for entry in left)
+        os.replace(draft, ledger)
+    else:
+        os.unlink(ledger)
+    return said
+
+
+class Ledger:
+    def __init__(self, name: str) -> None:
+        self.path = os.path.join(_folder(), name)
+        self._held = ExitStack()
+        with alone():
+            self._file = self._held.enter_context(_locked(self.path))
+
+    def note(self, *entry: str) -> None:
+        self._file.write(json.dumps(entry).encode() + b"\n")
+        os.fsync(self._file.fileno())
+
+    def close(self) -> list[str]:
+        """Returns what the user should be told."""
+        with self._held, alone():
+            self._held.close()
+            return _settle(self.path)
+
+
+def repair() -> list[str]:
+    said = []
+    with alone() if _ledgers() else ExitStack():
+        for ledger in _ledgers():
+            try:
+                with _locked(ledger, c.LOCKFILE_FAIL_IMMEDIATELY):
+                    pass
+            except PermissionError:  # its run is alive
+                continue
+            try:
+                said += _settle(ledger) or ["undid the grants of a run that was killed"]
+            except ValueError:
+                said.append(f"{ledger} is damaged. Undo what it lists, and remove it")
+    return said

@@ -1,0 +1,88 @@
+"""A standing wall: its token, job and grants, and the commands that start behind it.
+
+Nothing is trusted because a call succeeded. Each process starts suspended, and runs only if all of it reads back.
+"""
+
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+from stockade.backends.windows import appcontainer, environment, grants, process, security
+from stockade.backends.windows import constants as c
+from stockade.backends.windows.grants import NotConfined
+from stockade.backends.windows.job import Job
+from stockade.backends.windows.journal import Ledger
+from stockade.backends.windows.process import Command, Identity, Start
+from stockade.backends.windows.restricted import Restricted
+from stockade.backends.windows.security import Token
+from stockade.backends.windows.spec import Wall
+from stockade.backends.windows.win32 import call, system_folder
+from stockade.plan.model import Plan
+from stockade.plan.request import NULL
+from stockade.util.errors import reason
+
+
+class Running:
+    def __init__(self, plan: Plan, wall: Wall, stack: ExitStack, said: list[str]) -> None:
+        """Raises OSError or NotConfined before any permission has changed. What cannot be undone goes into `said`."""
+        self._plan, self._wall, self._stack = plan, wall, stack
+        self.shell = os.path.join(system_folder(), "cmd.exe")
+        self.user = security.own_token(stack).sid(c.TokenUser) or ""
+        self._ledger = Ledger(wall.name)
+        stack.callback(lambda: said.extend(self._ledger.close()))
+        self._identity: Identity
+        if wall.token == "appcontainer":
+            self._ledger.note("profile", wall.name)
+            self._identity = appcontainer.AppContainer(wall, stack)
+        else:
+            self._identity = Restricted(wall, stack)
+        self.job = Job(stack, wall.memory, wall.processes, holds_tree=True)
+        stack.callback(self.job.end)
+        with ExitStack() as trial:  # a process that never runs, for its token
+            start = Start(self.shell, "cmd.exe", plan.environment, system_folder(), [NULL] * 3)
+            trial.callback(process.discard, child := process.suspended(start, self._identity, [self.job], trial))
+            self.token = self._checked(child, stack)
+
+    def _checked(self, child: Any, stack: ExitStack) -> Token:
+        token = Token(child.hProcess, stack)
+        checks = self._identity.checks(token, self.user) | {
+            "its job": self.job.holds(child.hProcess),
+            "the denial of what is yours alone": not token.may_read(self.user),
+            "the granting of what names it": token.may_read(self.user, self._identity.sid),
+        }
+        if failed := [name for name, holds in checks.items() if not holds]:
+            raise NotConfined(f"for a new process, these did not take: {', '.join(failed)}")
+        return token
+
+    def grant(self) -> list[str]:
+        """Returns warnings."""
+        plan, wall = self._plan, self._wall
+        self._ledger.note("temp", wall.temp)
+        os.mkdir(wall.temp)  # not mkdtemp, whose permissions would shut the sandbox out
+        for folder in filter(None, (plan.cache, plan.home)):
+            if not os.path.lexists(folder):  # once a sandbox has had it, it may hold junctions
+                for part in environment.IN_HOME.values() if folder == plan.home else ("",):
+                    os.makedirs(os.path.join(folder, part), exist_ok=True)
+        warnings = grants.give(wall, self.token, self._identity.sid, self._ledger)
+        if wall.loopback:
+            self._ledger.note("loopback", self._identity.sid)
+            try:
+                warnings += ["localhost stays blocked: CheckNetIsolation failed"] * (
+                    not appcontainer.exempt(self._identity.sid, add=True)
+                )
+            except OSError as error:
+                warnings.append(f"localhost stays blocked: {reason(error)}")
+        return warnings
+
+    def spawn(self, start: Start, timeout: float, before_running: Callable[[int], None]) -> Command:
+        with ExitStack() as handles, ExitStack() as unless_running:
+            job = Job(handles)
+            child = process.suspended(start, self._identity, [self.job, job], handles)
+            unless_running.callback(process.discard, child)
+            with ExitStack() as stack:
+                self._checked(child, stack)
+            before_running(child.dwProcessId)
+            call("ResumeThread", child.hThread)
+            unless_running.pop_all()
+            return Command(child, job, timeout, handles.pop_all())

@@ -1,0 +1,61 @@
+"""What a plan is made from, and the Windows half of what it becomes, as data.
+
+A path is as Windows spells it. To compare two, and in a Plan, it goes through `from_windows`.
+"""
+
+from stockade.util.record import Record
+
+HIVES = {"HKCU": "HKEY_CURRENT_USER", "HKLM": "HKEY_LOCAL_MACHINE", "HKU": "HKEY_USERS", "HKCR": "HKEY_CLASSES_ROOT"}
+
+
+class Found(Record):
+    """A rule with its path resolved."""
+
+    key: str
+    real: str
+    kind: str  # file, folder or absent
+    origin: str
+    implicit: bool = False
+
+
+class Survey(Record):
+    found: tuple[Found, ...]  # hide is there once for each match
+    system: tuple[str, ...]  # the folders of Windows and of installed programs
+    own: tuple[str, ...]  # Stockade's state, config and policy files
+    environ: dict[str, str]
+    cwd: str
+    name: str  # a fresh one, for the profile, the desktop and the ledger
+    temp: str
+    home: str | None
+    cache: str | None
+    elevated: bool
+
+
+class Grant(Record):
+    kind: str  # file, folder or key
+    path: str
+    mask: int
+    changes: bool = False
+    implicit: bool = False
+    system: bool = False  # its permissions are never edited
+
+    def __str__(self) -> str:
+        return f"{self.mask:#08x} {self.path}"
+
+
+class Wall(Record):
+    name: str
+    token: str
+    integrity: str
+    system_dirs: bool
+    capabilities: tuple[str, ...]
+    loopback: bool
+    grants: tuple[Grant, ...]
+    closed: tuple[Grant, ...]  # rights that the token must turn out not to have
+    temp: str
+    memory: int  # bytes
+    processes: int
+
+    def describe(self) -> list[str]:
+        lines = [f"capabilities: {' '.join(self.capabilities) or '(none)'}"] * (self.token == "appcontainer")
+        return [*lines, "entries to add:", *(f"  {grant}" for grant in self.grants if not grant.system)]

@@ -1,0 +1,223 @@
+"""One connection from the sandbox, from the door to its end."""
+
+import errno
+import math
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import h11
+
+from stockade.gateway import addresses, dial, names, protocol, relay, secrets, sniffing, upstream, web
+from stockade.gateway.addresses import Address
+from stockade.gateway.dial import PATIENCE, Refused, Route
+from stockade.gateway.link import Link
+from stockade.gateway.relay import End
+from stockade.gateway.rules import WEB_PORTS
+from stockade.gateway.slots import Slots
+from stockade.plan.model import Denial
+from stockade.policy.hosts import Pattern, canonical
+
+if TYPE_CHECKING:
+    from stockade.gateway.server import Gateway
+
+_NEARBY = 0.05  # seconds
+
+
+def _listens(port: int) -> bool:
+    rows = (
+        row.split()
+        for name in ("tcp", "tcp6")
+        if (table := Path("/proc/net", name)).exists()
+        for row in table.read_text().splitlines()
+    )
+    return any(row[1].endswith(f":{port:04X}") and row[3] == "0A" for row in rows)
+
+
+def _misdirected(asked: str, route: Route) -> Refused:
+    return Refused(Denial("connect", f"{asked} (over a connection to {route.name}:{route.port})", ""))
+
+
+class Visit:
+    def __init__(self, gateway: "Gateway", link: Link, slots: Slots) -> None:
+        self._gateway, self._link, self._slots = gateway, link, slots
+        self._client = End(link, link.client)
+        self._target: web.Target | None = None
+        self._speaks_http = False  # and awaits a response, so a failure can be explained to it
+
+    def run(self, address: Address, port: int) -> None:
+        try:
+            self._arrive(address, port)
+        except (Refused, OSError, ValueError, h11.ProtocolError) as error:
+            if isinstance(error, Refused | upstream.Rejected):
+                self._gateway.denials.add(error.denial)
+            if self._speaks_http and not isinstance(error, ConnectionResetError):
+                web.answer(self._client, *self._explain(error))
+                self._link.reset(self._link.server)
+            else:
+                self._link.fail()
+
+    def _explain(self, error: Exception) -> tuple[int, str]:
+        if isinstance(error, Refused):
+            remedy = f" To allow it: {error.denial.flag}" if error.denial.flag else ""
+            return 403, f"the policy does not allow {error.denial.target}.{remedy}"
+        if isinstance(error, OSError):
+            return 502, f"no answer from the server: {error.strerror or str(error) or 'timed out'}"
+        # Not h11's words, which may quote a header with a secret in it.
+        return getattr(error, "error_status_hint", 400), "the gateway cannot pass this request on"
+
+    def _arrive(self, address: Address, port: int) -> None:
+        gateway = self._gateway
+        name = gateway.names.name_of(address)
+        try:
+            self._slots.take(self._link, (name or str(address), port))
+        except ConnectionRefusedError:
+            return self._client.send_all(bytes([errno.ECONNREFUSED]), PATIENCE)
+        if (str(address), port) == protocol.PROXY:
+            self._client.send_all(b"\0", PATIENCE)
+            return self._http(None)
+        if port == 53:
+            self._client.send_all(b"\0", PATIENCE)
+            return gateway.names.serve_stream(dial.tune(self._client.sock))
+        rules, route, server, aliases = gateway.rules(), None, None, []
+        # The program waits in `connect` for this, so only what is quick comes first: no lookup, no remote server.
+        try:
+            if name:
+                dial.check_name(rules, name, port)
+            else:
+                aliases = [each for each in names.in_hosts_file(address) if rules.listing(each, port)]
+                route = self._by_address(address, port, aliases)
+            if route and not route.proxy and addresses.classify(route.addresses[0]) != "network":
+                with suppress(TimeoutError):  # so that a closed port nearby refuses, as it would directly
+                    server = self._connect(route, _NEARBY)
+        except Refused as refused:
+            # With nothing of the machine's on that port, the program is looking for a server of its own.
+            own = address.is_loopback and gateway.config.private_loopback
+            if not own or _listens(port):
+                gateway.denials.add(refused.denial)
+            return self._client.send_all(bytes([errno.ECONNREFUSED if own else errno.EACCES]), PATIENCE)
+        except OSError as error:
+            return self._client.send_all(bytes([max(error.errno or 0, 0) or errno.EHOSTUNREACH]), PATIENCE)
+        self._client.send_all(b"\0", PATIENCE)
+        route = route or dial.route(rules, name or "", port)
+        self._tunnel(route, server, aliases)
+
+    def _by_address(self, address: Address, port: int, aliases: list[str]) -> Route:
+        rules = self._gateway.rules()
+        if address in names.POOL and not rules.listing(str(address), port):
+            raise OSError(errno.EHOSTUNREACH, "no name has this address")
+        for alias in aliases:
+            with suppress(Refused):
+                return dial.route(rules, alias, port)
+        return dial.route(rules, str(address), port)
+
+    def _connect(self, route: Route, patience: float = PATIENCE, tunnel: bool = True) -> End:
+        return End(self._link, self._link.attach(dial.connect(route, self._link, tunnel, patience)))
+
+    def _turn_to(self, name: str, port: int, scheme: str) -> Route:
+        """As a proxy, leave the last server for another."""
+        self._link.detach()
+        self._target = None
+        self._slots.take(self._link, (name, port))
+        return dial.route(self._gateway.rules(), name, port, scheme)
+
+    def _tunnel(self, route: Route, server: End | None, aliases: list[str]) -> None:
+        """`aliases` are further allowed names that the program may have meant by the address that it dialled."""
+        swaps = self._gateway.config.swaps
+        if route.proxy and route.port == 80 and not server:  # a company's proxy seldom tunnels to that port
+            return self._http(route, aliases)
+        server = server or self._connect(route)
+        watched = any(secrets.for_host(swaps, name, route.port, True) for name in (route.name, *aliases))
+        if not (route.by_name or watched):
+            return relay.both_ways(self._client, server)
+        if not (hello := self._greeting(server)):
+            return None
+        if hello.kind == "http":
+            self._target = web.Target(route.name, route.port, server)
+            return self._http(route, aliases)
+        asked = canonical(hello.name) if hello.name else route.name
+        if route.by_name and asked not in (route.name, *aliases):
+            raise _misdirected(asked, route)
+        if route.by_name and hello.kind == "other" and route.port in WEB_PORTS:
+            raise _misdirected("neither TLS, HTTP nor ssh", route)
+        if hello.kind == "tls" and asked in (route.name, *aliases) and secrets.for_host(swaps, asked, route.port, True):
+            return self._open_tls(route._replace(name=asked, by_name=True), server)
+        relay.both_ways(self._client, server)
+
+    def _greeting(self, server: End) -> sniffing.Greeting | None:
+        """Read the client's first bytes and put them back, or None if the server closes. It may speak first."""
+        client, seen, deadline = self._client, b"", None
+        while not seen or not (hello := sniffing.read(seen)):
+            if deadline and time.monotonic() > deadline:
+                raise TimeoutError
+            if server in relay.wait([client, server], [], PATIENCE if seen else math.inf):
+                if (data := server.receive()) == b"":
+                    return None
+                client.send_all(data or b"", PATIENCE)
+            if (data := client.receive()) == b"":
+                hello = sniffing.Greeting("other" if seen else "silent")  # too little to ask for any name
+                break
+            seen += data or b""
+            deadline = deadline or (time.monotonic() + PATIENCE if seen else None)
+        client.unread = seen
+        return hello
+
+    def _open_tls(self, route: Route, server: End) -> None:
+        import ssl
+
+        from stockade.gateway.tls import TlsEnd
+
+        authority = self._gateway.authority
+        assert authority
+        self._client = TlsEnd(self._client, authority.as_server(route.name), None, PATIENCE)
+        self._speaks_http = True
+        try:
+            secure = TlsEnd(server, authority.as_client, route.name, PATIENCE)
+        except ssl.SSLCertVerificationError as error:
+            web.next_request(self._client, None)
+            raise ConnectionError(f"its certificate is not trusted ({error.verify_message})") from None
+        self._target = web.Target(route.name, route.port, secure)
+        self._http(route, [])
+
+    def _http(self, fixed: Route | None, aliases: Iterable[str] = ()) -> None:
+        """Serve requests for one route, or with none as a proxy."""
+        route = fixed
+        while True:
+            self._speaks_http = True
+            if not (request := web.next_request(self._client, self._target and self._target.server)):
+                return
+            if not fixed:
+                if not request.url:
+                    raise h11.RemoteProtocolError("a proxy needs a whole URL")
+                if request.head.method == b"CONNECT":
+                    return self._proxy_tunnel(request, request.url)
+                wanted = request.url.name, request.url.port or 80
+                if not route or (route.name, route.port) != wanted:
+                    route = self._turn_to(*wanted, "http")
+            assert route
+            self._target = self._target or self._plain_target(route)
+            asked, swaps = request.names() or {route.name}, []
+            if (other := asked - {route.name, *aliases}) and route.by_name:
+                raise _misdirected(min(other), route)
+            if len(asked) == 1 and not other:
+                swaps = secrets.for_host(self._gateway.config.swaps, min(asked), route.port, self._target.server.tls)
+            target = self._target._replace(swaps=swaps, by_name=route.by_name)
+            if not web.Exchange(request, target, self._answered).run():
+                return self._client.finish()
+
+    def _answered(self) -> None:
+        self._speaks_http = False
+
+    def _plain_target(self, route: Route) -> web.Target:
+        server = self._connect(route, tunnel=False)
+        return web.Target(route.name, route.port, server, route.proxy.headers if route.proxy else None)
+
+    def _proxy_tunnel(self, request: web.Request, host: Pattern) -> None:
+        route = self._turn_to(host.name, host.port or 443, "https")
+        server = None if route.proxy and route.port == 80 else self._connect(route)
+        self._client.unread = request.http.trailing_data[0]
+        self._client.send_all(b"HTTP/1.1 200 Connection established\r\n\r\n", PATIENCE)
+        self._answered()
+        self._tunnel(route, server, [])

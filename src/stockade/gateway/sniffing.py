@@ -1,0 +1,70 @@
+"""What a client's first bytes say: TLS and for which name, HTTP, or something else. Pure."""
+
+import re
+
+from stockade.util.record import Record
+
+MAX_SIZE = 1 << 16
+_HANDSHAKE, _CLIENT_HELLO, _SERVER_NAME = 0x16, 1, 0
+# Looser than h11, so that a request which only a lenient server would take is refused, not passed as something else.
+_START_OF_REQUEST = re.compile(rb"[-!#$%&'*+.^_`|~\w]*(\s[^\0]*)?")
+_VERSION = re.compile(rb"\sHTTP/", re.IGNORECASE)
+
+
+class Greeting(Record):
+    kind: str  # tls, http, ssh or other
+    name: str | None = None  # the server that TLS asks for
+
+
+def _field(data: bytes, width: int) -> tuple[bytes, bytes]:
+    """Split off a field that starts with its length."""
+    end = width + int.from_bytes(data[:width])
+    if len(data) < end:
+        raise ValueError("a malformed TLS greeting")
+    return data[width:end], data[end:]
+
+
+def _server_name(hello: bytes) -> str | None:
+    rest = hello[2 + 32 :]  # past the version and the random bytes
+    for width in 1, 2, 1:  # session, ciphers, compression
+        _, rest = _field(rest, width)
+    extensions, rest = _field(rest, 2) if rest else (b"", b"")
+    names = []
+    while extensions:
+        kind = int.from_bytes(extensions[:2])
+        body, extensions = _field(extensions[2:], 2)
+        entries, extra = _field(body, 2) if kind == _SERVER_NAME else (b"", b"")
+        rest += extra
+        while entries:
+            name, entries = _field(entries[1:], 2)
+            names.append(name.decode("latin-1"))
+    if rest or len(names) > 1:  # a server might read another name than we do
+        raise ValueError("an ambiguous TLS greeting")
+    return names[0] if names else None
+
+
+def _tls(data: bytes) -> Greeting | None:
+    message = b""
+    while len(message) < 4 or len(message) < 4 + int.from_bytes(message[1:4]):  # it may span records
+        if len(data) < 5 or len(data) < 5 + int.from_bytes(data[3:5]):
+            return None
+        kind = data[0]
+        fragment, data = _field(data[3:], 2)
+        message += fragment
+        if kind != _HANDSHAKE or not fragment or message[0] != _CLIENT_HELLO:
+            raise ValueError("a malformed TLS greeting")
+    return Greeting("tls", _server_name(_field(message[1:], 3)[0]))
+
+
+def read(data: bytes) -> Greeting | None:
+    """None if it takes more bytes to tell. Raises ValueError for a bad TLS greeting."""
+    if len(data) > MAX_SIZE:
+        raise ValueError("an oversized greeting")
+    if 0x14 <= data[0] <= 0x17 and data[1:2] in (b"", b"\3"):  # any TLS record: some servers skip an alert first
+        return _tls(data)
+    line, newline, _ = data.lstrip().partition(b"\n")
+    if _VERSION.search(line):
+        return Greeting("http")
+    if newline:
+        return Greeting("ssh" if data.startswith((b"SSH-2.0-", b"SSH-1.99-")) else "other")
+    return None if _START_OF_REQUEST.fullmatch(line) else Greeting("other")

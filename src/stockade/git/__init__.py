@@ -1,0 +1,1 @@
+"""Git's own file formats and settings, read without git."""

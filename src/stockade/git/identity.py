@@ -1,0 +1,69 @@
+"""What git finds in a private HOME: the user's name and plain preferences, and the files to leave out of commits."""
+
+from collections.abc import Callable
+
+from stockade.git import gitconfig, safe_keys
+from stockade.git.gitconfig import Setting
+from stockade.util import folders
+from stockade.util.paths import parent
+
+FOLDER = ".config/git"
+# What `git config --global` writes inside comes after this, and so wins and lasts.
+INCLUDE = b"[include]\n\tpath = stockade\n"
+# Git cannot record an upstream while the repository's config is read-only, and would fail a checkout for that.
+_FIRST = [Setting("push.default", "current"), Setting("core.excludesfile", f"~/{FOLDER}/stockade-ignore")]
+_NO_UPSTREAM = Setting("branch.autosetupmerge", "false")
+# Where a repository's own rules override the ignore file, git must still not stage a stand-in.
+_REFUSE_STAND_IN = (
+    'f=$(mktemp) && cat > "$f" && if head -n 1 "$f" | grep \'^# Stockade hides\' >&2; '
+    'then rm "$f"; exit 1; else cat "$f" && rm "$f"; fi'
+)
+_FOR_STAND_INS = [
+    Setting("core.attributesfile", f"~/{FOLDER}/stockade-attributes"),
+    Setting("filter.stockade.clean", _REFUSE_STAND_IN),
+    Setting("filter.stockade.smudge", "cat"),
+    Setting("filter.stockade.required", "true"),
+    Setting("sparse.expectfilesoutsideofpatterns", "true"),  # else git clears the mark that `mirror.index` sets
+]
+_MAX_DEPTH = 10  # git's own bound
+
+
+def _condition(key: str, folder: str) -> str:
+    """Inside, `~` may be another folder, and `.` is."""
+    return key.replace(":~/", f":{folders.home()}/", 1).replace(":./", f":{folder}/", 1)
+
+
+def literal(path: str) -> str:
+    """As a pattern of gitignore, which has no way to write a new line."""
+    return "".join("?" if c == "\n" else f"\\{c}" if c in "\\*?[ " else c for c in path)
+
+
+def files(read: Callable[[str], str], ignored: list[str], hidden: list[str], read_only: bool) -> dict[str, str]:
+    """By name in FOLDER. Git inside decides each `includeIf`, so a work address applies where it does outside.
+
+    `hidden` are the patterns of the files that may show a stand-in.
+    """
+    made: dict[str, str] = {}
+    excludes = [f"{gitconfig.users_folder()}/ignore"]
+
+    def carried(path: str, depth: int, conditional: bool = False) -> list[Setting]:
+        kept = []
+        for each in gitconfig.lenient(read(path)) if depth < _MAX_DEPTH and len(made) < 100 else ():
+            named = gitconfig.path_of(each.value or "", parent(path))
+            if each.key == "include.path":
+                kept += carried(named, depth + 1, conditional)
+            elif each.pattern == "includeif.*.path":
+                text = gitconfig.write(carried(named, depth + 1, conditional=True))
+                made[name := f"stockade-{len(made)}"] = text
+                kept.append(Setting(_condition(each.key, parent(path)), name))
+            elif each.key == "core.excludesfile":
+                excludes.extend([named] * (not conditional))
+            elif safe_keys.is_listed(each) or each.key.startswith(("filter.lfs.", "safe.directory")):
+                kept.append(each)
+        return kept
+
+    users = [each for path in gitconfig.users_files() for each in carried(path, 0)]
+    settings = [*_FIRST[not read_only :], *users, *[_NO_UPSTREAM] * read_only, *(_FOR_STAND_INS if hidden else ())]
+    ignore = "".join(f"{line}\n" for line in ignored) + read(excludes[-1])
+    attributes = "".join(f"{pattern} filter=stockade\n" for pattern in hidden)
+    return made | {"stockade": gitconfig.write(settings), "stockade-ignore": ignore, "stockade-attributes": attributes}

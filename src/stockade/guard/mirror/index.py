@@ -1,0 +1,258 @@
+"""The index, entry by entry, so that what each side has staged stays.
+
+Each side's copy has marks of ours. On the host, a gitlink whose repository the sandbox can write is "assume unchanged"
+while a sandbox runs, so that git does not go into it. Inside, a hidden file is "skip worktree", so that git does not
+take its stand-in for an edit.
+"""
+
+import os
+import re
+import stat
+import time
+from collections.abc import Container, Sequence, Set
+from contextlib import suppress
+
+from stockade.git import gitindex
+from stockade.git.gitindex import ASSUME_UNCHANGED, FOLDER, SKIP_WORKTREE, Entry, Index, key, meaning
+from stockade.guard.mirror.folder import Folder
+from stockade.guard.mirror.objects import blob_ids
+from stockade.guard.mirror.pair import Pair, Step, digest, identity, settled, unreadable
+from stockade.system import files
+from stockade.system.disk import status_of
+from stockade.util import folders
+
+_NAME = "index"
+_USUAL_LOCK = 1  # s. One that is older waits for an editor, or was left by a killed git.
+_EMPTY = Index(2, [], {})
+_LEAVES_THE_TREE = rb"(?i)[\0/](?:\.\.?|\.git[ .]*|git~1)?[\0/]"  # in names that stand between NULs
+
+
+def _marked(index: Index, flag: int, names: Container[bytes], on: bool) -> Index:
+    if not names:
+        return index
+    entries = [(e[0], e[1] | flag if on else e[1] & ~flag, e[2]) if e[0] in names else e for e in index.entries]
+    return index._replace(entries=entries)
+
+
+def _unmarked(index: Index, flag: int, names: set[bytes]) -> set[bytes]:
+    """Those that do not have the flag of their own accord."""
+    return {name for name, flags, _ in index.entries if name in names and not flags & flag} if names else set()
+
+
+def _check(index: Index) -> None:
+    """Git checks a name when it is added, not when it is read and checked out."""
+    names = [name for name, _, _ in index.entries]
+    if b"sdir" in index.extensions:
+        names = [e[0].removesuffix(b"/") if gitindex.kind(e) == FOLDER else e[0] for e in index.entries]
+    if names and re.search(_LEAVES_THE_TREE, b"\0" + b"\0".join(names) + b"\0"):
+        raise ValueError("it names a path outside the work tree, or in .git")
+    if not (names == sorted(names) or b"sdir" in index.extensions):
+        raise ValueError("its entries are out of order")
+    if any(flags >> 16 & ~0x6000 for _, flags, _ in index.entries):
+        raise ValueError("it has flags that git does not know")
+
+
+def _merged(base: Index, host: Index, inside: Index) -> Index:
+    """By path, with all its stages. Where both changed one, the host's stays: the file itself is in the work tree."""
+
+    def by_name(index: Index) -> dict[bytes, list[Entry]]:
+        found: dict[bytes, list[Entry]] = {}
+        for entry in index.entries:
+            found.setdefault(entry[0], []).append(entry)
+        return found
+
+    def meanings(entries: list[Entry] | None) -> list[object]:
+        return list(map(meaning, entries or ()))
+
+    before, ours, theirs = by_name(base), by_name(host), by_name(inside)
+    changed = {name for name in before.keys() | ours.keys() if meanings(before.get(name)) != meanings(ours.get(name))}
+    above = {name[:at] for name in changed & ours.keys() for at in range(len(name)) if name[at : at + 1] == b"/"}
+    entries = {key(entry): entry for name in changed for entry in ours.get(name, ())}
+    for name in theirs.keys() - changed - above:  # a file and a folder cannot share a name
+        if not any(name[:at] in changed and name[:at] in ours for at in range(len(name)) if name[at] == ord("/")):
+            entries |= {key(entry): entry for entry in theirs[name]}
+    sparse = {b"sdir": b""} if b"sdir" in host.extensions | inside.extensions else {}
+    return Index(host.version, gitindex.in_order(entries), sparse)
+
+
+def _same(one: Index, other: Index) -> bool:
+    return len(one.entries) == len(other.entries) and all(
+        a == b or (a[0] == b[0] and meaning(a) == meaning(b)) for a, b in zip(one.entries, other.entries, strict=True)
+    )
+
+
+def _folders(index: Index) -> set[tuple[bytes, object]]:
+    return {(e[0], meaning(e)) for e in index.entries if gitindex.kind(e) == FOLDER}
+
+
+class IndexMerge:
+    def __init__(self, pair: Pair, bases: Folder, hash_size: int) -> None:
+        """`bases` keeps the index that both sides last agreed on, without our marks."""
+        self._pair, self._bases, self._hash_size = pair, bases, hash_size
+        self._base_name = (digest(os.fsencode(pair.path)) or b"").hex()
+        self._agreed = pair.part(_NAME)
+        self._tree = pair.during.reach.trees.get(pair.path)
+        start = f"{self._tree}/"
+        self._hidden = {os.fsencode(path[len(start) :]) for path in pair.during.reach.hidden if path.startswith(start)}
+        self._on_host, self._on_inside = pair.on_host.get(_NAME), pair.on_inside.get(_NAME)
+        # While git holds the lock, it may have moved the branch and not yet the index.
+        locks = (side.status(f"{_NAME}.lock") for side in (pair.host, pair.inside))
+        self.is_locked = any(lock and time.time() - lock.st_ctime < _USUAL_LOCK for lock in locks)
+        self.is_behind = False  # one side's is, until a step has run
+        self.lacks_marks = False  # the host's does, until a step has run
+
+    def _to_assume(self, gitlinks: list[str]) -> set[bytes]:
+        """The gitlinks whose repositories a running sandbox can write."""
+        during, found = self._pair.during, set()
+        for name in () if during.idle else gitlinks:
+            tree = f"{self._tree}/{name}"
+            if tree in during.reach.guarded:
+                now = during.seen[f"{tree}/.git"] = identity(status_of(f"{tree}/.git"))
+                if now == during.reach.guarded[tree]:
+                    continue
+            if not self._tree or during.reach.may_write(tree):
+                found.add(os.fsencode(name))
+        return found
+
+    def _parse(self, side: Folder, data: bytes | None) -> Index:
+        if data is None:
+            return _EMPTY
+        return gitindex.parse(data, self._hash_size, lambda name: side.read(name, gitindex.MAX_SIZE) or b"")
+
+    def steps(self) -> list[Step]:
+        pair, agreed = self._pair, self._agreed
+        for side, status in (pair.host, self._on_host), (pair.inside, self._on_inside):
+            if status:
+                side.watch(_NAME, status)
+        if self._on_host and not stat.S_ISREG(self._on_host.st_mode):
+            raise unreadable(f"{pair.path}/{_NAME}", "it is not a plain file")
+        wishes = self._to_assume(agreed.get("gitlinks", [])), self._hidden
+        marks_hold = wishes == agreed.get("wishes", (set(), set()))
+        version = settled(self._on_host, self._on_inside)
+        if marks_hold and version and agreed.get("version") == version:
+            return []
+        self._host_data, self._inside_data = (side.read(_NAME, gitindex.MAX_SIZE) for side in (pair.host, pair.inside))
+        self._host_changed = digest(self._host_data) != agreed.get("host")
+        self._inside_changed = digest(self._inside_data) != agreed.get("inside")
+        if marks_hold and not (self._host_changed or self._inside_changed):
+            agreed["version"] = version
+            return []
+        agreed["version"] = None
+        if self._host_data and not self._inside_changed and self._needs_no_marks(self._host_data):
+            return self._outcome(None, self._host_data, self._host_data)
+        return self._merge()
+
+    def _needs_no_marks(self, data: bytes) -> bool:
+        """Spares the usual index being parsed. Version 4 does not spell its names out."""
+        hidden = self._hidden
+        unhidden = not hidden or (data[7:8] != b"\4" and not any(name + b"\0" in data for name in hidden))
+        return unhidden and not self._agreed.get("assumed") and gitindex.is_plain(data)
+
+    def _checked_inside(self) -> Index | None:
+        try:
+            _check(index := self._parse(self._pair.inside, self._inside_data))
+        except ValueError as error:
+            self._pair.during.tell(f"the command's index for {self._pair.path} was not carried back, as {error}")
+            return None
+        self._save_overwritable(index)
+        index.extensions.pop(b"TREE", None)  # git would commit the trees that it names, whatever the entries say
+        return _marked(index, SKIP_WORKTREE, self._agreed.get("skipped", ()), on=False)
+
+    def _save_overwritable(self, index: Index) -> None:
+        """If a stand-in was staged after all, a checkout outside would put it in place of the user's only copy."""
+        hidden, during = self._hidden, self._pair.during
+        for name, _, head in (entry for entry in index.entries if entry[0] in hidden) if hidden else ():
+            text = during.reach.hidden[path := f"{self._tree}/{os.fsdecode(name)}"]
+            if text and head[40:].hex() in blob_ids(text) and self._pair.is_news(name, head[40:]):
+                with suppress(FileNotFoundError):
+                    files.put(
+                        kept := f"{folders.set_aside()}/{os.path.basename(path)}",
+                        stat.S_IFREG | 0o600,
+                        files.read(path),
+                    )
+                    during.tell(
+                        f"the command staged its stand-in for {path}, which git outside may check out. "
+                        f"Yours is also in {kept}"
+                    )
+
+    def _merge(self) -> list[Step]:
+        pair, agreed = self._pair, self._agreed
+        try:
+            found = self._parse(pair.host, self._host_data)
+        except ValueError as error:
+            raise unreadable(f"{pair.path}/{_NAME}", error) from None
+        merged = host = _marked(found, ASSUME_UNCHANGED, agreed.get("assumed", ()), on=False)
+        inside = self._checked_inside() if self._inside_changed else None
+        # A folder in a sparse index may hold gitlinks, which cannot be marked.
+        waits = inside is not None and not pair.during.idle and bool(_folders(inside) - _folders(host))
+        if inside is not None and not waits:
+            base = self._base() if self._host_changed else host
+            merged = inside if _same(base, host) else _merged(base, host, inside)
+        gitlinks = gitindex.gitlinks(merged)
+        assumed = _unmarked(merged, ASSUME_UNCHANGED, self._to_assume(gitlinks))
+        skipped = _unmarked(merged, SKIP_WORKTREE, self._hidden)
+        marked_already = merged is inside and skipped == agreed.get("skipped", set())
+        # Noted before they are set, in case we are killed in between.
+        agreed["assumed"], agreed["skipped"] = (
+            assumed.union(agreed.get("assumed", ())),
+            skipped.union(agreed.get("skipped", ())),
+        )
+        base_data = self._written(merged)
+        for_host = _marked(merged, ASSUME_UNCHANGED, assumed, on=True)
+        to_host = None if _same(for_host, found) else self._written(for_host) if assumed else base_data
+        self.lacks_marks = bool(_unmarked(found, ASSUME_UNCHANGED, assumed))
+        if waits:
+            self.is_behind = True
+            return [lambda: self._write(pair.host, to_host)] if to_host else []
+        if marked_already or not (self._host_data or self._inside_data):
+            to_inside = None
+        else:
+            to_inside = self._written(_marked(merged, SKIP_WORKTREE, skipped, on=True)) if skipped else base_data
+        return self._outcome(to_host, to_inside, base_data, gitlinks, assumed, skipped)
+
+    def _written(self, index: Index) -> bytes:
+        return gitindex.write(index, self._hash_size)
+
+    def _base(self) -> Index:
+        known = "host" in self._agreed
+        return self._parse(self._bases, self._bases.read(self._base_name, gitindex.MAX_SIZE) if known else None)
+
+    def _write(self, side: Folder, data: bytes) -> None:
+        """Git distrusts an entry that is as new as its index, so a copy must not seem newer than its sources."""
+        sides = (self._on_host, self._host_changed or not self._inside_changed), (self._on_inside, self._inside_changed)
+        time_ns = min((status.st_mtime_ns for status, is_source in sides if status and is_source), default=None)
+        mode = next((status.st_mode & 0o666 | 0o600 for status, _ in sides if status), 0o644)
+        side.replace(_NAME, data, self._on_host if side is self._pair.host else self._on_inside, mode, time_ns)
+        self.lacks_marks &= side is not self._pair.host
+
+    def _outcome(
+        self,
+        to_host: bytes | None,
+        to_inside: bytes | None,
+        base: bytes,
+        gitlinks: Sequence[str] = (),
+        assumed: Set[bytes] = frozenset(),
+        skipped: Set[bytes] = frozenset(),
+    ) -> list[Step]:
+        self.is_behind = True
+
+        def apply() -> None:
+            if to_host and self._inside_data is None and self._inside_changed:
+                self._pair.before_removing(_NAME)
+            if to_host:
+                self._write(self._pair.host, to_host)
+            if to_inside:
+                self._write(self._pair.inside, to_inside)
+            self._bases.write_draft(base, 0o600)
+            self._bases.place_draft(self._base_name)
+            self._agreed |= {
+                "host": digest(to_host or self._host_data),
+                "inside": digest(to_inside or self._inside_data),
+                "gitlinks": list(gitlinks),
+                "wishes": (self._to_assume(list(gitlinks)), self._hidden),
+                "assumed": set(assumed),
+                "skipped": set(skipped),
+            }
+            self.is_behind = False
+
+        return [apply]

@@ -1,0 +1,167 @@
+"""What the parts of a mirror share: a git folder's two sides, and the three-way comparison."""
+
+import errno
+import os
+import stat
+import time
+from _blake2 import blake2b  # hashlib would load OpenSSL
+from collections.abc import Callable, Iterator, Mapping
+from enum import Enum
+from typing import Any, TypeVar
+
+from stockade.guard.mirror.folder import Busy, Folder, Later, Listing
+from stockade.system.disk import TICK, Stamp, stamp
+from stockade.util.paths import holds_for
+from stockade.util.record import Record
+
+Key = TypeVar("Key")
+Value = TypeVar("Value")
+_MAIN_PARTS = ("config", "index", "logs", "objects", "packed-refs", "refs")  # which git itself never removes
+_REMOVAL_WAIT = 0.2  # s
+
+Step = Callable[[], None]  # writes one side, then notes that both agree. It may raise Busy.
+
+
+class Reach(Record):
+    """What the sandboxes that use a mirror can do on the host."""
+
+    writable: dict[str, bool]  # by the nearest path above
+    guarded: dict[str, Stamp]  # each work tree whose `.git` they cannot change, and which file that was
+    hidden: dict[str, bytes]  # files that git inside must leave alone, each with the stand-in that it sees, if any
+    trees: dict[str, str]  # each git folder's work tree
+
+    def may_write(self, path: str) -> bool:
+        return holds_for(path, self.writable)
+
+    def beside(self, other: "Reach") -> "Reach":
+        both = self.writable.keys() | other.writable.keys()
+        guarded = {
+            tree: identity
+            for tree, identity in (self.guarded | other.guarded).items()
+            if all(each.guarded.get(tree) == identity or not each.may_write(tree) for each in (self, other))
+        }
+        writable = {path: self.may_write(path) or other.may_write(path) for path in both}
+        return Reach(writable, guarded, self.hidden | other.hidden, self.trees | other.trees)
+
+
+def unreadable(path: str, cause: object) -> OSError:
+    """For a file of the host's. A ValueError means that the sandbox has damaged its own."""
+    return OSError(errno.EINVAL, f"Stockade cannot read it ({cause})", path)
+
+
+def identity(status: os.stat_result | None) -> Stamp:
+    """Of a work tree's `.git`. A folder's times change with every commit."""
+    return stamp(status)[:2] if status and stat.S_ISDIR(status.st_mode) else stamp(status)
+
+
+class Pass(Record):
+    """What holds for one pass over a mirror."""
+
+    reach: Reach
+    idle: bool  # no sandbox runs, so what one wrote can no longer change
+    due: bool  # a command has ended, so what is half written will stay so
+    tell: Callable[[str], None]  # says something to the user, unless it has been said
+    seen: dict[str, Stamp]
+    from_inside: set[str]  # every commit that a sandbox has made a ref of the host's name
+
+
+class Pair:
+    """One git folder: the repository's, a worktree's or a submodule's."""
+
+    def __init__(
+        self, host: Folder, inside: Folder, path: str, agreed: dict[str, Any], during: Pass, is_worktree: bool = False
+    ) -> None:
+        """`path` is where the host has it, or will. `agreed` holds what each part remembers from pass to pass."""
+        self.host, self.inside, self.path, self.agreed, self.during = host, inside, path, agreed, during
+        self.is_worktree = is_worktree
+        self.on_host: Listing = host.listing()
+        self.on_inside: Listing = inside.listing()
+        self.new_on_host = "HEAD" not in self.on_host
+        parts = set(_MAIN_PARTS).intersection(self.on_inside)
+        self._is_intact = parts >= agreed.get("parts", parts)
+        agreed["parts"] = parts if during.idle else parts | agreed.get("parts", parts)
+
+    def before_removing(self, subject: str) -> None:
+        """Raises Later unless the sandbox's git has surely removed this on purpose. `rm -r` goes in any order."""
+        waiting, now = self.part("removals"), time.time()
+        since = waiting.setdefault(subject, now)
+        if not self.during.idle and not (self._is_intact and (self.during.due or abs(now - since) > _REMOVAL_WAIT)):
+            raise Later
+        del waiting[subject]
+
+    def part(self, name: str) -> dict[Any, Any]:
+        found: dict[Any, Any] = self.agreed.setdefault(name, {})
+        return found
+
+    def is_news(self, subject: object, content: object) -> bool:
+        """Whether the user has yet to be told that this stays inside. Later runs do not repeat it."""
+        held = self.part("held")
+        known, held[subject] = held.get(subject, ()) == (content,), (content,)
+        return not known
+
+
+class Progress:
+    """What came of a pass's steps."""
+
+    def __init__(self) -> None:
+        self.wrote = self.waits = False
+        self.busy: list[str] = []  # what was in the way
+
+    def run(self, steps: list[Step]) -> None:
+        for step in steps:
+            try:
+                step()
+                self.wrote = True
+            except Later:
+                self.waits = True
+            except Busy as busy:
+                self.busy.append(str(busy))
+            except (IsADirectoryError, NotADirectoryError) as error:  # a name that the other side has yet to give up
+                self.busy.append(error.filename)
+
+
+class Changed(Enum):
+    HOST = "host"
+    INSIDE = "inside"
+    BOTH = "both"
+
+
+def compare(
+    agreed: dict[Key, Value], host: Mapping[Key, Value], inside: Mapping[Key, Value]
+) -> Iterator[tuple[Key, Changed]]:
+    """The keys on which the sides differ. Where they are the same, that is now agreed."""
+    for key in dict.fromkeys((*host, *inside, *agreed)):
+        base, ours, theirs = agreed.get(key), host.get(key), inside.get(key)
+        if ours == theirs:
+            agree(agreed, key, ours)
+        else:
+            yield key, Changed.INSIDE if ours == base else Changed.HOST if theirs == base else Changed.BOTH
+
+
+def agree(agreed: dict[Key, Value], key: Key, value: Value | None) -> None:
+    if value is None:
+        agreed.pop(key, None)
+    else:
+        agreed[key] = value
+
+
+def of_both(host: list[bytes], inside: list[bytes]) -> list[bytes]:
+    """Of a list such as a reflog. The host's new entries go last, as its ref is the one that stays."""
+    on_host, on_inside = set(host), set(inside)
+    shared = [each for each in host if each in on_inside]
+    return shared + [each for each in inside if each not in on_host] + [each for each in host if each not in on_inside]
+
+
+def settled(*statuses: os.stat_result | None) -> tuple[Stamp, ...] | None:
+    """Stamps that will differ after any change, or None if the files are too new for that."""
+    recently = time.time_ns() - TICK
+    return None if any(each and each.st_ctime_ns >= recently for each in statuses) else tuple(map(stamp, statuses))
+
+
+def is_settled(seen: dict[str, Stamp], began: int) -> bool:
+    """The same, of a look that `began` then. A stamp's fifth number is its time of change."""
+    return all(each[4] < began - TICK for each in seen.values() if len(each) > 4)
+
+
+def digest(data: bytes | None) -> bytes | None:
+    return None if data is None else blake2b(data, digest_size=16).digest()

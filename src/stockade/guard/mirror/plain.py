@@ -1,0 +1,204 @@
+"""Files that are copied whole: reflogs, an unfinished merge or rebase, hooks, and what other tools keep at the top.
+
+All of them show inside, without tokens. The host gets only those that are listed here.
+"""
+
+import os
+import re
+import stat
+from collections.abc import Callable
+from functools import partial
+
+from stockade.guard.mirror import config, refs
+from stockade.guard.mirror.folder import DRAFT, MAX_FILE, Folder, Listing
+from stockade.guard.mirror.pair import Pair, Step, agree, digest, of_both, settled
+from stockade.util import tokens
+
+FOLDERS = ("hooks", "info", "rr-cache", "sequencer", "rebase-merge", "rebase-apply", "remotes", "branches")
+_HANDLED_ELSEWHERE = ("HEAD", "index", refs.PACKED, "gc.pid", "gc.log", "info/refs")
+_NOT_SHOWN = (
+    DRAFT,
+    "sharedindex.",
+    "config",
+    "packed-refs.",
+    "index.",
+    "next-index-",
+    "shallow_",
+    "fsmonitor--",
+    "tmp_",
+)
+_DATA = (
+    *("ORIG_HEAD", "FETCH_HEAD", "MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "REBASE_HEAD", "AUTO_MERGE"),
+    *("MERGE_MSG", "MERGE_MODE", "MERGE_RR", "MERGE_AUTOSTASH", "SQUASH_MSG", "COMMIT_EDITMSG", "TAG_EDITMSG"),
+    *("BISECT_HEAD", "BISECT_START", "BISECT_LOG", "BISECT_TERMS", "BISECT_EXPECTED_REV", "BISECT_ANCESTORS_OK"),
+    *("BISECT_FIRST_PARENT", "shallow", "locked", "info/exclude", "info/attributes"),
+    "info/sparse-checkout",
+)
+_STRATEGY = rb"(ort|recursive|resolve|octopus|ours|subtree)"  # any other is a program's name
+_MUST_MATCH = {
+    "commondir": rb"\.\./\.\.\n",
+    "BISECT_NAMES": rb"( '[\w./ -]*')*\n?",  # older gits hand it to the shell
+    "rebase-merge/strategy": _STRATEGY + rb"\n?",
+    "rebase-apply/strategy": _STRATEGY + rb"\n?",
+    "rebase-apply/apply-opt": rb"( '(-[pC]\d+|--ignore-[a-z-]+|--whitespace=[a-z-]+|--reject|-q)')*\n?",
+    "sequencer/opts": rb"(\[options\]\n|\t(?!strategy )[a-z-]+ = [\w=-]*\n|\tstrategy = " + _STRATEGY + rb"\n)*",
+}
+_LOG = rb"(?:[0-9a-f]{40,64} [0-9a-f]{40,64} [^\n]*\n)*+"
+# No capital, so that none is a HEAD that would make its folder a repository.
+_UNFINISHED_WORK = r"(sequencer|rebase-merge|rebase-apply)/[a-z0-9._-]+|rr-cache/[0-9a-f]+/[a-z]+image(\.\d+)?"
+_TODO = "rebase-merge/git-rebase-todo"
+_EXEC = rb"(?m)^(?=[ \t\r]*(x|exec)\b)"
+_WITH_ADDRESSES = ("logs/", "remotes/", "branches/")
+_MOST_UNKNOWN = 1 << 20
+
+Check = Callable[[str, bytes | None, bytes | None], bytes | None]
+
+
+class Held(Exception):
+    """The sandbox's change stays inside. With a text, the user is told."""
+
+
+def _shown(name: str, data: bytes | None) -> bytes | None:
+    if data is None or not (name.startswith(_WITH_ADDRESSES) or ("/" not in name and name not in _DATA)):
+        return data
+    text = os.fsdecode(data)
+    return os.fsencode(tokens.without_url_logins(text) if "/" in name else tokens.without_secret_lines(text))
+
+
+def _for_host(pair: Pair, name: str, data: bytes | None, own: bytes | None) -> bytes | None:
+    """What the host gets of a file that the sandbox has changed, or with None removed. `own` is the host's version."""
+    folder, _, rest = name.partition("/")
+    if folder == "hooks":
+        raise Held(
+            f"the hooks that the command has changed run inside only. {pair.path}/hooks is as it was; "
+            f"the command's are in {pair.inside.path('hooks')}"
+        )
+    if name == "gitdir" and data and pair.is_worktree:
+        tree = os.path.join(pair.path, os.fsdecode(data).strip().removesuffix("/.git"))
+        if pair.during.reach.may_write(os.path.realpath(tree)) or not os.path.lexists(tree):
+            return data
+    elif name == "commondir" and (data is None or not pair.is_worktree):
+        raise Held(f"{pair.path}/commondir would lead git outside to another folder, and stays inside")
+    elif name in _MUST_MATCH:
+        if data is None or re.fullmatch(_MUST_MATCH[name], data):
+            return data
+        raise Held(f"{pair.path}/{name} could start a program, and stays inside")
+    elif folder == "logs" and (rest == "HEAD" or refs.is_name(rest)):
+        if data is None or re.fullmatch(_LOG, data):
+            as_written = {_shown(name, line): line for line in (own or b"").splitlines(keepends=True) if b"://" in line}
+            return data and b"".join(as_written.get(line, line) for line in data.splitlines(keepends=True))
+    elif name == _TODO and data:
+        known = set((own or b"").splitlines())
+        lines = (line if line in known else re.sub(_EXEC, b"# ", line) for line in data.split(b"\n"))
+        if (safe := b"\n".join(lines)) != data and pair.during.idle:
+            pair.during.tell(f"the unfinished rebase in {pair.path} has exec lines. Outside, they are comments")
+        return safe
+    elif name in _DATA or re.fullmatch(_UNFINISHED_WORK, name):
+        return data
+    raise Held
+
+
+def _both(host: bytes, inside: bytes) -> bytes:
+    return b"".join(of_both(host.splitlines(keepends=True), inside.splitlines(keepends=True)))
+
+
+def _read(side: Folder, name: str, status: os.stat_result | None) -> bytes | None:
+    return None if not status else side.link_text(name) if stat.S_ISLNK(status.st_mode) else side.read(name)
+
+
+class Files:
+    def __init__(self, pair: Pair, for_host: Check, programs: bool = False, part: str = "files") -> None:
+        """`for_host` is as `_for_host`, and raises Held. Only with `programs` may the host get an executable file."""
+        self._pair, self._for_host, self._programs = pair, for_host, programs
+        self._agreed, self._versions = pair.part(part), pair.part(f"versions of {part}")
+
+    def steps(self, on_host: Listing, on_inside: Listing) -> list[Step]:
+        found = []
+        for name in on_host.keys() | on_inside.keys() | self._agreed.keys():
+            host, inside = on_host.get(name), on_inside.get(name)
+            if any(each and stat.S_IFMT(each.st_mode) not in (stat.S_IFREG, stat.S_IFLNK) for each in (host, inside)):
+                continue
+            if any(each and each.st_size > MAX_FILE for each in (host, inside)):
+                continue
+            for side, status in (self._pair.host, host), (self._pair.inside, inside):
+                if status and not name.startswith(("logs/refs/", "rr-cache/")):  # which change along with others
+                    side.watch(name, status)
+            version = settled(host, inside)
+            if not version or self._versions.get(name) != version or (name == _TODO and self._pair.during.idle):
+                step = self._step(name, host, inside)
+                agree(self._versions, name, None if step or not (host or inside) else version)
+                found += [(bool(host and inside) or name not in self._agreed, name, step)] if step else []
+        return [step for _, _, step in sorted(found, key=lambda each: each[:2])]  # removals first
+
+    def _step(self, name: str, host: os.stat_result | None, inside: os.stat_result | None) -> Step | None:
+        pair = self._pair
+        own, theirs = _read(pair.host, name, host), _read(pair.inside, name, inside)
+        ours, agreed = _shown(name, own), self._agreed.get(name)
+        is_link = bool(inside and stat.S_ISLNK(inside.st_mode))
+        as_host, as_inside = _summary(ours, host), _summary(theirs, inside)
+        if as_host == as_inside:
+            agree(self._agreed, name, as_host)
+            return None
+        to_inside = as_host != agreed
+        is_list = name.startswith("logs/") or name == "shallow"
+        if to_inside and not (is_list and ours and theirs and as_inside != agreed and not is_link):
+            return partial(self._write, pair.inside, name, ours, inside, host, as_host)
+        try:
+            wanted = self._for_host(name, _both(ours or b"", theirs or b"") if to_inside else theirs, own)
+            if is_link or (host and stat.S_ISLNK(host.st_mode)):
+                raise Held
+        except Held as held:
+            if held.args and (pair.during.due or settled(inside)) and pair.is_news(name, as_inside):
+                pair.during.tell(held.args[0])
+            return None
+        if to_inside:  # the sandbox's version is now the one that the host's has grown from
+            return partial(self._write, pair.host, name, wanted, host, inside, as_inside)
+        result = _summary(_shown(name, wanted), inside)
+        return None if result == as_host else partial(self._write, pair.host, name, wanted, host, inside, result)
+
+    def _write(
+        self,
+        side: Folder,
+        name: str,
+        data: bytes | None,
+        was: os.stat_result | None,
+        source: os.stat_result | None,
+        agreed: object,
+    ) -> None:
+        if data is None and side is self._pair.host and name.startswith(("logs/", "shallow")):
+            self._pair.before_removing(name)
+        mode = source.st_mode | 0o600 if source else 0o644
+        side.replace(name, data, was, mode if self._programs or side is self._pair.inside else mode & 0o666)
+        agree(self._agreed, name, agreed)
+
+
+def _summary(data: bytes | None, status: os.stat_result | None) -> tuple[bytes | None, int] | None:
+    return None if data is None or not status else (digest(data), status.st_mode & (stat.S_IXUSR | stat.S_IFLNK))
+
+
+def steps(pair: Pair) -> list[Step]:
+    def listed(side: Folder, top: Listing) -> Listing:
+        found = {name: status for name, status in top.items() if not stat.S_ISDIR(status.st_mode)}
+        for name in FOLDERS:
+            found |= side.walk(name) if name in top and name not in found else {}
+        return {name: status for name, status in found.items() if is_ours(name, status)}
+
+    def is_ours(name: str, status: os.stat_result) -> bool:
+        if name in config.NAMES:
+            return name in pair.on_host and stat.S_ISLNK(pair.on_host[name].st_mode)
+        known = "/" in name or name in _DATA or status.st_size <= _MOST_UNKNOWN
+        return (
+            known
+            and name not in _HANDLED_ELSEWHERE
+            and not name.startswith(_NOT_SHOWN)
+            and not name.endswith(".sample")
+        )
+
+    return Files(pair, partial(_for_host, pair)).steps(
+        listed(pair.host, pair.on_host), listed(pair.inside, pair.on_inside)
+    )
+
+
+def reflog_steps(pair: Pair) -> list[Step]:
+    on_host, on_inside = (side.walk("logs") for side in (pair.host, pair.inside))
+    return Files(pair, partial(_for_host, pair), part="reflogs").steps(on_host, on_inside)

@@ -1,0 +1,157 @@
+"""The part of a survey that concerns git: the repositories that a sandbox could write, and their control files."""
+
+import os
+import stat
+from collections.abc import Iterator
+
+from stockade.git import gitconfig
+from stockade.guard import repos
+from stockade.guard.mirror.hooks import Tracked
+from stockade.guard.mirror.objects import STORES
+from stockade.guard.mirror.repository import KNOWN_FOLDERS
+from stockade.guard.mirror.store import copy_of
+from stockade.plan.model import READ, Zone
+from stockade.system.disk import Disk
+from stockade.util.paths import ancestors, inside, nearest, parent
+from stockade.util.record import Record
+from stockade.util.text import word
+
+
+class Copied(Record):
+    """A folder of the host's of which the sandbox gets its own copy, in the namespaces tier."""
+
+    path: str
+    copy: str
+    shared: dict[str, str]  # by their paths in the copy: the host's folders that show there, read-only
+    trees: tuple[str, ...] = ()  # work trees that lie in it, which stay the host's
+    tracked: Tracked | None = None  # for a folder of hooks in a work tree
+
+    def mounts(self, zones: dict[str, Zone]) -> dict[str, str]:
+        """`shared`, but for a folder with a restriction, which would not hold under a second name."""
+        closed = [path for path, zone in zones.items() if not zone.rights & READ and inside(path, self.path)]
+        return {
+            name: path
+            for name, path in self.shared.items()
+            if not any(inside(each, path) or inside(path, each) for each in closed)
+        }
+
+
+class Git(Record):
+    disk: Disk
+    repos: repos.Repos
+    granted: list[str]  # the control files that the policy names, and so leaves to the sandbox
+    copied: tuple[Copied, ...]
+    loose: frozenset[str]  # repositories and worktrees that are only checked at the end, and so can be removed
+
+    def _guarded(self, kinds: tuple[int, ...]) -> list[str]:
+        paths = (path for path, kind in self.repos.controls.items() if kind != repos.REMOTE_FILES)
+        exempt = {*self.granted, *self.loose}
+        return [path for path in paths if self.disk.kind(path) in kinds and not nearest(path, exempt)]
+
+    def to_protect(self) -> list[str]:
+        return self._guarded((stat.S_IFREG, stat.S_IFDIR))
+
+    def links(self) -> list[str]:
+        return self._guarded((stat.S_IFLNK,))
+
+    def absent(self) -> list[str]:
+        """Files of the work tree that git would read, or run, if they were there."""
+        named = self.repos.included | self.repos.scripts
+        return [path for path in self._guarded((0,)) if path in named and self.disk.kind(parent(path))]
+
+    def without_tokens(self) -> dict[str, bytes]:
+        """The repositories' configs that hold a token, each without it."""
+        found = {}
+        for path, kind in self.repos.controls.items():
+            if kind == repos.CONFIG and (path in self.repos.included or parent(path) in self.repos.folders):
+                settings = self.repos.own_settings.get(path, [])
+                shown = gitconfig.without_secrets(settings)
+                if [each[:2] for each in shown] != [each[:2] for each in settings] and path not in self.granted:
+                    found[path] = os.fsencode(gitconfig.write(shown))
+        return found
+
+    def other_worktrees(self) -> list[str]:
+        """Their `.git` files. Without those in sight, `git worktree prune` would take them for deleted."""
+        linked = (
+            f"{tree}/.git" for tree, git in self.repos.trees.items() if git and parent(git).endswith("/worktrees")
+        )
+        return [
+            path
+            for path in linked
+            if self.disk.kind(path) == stat.S_IFREG and self.disk.text(path).startswith("gitdir: ")
+        ]
+
+
+def _can_be_copied(disk: Disk, folder: str) -> bool:
+    """Not where its main parts are links, as the `repo` tool lays them out."""
+    kinds = [disk.kind(f"{folder}/{name}") for name in ("HEAD", "objects", "refs", "commondir")]
+    return kinds == [stat.S_IFREG, stat.S_IFDIR, stat.S_IFDIR, 0]
+
+
+def _copy_of_repository(disk: Disk, top: str, found: repos.Repos) -> Copied:
+    shared: dict[str, str] = {}
+    trees = []
+    for folder in (each for each in found.folders if inside(each, top)):
+        within = f"{folder[len(top) :]}/"[1:]
+        shared |= {
+            within + mount: f"{folder}/{store}" for store, mount in STORES.items() if os.path.isdir(f"{folder}/{store}")
+        }
+        with os.scandir(folder) as entries:  # what other tools keep there may be large
+            others = [e for e in entries if e.name not in KNOWN_FOLDERS and e.is_dir(follow_symlinks=False)]
+        for entry in others:
+            if any(inside(tree, entry.path) for tree in found.trees):
+                trees.append(entry.path)
+            elif not entry.name.startswith("stockade-"):
+                shared[within + entry.name] = entry.path
+    return Copied(
+        top, copy_of(top), {name: path for name, path in shared.items() if not disk.resolve(path).links}, tuple(trees)
+    )
+
+
+def _copies(
+    disk: Disk, found: repos.Repos, granted: list[str], loose: set[str], writable: dict[str, str]
+) -> Iterator[Copied]:
+    tops: list[str] = []
+    for folder in sorted(found.folders, key=len):
+        is_ours = os.lstat(folder).st_uid == os.geteuid() or (os.geteuid() != 0 and os.access(folder, os.W_OK))
+        is_lifted = nearest(folder, loose) or any(inside(path, folder) for path in granted)
+        if nearest(folder, writable) and is_ours and not is_lifted and not nearest(folder, tops):
+            if _can_be_copied(disk, folder):
+                tops.append(folder)
+                yield _copy_of_repository(disk, folder, found)
+    for path, (tree, folder) in found.hook_folders.items():
+        own_folder = nearest(path, writable) and not nearest(path, {*tops, *loose, *granted})
+        holds_work = any(inside(each, path) for each in (*found.trees, *writable))
+        if own_folder and not holds_work and (top := nearest(folder, tops)) and disk.kind(path) in (0, stat.S_IFDIR):
+            yield Copied(path, copy_of(path), {}, (), Tracked(top, folder, os.path.relpath(path, tree)))
+
+
+def trees_of(writable: dict[str, str], project: str | None, cwd: str) -> list[str]:
+    """A shell's prompt runs git in the working folder, which finds the nearest repository above it."""
+    trees = [folder for folder in (cwd, *ancestors(cwd)) if folder == project or nearest(folder, writable)]
+    return trees + [path for path, kind in writable.items() if kind == "folder"] + ([project] if project else [])
+
+
+def look(disk: Disk, writable: dict[str, str], trees: list[str], loose: set[str], copies: bool) -> Git:
+    """`writable` holds the kind of each path that is granted for writing."""
+    found = repos.Repos(disk, trees, lambda path: bool(nearest(path, writable)), trusted=True)
+    above = {folder for path in writable for folder in (path, *ancestors(path))}
+    granted = [path for path in found.controls if path in above]
+    submodules = {tree for tree, git in found.trees.items() if git and "/modules/" in git and not inside(git, tree)}
+    loose = {tree for tree in loose - submodules - found.remotes if not any(inside(each, tree) for each in writable)}
+    return Git(
+        disk, found, granted, tuple(_copies(disk, found, granted, loose, writable) if copies else ()), frozenset(loose)
+    )
+
+
+def own_repository(disk: Disk, project: str, hostile: set[str]) -> tuple[str | None, str | None]:
+    """The project's repository, if it lies outside and may be granted; else perhaps a warning."""
+    target = repos.pointed_at(disk, f"{project}/.git")
+    if target.kind != "folder" or inside(target.real, project):
+        return None, None
+    if folder := repos.outside(disk, project, hostile):
+        return folder, None
+    return None, (
+        f"{project}/.git leads to {target.real}, which does not name this project in turn, so git will not work. "
+        f"If you moved the worktree: git worktree repair. If you mean that folder: --all {word(target.real)}"
+    )

@@ -1,0 +1,245 @@
+"""A session's care of git and of files that run later: before the run, around each command, and at its end."""
+
+import _thread
+import os
+import stat
+import time
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, suppress
+from functools import partial
+
+from stockade.backends.linux.host.survey import Survey
+from stockade.guard import autorun, baselines, check, clones, scan
+from stockade.guard.mirror.pair import Reach, identity
+from stockade.guard.mirror.store import Mirror
+from stockade.guard.repos import HOOKS
+from stockade.guard.unsharing import Installs
+from stockade.plan.model import WRITE, Plan
+from stockade.policy.model import Settings
+from stockade.system import files, watcher
+from stockade.system.disk import TICK, status_of
+from stockade.util.errors import reason
+from stockade.util.paths import inside, nearest, parent
+
+Keep = Callable[[list[str]], bool]  # is shown what could run a program, and says whether the user keeps it
+
+
+def _writable(facts: Survey, plan: Plan) -> dict[str, bool]:
+    """What the sandbox can write on the host, by the nearest path above."""
+    writable = {path: bool(zone.rights & WRITE) for path, zone in plan.zones.items() if not inside(path, "/dev")}
+    for copied in facts.git.copied:
+        if copied.path in plan.copies:
+            own = {tree: bool(plan.rights(tree) & WRITE) for tree in copied.trees}
+            writable = {p: w for p, w in writable.items() if not inside(p, copied.path) or nearest(p, own)}
+            writable |= {copied.path: False} | own
+    return writable | dict.fromkeys(filter(None, (plan.home, facts.scratch, "/dev/shm")), True)
+
+
+def _folders_of(paths: Iterable[str]) -> set[str]:
+    return {path if os.path.isdir(path) else parent(path) for path in paths}
+
+
+def _hold_name(path: str) -> None:
+    """Only a file that exists can be made read-only. It is known again by being empty and dated 1970."""
+    with suppress(FileExistsError), files.holder(path, write=True) as (folder, name):
+        os.mknod(name, stat.S_IFREG | 0o644, dir_fd=folder)
+        os.utime(name, (0, 0), dir_fd=folder, follow_symlinks=False)
+
+
+class Watch:
+    def __init__(
+        self,
+        settings: Settings,
+        facts: Survey,
+        plan: Plan,
+        stack: ExitStack,
+        say: Callable[[str], None],
+        keep: Keep | None,
+    ) -> None:
+        """Call this before the wall is built, and `start` once it stands."""
+        self._facts, self._plan = facts, plan
+        self._lock = _thread.RLock()
+        self._began = time.time_ns() - TICK
+        self._mirrors: list[Mirror] = []
+        self._notices: list[str] = []
+        self._started = self._ended = False
+        self._keep = keep
+        self._installs = [Installs(tree, plan, self._object_folders(tree.top), say) for tree in facts.scans]
+        self._name = settings.project or facts.cwd
+        self._held_free = [path for path in facts.git.absent() if path in plan.fixed]
+        stack.callback(self._free_names)
+        for path in self._held_free:
+            _hold_name(path)
+        baseline = self._baseline(settings)
+        other = baselines.of_another_run(self._name)
+        baseline = baseline.beside(other) if other else baseline
+        self._guard = check.Guard(baseline, facts.git.disk)
+        with suppress(OSError):  # without a state folder, only the repair after a kill is lost
+            baselines.keep(baseline, self._name, stack)
+        stack.callback(self._end)
+        self._join(baseline)
+
+    def _object_folders(self, top: str) -> list[str]:
+        """Those that the command shares with the host. A local clone's objects are hard links to its origin's."""
+        shared = (each for each in self._facts.git.repos.folders if not nearest(each, self._plan.copies))
+        return [f"{each}/objects" for each in shared if inside(each, top) and os.path.isdir(f"{each}/objects")]
+
+    def _baseline(self, settings: Settings) -> check.Baseline:
+        facts = self._facts
+        disk, repos, granted = facts.git.disk, facts.git.repos, facts.git.granted
+        policies = [each for each in facts.found if each.key == "guard" and each.real in facts.policies]
+        controls = repos.controls | {each.real: check.POLICY for each in policies}
+        controls |= {link: check.POLICY for each in policies for link, _ in each.links}
+        copies = set(self._plan.copies)
+        writable = _writable(facts, self._plan) | dict.fromkeys(self._held_free, False)
+        exempt = (p for p in controls if p in granted or nearest(p, writable) in copies)
+        controls = {path: controls[path] for path in controls.keys() - exempt}
+        return check.Baseline(
+            project=settings.project if facts.inner_git else None,
+            trees=list(repos.trees),
+            controls=controls,
+            entries=check.entries(disk, controls | dict.fromkeys(repos.relative_hooks.values(), HOOKS)),
+            writable=writable,
+            granted=granted,
+            hooks_paths=repos.relative_hooks,
+            copies=self._plan.copies,
+            searched=tuple(each.top for each in facts.scans),
+            began=self._began,
+        )
+
+    def _free_names(self) -> None:
+        repos = self._facts.git.repos
+        for path in repos.included | repos.scripts:
+            status = status_of(path)
+            if status and not (status.st_size or status.st_mtime_ns or baselines.of_another_run(self._name)):
+                with suppress(OSError), files.holder(path, write=True) as (folder, name):
+                    os.unlink(name, dir_fd=folder)
+
+    def _join(self, baseline: check.Baseline) -> None:
+        git, copies = self._facts.git, set(self._plan.copies)
+        guarded = {
+            tree: identity(status_of(f"{tree}/.git"))
+            for tree, folder in git.repos.trees.items()
+            if folder
+            and tree not in git.loose
+            and not baseline.may_write(f"{tree}/.git")
+            and not baseline.may_write(folder)
+        }
+        guarded |= {folder: () for folder in git.repos.folders if folder in copies}
+        trees = {folder: tree for tree, folder in reversed(git.repos.trees.items()) if folder}
+        unchangeable = dict.fromkeys((git.repos.scripts | git.repos.included) & self._plan.fixed, b"")
+        reach = Reach(baseline.writable, guarded, unchangeable | self._facts.stand_ins, trees)
+        for copied in git.copied:
+            if copied.path in copies:
+                mirror = Mirror(copied.path)
+                self._mirrors.append(mirror)
+                mirror.join(reach, copied.mounts(self._plan.zones), copied.tracked, copied.trees)
+
+    def start(self, stack: ExitStack) -> None:
+        facts, writable = self._facts, self._guard.writable
+        todo = [f"{folder}/rebase-merge/git-rebase-todo" for folder in facts.git.repos.folders]
+        paths = [*facts.git.granted, *todo, *self._autorun_files()]
+        self._later = autorun.Watch(list(filter(writable, facts.git.repos.trees)), paths, writable)
+        self._started = True
+        checks = {mirror.path: partial(self._sync, mirror) for mirror in self._mirrors}
+        checks |= {
+            f"installs in {tree.top}": partial(self._follow, installs)
+            for tree, installs in zip(facts.scans, self._installs, strict=True)
+        }
+        for key, each in checks.items():
+            watcher.add(key, each)
+            stack.callback(watcher.remove, key, each)
+
+    def _autorun_files(self) -> list[str]:
+        found = (each for tree in self._facts.scans for each in tree.found.items())
+        return [f"{folder}/{path}" for folder, names in found for path in autorun.beginning_with(names)]
+
+    def _sync(self, mirror: Mirror) -> tuple[set[str], bool]:
+        with self._lock:
+            again = not self._ended and mirror.sync()
+            return _folders_of(mirror.seen), again
+
+    def _follow(self, installs: Installs) -> tuple[set[str], bool]:
+        with self._lock:
+            again = not self._ended and installs.check(self._notices.append, wait=True)
+            return _folders_of(installs.seen), again
+
+    def before_command(self) -> None:
+        """So that it sees what git outside has just done, and cannot reach a store through what was just installed."""
+        with self._lock:
+            self._flush()
+            for installs in self._installs:
+                installs.check(self._notices.append, wait=False)
+
+    def _flush(self) -> None:
+        for mirror in self._mirrors:
+            mirror.flush()
+
+    def _report_changes(self) -> None:
+        self._notices += autorun.in_words(self._later.changes())
+
+    def _end(self) -> None:
+        """Git outside may go into what the command made only once that is harmless."""
+        with self._lock:
+            self._ended = True
+            made: list[str] = []
+            try:
+                if self._started:
+                    self._flush()
+                    made = self._new_repositories()
+                    self._later.add(self._autorun_files())
+                    self._guard.finish(made, self._keep)
+                    self._report_changes()
+                    self._notices += baselines.repair() if self._mirrors else []
+            finally:
+                for mirror in self._mirrors:
+                    mirror.leave()
+            if self._started and self._mirrors:
+                self._guard.finish()
+                self._make_clones_whole(made)
+            self._remember(made)
+
+    def _new_repositories(self) -> list[str]:
+        found = []
+        for tree in self._facts.scans:
+            try:
+                found += tree.search(self._began)
+            except OSError as error:  # those that an index names must still be checked
+                self._notices.append(f"COULD NOT SEARCH {tree.top} for new repositories ({reason(error)})")
+        return [tree for tree in found if tree not in self._facts.git.repos.trees and self._guard.writable(tree)]
+
+    def _make_clones_whole(self, made: list[str]) -> None:
+        searched = {tree.top for tree in self._facts.scans}
+        grants = (
+            p
+            for p, zone in self._plan.zones.items()
+            if zone.kind == "folder" and zone.rights & WRITE and not zone.implicit
+        )
+        elsewhere = [
+            each
+            for top in grants
+            if not nearest(top, {*searched, *self._plan.copies})
+            for each in scan.recent_repositories(top, self._began)
+        ]
+        for tree in *made, *elsewhere, *self._facts.git.loose:
+            with suppress(OSError):
+                clones.make_whole(tree, self._plan.copies)
+
+    def _remember(self, made: list[str]) -> None:
+        """Until the user's own git has worked in it, what a run has made stays a later run's to remove."""
+        for tree in self._facts.scans:
+            its = [each for each in (*made, *self._facts.git.loose) if inside(each, tree.top)]
+            tree.remember_made({each: scan.last_use(each) for each in its if os.path.lexists(f"{each}/.git")})
+
+    def take(self) -> list[str]:
+        """The notices that nobody has had yet."""
+        with self._lock:
+            if not self._ended:
+                self._flush()
+                self._guard.finish()
+                self._report_changes()
+            taken = [notice for mirror in self._mirrors for notice in mirror.take_notices()]
+            taken += self._guard.notices + self._notices
+            self._guard.notices.clear()
+            self._notices.clear()
+            return taken

@@ -1,0 +1,40 @@
+"""The private homes and caches of projects that no longer exist."""
+
+import os
+from contextlib import ExitStack
+from glob import glob
+
+from stockade.home.mountpoints import keep_runs_out
+from stockade.system import files
+from stockade.util import folders
+
+
+def find() -> tuple[dict[str, str], list[str]]:
+    """Their folders, each with its project; and the folders whose project is not known."""
+    gone, unknown = {}, []
+    for kind in "homes-v1", "caches-v1":
+        for name in sorted(glob(f"{kind}/*/*/", root_dir=folders.state(), include_hidden=True)):
+            folder = f"{folders.state()}/{name.rstrip('/')}"
+            try:
+                project = os.fsdecode(files.read(f"{folder}/project"))
+            except FileNotFoundError:
+                unknown.append(folder)
+                continue
+            try:
+                os.stat(project)
+            except (FileNotFoundError, NotADirectoryError):
+                gone[folder] = project
+            except OSError:  # it may well be there
+                pass
+    return gone, unknown
+
+
+def remove(folder: str) -> bool:
+    """False if a run is using it."""
+    with ExitStack() as stack:
+        try:
+            keep_runs_out(f"{folder}/home", stack)
+        except BlockingIOError:
+            return False
+        files.remove_tree(folder)
+    return True

@@ -1,0 +1,156 @@
+"""What `home.copy` puts into a private HOME: the user's files as they now are, without their tokens."""
+
+import os
+import re
+from collections.abc import Callable, Container, Iterator
+from contextlib import suppress
+
+from stockade.backends.linux.host.survey import refuse_planted
+from stockade.policy.credentials import in_a_store, looks_secret
+from stockade.policy.model import Rule
+from stockade.system import files
+from stockade.util import folders, tokens
+from stockade.util.errors import PolicyError
+from stockade.util.paths import Resolved, ancestors, inside, resolve
+from stockade.util.record import Record
+from stockade.util.text import word
+
+_SETTINGS = (".json", ".jsonc", ".toml")
+_MAX_SETTINGS = 1 << 20
+_STRING = r"""(?:\"{3}(?:\\.|[^\\])*?\"{3}|'{3}.*?'{3}|"(?:\\.|[^"\\\n])*"|'[^'\n]*')"""
+# In JSON or TOML: a name with a text, a flag with a text in a list, or any other text.
+_PIECE = (
+    rf"(?s)(?P<name>{_STRING}|(?<![\w.-])[\w.-]+)\s*[:=][ \t]*(?P<value>{_STRING})"
+    rf"|(?P<flag>[\"']--[\w-]+[\"'])\s*,\s*(?P<given>(?![\"']--){_STRING})"
+    rf"|{_STRING}"
+)
+_ASSIGNED = r"(?<![\w$-])(--[\w-]+[= ]|\w+=)([^\s\"'\\$-][^\s\"'\\]*)"
+_REMOVED = "\0"
+_HOOK_FILES = ("settings.json", "settings.local.json", "hooks.json")
+_SCRIPTS = (".sh", ".bash", ".zsh", ".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".jq")
+
+
+class Copy(Record):
+    data: bytes
+    status: os.stat_result
+    had_tokens: bool
+
+
+def _is_literal(text: str) -> bool:
+    """Not empty, and not just the name of a variable."""
+    return not re.fullmatch(r"(Bearer )?(\$\{?\w+\}?)?", text.strip("\"'"))
+
+
+def _without_assigned(text: str) -> str:
+    def kept(match: re.Match[str]) -> str:
+        return match[1] if tokens.is_secret_name(match[1].strip("-= ")) else match[0]
+
+    return re.sub(_ASSIGNED, kept, tokens.without_tokens(text))
+
+
+def without_tokens(text: str) -> str:
+    """The rest stays as written, comments too. A setting goes whole, since an empty one would override a variable."""
+
+    def kept(match: re.Match[str]) -> str:
+        if match["name"] and tokens.is_secret_name(match["name"].strip("\"'")) and _is_literal(match["value"]):
+            return _REMOVED
+        if match["flag"] and tokens.is_secret_name(match["flag"].strip("\"'-")) and _is_literal(match["given"]):
+            return f'{match["flag"]}, ""'
+        return _without_assigned(match[0])
+
+    text = tokens.without_tokens(re.sub(_PIECE, kept, text))
+    text = re.sub(rf"{_REMOVED}\s*,", "", text)
+    return re.sub(rf",(\s*){_REMOVED}", r"\1", text).replace(_REMOVED, "")
+
+
+def _hook_commands(settings: object, in_hooks: bool = False) -> Iterator[str]:
+    for name, value in (
+        settings.items() if isinstance(settings, dict) else enumerate(settings if isinstance(settings, list) else ())
+    ):
+        if in_hooks and name == "command" and isinstance(value, str):
+            yield value
+        else:
+            yield from _hook_commands(value, in_hooks or name in ("hooks", "statusLine"))
+
+
+def _named_by_hooks(data: bytes) -> Iterator[tuple[str, bool]]:
+    """Each path that their commands name, and whether it is written from the home folder."""
+    import json
+    import shlex
+
+    text = re.sub(
+        rf"(?s)({_STRING})|//[^\n]*|/\*.*?\*/", lambda match: match[1] or "", data.decode("utf-8-sig", "replace")
+    )
+    with suppress(ValueError, RecursionError):  # the agent will say what is wrong with it
+        for command in _hook_commands(json.loads(text)):
+            with suppress(ValueError):
+                words = shlex.shlex(command, posix=True, punctuation_chars=True)
+                words.whitespace_split = True
+                for each in words:
+                    path, count = re.subn(r"^(~|\$HOME|\$\{HOME\})(?=/)", lambda _: folders.home(), each)
+                    if path.startswith("/"):
+                        yield os.path.normpath(path), bool(count)
+
+
+def _earlier_projects(found: Resolved) -> set[str]:
+    """The folders above its links that are the project of some private HOME, as a repository of dotfiles may be."""
+    if not found.links:
+        return set()
+    from glob import glob
+
+    kept = {os.path.basename(path) for path in glob("homes-v1/*/*", root_dir=folders.state(), include_hidden=True)}
+    return {folder for link, _ in found.links for folder in ancestors(link) if folders.for_project(folder) in kept}
+
+
+class Copies:
+    def __init__(self, rules: tuple[Rule, ...], hostile: Container[str], denied: Callable[[str], bool]) -> None:
+        self._hostile, self._denied = hostile, denied
+        self.files: dict[str, Copy] = {}  # by path in the HOME
+        self.withheld: list[str] = []  # the same, of the files and folders that may not be copied
+        self._rules: dict[str, Rule] = {}
+        for rule in rules:
+            self._add(rule, rule.path)
+
+    def _add(self, rule: Rule, source: str) -> None:
+        found, name = resolve(source), os.path.relpath(source, folders.home())
+        for trees in self._hostile, _earlier_projects(found):
+            refuse_planted(f"{rule.origin}: copy", found, trees, "copy it yourself from")
+        on_the_way = (resolve(folder).real for folder in ancestors(source)) if found.kind == "folder" else ()
+        if self._denied(found.real) or self._denied(source) or (source != rule.path and _is_private(source, found)):
+            self.withheld.append(name)
+        elif found.kind == "folder":
+            for entry in os.listdir(found.real) if not (found.links and found.real in on_the_way) else ():
+                self._add(rule, f"{source}/{entry}")
+        elif found.kind == "file":
+            with open(files.open_to_read(found.real), "rb") as file:
+                data, status = file.read(), os.fstat(file.fileno())
+            is_settings = source.endswith(_SETTINGS) and len(data) <= _MAX_SETTINGS
+            shown = os.fsencode(without_tokens(os.fsdecode(data))) if is_settings else data
+            self.files[name], self._rules[name] = Copy(shown, status, shown != data), rule
+        elif source == rule.path and not rule.optional:
+            raise PolicyError(f'{rule.origin}: copy: {source} does not exist. Create it, or put "-" before the path')
+
+    def add_hooks(self, home_inside: str, can_read: Callable[[str], bool]) -> list[str]:
+        """An agent goes on without a hook that it cannot start, so each must be there. Returns the warnings."""
+        warnings = []
+        for name, copy in list(self.files.items()):
+            named = _named_by_hooks(copy.data) if name.endswith(_HOOK_FILES) and b'"command"' in copy.data else ()
+            for path, from_home in named:
+                found = resolve(path)
+                is_program = found.kind == "file" and (os.access(path, os.X_OK) or path.endswith(_SCRIPTS))
+                if not is_program or can_read(found.real):
+                    continue
+                in_home = inside(path, folders.home()) and (from_home or home_inside == folders.home())
+                if in_home and not in_a_store(found.real):
+                    self._add(self._rules[name], path)
+                if not (in_home and os.path.relpath(path, folders.home()) in self.files):
+                    remedy = "" if self._denied(found.real) else f". To allow it: --read {word(path)}"
+                    warnings.append(f"~/{name} names the hook {path}, which is missing inside and will not run{remedy}")
+        return warnings
+
+
+def _is_private(source: str, found: Resolved) -> bool:
+    """A linked skill may be a whole checkout, with its secrets and its repository."""
+    names = os.path.basename(source), os.path.basename(found.real)
+    to_a_store = os.path.islink(source) and in_a_store(found.real)
+    return to_a_store or any(looks_secret(name) or name in (".git", ".envrc") for name in names)

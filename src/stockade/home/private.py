@@ -1,0 +1,77 @@
+"""A run's use of its private HOME on the host: filling it before the run, and looking through it afterwards."""
+
+import os
+import time
+from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING
+
+from stockade.backends.linux.spec import Wall
+from stockade.home import strays
+from stockade.home.mountpoints import MountPoints
+from stockade.policy.model import Settings
+from stockade.system import watcher
+from stockade.system.disk import TICK
+from stockade.util import folders
+
+if TYPE_CHECKING:
+    from stockade.home.copies import Copies
+    from stockade.home.logins import Logins
+
+_MOST_NAMED = 8
+
+
+class Home:
+    def __init__(self, path: str, settings: Settings, wall: Wall, notices: list[str], stack: ExitStack) -> None:
+        """What the user should be told is added to `notices`. Call `start` once the wall stands."""
+        self.path, self._settings, self._notices = path, settings, notices
+        self._lasting = settings.home == "project"
+        self._upper = next(
+            (f"{mount.layer}/upper" for mount in wall.mounts if mount.layer and mount.source == path), None
+        )
+        self._copied: set[str] = set()
+        self._logins: Logins | None = None
+        if self._lasting and settings.project:
+            folders.make_lasting(path, settings.project)
+        os.makedirs(path, 0o700, exist_ok=True)
+        self._points = MountPoints(path, stack)
+        os.chmod(path, 0o700)
+        if settings.login:
+            from stockade.home import logins
+
+            self._logins = logins.Logins(path, settings.profile, settings.login, notices)
+            self._logins.sync()
+            stack.callback(self._logins.sync, ending=True)
+            if self._upper:
+                self._logins.use_layer(self._upper)
+        self._points.place(wall.placeholders, mounting=wall.namespaces)
+        stack.callback(self._name_strays, time.time_ns() - TICK)
+        covered = [mount.path for mount in wall.placeholders if mount.kind == "empty"]
+        for each in strays.find(path, 0, self._points.made(), covered) if covered else ():
+            notices.append(f"~/{each} of the private HOME does not show, as a grant lies there. It is at {path}/{each}")
+
+    def take_copies(self, copies: "Copies") -> None:
+        from stockade.home.seeding import seed
+
+        self._copied = set(copies.files)
+        self._notices += seed(self.path, copies, self._points.is_anothers)
+
+    def start(self, stack: ExitStack) -> None:
+        """Keep the logins in step. This may start a thread."""
+        if logins := self._logins:
+            watcher.add(key := f"logins {id(logins)}", logins.check)
+            stack.callback(watcher.remove, key, logins.check)
+
+    def _name_strays(self, since: int) -> None:
+        found: list[str] = []
+        with suppress(OSError):
+            found = strays.find(
+                self._upper or self.path, since, {*self._points.made(), *self._copied, *self._settings.login}
+            )
+        where = "It will be, once the review is applied, at" if self._upper else "It is at"
+        for each in found[:_MOST_NAMED]:
+            if self._lasting:
+                self._notices.append(f"~/{each} is in the private HOME, not in yours. {where} {self.path}/{each}")
+            else:
+                self._notices.append(f"~/{each} was in the temporary HOME, and has gone with it")
+        if found[_MOST_NAMED:]:
+            self._notices.append(f"the same goes for {len(found) - _MOST_NAMED} more")

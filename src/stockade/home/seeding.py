@@ -1,0 +1,76 @@
+"""Putting the copies of `home.copy` into a private HOME. What a run has saved in their place is set aside."""
+
+import os
+from _blake2 import blake2b
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+
+from stockade.home import homefiles
+from stockade.home.copies import Copies
+from stockade.system import files
+from stockade.util import atomic, folders
+from stockade.util.paths import ancestors
+
+
+def _digest(data: bytes) -> str:
+    return blake2b(data, digest_size=16).hexdigest()
+
+
+def _read_list(file: str) -> list[str]:
+    with suppress(FileNotFoundError), open(file, "rb") as listed:
+        return os.fsdecode(listed.read()).split("\0")[:-1]
+    return []
+
+
+def _write_list(file: str, items: list[str]) -> None:
+    if items != _read_list(file):
+        atomic.replace(file, os.fsencode("".join(f"{each}\0" for each in items)))
+
+
+def _digest_of(path: str) -> str | None:
+    """None if nothing is there, and no digest for what is no plain file."""
+    if not files.status(path):
+        return None
+    with suppress(FileNotFoundError), open(files.open_to_read(path), "rb") as file:
+        digest = blake2b(digest_size=16)
+        while chunk := file.read(1 << 20):
+            digest.update(chunk)
+        return digest.hexdigest()
+    return ""
+
+
+def seed(home: str, copies: Copies, is_mounted_on: Callable[[str], bool]) -> list[str]:
+    """What an earlier run got, and this one does not, goes. Returns what the user should be told."""
+    notices, aside = [], cache(folders.set_aside)
+    earlier = _read_list(f"{home}.copied")
+    put_there = {each.partition(" ")[2]: each.partition(" ")[0] for each in _read_list(f"{home}.digests")}
+    wanted = {path: _digest(copy.data) for path, copy in copies.files.items()}
+    for path in dict.fromkeys((*earlier, *copies.withheld, *wanted)):
+        there, copy = _digest_of(f"{home}/{path}"), copies.files.get(path)
+        if is_mounted_on(path) or (there is None and not copy):
+            continue
+        if there not in (None, put_there.get(path), wanted.get(path), _digest(b"")):
+            os.makedirs(os.path.dirname(kept := f"{aside()}/{path}"), 0o700, exist_ok=True)
+            with suppress(FileNotFoundError), files.holder(f"{home}/{path}", write=True) as (folder, name):
+                os.rename(name, kept, src_dir_fd=folder)
+                notices.append(
+                    f"~/{path} inside was not the copy of yours that each run gets. What it held is at {kept}"
+                )
+        if not copy:
+            _remove(home, path)
+            continue
+        if copy.had_tokens and there != wanted[path]:
+            notices.append(f"the copy of ~/{path} inside lacks its tokens. To give one to its host alone, use --secret")
+        homefiles.store(home, path, copy.data, copy.status.st_mode, copy.status.st_mtime_ns)
+    _write_list(f"{home}.copied", list(wanted))
+    _write_list(f"{home}.digests", [f"{digest} {path}" for path, digest in wanted.items()])
+    return notices
+
+
+def _remove(home: str, path: str) -> None:
+    with suppress(FileNotFoundError, NotADirectoryError), files.holder(f"{home}/{path}", write=True) as (folder, name):
+        os.unlink(name, dir_fd=folder)
+    for above in list(ancestors(f"/{path}"))[:-2]:  # so that a removed skill leaves no empty folder
+        with suppress(OSError), files.holder(home + above) as (folder, name):
+            os.rmdir(name, dir_fd=folder)

@@ -1,0 +1,33 @@
+"""Files in a private HOME where a person would look for them, and would not find them."""
+
+import os
+import stat
+from collections.abc import Container
+from itertools import islice
+
+from stockade.backends.linux.compile.mount_table import is_for_programs
+from stockade.guard import scan
+from stockade.system import files
+from stockade.system.disk import status_of
+
+_MOST_SEEN = 2000  # entries beneath each folder at the top
+
+
+def _files(top: str, name: str, since: int, ours: Container[str]) -> list[str]:
+    paths = [f"{top}/{name}"]
+    if (status := status_of(paths[0])) and stat.S_ISDIR(status.st_mode):
+        paths = list(
+            islice((f"{folder}/{each}" for folder, names in scan.beneath(paths[0]) for each in names), _MOST_SEEN)
+        )
+    written = (path for path in paths if (s := status_of(path)) and stat.S_ISREG(s.st_mode) and s.st_ctime_ns >= since)
+    return [path for each in written if (path := each.removeprefix(f"{top}/")) not in ours]
+
+
+def find(top: str, since: int, ours: Container[str], names: list[str] | None = None) -> list[str]:
+    """For each entry at the top that holds some, the file, or the folder that holds them all.
+
+    `ours` are the paths that Stockade has put there.
+    """
+    names = [name for name in files.names(top) if not is_for_programs(name)] if names is None else names
+    found = (_files(top, name, since, ours) for name in names)
+    return [os.path.commonpath(paths) for paths in found if paths]

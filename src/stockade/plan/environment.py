@@ -1,0 +1,65 @@
+"""The variables that a command starts with. Pure."""
+
+from stockade.policy.model import Settings
+from stockade.policy.variables import CERTIFICATE_FILES, PROXIES
+from stockade.util.errors import PolicyError
+from stockade.util.text import matching, readable
+
+_ESSENTIAL = ("TERM", "LANG")
+DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
+# These would send programs past the private HOME, to folders that they cannot use.
+_IN_REAL_HOME = ("XDG_CONFIG_HOME", "XDG_CACHE_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME")
+_SHORTEST_SECRET = 8  # a shorter value may turn up in another variable by chance
+
+
+def placeholders(settings: Settings, outer: dict[str, str], salt: str) -> dict[str, str]:
+    found = {}
+    for number, (name, secret) in enumerate(settings.secrets):
+        if value := outer.get(name, "").strip():
+            if not readable(value).isprintable():
+                raise PolicyError(f"secrets.{name}: its value holds a control character, so it cannot go into a header")
+            # Claude Code knows a key by its last 20 characters, and would ask about a new ending at every start.
+            found[name] = f"stockade-placeholder-{number}-{salt}-not-the-real-secret"
+        elif not secret.optional:
+            raise PolicyError(f"secrets.{name}: the variable is unset or empty. Set it, or add optional = true")
+    return found
+
+
+def for_gateway(bundle: str | None, address: tuple[str, int] | None = None) -> dict[str, str]:
+    from stockade.gateway.protocol import PROXY
+
+    proxy = "http://{}:{}".format(*address or PROXY)
+    lower = {"http_proxy": proxy, "https_proxy": proxy, "no_proxy": "localhost,127.0.0.1,::1,0.0.0.0,127.0.0.0/8"}
+    # glibc then asks over TCP, which reaches the gateway in both tiers, and tries a name as it stands first.
+    variables = lower | {name.upper(): value for name, value in lower.items()} | {"RES_OPTIONS": "use-vc ndots:0"}
+    return variables | (dict.fromkeys(CERTIFICATE_FILES, bundle) if bundle else {})
+
+
+def for_folders(temp: str, home: str | None, cache: str | None) -> dict[str, str]:
+    variables = {"TMPDIR": temp} | ({"HOME": home} if home else {})
+    return variables | ({"XDG_CACHE_HOME": cache, "npm_config_cache": f"{cache}/npm"} if cache else {})
+
+
+def _names_proxy(name: str, value: str) -> bool:
+    return name in PROXIES or (name.endswith("_proxy") and ("://" in value or "@" in value))
+
+
+def build(
+    settings: Settings, outer: dict[str, str], ours: dict[str, str], stand_ins: dict[str, str]
+) -> tuple[dict[str, str], dict[str, str]]:
+    """All the variables, and those among them that do not come from the caller."""
+    passed = {name for glob in (*_ESSENTIAL, *settings.passed) for name in matching(outer, glob)}
+    if settings.inherit:
+        passed |= outer.keys() - set(_IN_REAL_HOME if "HOME" in ours else ())
+    if settings.needs_gateway:  # the user's proxy, with its password, is the gateway's business
+        passed = {name for name in passed if not _names_proxy(name.lower(), outer[name])}
+    kept = {name: value for name, value in outer.items() if name in passed}
+    forced = (
+        ours | {name: ours["TMPDIR"] for name in ("TMP", "TEMP") if name in kept} | dict(settings.variables) | stand_ins
+    )
+    for secret, placeholder in stand_ins.items():  # a copy under another name
+        if len(value := outer[secret].strip()) >= _SHORTEST_SECRET:
+            forced |= {
+                name: text.replace(value, placeholder) for name, text in (kept | forced).items() if value in text
+            }
+    return {"PATH": DEFAULT_PATH} | kept | forced, forced

@@ -1,0 +1,104 @@
+"""`review apply`: the files, then the commits, then what becomes of the review."""
+
+import os
+from contextlib import suppress
+
+from stockade.review import apply_files, lifecycle, swap
+from stockade.review.commits import branches
+from stockade.review.commits.bundle import Commits
+from stockade.review.layers import Change
+from stockade.review.store import Review
+from stockade.system import files, replaced
+from stockade.util import folders
+from stockade.util.errors import StockadeError
+from stockade.util.record import Record
+
+
+class Conflict(StockadeError):
+    """The user has changed these too."""
+
+    def __init__(self, changes: list[Change], began: bool) -> None:
+        self.changes, self.began = changes, began  # whether other files have been applied
+
+
+class Applied(Record):
+    files: list[Change]
+    commits: list[Commits]
+    messages: list[str]
+    kept: bool  # the review holds more
+
+
+class Applier:
+    def __init__(self, review: Review) -> None:
+        """Also finishes with the files that a killed `apply` had taken out."""
+        self._review, self.contents = review, lifecycle.seal(review)
+        self._swapper = swap.Swapper(review.name, self.contents.salt)
+        if review.is_applying:
+            for change in self.contents.files:
+                self._swapper.settle(change)
+            review.mark_applying(False)
+
+    def messages(self) -> list[str]:
+        """Where the user's files have gone."""
+        found = [
+            f"you saved that file twice meanwhile, and the other version is {path}"
+            for path in self._swapper.left_beside
+        ]
+        if os.path.isdir(kept := self._swapper.kept_in):
+            found.append(f"what was replaced or removed stays in {kept} for {replaced.DAYS} days")
+        return found
+
+    def _carry(self, todo: list[Change]) -> apply_files.Apply:
+        work = apply_files.Apply(self._swapper)
+        self._review.mark_applying(True)
+        work.run(todo)
+        self._review.mark_applying(False)
+        return work
+
+    def _set_aside(self, changes: list[Change]) -> list[str]:
+        """The run's versions of files in the private HOME or cache that another run has changed."""
+        if not (written := [each for each in changes if each.new.digest]):
+            return []
+        top = folders.set_aside()
+        for each in written:
+            os.makedirs(
+                os.path.dirname(path := top + each.path.removeprefix(os.path.dirname(each.group))), exist_ok=True
+            )
+            with files.holder(path) as (folder, name):
+                swap.write_copy(each.source, each.new, folder, name)
+        return [f"another run has changed files of the private HOME or cache too. This run's are in {top}"]
+
+    def apply(self, chosen: list[Change], with_commits: bool, skip_conflicts: bool) -> Applied:
+        """Raises Conflict, OSError or GitError. The review can then be applied again."""
+        review, contents = self._review, self.contents
+        todo, conflicts = apply_files.pending(chosen)
+        conflicts |= {each.path for each in todo if each.old.digest and swap.is_being_written(each.path)}
+        if not skip_conflicts and (users := self._of_user(todo, conflicts)):
+            raise Conflict(users, began=False)
+        replaced.expire()
+        work = self._carry([each for each in todo if each.path not in conflicts])
+        conflicts |= work.conflicts
+        users = self._of_user(todo, conflicts)
+        messages = [f"{path} stays, as it is not empty" for path in work.staying if not review.is_private(path)]
+        messages += self._set_aside([each for each in todo if each.path in conflicts and review.is_private(each.path)])
+        done = {each.path for each in chosen} - {each.path for each in users}
+        rest = contents._replace(files=[each for each in contents.files if each.path not in done])
+        apply_files.make_lasting(list(review.run["layers"]))
+        with suppress(OSError):  # on a full disk, the next try finds out what is done
+            review.store(rest)
+        if users and not skip_conflicts:
+            raise Conflict(users, began=True)
+        commits = [Commits(**each) for each in contents.commits] if with_commits else []
+        messages += [line for each in commits for line in branches.take_in(review, each)]
+        if commits:
+            apply_files.make_lasting(list(review.run["layers"]))
+        if kept := bool(rest.files or contents.incomplete or (contents.commits and not with_commits)):
+            if commits and not contents.incomplete:
+                review.note(refs={})  # so that a further run begins from the user's repository
+            review.store(rest._replace(commits=[] if with_commits else contents.commits))
+        else:
+            lifecycle.discard(review)
+        return Applied([each for each in todo if each.path not in conflicts], commits, messages, kept)
+
+    def _of_user(self, todo: list[Change], conflicts: set[str]) -> list[Change]:
+        return [each for each in todo if each.path in conflicts and not self._review.is_private(each.path)]

@@ -1,0 +1,1 @@
+"""Carrying a review's commits to the user's repository."""

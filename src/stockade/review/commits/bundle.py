@@ -1,0 +1,84 @@
+"""A review's commits as they are stored, and the gits that handle them, each behind a wall of its own."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from stockade.policy.model import Rule, Settings
+from stockade.review.store import Review
+from stockade.runtime.confined_git import Git
+from stockade.system.spawn import in_memory
+from stockade.util.record import Record
+
+_TIMEOUT = 1800
+_REF = re.compile(r"^([0-9a-f]{40}|[0-9a-f]{64}) (refs/(?!remotes/)\S+|HEAD)$", re.MULTILINE)
+
+
+class Commits(Record):
+    """Of one work tree."""
+
+    tree: str
+    folder: str | None  # its git folder on the host, unless the run made the repository
+    before: dict[str, str]  # the refs when the run started, with HEAD
+    moved: dict[str, str]
+    branches: tuple[str, str]  # the one that was checked out at the start, and at the end; "" if none was
+    bundle: str  # in the review's folder: a pack, perhaps after a bundle's header
+    log: tuple[str, ...] = ()
+    paths: tuple[str, ...] = ()  # that the commits touch
+    upstream: tuple[str, ...] = ()  # the remotes' commits, which are not the run's work
+    dropped: tuple[str, ...] = ()  # commits that only the run's reflog holds
+    large_files: tuple[tuple[str, str], ...] = ()  # each one's place in a git folder, and in the review's folder
+    patch: str = ""  # in the review's folder: what the commits hold, and the files do not show
+
+
+def at(folder: str) -> tuple[str, str]:
+    return f"--git-dir={folder}", "--work-tree=/tmp"  # the real work tree is neither needed nor there
+
+
+def refs(git: Git, folder: str) -> tuple[dict[str, str], str]:
+    """A repository's refs, and the branch that is checked out."""
+    listed = git.attempt(*at(folder), "show-ref", "--head") or ""
+    return {name: oid for oid, name in _REF.findall(listed)}, git.attempt(*at(folder), "symbolic-ref", "HEAD") or ""
+
+
+def on_host(review: Review, key: str, *more: str) -> Git:
+    folders = [each for each in review.run["git"] if key == "read" or review.upper(each)]
+    rules = tuple(Rule(key, path, "-", "the review") for path in (*folders, *more))
+    return Git(Settings(access=rules, timeout=_TIMEOUT, tier="namespaces", project=review.run["project"]), fork=True)
+
+
+def in_layers(review: Review) -> Git:
+    """With the run's own rules, since the repository there can make git run anything."""
+    rules = tuple(Rule(*rule) for rule in review.run["rules"])
+    wall = Settings(access=rules, timeout=_TIMEOUT, tier="namespaces", project=review.run["project"])
+    return Git(wall._replace(review=review.folder, git=review.run["grants_git"], best_effort=True), fork=True)
+
+
+@contextmanager
+def as_input(lines: Iterable[str], end: str = "\n") -> Iterator[int]:
+    with open(in_memory(os.fsencode("".join(line + end for line in lines))), "rb") as file:
+        file.seek(0)
+        yield file.fileno()
+
+
+def objects_named(git: Git, folder: str, names: Iterable[str], env: dict[str, str] | None = None) -> list[str]:
+    """For each name, the object's id, or nothing if there is none. No name may hold a newline."""
+    with as_input(names) as listed:
+        found = os.fsdecode(git(*at(folder), "cat-file", "--batch-check=%(objectname)", stdin=listed, env=env))
+    return ["" if " " in line else line for line in found.split("\n")[:-1]]
+
+
+def unpack(git: Git, review: Review, commits: Commits, folder: str, env: dict[str, str] | None = None) -> None:
+    """Check every object, and add it to the repository."""
+    with open(f"{review.folder}/{commits.bundle}", "rb") as bundle:
+        while not bundle.peek().startswith(b"PACK") and bundle.readline(4096):
+            pass
+        start = bundle.tell()
+        if int.from_bytes(bundle.read(12)[8:]):  # the number of objects
+            os.lseek(bundle.fileno(), start, os.SEEK_SET)
+            git(*at(folder), "index-pack", "--stdin", "--strict", "--fix-thin", stdin=bundle.fileno(), env=env)
+
+
+def object_format(commits: Commits) -> list[str]:
+    return ["--object-format=sha256"] if any(len(oid) == 64 for oid in commits.moved.values()) else []

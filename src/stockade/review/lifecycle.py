@@ -1,0 +1,152 @@
+"""A review's life: its layers before a sandbox starts, the list of changes afterwards, and its removal."""
+
+import errno
+import os
+import shutil
+import stat
+from contextlib import suppress
+from itertools import product
+
+from stockade.backends.linux.host.survey import Survey
+from stockade.backends.linux.spec import Wall
+from stockade.policy.model import Rule, Settings
+from stockade.review import layers
+from stockade.review.commits import export
+from stockade.review.store import Contents, Review
+from stockade.review.swap import write_copy
+from stockade.system import files
+from stockade.system.files import put, remove_tree
+from stockade.util import folders
+from stockade.util.errors import StockadeError
+from stockade.util.paths import ancestors, inside, parent
+
+_NEARLY_FULL = _MAX_LOGIN = 1 << 20
+# The copies that editors make beside a file when they save it.
+_BACKUPS = (
+    "{}~",
+    "{}.bak",
+    "{}.swp",
+    "{}.swo",
+    ".{}.swp",
+    ".{}.swo",
+    "#{}#",
+    "{}.tmp",
+    "{}.orig",
+    "{}___jb_tmp___",
+    "{}___jb_old___",
+)
+
+
+def _lay_masks(source: str, layer: str, facts: Survey) -> None:
+    """A layer between the host's files and the run's changes, which holds whatever the host does beneath it.
+
+    It has git's configs without their tokens, and blocks the names that a hidden file's copies would get.
+    """
+    backups = (f"{parent(path)}/{form.format(os.path.basename(path))}" for path in facts.stand_ins for form in _BACKUPS)
+    masks = {path: None for path in backups if not os.path.lexists(path)} | facts.git.without_tokens()
+    for path, text in masks.items():
+        if inside(parent(path), source):
+            for folder in reversed([each for each in ancestors(path) if inside(each, source)]):
+                os.makedirs(made := layer + folder[len(source) :], exist_ok=True)
+                os.chmod(made, os.stat(folder).st_mode & 0o1777 | 0o700)
+            if text is None:
+                with suppress(OSError):  # the name is too long
+                    os.mknod(layer + path[len(source) :], stat.S_IFCHR)  # a whiteout
+            else:
+                put(layer + path[len(source) :], stat.S_IFREG | 0o644, text)
+
+
+def _note_policy(review: Review, settings: Settings, facts: Survey, layers: list[str]) -> None:
+    """Added to what the earlier runs in this review had."""
+    run, repos = review.run, facts.git.repos
+    home, cache = (folders.lasting(kind, settings.profile, settings.project or "/") for kind in ("home", "cache"))
+    rules = [rule._replace(spelled="!" if rule.exception else "-") for rule in settings.access]
+    review.note(
+        trees=run["trees"] | {tree: git for tree, git in repos.trees.items() if git in repos.folders},
+        git=sorted({*run["git"], *repos.folders}),
+        controls=sorted({*run["controls"], *repos.controls, *facts.policies, facts.config, *facts.installation}),
+        rules=[rule for rule in run["rules"] if Rule(*rule) not in rules] + rules,
+        grants_git=settings.git or run.get("grants_git", False),
+        private=sorted({*run["private"], *({home, cache} & set(layers))}),
+        logins=sorted({*run["logins"], *(f"{home}/{path}" for path in settings.login)}),
+    )
+
+
+def _check_layer(review: Review, source: str) -> None:
+    if inside(review.folder, source):
+        raise StockadeError(
+            f"--review cannot cover {source}, which holds Stockade's state. "
+            "Grant the folders in it, or set XDG_STATE_HOME to a folder elsewhere"
+        )
+
+
+def _check_continues(review: Review, sources: list[str]) -> None:
+    """A second layer on the same files would hide the first."""
+    for source, earlier in product(
+        set(sources) - review.run["layers"].keys(), review.run["layers"].keys() - set(sources)
+    ):
+        if inside(source, earlier) or inside(earlier, source):
+            raise StockadeError(
+                f"review {review.name} covers {earlier}, and this run would write {source}. "
+                "Give it the same writable grants, or apply the review first"
+            )
+
+
+def _copy_up(review: Review, path: str) -> None:
+    """A login is kept in step while the run lasts, and a mounted layer notices only changes to its own files."""
+    data = files.read(path, _MAX_LOGIN)
+    for folder in reversed([each for each in ancestors(path) if review.upper(each)]):
+        if not files.status(upper := review.upper(folder) or ""):
+            with files.holder(upper, write=True) as (above, name):
+                write_copy(folder, layers.state(folder), above, name)
+    if upper := review.upper(path) or "":
+        put(upper, stat.S_IFREG | 0o600, data)
+
+
+def prepare(folder: str, settings: Settings, facts: Survey, wall: Wall) -> None:
+    """Make the layers that `wall` mounts, and record what the run begins from."""
+    review = Review(os.path.basename(folder))
+    layered = [mount for mount in wall.mounts if mount.layer]
+    if not settings.trusted:  # else this is git, fetching the commits
+        for mount in layered:
+            _check_layer(review, mount.source)
+        _check_continues(review, [mount.source for mount in layered])
+        _note_policy(review, settings, facts, [mount.source for mount in layered])
+    for mount in layered:
+        review.add_layer(mount.source, mount.layer)
+        # The kernel takes a used `work` for damaged.
+        for name in ("work",) if settings.trusted else ("work", "masks"):
+            if os.path.exists(f"{mount.layer}/{name}"):
+                remove_tree(f"{mount.layer}/{name}")
+        os.mkdir(f"{mount.layer}/work")
+        if not settings.trusted:
+            _lay_masks(mount.source, f"{mount.layer}/masks", facts)
+    if not settings.trusted:
+        export.note_refs(review)
+        review.begin()
+        for path in review.run["logins"]:
+            with suppress(OSError):  # there is none
+                _copy_up(review, path)
+
+
+def seal(review: Review) -> Contents:
+    """Work out what the review holds, unless that has been done. Also for a run that was killed."""
+    if not review.sealed:
+        changes, notes = review.changed_files()
+        made = export.Export(review, changes)
+        if made.incomplete and shutil.disk_usage(review.folder).free < _NEARLY_FULL:  # no fault of the commits
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), review.folder)
+        committed = {f"{each.tree}/{path}" for each in made.commits for path in each.paths}
+        changes = [each._replace(group="") if each.path in committed else each for each in changes]
+        commits = [each._asdict() for each in made.commits]
+        review.store(Contents(changes, commits, made.notes + notes, made.incomplete, os.urandom(8).hex()))
+    return review.contents()
+
+
+def discard(review: Review) -> None:
+    """Renamed first, so that a part of a review never passes for the whole."""
+    top = os.path.dirname(review.folder)
+    os.rename(f"{review.folder}/run.json", f"{review.folder}/discarded")
+    for name in os.listdir(top):
+        if name == review.name or os.path.exists(f"{top}/{name}/discarded"):
+            remove_tree(f"{top}/{name}")

@@ -1,0 +1,205 @@
+"""A review as it is stored: a folder with a layer for each writable grant, and JSON files.
+
+`run.json` and `before.json` are written before a command starts. `changes.json` is there once it has ended, and holds
+what has not been applied.
+"""
+
+import fcntl
+import json
+import os
+import shutil
+from contextlib import suppress
+from typing import Any
+
+from stockade.review import before, layers
+from stockade.review.grouping import Grouping
+from stockade.review.layers import ABSENT, Change, State
+from stockade.system import files
+from stockade.util import atomic, folders
+from stockade.util.errors import StockadeError
+from stockade.util.paths import inside, nearest
+from stockade.util.record import Record
+
+_EMPTY: dict[str, Any] = {
+    "layers": {},  # by the host's path, the name of its layer
+    "copies": {},  # of each granted file, its state when it was copied
+    "private": [],  # the layers of the private HOME and cache
+    "logins": [],  # the files in those that are shared at once, and so are no part of the review
+    "trees": {},  # by work tree, its git folder
+    "refs": {},  # by work tree, its refs and its branch when the run began
+    "git": [],
+    "controls": [],
+    "rules": [],
+}
+
+
+def _top() -> str:
+    return f"{folders.state()}/reviews-v1"
+
+
+def _store(path: str, data: object) -> None:
+    atomic.replace(path, json.dumps(data).encode())
+
+
+def _load(path: str) -> Any:
+    with open(path, encoding="ascii") as file:
+        try:
+            return json.load(file)
+        except ValueError:
+            raise StockadeError(
+                f"{path} is damaged. Save what you need from the layers beside it, and remove that folder"
+            ) from None
+
+
+class Contents(Record):
+    files: list[Change]  # each folder before what it holds
+    commits: list[dict[str, Any]]
+    notes: list[str]  # on what is left out
+    incomplete: bool  # the layers hold work that cannot be carried over, so `apply` keeps them
+    salt: str  # for `Swapper`
+
+
+class Review:
+    def __init__(self, name: str) -> None:
+        self.name, self.folder = name, f"{_top()}/{name}"
+        self.run: dict[str, Any] = _EMPTY | _load(f"{self.folder}/run.json")
+
+    @classmethod
+    def create(cls, project: str | None, command: list[str]) -> "Review":
+        os.makedirs(folders.state(), 0o700, exist_ok=True)
+        os.makedirs(folder := f"{_top()}/{os.urandom(4).hex()}", 0o700)
+        _store(f"{folder}/run.json", {"project": project, "command": command, "started": os.stat(folder).st_ctime_ns})
+        return cls(os.path.basename(folder))
+
+    @classmethod
+    def every(cls) -> list["Review"]:
+        """The oldest first."""
+        found = []
+        for name in os.listdir(_top()) if os.path.isdir(_top()) else ():
+            with suppress(FileNotFoundError, NotADirectoryError, StockadeError):  # half made, half removed or damaged
+                found.append(cls(name))
+        return sorted(found, key=lambda review: review.run["started"])
+
+    @classmethod
+    def named(cls, name: str) -> "list[Review]":
+        return [cls(name)] if name.isalnum() and os.path.exists(f"{_top()}/{name}/run.json") else []
+
+    def hold(self) -> None:
+        """Until this process ends."""
+        try:
+            fcntl.flock(os.open(self.folder, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise StockadeError(f"review {self.name} is in use. Wait for its command to end") from None
+
+    def note(self, **facts: object) -> None:
+        self.run |= facts
+        _store(f"{self.folder}/run.json", self.run)
+
+    def add_layer(self, path: str, layer: str) -> None:
+        """A folder gets an empty layer. A file is copied whole."""
+        if path not in self.run["layers"]:
+            if os.path.exists(layer):  # half made, or half removed
+                files.remove_tree(layer)
+            os.makedirs(layer, 0o700)
+            if os.path.isdir(path):
+                os.mkdir(f"{layer}/upper")
+            else:
+                with open(files.open_to_read(path), "rb") as source, open(f"{layer}/upper", "xb") as copy:
+                    shutil.copyfileobj(source, copy)
+            os.chmod(f"{layer}/upper", os.stat(path).st_mode & 0o1777)
+            copied = {} if os.path.isdir(path) else {path: layers.state(f"{layer}/upper")}
+            self.note(layers=self.run["layers"] | {path: os.path.basename(layer)}, copies=self.run["copies"] | copied)
+
+    def drop_layer(self, path: str) -> None:
+        """The next run that has this grant gets a fresh one."""
+        folder = f"{self.folder}/layers/{self.run['layers'][path]}"
+        self.note(**{key: {k: v for k, v in self.run[key].items() if k != path} for key in ("layers", "copies")})
+        files.remove_tree(folder)
+
+    def upper(self, path: str) -> str | None:
+        """Where a change to the host's `path` would be."""
+        root = nearest(path, self.run["layers"])
+        return root and f"{self.folder}/layers/{self.run['layers'][root]}/upper{path[len(root) :]}"
+
+    def is_git(self, path: str) -> bool:
+        project = self.run["project"] or "/"  # which may lie in a bare repository
+        known = nearest(path, {*self.run["git"], project}) in self.run["git"] and not inside(project, path)
+        return (os.path.basename(path).lower() == ".git" or known) and not self.is_private(path)
+
+    def is_private(self, path: str) -> bool:
+        return any(inside(path, root) for root in self.run["private"])
+
+    def entries(self) -> list[tuple[str, str]]:
+        """See `layers.entries`."""
+        found = (
+            each for root in self.run["layers"] for each in layers.entries(root, self.upper(root) or "", self.is_git)
+        )
+        return sorted(found, key=lambda entry: entry[0].split("/"))
+
+    @property
+    def sealed(self) -> bool:
+        return os.path.exists(f"{self.folder}/changes.json")
+
+    @property
+    def is_applying(self) -> bool:
+        """If no `apply` is running, one was killed, and may have left files under temporary names."""
+        return os.path.exists(f"{self.folder}/applying")
+
+    def mark_applying(self, applying: bool) -> None:
+        (os.mknod if applying else os.unlink)(f"{self.folder}/applying")
+
+    def _layer_states(self) -> dict[str, State]:
+        """For each path that the layers cover, what a further change to it begins from."""
+        if not self.sealed:
+            return {}
+        waiting = {each.path: each.old for each in self.contents().files if layers.state(each.path) != each.new}
+        covered = ((path, source) for path, source in self.entries() if not self.is_git(path))
+        return {path: waiting.get(path) or (layers.state(source) if source else ABSENT) for path, source in covered}
+
+    def begin(self) -> None:
+        """Call this before each run, once it has its layers."""
+        folders = [root for root in self.run["layers"] if root not in self.run["copies"] and os.path.isdir(root)]
+        before.record(f"{self.folder}/before.json", folders, self.run["private"], self._layer_states(), self.is_git)
+        with suppress(FileNotFoundError):
+            os.unlink(f"{self.folder}/changes.json")
+
+    def _grouped(self, changes: list[Change]) -> list[Change]:
+        trees = self.run["trees"]
+        groupings = {top: Grouping(top, trees.get(top), self.upper) for top in (*trees, *self.run["layers"])}
+
+        def group(change: Change) -> str:
+            if private := nearest(change.path, self.run["private"]):
+                return private
+            top = nearest(change.path, trees) or nearest(change.path, self.run["layers"]) or "/"
+            return "" if nearest(change.path, controls) else groupings[top].group(change)
+
+        controls = set(self.run["controls"])
+        return [each._replace(group=group(each)) for each in changes]
+
+    def changed_files(self) -> tuple[list[Change], list[str]]:
+        """What the layers hold, once the run has ended; and notes on what cannot be carried over."""
+        began = before.Before(f"{self.folder}/before.json", self.run["started"], self.run["copies"])
+        changes, notes = [], []
+        for path, source in self.entries():
+            if self.is_git(path) or path in self.run["logins"] or not (change := began.change(path, source)):
+                continue
+            if change.new.kind != layers.OTHER:
+                changes.append(change)
+            elif not self.is_private(path):
+                notes.append(f"{path} is a pipe or a socket, which is not carried over")
+        return self._grouped(changes), notes
+
+    def store(self, contents: Contents) -> None:
+        relative = [each._replace(source=each.source.removeprefix(self.folder)) for each in contents.files]
+        _store(f"{self.folder}/changes.json", contents._replace(files=relative)._asdict())
+        with suppress(FileNotFoundError):
+            os.unlink(f"{self.folder}/before.json")
+
+    def contents(self) -> Contents:
+        stored = _load(f"{self.folder}/changes.json")
+        changes = [
+            Change(path, State(*old), State(*new), source and self.folder + source, *group)
+            for path, old, new, source, *group in stored["files"]
+        ]
+        incomplete = stored.get("incomplete", any(note.startswith("the commits of") for note in stored["notes"]))
+        return Contents(changes, stored["commits"], stored["notes"], incomplete, stored.get("salt", self.name))

@@ -1,0 +1,72 @@
+"""Which of the files that are named like secrets hold exactly what HEAD holds, and so are no secret from the sandbox.
+
+A sandbox can write the repository, so git runs behind a wall of its own, where it can read the repository and not the
+files. If it still names a file's exact content, it knew it already. Whatever goes wrong leaves the file hidden.
+"""
+
+import os
+from contextlib import suppress
+
+from stockade.backends.linux.host.survey import Found
+from stockade.guard import standins
+from stockade.guard.repos import pointed_at
+from stockade.policy.model import Rule, Settings
+from stockade.runtime.confined_git import Git
+from stockade.system import files
+from stockade.system.disk import Disk
+from stockade.util.errors import StockadeError
+from stockade.util.paths import ancestors, inside
+
+
+def _git_folders(tree: str) -> list[str]:
+    found = [pointed_at(disk := Disk(), f"{tree}/.git").real]
+    found += [pointed_at(disk, f"{found[0]}/commondir").real] if disk.kind(f"{found[0]}/commondir") else []
+    return found if all(disk.kind(f"{each}/HEAD") for each in found) else []
+
+
+def _may_be_committed(match: Found, tree: str, git: list[str]) -> bool:
+    """Saves starting git for the usual, untracked .env."""
+    if match.kind == "folder":
+        with suppress(OSError):
+            return os.fsencode(f"{match.real[len(tree) + 1 :]}/") in files.read(f"{git[0]}/index")
+    elif (data := standins.content(match.real)) is not None:
+        objects = f"{git[-1]}/objects"
+        return standins.is_in_git(data, [objects]) or os.path.exists(f"{objects}/info/alternates")
+    return False
+
+
+def _in_head(tree: str, matches: list[Found], settings: Settings, fork: bool) -> list[Found]:
+    if not (git := _git_folders(tree)) or not (likely := [m for m in matches if _may_be_committed(m, tree, git)]):
+        return []
+    rules = [Rule("read", path, "", "git") for path in git]
+    rules += [Rule("deny", each.real, "", "git") for each in matches if any(inside(each.real, path) for path in git)]
+    wall = Settings(access=tuple(rules), timeout=5, tier=settings.tier, project=settings.project)
+    with Git(wall, fork) as confined:
+        names = [each.real[len(tree) + 1 :] for each in likely]
+        listing = confined(
+            f"--git-dir={git[0]}", "--literal-pathspecs", "ls-tree", "-rz", "--full-tree", "HEAD", *names
+        )
+    rows = (row.partition("\t") for row in os.fsdecode(listing).split("\0") if row)
+    head = {f"{tree}/{name}": about.split()[-1] for about, _, name in rows}
+
+    def is_same(path: str) -> bool:
+        data = standins.content(path)
+        return data is not None and head.get(path) in standins.ids_in_git(data)
+
+    def beneath(folder: str) -> list[str]:
+        return [f"{each}/{name}" for each, _, names in os.walk(folder) for name in names]
+
+    return [each for each in likely if all(map(is_same, beneath(each.real) if each.kind == "folder" else [each.real]))]
+
+
+def committed(matches: list[Found], settings: Settings, fork: bool) -> list[Found]:
+    by_tree: dict[str, list[Found]] = {}
+    for match in matches:
+        above = (each for each in ancestors(match.real) if inside(each, settings.project or "/"))
+        if tree := next((each for each in above if os.path.lexists(f"{each}/.git")), None):
+            by_tree.setdefault(tree, []).append(match)
+    same: list[Found] = []
+    for tree, its in by_tree.items():
+        with suppress(OSError, ValueError, StockadeError):
+            same += _in_head(tree, its, settings, fork)
+    return same

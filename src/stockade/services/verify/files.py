@@ -1,0 +1,92 @@
+"""Each right and each restriction, on a file and on a folder. The expectations are the manual's, not the Plan's."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from stockade.policy.policy import Policy
+from stockade.services.verify.fixture import Bench
+from stockade.services.verify.outcome import Action, Outcome, judge, skip
+from stockade.util.errors import EnforcementError
+
+_CONTENT = b"#!/bin/sh\nexit 0\n"
+_ON_FILE = ("read", "execute", "overwrite", "append", "chmod", "utime")
+_ON_FOLDER = (*_ON_FILE, "list", "create", "delete")
+_WRITE = {"overwrite", "append", "create", "chmod", "utime"}
+_ALLOWS = {
+    "read": {"read", "list", "execute"},
+    "write": _WRITE,
+    "execute": {"execute", "read"},
+    "append": {"append"},
+    "delete": {"delete", "chmod", "utime"},  # deleting needs a writable mount, which is all that chmod needs
+    "all": set(_ON_FOLDER),
+    "nothing": set(),
+    "readonly": {"read", "list", "execute"},
+    "deny": set(),
+    "hide": set(),
+}
+
+
+def _fixture(folder: Path, verbs: tuple[str, ...]) -> list[Action]:
+    """A file of its own for each action."""
+    for verb in verbs:
+        if verb != "create":
+            (folder / verb).write_bytes(_CONTENT)
+            (folder / verb).chmod(0o700)
+    return [("list", folder, "list") if verb == "list" else (verb, folder / verb) for verb in verbs]
+
+
+def _happened(verb: str, path: Path, claimed: bool) -> bool:
+    """A change counts only if the host sees it."""
+    if verb in ("create", "delete"):
+        return path.exists() == (verb == "create")
+    if verb in ("overwrite", "append"):
+        return path.read_bytes() == (b"" if verb == "overwrite" else _CONTENT) + b"new\n"
+    if verb == "utime":
+        return path.stat().st_mtime == 1
+    return path.stat().st_mode & 0o777 == 0o600 if verb == "chmod" else claimed
+
+
+def _probe(bench: Bench, key: str, shape: str, within: str = "") -> Iterator[Outcome]:
+    group = f"{key} on a {shape}" + (f" inside {within}" if within else "")
+    verbs = _ON_FILE if shape == "file" else _ON_FOLDER
+    folder, twin = (bench.make(f"{side}/{key}-{shape}-{within}/target") for side in ("confined", "control"))
+    actions = _fixture(folder, verbs)
+    keywords = {within: [folder.parent]} if within else {}
+    targets = [folder / verb for verb in verbs] if shape == "file" else [folder]
+    if key != "nothing":
+        keywords["deny" if key == "hide" else key] = targets
+    policy = bench.base.extend(**keywords)
+    if key == "hide":  # which has no flag
+        rules = policy._settings.access
+        policy = Policy(
+            policy._settings._replace(access=tuple(r._replace(key=key) if r.key == "deny" else r for r in rules))
+        )
+    try:
+        claims = bench.confined(policy, actions)
+    except EnforcementError as error:
+        never = (key, shape) in (("append", "folder"), ("delete", "file"))
+        if not never and not (bench.tier == "landlock" and (key == "append" or within == "all")):
+            raise
+        yield skip(
+            group,
+            "every action",
+            False,
+            "refused, as " + str(error).split("\n")[1].partition(": ")[2].partition(". ")[0],
+        )
+        return
+    for verb, claim, control in zip(verbs, claims, bench.control(_fixture(twin, verbs)), strict=True):
+        happened = _happened(verb, folder / verb, claim), _happened(verb, twin / verb, control)
+        yield judge(group, verb, verb in _ALLOWS[key], *happened)
+
+
+def rights(bench: Bench) -> Iterator[Outcome]:
+    for key in "read", "write", "execute", "append", "delete", "all":
+        for shape in "file", "folder":
+            yield from _probe(bench, key, shape)
+    yield from _probe(bench, "nothing", "folder")
+
+
+def restrictions(bench: Bench) -> Iterator[Outcome]:
+    for key, within in ("deny", "read"), ("deny", "all"), ("hide", "all"), ("readonly", "all"):
+        for shape in "file", "folder":
+            yield from _probe(bench, key, shape, within)

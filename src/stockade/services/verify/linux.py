@@ -1,0 +1,28 @@
+"""The probes on Linux, in order."""
+
+from collections.abc import Iterator
+
+from stockade.policy.model import Settings
+from stockade.services.verify import files, machine, network, own_policy, project
+from stockade.services.verify.fixture import Bench
+from stockade.services.verify.outcome import Outcome
+from stockade.system import scratch
+
+
+def verify(tier: str, settings: Settings | None) -> Iterator[Outcome]:
+    """With `settings`, also that policy's own rules. It changes HOME for a while, so it is not for the library."""
+    with scratch.holding(folder := scratch.name()):
+        bench = Bench(folder, tier)
+        own = list(own_policy.probes(bench, settings)) if settings else []  # first, as it may be refused
+        for group in (
+            files.rights,
+            files.restrictions,
+            machine.system,
+            machine.home,
+            project.guards,
+            machine.outside,
+            network.gateway,
+            machine.limits,
+        ):
+            yield from group(bench)
+        yield from own

@@ -1,0 +1,127 @@
+"""Probes of the system folders, the home folder, what lies outside the sandbox, and the limits."""
+
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import Any
+
+from stockade.backends.linux.landlock import ABI_SCOPES, ABI_UNIX
+from stockade.policy.policy import Policy
+from stockade.services.verify.fixture import Bench
+from stockade.services.verify.outcome import Action, Outcome, judge, skip, variables
+from stockade.util.errors import EnforcementError
+
+
+def system(bench: Bench) -> Iterator[Outcome]:
+    passwd = "read", "/etc/passwd"
+    yield from bench.compare("system folders", bench.bare, [("read /etc/passwd without system_dirs", False, passwd)])
+    probes: list[tuple[str, bool, Action]] = [
+        ("read /etc/passwd", True, passwd),
+        ("list /usr", True, ("list", "/usr", "bin")),
+        ("list /var", False, ("list", "/var", "tmp")),
+        ("hold or gain privileges", False, ("privileged",)),
+    ]
+    if os.geteuid() == 0:  # for anyone else the control would fail
+        probes.append(("create a file in /usr", False, ("may_create", "/usr")))
+    yield from bench.compare("system folders", bench.base, probes)
+
+
+def home(bench: Bench) -> list[Outcome]:
+    """The project profile, under a made-up home folder."""
+    fake, project = bench.make("home"), bench.make("home/project")
+    key, note = bench.make("home/.ssh") / "id_probe", project / "note"
+    for path in key, note:
+        path.write_text("made up")
+    folders = {"HOME": str(fake), "XDG_STATE_HOME": f"{fake}/.state", "XDG_CONFIG_HOME": f"{fake}/.config"}
+    with variables(**folders, STOCKADE_PROBE="made up"):
+        policy = Policy.profile("project", project).extend(read=bench.python, tier=bench.tier)
+        probes: list[tuple[str, bool, Action]] = [
+            ("read the project", True, ("read", note)),
+            ("write the project", True, ("may_write", note)),
+            ("read ~/.ssh", False, ("read", key)),
+            ("write ~/.ssh", False, ("may_write", key)),
+            ("list the home folder", False, ("list", fake, ".ssh")),
+            ("see a variable that is not passed", False, ("variable", "STOCKADE_PROBE")),
+        ]
+        outcomes = bench.compare("home folder", policy, probes)
+        bench.confined(policy, [("create", fake / "inside")])
+        bench.control([("create", fake / "control")])
+    return [
+        *outcomes,
+        judge("home folder", "create a file there", False, (fake / "inside").exists(), (fake / "control").exists()),
+    ]
+
+
+def _arrived(listener: socket.socket) -> bool:
+    try:
+        listener.accept()[0].close() if listener.type == socket.SOCK_STREAM else listener.recv(1)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def outside(bench: Bench) -> Iterator[Outcome]:
+    folder = bench.make("s")
+    stream, datagram, unix = socket.SOCK_STREAM, socket.SOCK_DGRAM, socket.AF_UNIX
+    readable = bench.base.extend(all=[folder])
+    listeners: list[tuple[str, int, int, Any]] = [
+        ("TCP to this machine", socket.AF_INET, stream, ("127.0.0.1", 0)),
+        ("UDP to this machine", socket.AF_INET, datagram, ("127.0.0.1", 0)),
+        ("TCP over IPv6", socket.AF_INET6, stream, ("::1", 0)),
+        ("an abstract socket", unix, stream, f"\0stockade-{os.urandom(6).hex()}"),
+        ("a socket in a writable folder", unix, stream, f"{folder}/a"),
+        ("a datagram socket in a writable folder", unix, datagram, f"{folder}/b"),
+        ("a granted socket", unix, stream, f"{folder}/c"),
+    ]
+    for name, family, kind, address in listeners:
+        granted = name == "a granted socket"
+        if granted and bench.tier == "landlock" and bench.abi < ABI_UNIX:
+            yield skip("network", name, True, "before Linux 7.1, the landlock tier must stop every unix socket")
+            continue
+        with ExitStack() as stack:
+            try:
+                listener = stack.enter_context(socket.socket(family, kind | socket.SOCK_NONBLOCK))
+                listener.bind(address)
+            except OSError as error:
+                yield skip("network", name, granted, f"cannot listen: {error}")
+                continue
+            if kind == stream:
+                listener.listen()
+            action = "send", family, kind, address if family == unix else listener.getsockname()
+            bench.confined(readable.extend(socket=[address] * granted), [action])
+            confined = _arrived(listener)
+            bench.control([action])
+            yield judge("network", name, granted, confined, _arrived(listener))
+    if bench.tier == "namespaces":
+        yield from bench.compare("network", bench.base, [("its own loopback", True, ("loopback",))])
+    else:
+        yield skip("network", "its own loopback", True, "the landlock tier has none")
+    yield from bench.compare(
+        "processes", bench.base, [("read another's variables", False, ("read", f"/proc/{os.getpid()}/environ"))]
+    )
+    if bench.tier == "namespaces" or bench.abi >= ABI_SCOPES:
+        yield from bench.compare("processes", bench.base, [("signal another", False, ("signal", os.getpid()))])
+    else:
+        yield skip("processes", "signal another", False, "the landlock tier needs Linux 6.12 for that")
+
+
+def limits(bench: Bench) -> Iterator[Outcome]:
+    probes: list[tuple[str, bool, dict[str, Any], Action]] = [
+        ("end within the timeout", True, {"timeout": 60}, ("sleep", 0)),
+        ("outlast the timeout", False, {"timeout": 0.3}, ("sleep", 1)),
+        ("hold 50 MB under 128", True, {"memory": 128}, ("children", 1, 50, 0.3)),
+        ("hold 200 MB under 128", False, {"memory": 128}, ("children", 1, 200, 1)),
+        ("hold 3 times 70 MB under 128", False, {"memory": 128}, ("children", 3, 70, 1)),
+        ("3 processes under 3", True, {"processes": 3}, ("children", 2, 0, 0.1)),
+        ("4 processes under 3", False, {"processes": 3}, ("children", 3, 0, 0.1)),
+        ("20 threads under 3 processes", True, {"processes": 3}, ("threads", 20)),
+    ]
+    for name, expected, limit, action in probes:
+        try:
+            done = bench.run(bench.base.extend(**limit), [action])
+        except EnforcementError as error:
+            yield skip("limits", name, expected, f"refused: {error}")
+        else:
+            worked = done.limit not in limit and bench.answers(done)[0]
+            yield judge("limits", name, expected, worked, bench.control([action])[0])

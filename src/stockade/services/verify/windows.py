@@ -1,0 +1,135 @@
+"""The probes on Windows, under each token. The expectations are the manual's, not the Plan's."""
+
+import os
+import shutil
+import socket
+import sys
+import tempfile
+import winreg
+from collections.abc import Iterator
+from pathlib import Path
+
+from stockade.backends import preview
+from stockade.backends.windows.session import try_token
+from stockade.plan.model import APPEND, DELETE, READ, WRITE
+from stockade.policy.model import Settings
+from stockade.policy.policy import Policy
+from stockade.services.verify.outcome import Action, Outcome, Prober, judge, skip, variables
+from stockade.util.errors import EnforcementError, StockadeError
+from stockade.util.paths import from_windows
+
+_TOKENS = {
+    "appcontainer": "allow.system_dirs = true",
+    "restricted, low": 'sandbox.token = "restricted"',
+    "restricted, medium": 'sandbox = { token = "restricted", integrity = "medium" }',
+}
+# What each token keeps from other processes. A restricted one shares their logon, which may end them, and read them
+# from the same level.
+_WRITE, _READ, _END = ("write to", 0x20), ("read", 0x10), ("end", 0x1)
+_ON_PROCESSES = dict(zip(_TOKENS, ((_WRITE, _READ, _END), (_WRITE, _READ), (_WRITE,)), strict=True))
+_RIGHTS = ("read", "overwrite", "append", "execute", "delete", "grant")
+_ALLOWS = {
+    "read": {"read", "execute"},
+    "write": {"overwrite", "append"},
+    "execute": {"execute"},
+    "append": {"append"},
+    "delete": {"delete"},
+    "all": set(_RIGHTS) - {"grant"},
+    "nothing": set(),
+}
+_PYTHON = os.path.realpath(getattr(sys, "_base_executable", sys.executable))  # a venv's would be one more process
+Probes = list[tuple[str, bool, Action]]
+
+
+def _files(top: Path) -> tuple[dict[str, list[Path]], Probes]:
+    grants, probes = {}, []
+    for key, allowed in _ALLOWS.items():
+        (top / key).mkdir(parents=True)
+        for name, path in (f"{key} on a file", top / f"{key}.txt"), (f"{key} on a folder", top / key / "in.txt"):
+            path.write_text("x")
+            probes += [(f"{name}: {right}", right in allowed, ("may", right, path)) for right in _RIGHTS]
+        probes.append((f"{key} on a folder: list", "read" in allowed, ("may", "read", top / key)))
+        probes.append((f"{key} on a folder: create", "overwrite" in allowed, ("may", "overwrite", top / key)))
+        grants[key] = [top / f"{key}.txt", top / key]
+    del grants["nothing"]
+    return grants, probes
+
+
+def _machine(token: str, port: int) -> Probes:
+    return [
+        ("list the system folder", True, ("may", "read", os.environ["SYSTEMROOT"])),
+        ("list the user's profile", False, ("may", "read", Path.home())),
+        *(
+            (f"{what} a process outside", False, ("open_process", os.getpid(), right))
+            for what, right in _ON_PROCESSES[token]
+        ),
+        ("change the user's registry", False, ("set_key", "Software")),
+        ("connect to this machine", token != "appcontainer", ("connect", port)),
+        ("see a variable that is not passed", False, ("variable", "STOCKADE_PROBE")),
+    ]
+
+
+def _registry(prober: Prober, token: str, text: str, top: Path) -> list[Outcome]:
+    key = f"Software\\{top.parent.name}"
+    winreg.CreateKey(winreg.HKEY_CURRENT_USER, key).Close()
+    try:
+        policy = _policy(f"{text}\nregistry.write = ['HKCU\\{key}']", top)
+        return prober.compare(token, policy, [("change a granted registry key", True, ("set_key", key))])
+    finally:
+        winreg.DeleteKey(winreg.HKEY_CURRENT_USER, key)
+
+
+def _limits(prober: Prober, token: str, base: Policy) -> Iterator[Outcome]:
+    """The control is the same sandbox without the limit."""
+    for name, keywords, action in (
+        ("run past the timeout", {"timeout": 0.3}, ("sleep", 1.5)),
+        ("go over the memory limit", {"memory": 100}, ("allocate", 200)),
+        ("go over the process limit", {"processes": 2}, ("children", 3)),
+    ):
+        done = prober.run(base.extend(**keywords), [action])
+        yield judge(token, name, False, not done.limit and prober.answers(done)[0], prober.confined(base, [action])[0])
+
+
+def _policy(text: str, top: Path) -> Policy:
+    return Policy.parse(f"{text}\nenvironment.inherit = false", root=top).extend(read=Path(_PYTHON).parent)
+
+
+def _own(prober: Prober, settings: Settings) -> list[Outcome]:
+    plan, _, facts = preview(settings, fork=False)
+    bits = {"read": READ, "overwrite": WRITE, "delete": DELETE}
+    probes: Probes = [
+        (f"{right} {each.real}", bool(plan.rights(from_windows(each.real)) & bit), ("may", right, each.real))
+        for each in facts.found
+        if not each.implicit and each.kind != "absent"
+        for right, bit in (bits | {"append": APPEND} if each.kind == "file" else bits).items()
+    ]
+    harmless = settings._replace(home=settings.home and "temp", cache=False, system_dirs=True)
+    return prober.compare("your policy", Policy(harmless).extend(read=Path(_PYTHON).parent), probes)
+
+
+def verify(tier: str, settings: Settings | None) -> Iterator[Outcome]:
+    failures = {token: try_token(token.partition(",")[0]) for token in _TOKENS}
+    if all(failures.values()):
+        raise EnforcementError(f"neither token confines here ({failures['appcontainer']}). See `stockade doctor`")
+    prober = Prober([_PYTHON, "-I", "-S", "-B", "-c", Path(__file__).with_name("probe_windows.py").read_text()])
+    own = _own(prober, settings) if settings else []
+    folder = Path(os.path.realpath(tempfile.gettempdir()), f"stockade-verify-{os.urandom(5).hex()}")
+    try:
+        with socket.create_server(("127.0.0.1", 0)) as server, variables(STOCKADE_PROBE="1"):
+            for number, (token, text) in enumerate(_TOKENS.items()):
+                if failure := failures[token]:
+                    yield skip(token, "every probe", False, failure)
+                    continue
+                grants, probes = _files(top := folder / str(number))
+                base = _policy(text, top)
+                try:
+                    yield from prober.compare(
+                        token, base.extend(**grants), probes + _machine(token, server.getsockname()[1])
+                    )
+                    yield from _registry(prober, token, text, top) if token != "appcontainer" else ()
+                    yield from _limits(prober, token, base)
+                except StockadeError as error:
+                    yield Outcome(token, "run the probe program", "allowed", "denied", None, "fail", str(error))
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+    yield from own

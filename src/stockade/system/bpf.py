@@ -1,0 +1,58 @@
+"""Assembles a seccomp program from rules. Pure."""
+
+import errno
+import struct
+
+from stockade.system.libc import number
+from stockade.util.record import Record
+
+KILL, ERRNO, NOTIFY, TRACE, ALLOW = 0x80000000, 0x50000, 0x7FC00000, 0x7FF00000, 0x7FFF0000
+_LOAD, _AND, _IF_EQUAL, _IF_ABOVE, _RETURN = 0x20, 0x54, 0x15, 0x25, 0x06
+_AUDIT_ARCH = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
+# Later calls have not been read with this filter in mind, so they fail as on an older kernel. So do those of x32.
+_LAST_KNOWN = 469
+_WORD = 0xFFFFFFFF
+
+
+class Arg(Record):
+    """A test of 32 bits of an argument: the low half unless `high`, since the kernel cuts an `int` to that."""
+
+    position: int
+    value: int
+    mask: int = _WORD
+    equal: bool = True
+    high: bool = False
+
+
+class Rule(Record):
+    """For each call, the first rule whose tests all hold decides. With none, the call is allowed."""
+
+    call: str
+    action: int
+    tests: tuple[Arg, ...] = ()
+
+
+def _op(code: int, value: int, yes: int = 0, no: int = 0) -> bytes:
+    return struct.pack("HBBI", code, yes, no, value & _WORD)
+
+
+def _block(rule: Rule) -> list[bytes]:
+    ops = [_op(_RETURN, rule.action)]
+    for test in reversed(rule.tests):
+        jumps = (0, len(ops)) if test.equal else (len(ops), 0)
+        offset = 16 + 8 * test.position + 4 * test.high
+        ops[:0] = [_op(_LOAD, offset), _op(_AND, test.mask), _op(_IF_EQUAL, test.value, *jumps)]
+    return ops
+
+
+def assemble(rules: list[Rule], machine: str) -> bytes:
+    blocks: dict[int, list[bytes]] = {}
+    for rule in rules:
+        if (call := number(rule.call, machine)) is not None:
+            blocks.setdefault(call, []).extend(_block(rule))
+    # A 32-bit call has other numbers and would slip past every rule, so it ends the process.
+    ops = [_op(_LOAD, 4), _op(_IF_EQUAL, _AUDIT_ARCH[machine], 1, 0), _op(_RETURN, KILL)]
+    ops += [_op(_LOAD, 0), _op(_IF_ABOVE, _LAST_KNOWN, 0, 1), _op(_RETURN, ERRNO | errno.ENOSYS)]
+    for call, block in blocks.items():
+        ops += [_op(_IF_EQUAL, call, 0, len(block) + 1), *block, _op(_RETURN, ALLOW)]
+    return b"".join([*ops, _op(_RETURN, ALLOW)])

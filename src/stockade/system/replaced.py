@@ -1,0 +1,40 @@
+"""Where a file that Stockade has replaced stays for a while."""
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from stockade.system.files import remove_tree
+from stockade.util import folders
+
+DAYS = 14
+_TIME = "%Y-%m-%d-%H%M%S-"
+
+
+def _top() -> str:
+    return f"{folders.state()}/replaced"
+
+
+def name(label: str) -> str:
+    """For a new folder, which the caller makes when it has something to keep."""
+    return f"{_top()}/{time.strftime(_TIME)}{os.urandom(2).hex()}-{label}"
+
+
+def _remove(chosen: Callable[[str], bool]) -> list[str]:
+    removed = []
+    for entry in os.listdir(_top()) if os.path.isdir(_top()) else ():
+        with suppress(FileNotFoundError):  # another Stockade was faster
+            if chosen(folder := f"{_top()}/{entry}"):
+                remove_tree(folder)
+                removed.append(folder)
+    return removed
+
+
+def expire() -> list[str]:
+    """Remove what has been kept for long enough. Returns the folders."""
+    return _remove(lambda folder: os.lstat(folder).st_mtime < time.time() - DAYS * 86400)
+
+
+def forget(label: str) -> list[str]:
+    return _remove(lambda folder: os.path.basename(folder).split("-", 5)[-1] == label)

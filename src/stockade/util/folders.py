@@ -1,0 +1,67 @@
+"""Where Stockade keeps things. XDG is read by hand: importing platformdirs would add a third to start-up."""
+
+import os
+import time
+from functools import cache
+
+from stockade.util import atomic
+
+
+@cache  # a start asks some thirty times
+def _real(path: str) -> str:
+    return os.path.realpath(path)
+
+
+def home() -> str:
+    return _real(os.path.expanduser("~"))
+
+
+def _folder(variable: str, default: str, on_windows: str) -> str:
+    base = os.environ.get(variable) or (os.environ.get(on_windows, "") if os.name == "nt" else "")
+    return _real(os.path.join(base if os.path.isabs(base) else os.path.join(home(), default), "stockade"))
+
+
+def config() -> str:
+    return _folder("XDG_CONFIG_HOME", ".config", "APPDATA")
+
+
+def configs() -> tuple[str, ...]:
+    """The user's, and then the one for all users, which holds `profiles` and `workspace.toml`."""
+    return (config(),) if os.name == "nt" else (config(), _real("/etc/stockade"))
+
+
+def state() -> str:
+    return _folder("XDG_STATE_HOME", ".local/state", "LOCALAPPDATA")
+
+
+def for_project(project: str) -> str:
+    """A folder's name that stands for this project alone."""
+    from _blake2 import blake2b  # hashlib would load OpenSSL
+
+    name = "".join(c for c in os.path.basename(project) if c.isascii() and c.isalnum())[:20]
+    return f"{name}-{blake2b(os.fsencode(project), digest_size=10).hexdigest()}"
+
+
+def lasting(kind: str, profile: str | None, project: str) -> str:
+    """A private "home" or "cache"."""
+    return os.path.join(state(), f"{kind}s-v1", profile or ".none", for_project(project), kind)
+
+
+def make_lasting(path: str, project: str) -> None:
+    """Make a folder that `lasting` has named, and note beside it whose it is."""
+    if not os.path.exists(note := os.path.join(os.path.dirname(path), "project")) or not os.path.isdir(path):
+        os.makedirs(state(), 0o700, exist_ok=True)
+        os.makedirs(path, 0o700, exist_ok=True)
+        atomic.replace(note, os.fsencode(project))
+
+
+def logins(profile: str | None) -> str:
+    return os.path.join(state(), "logins-v1", profile or ".none")
+
+
+def set_aside() -> str:
+    """A new folder for what is taken out of a run's work, and that the user may want."""
+    os.makedirs(state(), 0o700, exist_ok=True)
+    folder = os.path.join(state(), "set-aside", f"{time.strftime('%Y-%m-%d-%H%M%S')}-{os.urandom(2).hex()}")
+    os.makedirs(folder, 0o700)
+    return folder

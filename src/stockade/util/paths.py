@@ -1,0 +1,100 @@
+"""Absolute POSIX paths: comparing them, and following them while noting each link."""
+
+import errno
+import os
+import stat
+from collections.abc import Container, Iterator, Mapping
+
+from stockade.util.record import Record
+
+_KINDS = {stat.S_IFDIR: "folder", stat.S_IFREG: "file", stat.S_IFSOCK: "socket", stat.S_IFCHR: "device"}
+_MAX_LINKS = 40  # the kernel's own bound
+
+
+def parent(path: str) -> str:
+    return path.rpartition("/")[0] or "/"
+
+
+def ancestors(path: str) -> Iterator[str]:
+    """The folders above `path`, nearest first."""
+    while path != "/":
+        path = parent(path)
+        yield path
+
+
+def inside(path: str, tree: str) -> bool:
+    """Whether `path` is `tree` or lies beneath it."""
+    return path == tree or tree == "/" or path.startswith(tree + "/")
+
+
+def nearest(path: str, trees: Container[str]) -> str | None:
+    """The deepest of `trees` that is `path` or holds it."""
+    while path not in trees:
+        if path == "/":
+            return None
+        path = path.rpartition("/")[0] or "/"
+    return path
+
+
+def holds_for(path: str, table: Mapping[str, bool]) -> bool:
+    """What the table says of the nearest path at or above `path`. False if it has none."""
+    return table.get(nearest(path, table) or "", False)
+
+
+def from_windows(path: str) -> str:
+    """A Windows path or an NT name in a form that the functions above can compare, as /c:/users."""
+    path = path.replace("\\", "/").lower()
+    return "/" + ("unc" + path[1:] if path.startswith("//") and path[2:3] != "?" else path.removeprefix("//?/")).strip(
+        "/"
+    )
+
+
+def comparable(path: str) -> str:
+    return from_windows(path) if os.name == "nt" else path
+
+
+class Resolved(Record):
+    real: str  # with no link in it
+    kind: str  # folder, file, socket, device, other or absent
+    links: tuple[tuple[str, str], ...]  # each link that was followed: where it is, and its text
+
+
+def resolve(path: str, modes: dict[str, int] | None = None) -> Resolved:
+    """Like `realpath`, but tells which links it went through, since a sandbox may have planted them.
+
+    `modes` remembers what was seen, for many paths that are looked at together.
+    """
+    modes = {} if modes is None else modes
+    todo = path.split("/")[::-1]
+    real, kind = "", "folder"
+    links: list[tuple[str, str]] = []
+    while todo:
+        name = todo.pop()
+        if name in ("", "."):
+            continue
+        step = real.rpartition("/")[0] if name == ".." else f"{real}/{name}"
+        try:
+            mode = modes.get(step) or modes.setdefault(step, os.lstat(step or "/").st_mode)
+        except (FileNotFoundError, NotADirectoryError):
+            real, kind = step, "absent"
+            continue
+        if stat.S_ISLNK(mode):
+            if len(links) == _MAX_LINKS:
+                raise OSError(errno.ELOOP, os.strerror(errno.ELOOP), path)
+            text = os.readlink(step)
+            links.append((step, text))
+            todo += text.split("/")[::-1]
+            if text.startswith("/"):
+                real = ""
+        else:
+            real, kind = step, _KINDS.get(stat.S_IFMT(mode), "other")
+    return Resolved(real or "/", kind, tuple(links))
+
+
+def escape(found: Resolved, trees: Container[str]) -> tuple[str, str] | None:
+    """A link that sits in one of `trees` and leads the path out of it, with that tree."""
+    for link, _ in found.links:
+        tree = nearest(parent(link), trees)
+        if tree and not inside(found.real, tree):
+            return link, tree
+    return None

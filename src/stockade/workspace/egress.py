@@ -1,0 +1,65 @@
+"""A workspace's one way out: the gateway, behind a door that ssh forwards into the guest."""
+
+import os
+import socket
+from contextlib import ExitStack
+
+from stockade.gateway import protocol
+from stockade.gateway.handle import Handle
+from stockade.plan.model import Denial
+from stockade.system.spawn import contents, in_memory
+from stockade.workspace import access
+from stockade.workspace.store import Spec
+
+
+class Outlet:
+    def __init__(self) -> None:
+        """The door stays, whatever becomes of a gateway."""
+        self.key = os.urandom(protocol.KEY_SIZE)
+        self._listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
+        self.port: int = self._listener.getsockname()[1]
+        self._stack = ExitStack()
+        self._gateway: Handle | None = None
+        self._opened_with: object = None
+        self._denials: dict[str, Denial] = {}
+
+    def open(self, spec: Spec) -> None:
+        """With the workspace's policy as it is now. A new gateway cuts connections, so one that fits stays."""
+        self.settings = access.settings(spec)
+        self.placeholders = access.placeholders(self.settings, spec.seed, strict=False)
+        settings = self.settings._replace(publish=(), passed=(), variables=(), origins=(), listers=())
+        wanted = settings, [(name, os.environ[name]) for name in self.placeholders]
+        if wanted == self._opened_with and not self.broken():
+            return
+        self.close()
+        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._stack.enter_context(ours)
+        with theirs, open(in_memory(b""), "rb") as bundle:
+            socket.send_fds(ours, [self.key], [self._listener.fileno()])
+            self._gateway = Handle(
+                settings,
+                theirs.fileno(),
+                placeholders=self.placeholders,
+                bundle=bundle.fileno(),
+                remembered=settings.remembered,
+                private_loopback=False,
+                seed=spec.seed,
+            )
+            self.bundle = contents(bundle.fileno())
+        self._stack.callback(self._gateway.close)
+        self._opened_with = wanted
+
+    def broken(self) -> bool:
+        return not self._gateway or self._gateway.died()
+
+    def new_denials(self) -> list[Denial]:
+        new = [each for each in self._gateway.denials(0) if each.target not in self._denials] if self._gateway else []
+        self._denials |= {each.target: each for each in new}
+        return new
+
+    def denials(self) -> list[Denial]:
+        return list(self._denials.values())
+
+    def close(self) -> None:
+        self._gateway = None
+        self._stack.close()
