@@ -90,7 +90,7 @@ def search(large):
 
 
 def unpacking(_):
-    """The landlock tier's keeper checks each change of a file's times."""
+    """The landlock tier's supervisor checks each change of a file's times."""
     make_tree(Path.home() / "packed", 10_000)
     for name, option in ("a .tar.gz", "z"), ("a plain .tar", ""):
         command("tar", f"-c{option}f", "small/archive", "packed", cwd=Path.home())()

@@ -113,7 +113,7 @@ def test_a_sandbox_inherits_from_the_caller_as_it_is_now(world):
     assert said[:12] == ["0022", "300", nice, "0077", "300", nice, "0077", "200", nice, "0077", "200", "19"]
 
 
-def test_the_nursery_can_be_killed_and_goes_with_its_caller(world, tier):
+def test_the_forkserver_can_be_killed_and_goes_with_its_caller(world, tier):
     with stockade.Sandbox(world.policy()) as box:
         for pid in nurseries():
             os.kill(pid, signal.SIGKILL)

@@ -128,19 +128,20 @@ while not os.path.exists("stop"):
     assert process.communicate() == ("", "")
 
 
-@pytest.mark.parametrize("end", ["exit", "timeout", "kill stockade", "kill the keeper", "kill init"])
+@pytest.mark.parametrize("end", ["exit", "timeout", "kill stockade", "kill the supervisor", "kill init"])
 def test_g5_nothing_survives(world, tier, end):
     mark = f"600.{int.from_bytes(os.urandom(4))}"
     script = f"setsid sleep {mark} & (setsid sh -c 'trap \"\" TERM HUP; sleep {mark}' &); echo so far; read _"
     process = world.start(sh(script), *["--timeout", "3"] * (end == "timeout"))
     assert os.read(process.stdout.fileno(), 99) == b"so far\n"
     until(lambda: len(processes_with(f"sleep\0{mark}")) == 2)
-    (keeper,) = children(process.pid)
+    (supervisor,) = children(process.pid)
     if end == "exit":
         print(file=process.stdin, flush=True)
     elif end != "timeout":
         os.kill(
-            {"kill stockade": process.pid, "kill the keeper": keeper}.get(end) or children(keeper)[0], signal.SIGKILL
+            {"kill stockade": process.pid, "kill the supervisor": supervisor}.get(end) or children(supervisor)[0],
+            signal.SIGKILL,
         )
     assert process.stdout.read() == ""
     assert process.wait(20) == {"exit": 0, "timeout": 124, "kill stockade": -9}.get(end, 125)

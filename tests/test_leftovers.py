@@ -137,10 +137,10 @@ def test_a_server_that_a_command_left_goes_on_working(box):
 def test_later_output_is_dropped_and_its_pipes_go_with_their_writers(box, how):
     probe = box.popen(["sleep", "600"])
     init = int(Path(f"/proc/{probe.pid}/stat").read_text().split()[3])
-    keeper = int(Path(f"/proc/{init}/stat").read_text().split()[3])
+    supervisor = int(Path(f"/proc/{init}/stat").read_text().split()[3])
 
     def held():
-        return [len(os.listdir(f"/proc/{each}")) for each in (f"{keeper}/fd", "self/fd", "self/task")]
+        return [len(os.listdir(f"/proc/{each}")) for each in (f"{supervisor}/fd", "self/fd", "self/task")]
 
     box.run(["sleep", "0.5"])  # by then the caller has all its own
     os.mkfifo("go")
@@ -157,26 +157,26 @@ def test_later_output_is_dropped_and_its_pipes_go_with_their_writers(box, how):
 
 
 @pytest.mark.parametrize("flags", [(), ("--processes", "9")], ids=str)
-def test_a_stopped_keeper_holds_up_no_end(world, tier, flags):
+def test_a_stopped_supervisor_holds_up_no_end(world, tier, flags):
     for last, status in ("sleep 600", 124), ("exit 3", 3):
         process = world.start(sh(f"echo; read line; {last}"), "--timeout", "3", *flags)
         process.stdout.readline()
-        (keeper,) = children(process.pid)
-        os.kill(keeper, signal.SIGSTOP)
+        (supervisor,) = children(process.pid)
+        os.kill(supervisor, signal.SIGSTOP)
         process.communicate("\n", timeout=20)
         assert process.returncode == status
 
 
 @pytest.mark.parametrize("orphan", [False, True])
-def test_a_stopped_keeper_holds_up_no_call(world, tier, orphan):
+def test_a_stopped_supervisor_holds_up_no_call(world, tier, orphan):
     with stockade.Sandbox(world.policy(processes=9, memory=128)) as box:
-        keeper = box._session.running._keeper
+        supervisor = box._session.running._supervisor
         process = box.popen(["sleep", "600"], timeout=2)
         if orphan:
-            os.kill(int(Path(f"/proc/{keeper}/stat").read_text().split()[3]), signal.SIGKILL)
-        os.kill(keeper, signal.SIGSTOP)
+            os.kill(int(Path(f"/proc/{supervisor}/stat").read_text().split()[3]), signal.SIGKILL)
+        os.kill(supervisor, signal.SIGSTOP)
         assert (process.wait(20), process.limit) == (-9, "timeout")
         if not orphan:
-            os.kill(keeper, signal.SIGSTOP)
+            os.kill(supervisor, signal.SIGSTOP)
             assert box.run(python("import time; x = b'x' * (300 << 20); time.sleep(20)")).limit == "memory"
-        os.kill(keeper, signal.SIGSTOP)
+        os.kill(supervisor, signal.SIGSTOP)

@@ -150,7 +150,7 @@ spawn, argv = c.CDLL(None).posix_spawnp, (c.c_char_p * 3)(b"sleep", b"60")  # os
 def fork(delay):
     meeting.wait()
     if not spawn(c.byref(pid := c.c_int()), b"sleep", None, None, argv, None): made.append(pid.value)
-    time.sleep(delay)  # its child moves to another thread while the keeper counts, which the idle ones make slow
+    time.sleep(delay)  # its child moves to another thread while the supervisor counts, which the idle ones make slow
 for _ in range(150): threading.Thread(target=time.sleep, args=[60], daemon=True).start()
 for turn in range(10):
     made, meeting = [], threading.Barrier(16)

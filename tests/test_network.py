@@ -335,11 +335,11 @@ def test_a_command_that_outlives_both_helpers_has_no_network(world, tier, lab):
     assert ok(lab.bare(argv, input="\n")).split() == ["out"]
     process = world.start(argv, "--host", "example.com")
     process.stdout.readline()
-    (keeper,) = filter(children, children(process.pid))
-    (init,) = children(keeper)
-    for pid in process.pid, keeper, init:  # so that none can react to the end of another
+    (supervisor,) = filter(children, children(process.pid))
+    (init,) = children(supervisor)
+    for pid in process.pid, supervisor, init:  # so that none can react to the end of another
         os.kill(pid, signal.SIGSTOP)
-    for pid, number in (keeper, signal.SIGKILL), (init, signal.SIGKILL), (process.pid, signal.SIGCONT):
+    for pid, number in (supervisor, signal.SIGKILL), (init, signal.SIGKILL), (process.pid, signal.SIGCONT):
         os.kill(pid, number)
     process.wait()
     assert process.communicate("\n")[0] == "stopped\n"

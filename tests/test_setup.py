@@ -229,7 +229,7 @@ def test_flags_of_a_file_that_is_open_for_reading_cannot_be_set(world, tier):
 
 
 @only("landlock")
-def test_roots_keeper_does_not_lend_its_capabilities(world, tier):
+def test_roots_supervisor_does_not_lend_its_capabilities(world, tier):
     if os.geteuid():
         pytest.skip("concerns a run by root")
     command = sh("touch $1; chown 1234 $1", "$RANDOM")

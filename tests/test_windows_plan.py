@@ -9,7 +9,7 @@ import pytest
 from stockade import PolicyError, StockadeError
 from stockade.backends.windows import commandline, messages
 from stockade.backends.windows.plan import plan, wanted_token
-from stockade.backends.windows.spec import Found, Survey
+from stockade.backends.windows.spec import ResolvedRule, Survey
 from stockade.plan.model import ALL, VIEW
 from stockade.policy.policy import build
 from stockade.util.paths import from_windows
@@ -19,7 +19,7 @@ OUTER = {"SYSTEMROOT": "C:\\Windows", "PATH": "C:\\bin", "LOCALAPPDATA": "C:\\Lo
 
 def planned(text="", token=None, elevated=False, home=None, file=None):
     settings = build(text=None if file else text, file=file, platform="windows")
-    found = tuple(Found(rule.key, rule.path, "folder", rule.origin) for rule in settings.access)
+    found = tuple(ResolvedRule(rule.key, rule.path, "folder", rule.origin) for rule in settings.access)
     facts = Survey(found, ("C:\\Windows",), ("C:\\State",), OUTER, "C:\\", "name", "C:\\Temp\\t", home, None, elevated)
     return plan(settings, facts, token or wanted_token(settings))
 

@@ -52,15 +52,15 @@ def _reach(settings: Settings, plan: Plan) -> list[str]:
 def _rows(plan: Plan, settings: Settings) -> dict[str, list[str]]:
     home = folders.home()
     rows: dict[str, list[str]] = {"all": [], "read": []}
-    for path, zone in plan.zones.items():
+    for path, path_rights in plan.by_path.items():
         above = plan.rights(parent(path)) if path != "/" else 0
-        if not zone.implicit and zone.rights != above and zone.kind != "absent":
-            label = "readonly" if zone.rights == VIEW and above & CHANGE else rights_name(zone.rights)
-            shown = zone.shown or ("~" + path[len(home) :] if inside(path, home) and home != "/" else path)
+        if not path_rights.implicit and path_rights.rights != above and path_rights.kind != "absent":
+            label = "readonly" if path_rights.rights == VIEW and above & CHANGE else rights_name(path_rights.rights)
+            shown = path_rights.shown or ("~" + path[len(home) :] if inside(path, home) and home != "/" else path)
             rows.setdefault(label, []).append(printable(shown))
     rows = {label: abridged(paths, _SHOWN) for label, paths in rows.items()}
     rows["all"].append("a private HOME and temp folder" if plan.home else "a private temp folder")
-    origins = {zone.origin for zone in plan.zones.values() if zone.rights}
+    origins = {path_rights.origin for path_rights in plan.by_path.values() if path_rights.rights}
     rows["read"] += [
         text for key, text in (("system_dirs", "system folders"), ("toolchains", "toolchains")) if key in origins
     ]

@@ -61,9 +61,9 @@ def _dry_run(settings: Settings, command: list[str]) -> int:
 
     plan, wall, _ = preview(settings, fork=True)
     lines = [*banner(plan, settings).split("\n"), *_cautions(plan), "paths:"]
-    for path, zone in plan.zones.items():
-        if zone.rights or not zone.implicit or plan.rights(parent(path)):
-            lines.append(f"  {rights_name(zone.rights):<12} {zone.shown or path}  ({zone.origin})")
+    for path, path_rights in plan.by_path.items():
+        if path_rights.rights or not path_rights.implicit or plan.rights(parent(path)):
+            lines.append(f"  {rights_name(path_rights.rights):<12} {path_rights.shown or path}  ({path_rights.origin})")
     lines += [f"private HOME: {plan.home}"] if plan.home else []
     lines += wall.describe()
     lines += [

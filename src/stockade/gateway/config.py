@@ -1,17 +1,18 @@
 """What a gateway is started with. It holds the secrets, so it goes by a private descriptor and is never shown."""
 
+from typing import NamedTuple
+
 from stockade.gateway.rules import Rules
 from stockade.policy.hosts import Pattern
-from stockade.util.record import Record
 
 
-class Swap(Record):
+class Swap(NamedTuple):
     placeholder: bytes
     value: bytes
     hosts: tuple[Pattern, ...]
 
 
-class Config(Record):
+class Config(NamedTuple):
     rules: Rules
     swaps: tuple[Swap, ...]
     published: tuple[int, ...]  # the port of each listener that is passed along

@@ -40,7 +40,7 @@ def _misdirected(asked: str, route: Route) -> Refused:
     return Refused(Denial("connect", f"{asked} (over a connection to {route.name}:{route.port})", ""))
 
 
-class Visit:
+class Connection:
     def __init__(self, gateway: "Gateway", link: Link, slots: Slots) -> None:
         self._gateway, self._link, self._slots = gateway, link, slots
         self._client = End(link, link.client)

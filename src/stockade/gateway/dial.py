@@ -7,13 +7,13 @@ import socket
 import time
 from contextlib import ExitStack, suppress
 from ipaddress import ip_address
+from typing import NamedTuple
 
 from stockade.gateway import addresses, upstream
 from stockade.gateway.addresses import Address
 from stockade.gateway.link import Link
 from stockade.gateway.rules import WEB_PORTS, Rules, denial, is_localhost
 from stockade.plan.model import Denial
-from stockade.util.record import Record
 
 PATIENCE = 30  # seconds, for a connection or a greeting
 _HEAD_START = 0.25  # before the next address is tried as well
@@ -25,7 +25,7 @@ class Refused(Exception):
         self.denial = denial
 
 
-class Route(Record):
+class Route(NamedTuple):
     name: str
     port: int
     addresses: tuple[Address, ...]  # none if only the user's proxy can find it

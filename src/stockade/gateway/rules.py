@@ -1,12 +1,12 @@
 """What the policy lets a sandbox reach. Pure. Every name here has been through `hosts.canonical`."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from stockade.gateway import addresses
 from stockade.plan.model import Denial
 from stockade.policy.hosts import Pattern, parse_pattern
 from stockade.policy.model import Settings
-from stockade.util.record import Record
 from stockade.util.text import word
 
 WEB_PORTS = (80, 443)
@@ -24,7 +24,7 @@ def is_localhost(name: str) -> bool:
     return name == "localhost" or name.endswith(".localhost")
 
 
-class Rules(Record):
+class Rules(NamedTuple):
     classes: frozenset[str] = frozenset()  # of network, lan and localhost
     hosts: tuple[Pattern, ...] = ()
     host_ports: frozenset[int] = frozenset()

@@ -14,7 +14,7 @@ from ipaddress import IPv6Address
 from typing import TYPE_CHECKING, NoReturn
 
 from stockade.gateway import addresses, config, dial, protocol, relay
-from stockade.gateway.connection import Visit
+from stockade.gateway.connection import Connection
 from stockade.gateway.denials import Table
 from stockade.gateway.holders import Holders
 from stockade.gateway.link import Link
@@ -94,7 +94,7 @@ class Gateway:
         (sock := link.client.sock).settimeout(_KNOCK)
         given, address, port = protocol.REQUEST.unpack(sock.recv(protocol.REQUEST.size))  # it is sent in one piece
         if hmac.compare_digest(given, key):
-            Visit(self, link, slots).run(addresses.plain(IPv6Address(address)), port)
+            Connection(self, link, slots).run(addresses.plain(IPv6Address(address)), port)
 
     def _inward(self, port: int, link: Link, _: Slots) -> None:
         with suppress(OSError):

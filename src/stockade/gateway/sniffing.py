@@ -1,8 +1,7 @@
 """What a client's first bytes say: TLS and for which name, HTTP, or something else. Pure."""
 
 import re
-
-from stockade.util.record import Record
+from typing import NamedTuple
 
 MAX_SIZE = 1 << 16
 _HANDSHAKE, _CLIENT_HELLO, _SERVER_NAME = 0x16, 1, 0
@@ -11,7 +10,7 @@ _START_OF_REQUEST = re.compile(rb"[-!#$%&'*+.^_`|~\w]*(\s[^\0]*)?")
 _VERSION = re.compile(rb"\sHTTP/", re.IGNORECASE)
 
 
-class Greeting(Record):
+class Greeting(NamedTuple):
     kind: str  # tls, http, ssh or other
     name: str | None = None  # the server that TLS asks for
 

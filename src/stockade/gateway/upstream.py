@@ -5,16 +5,16 @@ import os
 import socket
 from contextlib import suppress
 from ipaddress import ip_network
+from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from stockade.gateway import addresses
 from stockade.plan.model import Denial
 from stockade.policy.hosts import Pattern
 from stockade.util.errors import StockadeError
-from stockade.util.record import Record
 
 
-class Proxy(Record):
+class Proxy(NamedTuple):
     host: str
     port: int
     headers: tuple[tuple[bytes, bytes], ...]  # holds the password

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from http import HTTPStatus
+from typing import NamedTuple
 
 import h11
 
@@ -13,7 +14,6 @@ from stockade.gateway.dial import PATIENCE, Refused
 from stockade.gateway.relay import End
 from stockade.plan.model import Denial
 from stockade.policy.hosts import Pattern, parse_pattern
-from stockade.util.record import Record
 
 _MAX_HEAD = 1 << 16
 _IDLE = 120  # seconds between two requests
@@ -21,7 +21,7 @@ _SILENCE = 3600  # seconds within one
 _BULK = 4 << 20  # a longer body is passed on unparsed
 
 
-class Target(Record):
+class Target(NamedTuple):
     """Where a request goes."""
 
     name: str

@@ -1,9 +1,9 @@
 """Reading and editing git's config files without git. What git might read in another way is an error."""
 
 import os
+from typing import NamedTuple
 
 from stockade.util import folders, tokens
-from stockade.util.record import Record
 
 _NAME = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-"
 _ESCAPES = {"n": "\n", "t": "\t", "b": "\b", "\\": "\\", '"': '"', "\n": ""}
@@ -11,7 +11,7 @@ _ESCAPES = {"n": "\n", "t": "\t", "b": "\b", "\\": "\\", '"': '"', "\n": ""}
 Values = tuple[str | None, ...]  # of one key, in order
 
 
-class Setting(Record):
+class Setting(NamedTuple):
     key: str  # section.name or section.subsection.name, in lower case but for the subsection
     value: str | None
     start: int = 0  # in the text, once CRLF has become LF

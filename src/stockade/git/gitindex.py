@@ -3,9 +3,9 @@
 import os
 import struct
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from stockade.git import varint
-from stockade.util.record import Record
 
 MAX_SIZE = 1 << 30
 # The flags of an entry, with the extended ones in the upper half. The name's length is left out.
@@ -20,7 +20,7 @@ _KEPT = (b"TREE", b"REUC", b"sdir")  # the other extensions only save git time
 Entry = tuple[bytes, int, bytes]
 
 
-class Index(Record):
+class Index(NamedTuple):
     version: int
     entries: list[Entry]
     extensions: dict[bytes, bytes]

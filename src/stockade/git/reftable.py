@@ -4,9 +4,9 @@ import os
 import struct
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 from stockade.git import varint
-from stockade.util.record import Record
 
 _DELETED, _OBJECT, _PEELED, _SYMBOLIC = range(4)  # kinds of ref; a log's entry is deleted, or else of kind 1
 _REFS, _LOGS = b"r", b"g"
@@ -16,7 +16,7 @@ _NEWEST_FIRST = (1 << 64) - 1
 Logs = dict[tuple[str, int], bytes | None]  # by ref and update: the entry as it is stored, or None if it is deleted
 
 
-class Table(Record):
+class Table(NamedTuple):
     first: int  # the numbers of the updates that it holds
     last: int
     refs: dict[str, str | None]  # an object's id, or "ref: " and a name; None if it is deleted

@@ -30,7 +30,7 @@ def beginning_with(names: list[str]) -> list[str]:
     return [path for path in PATHS if path.partition("/")[0] in names]
 
 
-class Watch:
+class Monitor:
     def __init__(self, trees: list[str], more: list[str], writable: Callable[[str], bool]) -> None:
         self._trees, self._more, self._writable = trees, more, writable
         self._entries = self._look()

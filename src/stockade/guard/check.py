@@ -9,6 +9,7 @@ import stat
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import count
+from typing import NamedTuple
 
 from stockade.git import gitconfig, safe_keys
 from stockade.guard.repos import CONFIG, HOOKS, POINTER, REMOTE_FILES, Repos, pointed_at
@@ -17,7 +18,6 @@ from stockade.system.disk import Disk, Entry
 from stockade.util import folders
 from stockade.util.errors import reason
 from stockade.util.paths import holds_for, inside, nearest, parent
-from stockade.util.record import Record
 from stockade.util.text import word
 
 POLICY = "policy"
@@ -25,7 +25,7 @@ _FOLDERS = (HOOKS, REMOTE_FILES)
 _MOST_HOOKS, _KEYS_SHOWN, _EXCERPT = 5000, 8, 200
 
 
-class Baseline(Record):
+class Baseline(NamedTuple):
     """How things stood before the run. Plain data, so that a later run can finish the check for one that was killed."""
 
     project: str | None  # if it is a work tree inside another

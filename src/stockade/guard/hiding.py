@@ -13,7 +13,7 @@ from stockade.policy.model import PROJECT_PROFILE, Rule
 from stockade.util.errors import PolicyError, reason
 from stockade.util.paths import Resolved, ancestors, inside, parent
 
-_MOST_WATCHED = 64  # folders in which a secret may yet appear. Each takes one of the keeper's descriptors.
+_MOST_WATCHED = 64  # folders in which a secret may yet appear. Each takes one of the supervisor's descriptors.
 _MOST_PACKAGES = 256
 _MOST_ON_PATH = 200
 

@@ -3,6 +3,7 @@
 import os
 import stat
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from stockade.git import gitconfig
 from stockade.guard import repos
@@ -10,14 +11,13 @@ from stockade.guard.mirror.hooks import Tracked
 from stockade.guard.mirror.objects import STORES
 from stockade.guard.mirror.repository import KNOWN_FOLDERS
 from stockade.guard.mirror.store import copy_of
-from stockade.plan.model import READ, Zone
+from stockade.plan.model import READ, PathRights
 from stockade.system.disk import Disk
 from stockade.util.paths import ancestors, inside, nearest, parent
-from stockade.util.record import Record
 from stockade.util.text import word
 
 
-class Copied(Record):
+class Copied(NamedTuple):
     """A folder of the host's of which the sandbox gets its own copy, in the namespaces tier."""
 
     path: str
@@ -26,9 +26,11 @@ class Copied(Record):
     trees: tuple[str, ...] = ()  # work trees that lie in it, which stay the host's
     tracked: Tracked | None = None  # for a folder of hooks in a work tree
 
-    def mounts(self, zones: dict[str, Zone]) -> dict[str, str]:
+    def mounts(self, by_path: dict[str, PathRights]) -> dict[str, str]:
         """`shared`, but for a folder with a restriction, which would not hold under a second name."""
-        closed = [path for path, zone in zones.items() if not zone.rights & READ and inside(path, self.path)]
+        closed = [
+            path for path, path_rights in by_path.items() if not path_rights.rights & READ and inside(path, self.path)
+        ]
         return {
             name: path
             for name, path in self.shared.items()
@@ -36,7 +38,7 @@ class Copied(Record):
         }
 
 
-class Git(Record):
+class RepoSurvey(NamedTuple):
     disk: Disk
     repos: repos.Repos
     granted: list[str]  # the control files that the policy names, and so leaves to the sandbox
@@ -132,14 +134,14 @@ def trees_of(writable: dict[str, str], project: str | None, cwd: str) -> list[st
     return trees + [path for path, kind in writable.items() if kind == "folder"] + ([project] if project else [])
 
 
-def look(disk: Disk, writable: dict[str, str], trees: list[str], loose: set[str], copies: bool) -> Git:
+def look(disk: Disk, writable: dict[str, str], trees: list[str], loose: set[str], copies: bool) -> RepoSurvey:
     """`writable` holds the kind of each path that is granted for writing."""
     found = repos.Repos(disk, trees, lambda path: bool(nearest(path, writable)), trusted=True)
     above = {folder for path in writable for folder in (path, *ancestors(path))}
     granted = [path for path in found.controls if path in above]
     submodules = {tree for tree, git in found.trees.items() if git and "/modules/" in git and not inside(git, tree)}
     loose = {tree for tree in loose - submodules - found.remotes if not any(inside(each, tree) for each in writable)}
-    return Git(
+    return RepoSurvey(
         disk, found, granted, tuple(_copies(disk, found, granted, loose, writable) if copies else ()), frozenset(loose)
     )
 

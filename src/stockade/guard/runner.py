@@ -26,7 +26,9 @@ Keep = Callable[[list[str]], bool]  # is shown what could run a program, and say
 
 def _writable(facts: Survey, plan: Plan) -> dict[str, bool]:
     """What the sandbox can write on the host, by the nearest path above."""
-    writable = {path: bool(zone.rights & WRITE) for path, zone in plan.zones.items() if not inside(path, "/dev")}
+    writable = {
+        path: bool(path_rights.rights & WRITE) for path, path_rights in plan.by_path.items() if not inside(path, "/dev")
+    }
     for copied in facts.git.copied:
         if copied.path in plan.copies:
             own = {tree: bool(plan.rights(tree) & WRITE) for tree in copied.trees}
@@ -46,7 +48,7 @@ def _hold_name(path: str) -> None:
         os.utime(name, (0, 0), dir_fd=folder, follow_symlinks=False)
 
 
-class Watch:
+class GuardRunner:
     def __init__(
         self,
         settings: Settings,
@@ -133,13 +135,13 @@ class Watch:
             if copied.path in copies:
                 mirror = Mirror(copied.path)
                 self._mirrors.append(mirror)
-                mirror.join(reach, copied.mounts(self._plan.zones), copied.tracked, copied.trees)
+                mirror.join(reach, copied.mounts(self._plan.by_path), copied.tracked, copied.trees)
 
     def start(self, stack: ExitStack) -> None:
         facts, writable = self._facts, self._guard.writable
         todo = [f"{folder}/rebase-merge/git-rebase-todo" for folder in facts.git.repos.folders]
         paths = [*facts.git.granted, *todo, *self._autorun_files()]
-        self._later = autorun.Watch(list(filter(writable, facts.git.repos.trees)), paths, writable)
+        self._autorun = autorun.Monitor(list(filter(writable, facts.git.repos.trees)), paths, writable)
         self._started = True
         checks = {mirror.path: partial(self._sync, mirror) for mirror in self._mirrors}
         checks |= {
@@ -176,7 +178,7 @@ class Watch:
             mirror.flush()
 
     def _report_changes(self) -> None:
-        self._notices += autorun.in_words(self._later.changes())
+        self._notices += autorun.in_words(self._autorun.changes())
 
     def _end(self) -> None:
         """Git outside may go into what the command made only once that is harmless."""
@@ -187,7 +189,7 @@ class Watch:
                 if self._started:
                     self._flush()
                     made = self._new_repositories()
-                    self._later.add(self._autorun_files())
+                    self._autorun.add(self._autorun_files())
                     self._guard.finish(made, self._keep)
                     self._report_changes()
                     self._notices += baselines.repair() if self._mirrors else []
@@ -212,8 +214,8 @@ class Watch:
         searched = {tree.top for tree in self._facts.scans}
         grants = (
             p
-            for p, zone in self._plan.zones.items()
-            if zone.kind == "folder" and zone.rights & WRITE and not zone.implicit
+            for p, path_rights in self._plan.by_path.items()
+            if path_rights.kind == "folder" and path_rights.rights & WRITE and not path_rights.implicit
         )
         elsewhere = [
             each

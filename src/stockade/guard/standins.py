@@ -15,7 +15,7 @@ MAX_FILE = 1 << 20
 
 
 def content(path: str) -> bytes | None:
-    """None unless it is a plain file of a secret's size. The keeper calls this too, and has no /proc."""
+    """None unless it is a plain file of a secret's size. The supervisor calls this too, and has no /proc."""
     with suppress(OSError):
         if stat.S_ISREG(os.lstat(path).st_mode):
             with open(open_exact(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as file:

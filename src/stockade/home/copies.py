@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Container, Iterator
 from contextlib import suppress
+from typing import NamedTuple
 
 from stockade.backends.linux.host.survey import refuse_planted
 from stockade.policy.credentials import in_a_store, looks_secret
@@ -12,7 +13,6 @@ from stockade.system import files
 from stockade.util import folders, tokens
 from stockade.util.errors import PolicyError
 from stockade.util.paths import Resolved, ancestors, inside, resolve
-from stockade.util.record import Record
 from stockade.util.text import word
 
 _SETTINGS = (".json", ".jsonc", ".toml")
@@ -30,7 +30,7 @@ _HOOK_FILES = ("settings.json", "settings.local.json", "hooks.json")
 _SCRIPTS = (".sh", ".bash", ".zsh", ".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".jq")
 
 
-class Copy(Record):
+class Copy(NamedTuple):
     data: bytes
     status: os.stat_result
     had_tokens: bool

@@ -48,7 +48,7 @@ def seed(home: str, settings: Settings, facts: Survey, plan: Plan) -> None:
         return "" if escape(found, hostile) or nearest(found.real, denied) else facts.git.disk.text(found.real)
 
     config = f"{facts.git.repos.trees.get(settings.project or '')}/config"
-    locked = config in plan.zones and plan.zones[config].origin == GIT_GUARD and not plan.rights(config) & WRITE
+    locked = config in plan.by_path and plan.by_path[config].origin == GIT_GUARD and not plan.rights(config) & WRITE
     hidden = sorted({re.sub(r"[^\w.~+-]", "?", os.path.basename(path)) for path in facts.stand_ins})
     files = identity.files(read, _ignored(settings.project or "/", facts, denied), hidden, locked)
     for name, text in (*files.items(), ("config", None)):

@@ -9,19 +9,19 @@ import os
 import stat
 import time
 from contextlib import ExitStack, suppress
+from typing import NamedTuple
 
 from stockade.home import homefiles
 from stockade.system import files, replaced
 from stockade.system.libc import open_exact
 from stockade.util import folders
 from stockade.util.paths import ancestors
-from stockade.util.record import Record
 
 _MAX_SIZE = 1 << 20
 _SETTLING = 1  # seconds for which a file may be empty or cut short while its program saves it
 
 
-class Version(Record):
+class Version(NamedTuple):
     data: bytes  # none if there is no file
     time: int
 

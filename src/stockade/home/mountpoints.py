@@ -1,10 +1,10 @@
 """The entries of a private HOME that grants are mounted on.
 
 The kernel keeps a mount point from being renamed or removed only within the namespace that has the mount, and runs
-share a home. So every run's keeper also mounts on the entries of all the others. Two files lie beside the home:
+share a home. So every run's supervisor also mounts on the entries of all the others. Two files lie beside the home:
 
 HOME.placeholders   The entries that runs have made, each ending in NUL. Every run holds a shared `flock` on it.
-HOME.mounted        The entries to be mounted on, as "INODE PATH" and NUL. A keeper locks the bytes that it has not
+HOME.mounted        The entries to be mounted on, as "INODE PATH" and NUL. A supervisor locks the bytes that it has not
                     dealt with. Far beyond the end, a run locks one byte for each entry that it uses.
 """
 
@@ -84,7 +84,7 @@ class MountPoints:
 
     def place(self, wanted: tuple[Mount, ...], mounting: bool) -> None:
         """Without `mounting` they are the landlock tier's links, which are a convenience, and give way."""
-        for _ in range(_TRIES):  # until a keeper has mounted on an entry, its command can move it
+        for _ in range(_TRIES):  # until a supervisor has mounted on an entry, its command can move it
             with suppress(FileNotFoundError, NotADirectoryError):
                 for mount in wanted:
                     self._place(mount, mounting)
@@ -121,7 +121,7 @@ class MountPoints:
                         os.mkdir(name, 0o700, dir_fd=folder)
 
     def _have_pinned(self, wanted: tuple[Mount, ...]) -> bool:
-        """Ask the other runs' keepers, and wait for them. False if an entry has moved meanwhile."""
+        """Ask the other runs' supervisors, and wait for them. False if an entry has moved meanwhile."""
         paths = dict.fromkeys(path for mount in wanted for path in (*_way(mount.path), mount.path))
 
         def as_they_are() -> list[str]:
@@ -133,7 +133,7 @@ class MountPoints:
         self._waited = True
         size = os.write(self._mounted, os.fsencode("".join(f"{each}\0" for each in entries)))
         start, deadline = os.lseek(self._mounted, 0, os.SEEK_CUR) - size, time.monotonic() + _TIMEOUT
-        while _others_lock(self._mounted, start, size) and time.monotonic() < deadline:  # a keeper may be stopped
+        while _others_lock(self._mounted, start, size) and time.monotonic() < deadline:  # a supervisor may be stopped
             time.sleep(0.001)
         return as_they_are() == entries
 
@@ -157,7 +157,7 @@ class MountPoints:
 
 
 class Pins:
-    """In a keeper: mounts each listed entry on itself, in a second view of the home that no command sees."""
+    """In a supervisor: mounts each listed entry on itself, in a second view of the home that no command sees."""
 
     def __init__(self, home: str) -> None:
         """Call this while the host's files are in sight, and `on_events` once the root has changed."""

@@ -5,7 +5,7 @@ import time
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING
 
-from stockade.backends.linux.spec import Wall
+from stockade.backends.linux.spec import LaunchSpec
 from stockade.home import strays
 from stockade.home.mountpoints import MountPoints
 from stockade.policy.model import Settings
@@ -21,12 +21,12 @@ _MOST_NAMED = 8
 
 
 class Home:
-    def __init__(self, path: str, settings: Settings, wall: Wall, notices: list[str], stack: ExitStack) -> None:
+    def __init__(self, path: str, settings: Settings, spec: LaunchSpec, notices: list[str], stack: ExitStack) -> None:
         """What the user should be told is added to `notices`. Call `start` once the wall stands."""
         self.path, self._settings, self._notices = path, settings, notices
         self._lasting = settings.home == "project"
         self._upper = next(
-            (f"{mount.layer}/upper" for mount in wall.mounts if mount.layer and mount.source == path), None
+            (f"{mount.layer}/upper" for mount in spec.mounts if mount.layer and mount.source == path), None
         )
         self._copied: set[str] = set()
         self._logins: Logins | None = None
@@ -43,9 +43,9 @@ class Home:
             stack.callback(self._logins.sync, ending=True)
             if self._upper:
                 self._logins.use_layer(self._upper)
-        self._points.place(wall.placeholders, mounting=wall.namespaces)
+        self._points.place(spec.placeholders, mounting=spec.namespaces)
         stack.callback(self._name_strays, time.time_ns() - TICK)
-        covered = [mount.path for mount in wall.placeholders if mount.kind == "empty"]
+        covered = [mount.path for mount in spec.placeholders if mount.kind == "empty"]
         for each in strays.find(path, 0, self._points.made(), covered) if covered else ():
             notices.append(f"~/{each} of the private HOME does not show, as a grant lies there. It is at {path}/{each}")
 

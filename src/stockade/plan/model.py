@@ -2,10 +2,10 @@
 
 import posixpath
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from stockade.util.errors import EnforcementError
 from stockade.util.paths import nearest, parent
-from stockade.util.record import Record
 from stockade.util.text import abridged, printable
 
 READ, LIST, EXECUTE, WRITE, APPEND, DELETE, CONNECT = (1 << bit for bit in range(7))
@@ -27,7 +27,7 @@ GIT_GUARD = "the guard on git's control files"  # an origin
 _GAPS_SHOWN = 10
 
 
-class Zone(Record):
+class PathRights(NamedTuple):
     """The rights on a path of the host, and beneath it as far as the next zone."""
 
     rights: int
@@ -37,7 +37,7 @@ class Zone(Record):
     shown: str = ""  # the path as Windows spells it
 
 
-class Gap(Record):
+class Gap(NamedTuple):
     """A rule that cannot hold here."""
 
     rule: str
@@ -55,7 +55,7 @@ def refusal(gaps: tuple[Gap, ...], advice: Iterable[str] = ()) -> EnforcementErr
     return EnforcementError("\n".join([said, *advice, "To run without what is listed: --best-effort"]))
 
 
-class Denial(Record):
+class Denial(NamedTuple):
     """Something that the sandbox refused, and the flag that would allow it."""
 
     action: str
@@ -67,7 +67,7 @@ def refused_fork(limit: int) -> Denial:
     return Denial("fork", f"more than {limit} processes", f"--processes {limit * 2}")
 
 
-class Answer(Record):
+class Answer(NamedTuple):
     """To `stockade why`."""
 
     allowed: bool
@@ -75,10 +75,10 @@ class Answer(Record):
     flag: str = ""  # that would allow it, if there is one
 
 
-class Plan(Record):
+class Plan(NamedTuple):
     tier: str
     layers: str  # what does the enforcing, in words
-    zones: dict[str, Zone]
+    by_path: dict[str, PathRights]
     unlisted: frozenset[str]  # readable folders that cannot be listed, since a denied folder lies beneath
     fixed: frozenset[str]  # paths that cannot be deleted or renamed, since a restriction hangs on them
     # "private" (a loopback of its own), "none" or "shared"; a gateway comes on top of the first two. On Windows, words.
@@ -95,8 +95,8 @@ class Plan(Record):
     copies: tuple[str, ...] = ()  # git's folders of which the sandbox has a copy of its own
 
     def rights(self, path: str) -> int:
-        zone = nearest(path, self.zones)
-        return self.zones[zone].rights if zone else 0
+        path_rights = nearest(path, self.by_path)
+        return self.by_path[path_rights].rights if path_rights else 0
 
     def allows(self, action: str, path: str) -> bool:
         """Whether the command may do `action` to the host's `path`, which holds no link."""

@@ -1,15 +1,15 @@
 """One command, as a backend is asked to start it."""
 
 from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 from stockade.util import tokens
-from stockade.util.record import Record
 
 NULL = -3  # in place of a descriptor: the sandbox's own null device, since root could change the mode of ours
 _MOST_PICKED = 5
 
 
-class Request(Record):
+class Request(NamedTuple):
     program: str
     argv: list[str]
     env: dict[str, str]

@@ -3,7 +3,7 @@
 import os
 
 from stockade.backends.linux.compile.landlock_rules import GIVES
-from stockade.backends.linux.host.survey import Found, Survey
+from stockade.backends.linux.host.survey import ResolvedRule, Survey
 from stockade.plan.model import ACTIONS, CHANGE, GIT_GUARD, Answer, Plan
 from stockade.util.paths import ancestors, inside, parent
 from stockade.util.text import word
@@ -11,12 +11,12 @@ from stockade.util.text import word
 _FLAGS = {"list": "read", "connect": "socket"}
 
 
-def _named(rule: Found) -> str:
+def _named(rule: ResolvedRule) -> str:
     key = "readonly" if rule.key == "guard" else rule.key
     return f"{key} {rule.real}, from {rule.origin}"
 
 
-def _lifting(rule: Found, changes: bool, path: str) -> str:
+def _lifting(rule: ResolvedRule, changes: bool, path: str) -> str:
     """Only a grant of the very path lifts these."""
     if rule.key == "hide":
         return f"--{'read' if not changes else 'write' if rule.kind == 'file' else 'all'} {word(rule.place)}"

@@ -2,16 +2,16 @@
 
 import os
 import re
+from typing import NamedTuple
 
 from stockade.policy import globs
 from stockade.policy.model import Rule
 from stockade.util import folders
 from stockade.util.errors import PolicyError
 from stockade.util.paths import comparable, inside
-from stockade.util.record import Record
 
 
-class Context(Record):
+class Context(NamedTuple):
     """What paths are read against."""
 
     cwd: str

@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from stockade.util.record import Record
 from stockade.util.text import matching
 
 
@@ -30,7 +30,7 @@ def check(text: str) -> None:
         raise ValueError(".. cannot follow a glob. Write the path without it")
 
 
-class Pattern(Record):
+class Pattern(NamedTuple):
     top: str  # the folder before the first glob
     folders: tuple[str, ...]  # the parts between that and the name
     name: str

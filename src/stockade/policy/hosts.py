@@ -2,8 +2,7 @@
 
 import ipaddress
 import re
-
-from stockade.util.record import Record
+from typing import NamedTuple
 
 _LABEL = re.compile(r"[a-z0-9_]([a-z0-9_-]{0,61}[a-z0-9_])?")
 _NUMBER = re.compile(r"[0-9]+|0x[0-9a-f]*")
@@ -25,7 +24,7 @@ def canonical(name: str) -> str:
     return str(ipaddress.IPv4Address(plain)) if _NUMBER.fullmatch(labels[-1]) else plain
 
 
-class Pattern(Record):
+class Pattern(NamedTuple):
     name: str
     wildcard: bool = False
     port: int | None = None

@@ -1,6 +1,6 @@
 """A policy after reading: every layer merged, every path absolute."""
 
-from stockade.util.record import Record
+from typing import NamedTuple
 
 GRANTS = ("read", "write", "execute", "append", "delete", "all", "sockets")
 WRITING = ("write", "delete", "all")
@@ -9,7 +9,7 @@ AGENTS = ("claude", "codex", "gemini")  # commands that have a profile of their 
 PROJECT_PROFILE = "the project profile"
 
 
-class Rule(Record):
+class Rule(NamedTuple):
     key: str  # one of GRANTS or RESTRICTIONS, or "copy"
     path: str  # absolute, but with its links and `..` still in it
     spelled: str  # as written, so that it holds no variable's value
@@ -24,12 +24,12 @@ class Rule(Record):
         return self.key == "hide" and self.spelled.startswith("!")
 
 
-class Secret(Record):
+class Secret(NamedTuple):
     hosts: tuple[str, ...] = ()
     optional: bool = False
 
 
-class Settings(Record):
+class Settings(NamedTuple):
     """The defaults grant nothing. `schema.KEYS` maps each TOML key to its field."""
 
     token: str = "appcontainer"

@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from typing import NamedTuple
 
 from stockade.review import apply_files, lifecycle, swap
 from stockade.review.commits import branches
@@ -11,7 +12,6 @@ from stockade.review.store import Review
 from stockade.system import files, replaced
 from stockade.util import folders
 from stockade.util.errors import StockadeError
-from stockade.util.record import Record
 
 
 class Conflict(StockadeError):
@@ -21,7 +21,7 @@ class Conflict(StockadeError):
         self.changes, self.began = changes, began  # whether other files have been applied
 
 
-class Applied(Record):
+class Applied(NamedTuple):
     files: list[Change]
     commits: list[Commits]
     messages: list[str]

@@ -5,15 +5,15 @@ import os
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from typing import NamedTuple
 
 from stockade.system import files
-from stockade.util.record import Record
 
 FOLDER, FILE, LINK, OTHER = "folder", "file", "link", "other"
 OPAQUE = "user.overlay.opaque"
 
 
-class State(Record):
+class State(NamedTuple):
     kind: str
     mode: int = 0
     digest: str = ""  # git's name for the content, or for a link's text
@@ -23,7 +23,7 @@ ABSENT = State("absent")
 UNKNOWN = State("changed by the user during the run")  # equal to no file's state
 
 
-class Change(Record):
+class Change(NamedTuple):
     path: str
     old: State
     new: State

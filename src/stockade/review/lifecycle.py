@@ -8,7 +8,7 @@ from contextlib import suppress
 from itertools import product
 
 from stockade.backends.linux.host.survey import Survey
-from stockade.backends.linux.spec import Wall
+from stockade.backends.linux.spec import LaunchSpec
 from stockade.policy.model import Rule, Settings
 from stockade.review import layers
 from stockade.review.commits import export
@@ -103,10 +103,10 @@ def _copy_up(review: Review, path: str) -> None:
         put(upper, stat.S_IFREG | 0o600, data)
 
 
-def prepare(folder: str, settings: Settings, facts: Survey, wall: Wall) -> None:
+def prepare(folder: str, settings: Settings, facts: Survey, spec: LaunchSpec) -> None:
     """Make the layers that `wall` mounts, and record what the run begins from."""
     review = Review(os.path.basename(folder))
-    layered = [mount for mount in wall.mounts if mount.layer]
+    layered = [mount for mount in spec.mounts if mount.layer]
     if not settings.trusted:  # else this is git, fetching the commits
         for mount in layered:
             _check_layer(review, mount.source)

@@ -9,7 +9,7 @@ import json
 import os
 import shutil
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from stockade.review import before, layers
 from stockade.review.grouping import Grouping
@@ -18,7 +18,6 @@ from stockade.system import files
 from stockade.util import atomic, folders
 from stockade.util.errors import StockadeError
 from stockade.util.paths import inside, nearest
-from stockade.util.record import Record
 
 _EMPTY: dict[str, Any] = {
     "layers": {},  # by the host's path, the name of its layer
@@ -51,7 +50,7 @@ def _load(path: str) -> Any:
             ) from None
 
 
-class Contents(Record):
+class Contents(NamedTuple):
     files: list[Change]  # each folder before what it holds
     commits: list[dict[str, Any]]
     notes: list[str]  # on what is left out

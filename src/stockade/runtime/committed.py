@@ -7,11 +7,11 @@ files. If it still names a file's exact content, it knew it already. Whatever go
 import os
 from contextlib import suppress
 
-from stockade.backends.linux.host.survey import Found
+from stockade.backends.linux.host.survey import ResolvedRule
 from stockade.guard import standins
 from stockade.guard.repos import pointed_at
 from stockade.policy.model import Rule, Settings
-from stockade.runtime.confined_git import Git
+from stockade.runtime.confined_git import ConfinedGit
 from stockade.system import files
 from stockade.system.disk import Disk
 from stockade.util.errors import StockadeError
@@ -24,7 +24,7 @@ def _git_folders(tree: str) -> list[str]:
     return found if all(disk.kind(f"{each}/HEAD") for each in found) else []
 
 
-def _may_be_committed(match: Found, tree: str, git: list[str]) -> bool:
+def _may_be_committed(match: ResolvedRule, tree: str, git: list[str]) -> bool:
     """Saves starting git for the usual, untracked .env."""
     if match.kind == "folder":
         with suppress(OSError):
@@ -35,13 +35,13 @@ def _may_be_committed(match: Found, tree: str, git: list[str]) -> bool:
     return False
 
 
-def _in_head(tree: str, matches: list[Found], settings: Settings, fork: bool) -> list[Found]:
+def _in_head(tree: str, matches: list[ResolvedRule], settings: Settings, fork: bool) -> list[ResolvedRule]:
     if not (git := _git_folders(tree)) or not (likely := [m for m in matches if _may_be_committed(m, tree, git)]):
         return []
     rules = [Rule("read", path, "", "git") for path in git]
     rules += [Rule("deny", each.real, "", "git") for each in matches if any(inside(each.real, path) for path in git)]
     wall = Settings(access=tuple(rules), timeout=5, tier=settings.tier, project=settings.project)
-    with Git(wall, fork) as confined:
+    with ConfinedGit(wall, fork) as confined:
         names = [each.real[len(tree) + 1 :] for each in likely]
         listing = confined(
             f"--git-dir={git[0]}", "--literal-pathspecs", "ls-tree", "-rz", "--full-tree", "HEAD", *names
@@ -59,13 +59,13 @@ def _in_head(tree: str, matches: list[Found], settings: Settings, fork: bool) ->
     return [each for each in likely if all(map(is_same, beneath(each.real) if each.kind == "folder" else [each.real]))]
 
 
-def committed(matches: list[Found], settings: Settings, fork: bool) -> list[Found]:
-    by_tree: dict[str, list[Found]] = {}
+def committed(matches: list[ResolvedRule], settings: Settings, fork: bool) -> list[ResolvedRule]:
+    by_tree: dict[str, list[ResolvedRule]] = {}
     for match in matches:
         above = (each for each in ancestors(match.real) if inside(each, settings.project or "/"))
         if tree := next((each for each in above if os.path.lexists(f"{each}/.git")), None):
             by_tree.setdefault(tree, []).append(match)
-    same: list[Found] = []
+    same: list[ResolvedRule] = []
     for tree, its in by_tree.items():
         with suppress(OSError, ValueError, StockadeError):
             same += _in_head(tree, its, settings, fork)

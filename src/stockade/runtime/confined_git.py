@@ -16,7 +16,7 @@ class GitError(StockadeError):
     pass
 
 
-class Git:
+class ConfinedGit:
     def __init__(self, settings: Settings, fork: bool) -> None:
         """`settings` holds the grants and a timeout."""
         self._session = Session(

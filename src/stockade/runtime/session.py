@@ -18,7 +18,7 @@ if sys.platform != "linux":
 from stockade.backends.linux import wire
 from stockade.backends.linux.host import survey, tiers
 from stockade.backends.linux.host.launch import Command, Running, SetupError
-from stockade.backends.linux.spec import Order, Wall
+from stockade.backends.linux.spec import LaunchSpec, StartMessage
 from stockade.guard import baselines
 from stockade.plan.environment import DEFAULT_PATH
 from stockade.plan.model import READ, WRITE, Denial, refused_fork
@@ -30,7 +30,7 @@ from stockade.util.text import abridged, printable, word
 
 if TYPE_CHECKING:
     from stockade.gateway.handle import Handle
-    from stockade.guard.runner import Keep, Watch
+    from stockade.guard.runner import GuardRunner, Keep
     from stockade.home.private import Home
 
 # The caller's own values of these lead to folders that the command cannot use.
@@ -66,7 +66,7 @@ class Session:
         self._say, self._keep = say or self._notices.append, keep
         self._told_hidden: set[bytes] = set()
         self.facts = tiers.look(settings, fork)
-        self._watch: Watch | None = None
+        self._guard_runner: GuardRunner | None = None
         self.fallback: str | None = None  # why the namespaces tier did not start
         self.closed = self.gateway_died = False
         self._gateway: Handle | None = None
@@ -74,28 +74,28 @@ class Session:
         self._cleanup = ExitStack()
         scratch.sweep(scratch.root())
         for tier in tiers.TIERS if settings.tier == "auto" else (settings.tier,):
-            self.plan, wall = tiers.plan_or_refuse(settings, self.facts, tier, self.fallback)
+            self.plan, spec = tiers.plan_or_refuse(settings, self.facts, tier, self.fallback)
             try:
-                self._start(Order(wall, os.getpid(), terminal, terminal and settings.stdin, streams), fork)
+                self._start(StartMessage(spec, os.getpid(), terminal, terminal and settings.stdin, streams), fork)
                 return
             except SetupError as error:
                 if settings.tier != "auto" or self.fallback or settings.review or not tiers.is_withheld(error):
                     raise tiers.not_started(tier, error, self.fallback) from None
                 self.fallback = printable(str(error))
 
-    def _start(self, order: Order, fork: bool) -> None:
+    def _start(self, order: StartMessage, fork: bool) -> None:
         bundle = None
         with ExitStack() as stack:
             self._prepare_project(stack)
             try:
                 for own in self.facts.config, self.facts.state:  # a mount cannot guard what is not there
-                    if order.wall.namespaces and self.plan.rights(parent(own)) & WRITE:
+                    if order.spec.namespaces and self.plan.rights(parent(own)) & WRITE:
                         os.makedirs(own, 0o700, exist_ok=True)
-                if order.wall.scratch:
-                    stack.enter_context(scratch.holding(order.wall.scratch))
+                if order.spec.scratch:
+                    stack.enter_context(scratch.holding(order.spec.scratch))
                 if self.plan.cache and self.settings.project:
                     folders.make_lasting(self.plan.cache, self.settings.project)
-                home = self._prepare_home(self.plan.home, order.wall, stack) if self.plan.home else None
+                home = self._prepare_home(self.plan.home, order.spec, stack) if self.plan.home else None
                 if self.plan.bundle:
                     stack.callback(
                         os.close, bundle := os.open(self.plan.bundle, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o400)
@@ -108,7 +108,7 @@ class Session:
             if self.settings.review:
                 from stockade.review.lifecycle import prepare
 
-                prepare(self.settings.review, self.settings, self.facts, order.wall)
+                prepare(self.settings.review, self.settings, self.facts, order.spec)
             try:
                 self.running = Running(order, fork, self._prepare_identity)
             except OSError as error:
@@ -117,11 +117,11 @@ class Session:
             if self.running.observed:
                 stack.callback(self._retire_table)
                 stack.callback(self.running.close)
-            if self._watch:
-                self._watch.start(stack)
+            if self._guard_runner:
+                self._guard_runner.start(stack)
             if home:
                 home.start(stack)
-            if order.wall.gateway:
+            if order.spec.gateway:
                 self._start_gateway(bundle, stack)
             self._cleanup = stack.pop_all()
 
@@ -161,10 +161,10 @@ class Session:
         self._last_denials += self._observed(0)
         os.close(self.running.observed.pop())
 
-    def _prepare_home(self, path: str, wall: Wall, stack: ExitStack) -> "Home":
+    def _prepare_home(self, path: str, spec: LaunchSpec, stack: ExitStack) -> "Home":
         from stockade.home.private import Home
 
-        home = Home(path, self.settings, wall, self._notices, stack)
+        home = Home(path, self.settings, spec, self._notices, stack)
         if self.settings.copy or os.path.exists(f"{path}.copied"):
             from stockade.home.copies import Copies
 
@@ -180,11 +180,14 @@ class Session:
         if self.settings.trusted:
             return
         facts, plan = self.facts, self.plan
-        if any(zone.rights & WRITE and not zone.implicit for zone in plan.zones.values()) and not self.settings.review:
-            from stockade.guard.runner import Watch
+        if (
+            any(path_rights.rights & WRITE and not path_rights.implicit for path_rights in plan.by_path.values())
+            and not self.settings.review
+        ):
+            from stockade.guard.runner import GuardRunner
 
             try:
-                self._watch = Watch(self.settings, facts, plan, stack, self._say, self._keep)
+                self._guard_runner = GuardRunner(self.settings, facts, plan, stack, self._say, self._keep)
             except OSError as error:
                 raise StockadeError(f"cannot prepare the guard on git's files: {reason(error)}") from None
         for tree in *facts.scans, *facts.other_scans:
@@ -219,8 +222,8 @@ class Session:
         return Request(argv[0], [argv[0], *first, *argv[1:]], env, search, self.facts.cwd, fds, self.settings.timeout)
 
     def spawn(self, request: Request, fds: list[int]) -> Command:
-        if self._watch:
-            self._watch.before_command()
+        if self._guard_runner:
+            self._guard_runner.before_command()
         try:
             return self.running.spawn(request, [self.running.null if fd == NULL else fd for fd in fds])
         except BlockingIOError:
@@ -255,7 +258,7 @@ class Session:
         self._notices += dict.fromkeys(_killed(message, self.settings.memory) for message in self.running.killed)
         self.running.killed.clear()
         taken = [self._notices.pop(0) for _ in range(len(self._notices))]  # another thread may be adding one
-        return (*taken, *(self._watch.take() if self._watch else ()))
+        return (*taken, *(self._guard_runner.take() if self._guard_runner else ()))
 
     def close(self) -> None:
         self.closed = True

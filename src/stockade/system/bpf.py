@@ -2,9 +2,9 @@
 
 import errno
 import struct
+from typing import NamedTuple
 
 from stockade.system.libc import number
-from stockade.util.record import Record
 
 KILL, ERRNO, NOTIFY, TRACE, ALLOW = 0x80000000, 0x50000, 0x7FC00000, 0x7FF00000, 0x7FFF0000
 _LOAD, _AND, _IF_EQUAL, _IF_ABOVE, _RETURN = 0x20, 0x54, 0x15, 0x25, 0x06
@@ -14,7 +14,7 @@ _LAST_KNOWN = 469
 _WORD = 0xFFFFFFFF
 
 
-class Arg(Record):
+class Arg(NamedTuple):
     """A test of 32 bits of an argument: the low half unless `high`, since the kernel cuts an `int` to that."""
 
     position: int
@@ -24,7 +24,7 @@ class Arg(Record):
     high: bool = False
 
 
-class Rule(Record):
+class Rule(NamedTuple):
     """For each call, the first rule whose tests all hold decides. With none, the call is allowed."""
 
     call: str

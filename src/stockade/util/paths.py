@@ -4,8 +4,7 @@ import errno
 import os
 import stat
 from collections.abc import Container, Iterator, Mapping
-
-from stockade.util.record import Record
+from typing import NamedTuple
 
 _KINDS = {stat.S_IFDIR: "folder", stat.S_IFREG: "file", stat.S_IFSOCK: "socket", stat.S_IFCHR: "device"}
 _MAX_LINKS = 40  # the kernel's own bound
@@ -53,7 +52,7 @@ def comparable(path: str) -> str:
     return from_windows(path) if os.name == "nt" else path
 
 
-class Resolved(Record):
+class Resolved(NamedTuple):
     real: str  # with no link in it
     kind: str  # folder, file, socket, device, other or absent
     links: tuple[tuple[str, str], ...]  # each link that was followed: where it is, and its text

@@ -12,7 +12,7 @@ from stockade.workspace import access
 from stockade.workspace.store import Spec
 
 
-class Outlet:
+class Egress:
     def __init__(self) -> None:
         """The door stays, whatever becomes of a gateway."""
         self.key = os.urandom(protocol.KEY_SIZE)

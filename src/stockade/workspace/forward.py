@@ -56,7 +56,7 @@ def runs_later(git: Git, tree: str, paths: list[str]) -> list[str]:
     def ours(path: str) -> bool:
         return inside(path, tree)
 
-    guarded = [*Repos(Disk(), [tree], ours, trusted=True).controls, *autorun.Watch([tree], [], ours).paths()]
+    guarded = [*Repos(Disk(), [tree], ours, trusted=True).controls, *autorun.Monitor([tree], [], ours).paths()]
     guarded, configured = [path for path in guarded if ours(path)], _configured(git, tree)
 
     def matters(path: str) -> bool:

@@ -19,7 +19,7 @@ from stockade.util.errors import StockadeError, reason
 from stockade.util.text import printable
 from stockade.workspace import answers, backends, control, daemon, disk, provision, store
 from stockade.workspace.autosync import AutoSync
-from stockade.workspace.egress import Outlet
+from stockade.workspace.egress import Egress
 from stockade.workspace.ports import Ports
 from stockade.workspace.ssh import Link
 
@@ -49,8 +49,8 @@ class Supervisor:
         self._spec = spec = store.find(name)
         self._machine, self._link = backends.of(spec), Link(spec)
         self._listener = stack.enter_context(disk.listen(control.address(spec)))
-        self._outlet, self._ports, self._sync = Outlet(), Ports(spec, log), AutoSync(log)
-        stack.callback(self._outlet.close)
+        self._egress, self._ports, self._sync = Egress(), Ports(spec, log), AutoSync(log)
+        stack.callback(self._egress.close)
         self._names, self._named = stack.enter_context(ExitStack()), False
         self._problem: str | None = "it has not connected yet"
         self._clock, self._pause = 0.0, 0.25
@@ -62,9 +62,9 @@ class Supervisor:
             return {"problem": self._problem, "signed_out": self._signed_out}
         return {
             "problem": None,
-            "ports": self._ports.described(self._outlet.settings.publish),
-            "denied": [{"host": each.target, "flag": each.flag} for each in self._outlet.denials()],
-            "secrets": list(self._outlet.placeholders),
+            "ports": self._ports.described(self._egress.settings.publish),
+            "denied": [{"host": each.target, "flag": each.flag} for each in self._egress.denials()],
+            "secrets": list(self._egress.placeholders),
             "sync_problem": self._sync.problem,
         }
 
@@ -80,13 +80,13 @@ class Supervisor:
 
     def _order(self) -> dict[str, Any]:
         """For guest/service.py."""
-        spec, outlet = self._spec, self._outlet
-        outlet.open(spec)
+        spec, egress = self._spec, self._egress
+        egress.open(spec)
         return {
-            "files": provision.files(spec, outlet.settings, outlet.placeholders, outlet.bundle),
-            "key": outlet.key.hex(),
+            "files": provision.files(spec, egress.settings, egress.placeholders, egress.bundle),
+            "key": egress.key.hex(),
             "proxy": protocol.PROXY,
-            "host_ports": outlet.settings.host_ports,
+            "host_ports": egress.settings.host_ports,
             "watch_files": spec.idle / 6 if spec.sync_mode == "auto-idle" else 0,
         }
 
@@ -103,10 +103,10 @@ class Supervisor:
                 log(f"mDNS does not work here: {reason(error)}")
 
     def _chores(self, report: dict[str, Any]) -> None:
-        self._ports.follow([port for port in report["ports"][:200] if 0 < port < 65536], self._outlet.settings.publish)
+        self._ports.follow([port for port in report["ports"][:200] if 0 < port < 65536], self._egress.settings.publish)
         self._sync.follow(self._spec, report)
         self._publish_names()
-        for denial in self._outlet.new_denials():
+        for denial in self._egress.new_denials():
             log(f"denied {denial.target}" + f"; to allow it: {denial.flag}" * bool(denial.flag))
         for path in control.supervisor(self._spec).log, self._machine.console():
             if path and os.path.getsize(path) > _MOST_LOG:
@@ -126,7 +126,7 @@ class Supervisor:
             assert service.stdin and service.stdout and service.stderr
             service.stdin.write(json.dumps(self._ordered).encode() + b"\n")
             report, unread = None, b""
-            while not report or not (self._problem or self._outlet.broken()):
+            while not report or not (self._problem or self._egress.broken()):
                 sources: list[Any] = [service.stdout, service.stderr, *[self._listener] * bool(report)]
                 ready = select.select(sources, [], [], 1 if report else _PATIENCE)[0]
                 if service.stderr in ready and (words := service.stderr.read(2000)):
@@ -151,7 +151,7 @@ class Supervisor:
             sys.exit(0)
         files = self._link.prepare() | {"service.py": provision.script("service.py")}
         with self._machine.connect(files) as stream:
-            master = self._link.hold(stream.fileno(), self._outlet.port)
+            master = self._link.hold(stream.fileno(), self._egress.port)
         with _killed_after(master):
             self._clock = time.time() - time.monotonic()
             daemon.wait_until(lambda: master.poll() is not None or os.path.exists(self._link.control), _PATIENCE)

@@ -1,12 +1,12 @@
-"""The library's keepers are forked from one helper, since to start a Python for each would be most of a run's cost.
+"""The library's supervisors are forked from one helper, since to start a Python for each would be most of a run's cost.
 
-It sees no policy and runs nothing: a keeper reads its own order after the fork. It ends with the caller, or after a
+It sees no policy and runs nothing: a supervisor reads its own order after the fork. It ends with the caller, or after a
 minute with no sandbox. A process inherits much from its parent, so the caller starts another once it has changed.
 """
 
 import _thread
 import gc
-import hashlib  # noqa: F401 (once, for every keeper)
+import hashlib  # noqa: F401 (once, for every supervisor)
 import os
 import pickle
 import re
@@ -15,8 +15,8 @@ from contextlib import suppress
 from typing import NoReturn
 
 from stockade.backends.linux import wire
-from stockade.backends.linux.spec import Order
-from stockade.backends.linux.supervisor import main
+from stockade.backends.linux.spec import StartMessage
+from stockade.backends.linux.supervisor import main as supervisor
 from stockade.backends.linux.wire import PAIR, Socket
 from stockade.system.libc import call, child_signals, close_all_but, signal
 from stockade.system.spawn import contents, in_memory, spawn
@@ -56,7 +56,7 @@ class _Helper:
         self._pidfds: list[int] = []  # not pids, which the caller may reap and get again
 
     def drop(self) -> None:
-        """It stays until its keepers have ended, and a later call reaps it."""
+        """It stays until its supervisors have ended, and a later call reaps it."""
         if self._socket:
             self._socket.close()
             self._socket = None
@@ -104,7 +104,7 @@ def _after_fork() -> None:
 os.register_at_fork(after_in_child=_after_fork)
 
 
-def start_keeper(order: Order, control: Socket, status: Socket) -> int:
+def start_supervisor(order: StartMessage, control: Socket, status: Socket) -> int:
     """Returns its process id. It is no child of the caller."""
     pickled = in_memory(pickle.dumps(order))
     try:
@@ -118,11 +118,11 @@ def start_keeper(order: Order, control: Socket, status: Socket) -> int:
         os.close(pickled)
 
 
-def _be_keeper(caller: Socket, fds: list[int]) -> NoReturn:
-    """It answers for itself. So if there is no answer, there is no keeper, and the caller can ask again."""
+def _be_supervisor(caller: Socket, fds: list[int]) -> NoReturn:
+    """It answers for itself. So if there is no answer, there is no supervisor, and the caller can ask again."""
     try:
         if wire.send(caller, PAIR.pack(os.getpid(), 0)):
-            main.main(pickle.loads(contents(fds[0])), Socket(fileno=fds[1]), Socket(fileno=fds[2]))
+            supervisor.main(pickle.loads(contents(fds[0])), Socket(fileno=fds[1]), Socket(fileno=fds[2]))
     finally:
         os._exit(0)
 
@@ -133,18 +133,18 @@ def start(_: None) -> NoReturn:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     close_all_but(3)
     os.chdir("/")
-    caller, ended, keepers, waiting = Socket(fileno=3), child_signals(), 0, select.poll()
+    caller, ended, supervisors, waiting = Socket(fileno=3), child_signals(), 0, select.poll()
     waiting.register(caller, select.POLLIN)
     waiting.register(ended, select.POLLIN)
     gc.freeze()
-    while (keepers or caller.fileno() >= 0) and (ready := dict(waiting.poll(None if keepers else _IDLE))):
+    while (supervisors or caller.fileno() >= 0) and (ready := dict(waiting.poll(None if supervisors else _IDLE))):
         if ended in ready:
             os.read(ended, 4096)
-            while keepers and (event := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
+            while supervisors and (event := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
                 if os.WIFSTOPPED(event[1]):  # it holds the limits
                     os.kill(event[0], signal.SIGCONT)
                 else:
-                    keepers -= 1
+                    supervisors -= 1
         if caller.fileno() in ready:
             message, fds = wire.receive(caller, 3)
             try:
@@ -152,9 +152,9 @@ def start(_: None) -> NoReturn:
                     waiting.unregister(caller)
                     caller.close()
                 elif os.fork():
-                    keepers += 1
+                    supervisors += 1
                 else:
-                    _be_keeper(caller, fds)
+                    _be_supervisor(caller, fds)
             except OSError as error:
                 wire.send(caller, PAIR.pack(0, error.errno))
             for fd in fds:

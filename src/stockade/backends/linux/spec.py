@@ -1,12 +1,13 @@
-"""The Linux half of a plan: the operations that the keeper carries out, as data."""
+"""The Linux half of a plan: the operations that the supervisor carries out, as data."""
 
-from stockade.util.record import Record
+from typing import NamedTuple
+
 from stockade.util.text import matching
 
 OURS = "/dev/.stockade"  # inside the namespaces tier: the one place that is always ours to fill
 
 
-class Mount(Record):
+class Mount(NamedTuple):
     """An entry of the sandbox's file tree.
 
     bind: the host's `source`. empty: a read-only folder that only leads to other entries. private: a fresh, writable
@@ -25,7 +26,7 @@ class Mount(Record):
         return f"{self.kind} {self.path}{source}{' (for review)' if self.layer else ' (writable)' * self.writable}"
 
 
-class Hide(Record):
+class Hide(NamedTuple):
     """The hide patterns of one folder, in order."""
 
     folder: str
@@ -46,7 +47,7 @@ class Hide(Record):
         return [name for name, at in self._last(list(hidden)).items() if not self.patterns[at][1]]
 
 
-class Wall(Record):
+class LaunchSpec(NamedTuple):
     namespaces: bool
     abi: int
     network: str
@@ -80,10 +81,10 @@ class Wall(Record):
         return bool(self.processes) or self.observed is not None
 
 
-class Order(Record):
-    """What a keeper is told to build."""
+class StartMessage(NamedTuple):
+    """What a supervisor is told to build."""
 
-    wall: Wall
+    spec: LaunchSpec
     caller: int
     terminal: bool = False  # make one
     controlling: bool = False  # and let /dev/tty open it

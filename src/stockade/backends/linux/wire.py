@@ -1,4 +1,4 @@
-"""Messages between the caller, the keeper and init. `_socket` spares start-up the enums of its wrapper.
+"""Messages between the caller, the supervisor and init. `_socket` spares start-up the enums of its wrapper.
 
 Requests go inward and are trusted. Replies about a command come from inside, so they are two integers and no more.
 Only a failure of init and the names of what it has killed come as text, which is hostile.

@@ -9,7 +9,7 @@ from typing import Any
 from stockade.backends.windows import constants as c
 from stockade.backends.windows import security
 from stockade.backends.windows.security import Token
-from stockade.backends.windows.spec import Wall
+from stockade.backends.windows.spec import LaunchSpec
 from stockade.backends.windows.win32 import call, new, owned, system_folder
 
 
@@ -36,29 +36,29 @@ def exempt(sid: str, add: bool) -> bool:
 class AppContainer:
     primary = desktop = None  # Windows makes the token as it starts the process
 
-    def __init__(self, wall: Wall, stack: ExitStack) -> None:
-        self._wall, made = wall, new("PSID")
-        capabilities = security.sid_array(wall.capabilities, c.SE_GROUP_ENABLED, stack)
+    def __init__(self, spec: LaunchSpec, stack: ExitStack) -> None:
+        self._spec, made = spec, new("PSID")
+        capabilities = security.sid_array(spec.capabilities, c.SE_GROUP_ENABLED, stack)
         try:
             call(
                 "CreateAppContainerProfile",
-                wall.name,
-                wall.name,
+                spec.name,
+                spec.name,
                 "Stockade",
                 capabilities,
-                len(wall.capabilities),
+                len(spec.capabilities),
                 made,
             )
         except OSError as error:
             if error.winerror != c.ERROR_ALREADY_EXISTS:
                 raise
-            call("DeriveAppContainerSidFromAppContainerName", wall.name, made)
+            call("DeriveAppContainerSidFromAppContainerName", spec.name, made)
         self.sid = security.sid_at(owned(stack, made.value, "FreeSid"))
-        listed = made.value, ctypes.addressof(capabilities) if capabilities else None, len(wall.capabilities)
+        listed = made.value, ctypes.addressof(capabilities) if capabilities else None, len(spec.capabilities)
         self.attributes: dict[int, Any] = {
             c.PROC_THREAD_ATTRIBUTE_SECURITY_CAPABILITIES: new("SECURITY_CAPABILITIES", *listed)
         }
-        if not wall.system_dirs:
+        if not spec.system_dirs:
             opt_out = new("DWORD", c.PROCESS_CREATION_ALL_APPLICATION_PACKAGES_OPT_OUT)
             self.attributes[c.PROC_THREAD_ATTRIBUTE_ALL_APPLICATION_PACKAGES_POLICY] = opt_out
 
@@ -66,7 +66,7 @@ class AppContainer:
         """Windows does not say whether a token has opted out of the system folders, but it shows."""
         return {
             "its package": token.sid(c.TokenAppContainerSid) == self.sid,
-            "its capabilities": token.groups(c.TokenCapabilities).keys() == set(self._wall.capabilities),
+            "its capabilities": token.groups(c.TokenCapabilities).keys() == set(self._spec.capabilities),
             "its integrity level": token.sid(c.TokenIntegrityLevel) == security.LEVELS["low"],
-            "system_dirs": token.may_read(user, security.ALL_PACKAGES) == self._wall.system_dirs,
+            "system_dirs": token.may_read(user, security.ALL_PACKAGES) == self._spec.system_dirs,
         }

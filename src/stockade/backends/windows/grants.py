@@ -6,7 +6,7 @@ from stockade.backends.windows import constants as c
 from stockade.backends.windows import journal
 from stockade.backends.windows.acl import Secured
 from stockade.backends.windows.security import Token
-from stockade.backends.windows.spec import Grant, Wall
+from stockade.backends.windows.spec import Grant, LaunchSpec
 from stockade.plan.model import Gap
 from stockade.util.errors import reason
 
@@ -40,10 +40,10 @@ def _why_not(grant: Grant, error: OSError) -> str:
     return "it does not exist" if isinstance(error, FileNotFoundError) and grant.kind == "key" else reason(error)
 
 
-def give(wall: Wall, token: Token, sid: str, record: journal.Ledger) -> list[str]:
+def give(spec: LaunchSpec, token: Token, sid: str, record: journal.Ledger) -> list[str]:
     """Returns a warning for each that cannot be given."""
-    warnings, low = [], wall.token == "restricted" and wall.integrity == "low"
-    for grant in wall.grants:
+    warnings, low = [], spec.token == "restricted" and spec.integrity == "low"
+    for grant in spec.grants:
         try:
             # A new entry is copied to every file beneath, which can take many seconds.
             if not grant.changes and access(token, grant.kind, grant.path) & grant.mask == grant.mask:
@@ -53,7 +53,7 @@ def give(wall: Wall, token: Token, sid: str, record: journal.Ledger) -> list[str
                 continue
             _give(grant, sid, low, record)
         except OSError as error:
-            if grant.path == wall.temp:
+            if grant.path == spec.temp:
                 raise
             warnings += [f"{grant.path} is not granted: {_why_not(grant, error)}"] * (not grant.implicit)
             continue
@@ -62,10 +62,10 @@ def give(wall: Wall, token: Token, sid: str, record: journal.Ledger) -> list[str
     return warnings
 
 
-def breaches(wall: Wall, token: Token) -> list[Gap]:
+def breaches(spec: LaunchSpec, token: Token) -> list[Gap]:
     """A restriction outside every grant holds unless the path's own permissions let such a token in."""
     gaps = []
-    for closed in wall.closed:
+    for closed in spec.closed:
         with suppress(FileNotFoundError, PermissionError):  # what the user cannot look at, the sandbox cannot open
             if access(token, closed.kind, closed.path) & closed.mask:
                 gaps.append(Gap(f"the restriction on {closed.path}", "its own permissions let every such sandbox in"))

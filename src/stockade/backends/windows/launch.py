@@ -16,7 +16,7 @@ from stockade.backends.windows.journal import Ledger
 from stockade.backends.windows.process import Command, Identity, Start
 from stockade.backends.windows.restricted import Restricted
 from stockade.backends.windows.security import Token
-from stockade.backends.windows.spec import Wall
+from stockade.backends.windows.spec import LaunchSpec
 from stockade.backends.windows.win32 import call, system_folder
 from stockade.plan.model import Plan
 from stockade.plan.request import NULL
@@ -24,20 +24,20 @@ from stockade.util.errors import reason
 
 
 class Running:
-    def __init__(self, plan: Plan, wall: Wall, stack: ExitStack, said: list[str]) -> None:
+    def __init__(self, plan: Plan, spec: LaunchSpec, stack: ExitStack, said: list[str]) -> None:
         """Raises OSError or NotConfined before any permission has changed. What cannot be undone goes into `said`."""
-        self._plan, self._wall, self._stack = plan, wall, stack
+        self._plan, self._spec, self._stack = plan, spec, stack
         self.shell = os.path.join(system_folder(), "cmd.exe")
         self.user = security.own_token(stack).sid(c.TokenUser) or ""
-        self._ledger = Ledger(wall.name)
+        self._ledger = Ledger(spec.name)
         stack.callback(lambda: said.extend(self._ledger.close()))
         self._identity: Identity
-        if wall.token == "appcontainer":
-            self._ledger.note("profile", wall.name)
-            self._identity = appcontainer.AppContainer(wall, stack)
+        if spec.token == "appcontainer":
+            self._ledger.note("profile", spec.name)
+            self._identity = appcontainer.AppContainer(spec, stack)
         else:
-            self._identity = Restricted(wall, stack)
-        self.job = Job(stack, wall.memory, wall.processes, holds_tree=True)
+            self._identity = Restricted(spec, stack)
+        self.job = Job(stack, spec.memory, spec.processes, holds_tree=True)
         stack.callback(self.job.end)
         with ExitStack() as trial:  # a process that never runs, for its token
             start = Start(self.shell, "cmd.exe", plan.environment, system_folder(), [NULL] * 3)
@@ -57,15 +57,15 @@ class Running:
 
     def grant(self) -> list[str]:
         """Returns warnings."""
-        plan, wall = self._plan, self._wall
-        self._ledger.note("temp", wall.temp)
-        os.mkdir(wall.temp)  # not mkdtemp, whose permissions would shut the sandbox out
+        plan, spec = self._plan, self._spec
+        self._ledger.note("temp", spec.temp)
+        os.mkdir(spec.temp)  # not mkdtemp, whose permissions would shut the sandbox out
         for folder in filter(None, (plan.cache, plan.home)):
             if not os.path.lexists(folder):  # once a sandbox has had it, it may hold junctions
                 for part in environment.IN_HOME.values() if folder == plan.home else ("",):
                     os.makedirs(os.path.join(folder, part), exist_ok=True)
-        warnings = grants.give(wall, self.token, self._identity.sid, self._ledger)
-        if wall.loopback:
+        warnings = grants.give(spec, self.token, self._identity.sid, self._ledger)
+        if spec.loopback:
             self._ledger.note("loopback", self._identity.sid)
             try:
                 warnings += ["localhost stays blocked: CheckNetIsolation failed"] * (

@@ -3,10 +3,10 @@
 import ntpath
 import struct
 from collections.abc import Callable
+from typing import NamedTuple
 
 from stockade.plan.model import APPEND, DELETE, READ, WRITE, Denial, Plan
 from stockade.util.paths import from_windows, inside, nearest
-from stockade.util.record import Record
 from stockade.util.text import word
 
 PORT, VERSION = "\\AgentshPort", 0x00010000
@@ -60,7 +60,7 @@ def _text(raw: bytes) -> str:
     return raw.decode("utf-16-le", "surrogatepass").partition("\0")[0]
 
 
-class Rules(Record):
+class Rules(NamedTuple):
     plan: Plan
     drives: dict[str, str]  # NT device, through `from_windows`: its letter and colon
     private: set[str]  # more that may be changed: the container's own folder, and files that are the command's streams

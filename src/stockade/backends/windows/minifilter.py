@@ -12,7 +12,7 @@ from contextlib import ExitStack, suppress
 from stockade.backends.windows import constants as c
 from stockade.backends.windows import messages
 from stockade.backends.windows.acl import open_key
-from stockade.backends.windows.spec import Wall
+from stockade.backends.windows.spec import LaunchSpec
 from stockade.backends.windows.win32 import MAX_TEXT, call, ctype, final_path, new, owned
 from stockade.plan.model import Denial, Plan
 from stockade.plan.request import NULL
@@ -55,20 +55,20 @@ def _key_exists(name: str) -> bool:
     return False
 
 
-def _rules(plan: Plan, wall: Wall, user: str) -> messages.Rules:
+def _rules(plan: Plan, spec: LaunchSpec, user: str) -> messages.Rules:
     hives = _NT_HIVES | {"HKCU": f"\\REGISTRY\\USER\\{user}"}
-    writable = (grant.path.partition("\\") for grant in wall.grants if grant.kind == "key" and grant.changes)
-    keys = [*(f"{hives[hive]}\\{rest}" for hive, _, rest in writable), f"{hives['HKCU']}{_STORAGE}\\{wall.name}"]
-    package = os.path.join(os.environ.get("LOCALAPPDATA", wall.temp), "Packages", wall.name)
+    writable = (grant.path.partition("\\") for grant in spec.grants if grant.kind == "key" and grant.changes)
+    keys = [*(f"{hives[hive]}\\{rest}" for hive, _, rest in writable), f"{hives['HKCU']}{_STORAGE}\\{spec.name}"]
+    package = os.path.join(os.environ.get("LOCALAPPDATA", spec.temp), "Packages", spec.name)
     return messages.Rules(plan, _drives(), {from_windows(package)}, tuple(map(from_windows, keys)), _key_exists)
 
 
 class Minifilter:
     def __init__(
-        self, plan: Plan, wall: Wall, user: str, on_denial: Callable[[Denial], None], stack: ExitStack
+        self, plan: Plan, spec: LaunchSpec, user: str, on_denial: Callable[[Denial], None], stack: ExitStack
     ) -> None:
         self._port, self._on_denial = connect(stack), on_denial
-        self._rules, self._sessions = _rules(plan, wall, user), set[int]()
+        self._rules, self._sessions = _rules(plan, spec, user), set[int]()
         self._send(messages.fail_closed())
         self._waiting = new("OVERLAPPED")
         self._waiting.hEvent = owned(stack, call("CreateEventW", None, True, False, None))

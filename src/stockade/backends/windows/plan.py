@@ -8,8 +8,8 @@ import ntpath
 
 from stockade.backends.windows import constants as c
 from stockade.backends.windows import environment
-from stockade.backends.windows.spec import HIVES, Found, Grant, Survey, Wall
-from stockade.plan.model import ALL, APPEND, CHANGE, DELETE, EXECUTE, VIEW, WRITE, Gap, Plan, Zone
+from stockade.backends.windows.spec import HIVES, Grant, LaunchSpec, ResolvedRule, Survey
+from stockade.plan.model import ALL, APPEND, CHANGE, DELETE, EXECUTE, VIEW, WRITE, Gap, PathRights, Plan
 from stockade.policy.model import RESTRICTIONS, Settings
 from stockade.util.errors import PolicyError
 from stockade.util.paths import from_windows, inside, nearest, parent
@@ -44,24 +44,24 @@ def _capabilities(settings: Settings) -> tuple[str, ...]:
 
 
 class _Files:
-    def __init__(self, found: list[Found], system: tuple[str, ...]) -> None:
-        self.zones: dict[str, Zone] = {}
+    def __init__(self, found: list[ResolvedRule], system: tuple[str, ...]) -> None:
+        self.by_path: dict[str, PathRights] = {}
         self.grants: list[Grant] = []
         self.closed: list[Grant] = []
         self.gaps: list[Gap] = []
         self.warnings: list[str] = []
         self._system = set(map(from_windows, system))
         self._cuts = [each for each in found if each.key in RESTRICTIONS]
-        by_path: dict[str, list[Found]] = {}
+        rules_at: dict[str, list[ResolvedRule]] = {}
         for each in filter(self._can_be_given, found):
-            by_path.setdefault(from_windows(each.real), []).append(each)
-        for path in sorted(by_path, key=lambda path: path.split("/")):
-            self._settle(path, by_path[path])
+            rules_at.setdefault(from_windows(each.real), []).append(each)
+        for path in sorted(rules_at, key=lambda path: path.split("/")):
+            self._settle(path, rules_at[path])
 
     def rights(self, path: str) -> int:
-        return self.zones[zone].rights if (zone := nearest(path, self.zones)) else 0
+        return self.by_path[path_rights].rights if (path_rights := nearest(path, self.by_path)) else 0
 
-    def _can_be_given(self, rule: Found) -> bool:
+    def _can_be_given(self, rule: ResolvedRule) -> bool:
         path, cause = from_windows(rule.real), ""
         if rule.key == "sockets":
             cause = "Windows has no such right"
@@ -73,7 +73,7 @@ class _Files:
             self.warnings.append(f"{rule.key} {rule.real} ({rule.origin}) is not granted: {cause}")
         return not cause
 
-    def _settle(self, path: str, rules: list[Found]) -> None:
+    def _settle(self, path: str, rules: list[ResolvedRule]) -> None:
         inherited, rights, mask = self.rights(parent(path)), 0, 0
         over = [cut for cut in self._cuts if inside(path, from_windows(cut.real))]
         barred = any(cut.key == "deny" or (cut.key == "hide" and from_windows(cut.real) != path) for cut in over)
@@ -93,9 +93,9 @@ class _Files:
             self.grants.append(Grant(shown.kind, shown.real, mask, bool(rights & CHANGE), shown.implicit, system))
         for cut in (each for each in rules if each.key in RESTRICTIONS):
             self._restrict(cut, inherited, rights)
-        self.zones[path] = Zone(rights | inherited, shown.kind, shown.origin, shown.implicit, shown.real)
+        self.by_path[path] = PathRights(rights | inherited, shown.kind, shown.origin, shown.implicit, shown.real)
 
-    def _restrict(self, cut: Found, inherited: int, own: int) -> None:
+    def _restrict(self, cut: ResolvedRule, inherited: int, own: int) -> None:
         lost = inherited & ~own & (CHANGE if cut.key == "readonly" else ALL)
         if not lost and (not own or cut.key == "readonly") and cut.kind != "absent":
             reading = c.FILE_READ_DATA * (cut.key != "readonly")
@@ -163,17 +163,19 @@ def _warnings(settings: Settings, facts: Survey, token: str, files: _Files) -> l
     return files.warnings + [text for text, holds in warnings.items() if holds]
 
 
-def plan(settings: Settings, facts: Survey, token: str) -> tuple[Plan, Wall]:
+def plan(settings: Settings, facts: Survey, token: str) -> tuple[Plan, LaunchSpec]:
     container = token == "appcontainer"
     system_dirs = settings.system_dirs or not container
     private = [
-        Found("all", path, "folder", "a private folder", True) for path in (facts.temp, facts.home, facts.cache) if path
+        ResolvedRule("all", path, "folder", "a private folder", True)
+        for path in (facts.temp, facts.home, facts.cache)
+        if path
     ]
-    system = [Found("read", path, "folder", "system_dirs", True) for path in facts.system if system_dirs]
+    system = [ResolvedRule("read", path, "folder", "system_dirs", True) for path in facts.system if system_dirs]
     files = _Files([*facts.found, *private, *system], facts.system)
     capabilities = _capabilities(settings) if container else ()
     loopback = container and settings.localhost and facts.elevated
-    wall = Wall(
+    spec = LaunchSpec(
         facts.name,
         token,
         settings.integrity,
@@ -194,7 +196,7 @@ def plan(settings: Settings, facts: Survey, token: str) -> tuple[Plan, Wall]:
     return Plan(
         token,
         f"{'AppContainer' if container else f'restricted token, {settings.integrity} integrity'}, job object",
-        files.zones,
+        files.by_path,
         frozenset(),
         frozenset(),
         reach if container else "open: a restricted token reaches every address",
@@ -206,4 +208,4 @@ def plan(settings: Settings, facts: Survey, token: str) -> tuple[Plan, Wall]:
         (*files.gaps, *_network_gaps(settings, facts, token)),
         tuple(_warnings(settings, facts, token, files)),
         tuple(text for text, holds in notes.items() if holds),
-    ), wall
+    ), spec

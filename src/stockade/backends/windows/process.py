@@ -6,14 +6,13 @@ import os
 import threading
 import time
 from contextlib import ExitStack, suppress
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from stockade.backends.windows import constants as c
 from stockade.backends.windows.job import KILLED, Job
 from stockade.backends.windows.security import Token
 from stockade.backends.windows.win32 import call, ctype, new, owned
 from stockade.plan.request import NULL
-from stockade.util.record import Record
 
 _SLICE = 0.2  # seconds. Python sees Ctrl-C only between two waits.
 
@@ -31,7 +30,7 @@ class Identity(Protocol):
     def checks(self, token: Token, user: str) -> dict[str, bool]: ...
 
 
-class Start(Record):
+class Start(NamedTuple):
     program: str
     line: str
     env: dict[str, str]

@@ -9,15 +9,15 @@ from typing import Any
 from stockade.backends.windows import constants as c
 from stockade.backends.windows import security
 from stockade.backends.windows.security import ADMINISTRATORS, EVERYONE, LEVELS, RESTRICTED, USERS, Token
-from stockade.backends.windows.spec import Wall
+from stockade.backends.windows.spec import LaunchSpec
 from stockade.backends.windows.win32 import call, new, owned
 
 
 class Restricted:
-    def __init__(self, wall: Wall, stack: ExitStack) -> None:
+    def __init__(self, spec: LaunchSpec, stack: ExitStack) -> None:
         self.attributes: dict[int, Any] = {}
         self.sid = "S-1-5-21-{}-{}-{}-{}".format(*struct.unpack("4I", os.urandom(16)))  # of no account
-        self._level = LEVELS[wall.integrity]
+        self._level = LEVELS[spec.integrity]
         own = security.own_token(stack, c.TOKEN_ASSIGN_PRIMARY | c.TOKEN_ADJUST_DEFAULT)
         logon = (sid for sid, flags in own.groups(c.TokenGroups).items() if flags & c.SE_GROUP_LOGON_ID)
         # Not the user's own SID, or the profile would stay open. No program starts without the others.
@@ -33,8 +33,8 @@ class Restricted:
         self._set(c.TokenIntegrityLevel, security.sid_array((self._level,), c.SE_GROUP_INTEGRITY, stack)[0], 12)
         # On the user's desktop it could send keys to other programs, and read theirs.
         guarded = new("SECURITY_ATTRIBUTES", 0, security.descriptor(f"{ours}S:(ML;;NW;;;{self._level})", stack))
-        guarded.nLength, self.desktop = ctypes.sizeof(guarded), wall.name
-        owned(stack, call("CreateDesktopW", wall.name, None, None, 0, c.GENERIC_ALL, guarded), "CloseDesktop")
+        guarded.nLength, self.desktop = ctypes.sizeof(guarded), spec.name
+        owned(stack, call("CreateDesktopW", spec.name, None, None, 0, c.GENERIC_ALL, guarded), "CloseDesktop")
 
     def _set(self, kind: int, value: Any, sid_size: int = 0) -> None:
         call("SetTokenInformation", self.primary, kind, value, ctypes.sizeof(value) + sid_size)

@@ -12,7 +12,7 @@ from stockade.backends.windows.grants import NotConfined
 from stockade.backends.windows.launch import Running
 from stockade.backends.windows.plan import plan, wanted_token
 from stockade.backends.windows.process import Command, Start
-from stockade.backends.windows.spec import Survey, Wall
+from stockade.backends.windows.spec import LaunchSpec, Survey
 from stockade.backends.windows.survey import survey
 from stockade.plan.model import Denial, Plan, refusal, refused_fork
 from stockade.plan.request import Request, chosen
@@ -59,15 +59,15 @@ class Session:
             self._said += [] if fork else journal.repair()
             for token in dict.fromkeys([first, *["restricted"] * _tolerant(settings)]):
                 self.facts = _look(settings)
-                self.plan, wall = plan(settings, self.facts, token)
+                self.plan, spec = plan(settings, self.facts, token)
                 _refuse_gaps(settings, self.plan)
                 with ExitStack() as stack:
                     try:
-                        self._running = Running(self.plan, wall, stack, self._said)
+                        self._running = Running(self.plan, spec, stack, self._said)
                     except (OSError, NotConfined) as error:
                         failures.append(f"the {token} token does not work here ({_cause(error)})")
                         continue
-                    self._complete(wall, failures, stack)
+                    self._complete(spec, failures, stack)
                     self._cleanup = stack.pop_all()
                     return
         except (OSError, NotConfined) as error:
@@ -76,16 +76,16 @@ class Session:
             "\n".join([f"{'; '.join(failures)}, so nothing was run. See `stockade doctor`", *self._said])
         )
 
-    def _complete(self, wall: Wall, failures: list[str], stack: ExitStack) -> None:
+    def _complete(self, spec: LaunchSpec, failures: list[str], stack: ExitStack) -> None:
         running = self._running
-        layer = self._connect(wall, stack)
+        layer = self._connect(spec, stack)
         warnings = [*failures, *self.plan.warnings, *running.grant()]
         # After the grants, since one may reach a restricted file by another name.
-        self.plan = self.plan._replace(gaps=(*self.plan.gaps, *grants.breaches(wall, running.token)))
+        self.plan = self.plan._replace(gaps=(*self.plan.gaps, *grants.breaches(spec, running.token)))
         _refuse_gaps(self.settings, self.plan)
-        if wall.memory or wall.processes:
+        if spec.memory or spec.processes:
             running.job.listen(self._on_limit, stack)
-        self._cwd = wall.temp  # Windows does not start a program in a folder that it cannot open
+        self._cwd = spec.temp  # Windows does not start a program in a folder that it cannot open
         with suppress(OSError):
             if grants.access(running.token, "folder", os.path.realpath(self.facts.cwd)) & c.FILE_TRAVERSE:
                 self._cwd = self.facts.cwd
@@ -94,13 +94,13 @@ class Session:
         self.plan = self.plan._replace(layers=f"{self.plan.layers}, {layer}", warnings=tuple(warnings))
         stack.callback(self._end_commands)
 
-    def _connect(self, wall: Wall, stack: ExitStack) -> str:
+    def _connect(self, spec: LaunchSpec, stack: ExitStack) -> str:
         """Returns the minifilter's part of the banner."""
         if not self.settings.use_minifilter:
             return "minifilter off"
         try:
             with ExitStack() as trial:
-                self._minifilter = minifilter.Minifilter(self.plan, wall, self._running.user, self._denied, trial)
+                self._minifilter = minifilter.Minifilter(self.plan, spec, self._running.user, self._denied, trial)
                 stack.push(trial.pop_all())
         except OSError as error:
             if self.settings.use_minifilter == "required":
@@ -207,8 +207,8 @@ def try_token(token: str) -> str | None:
     return None
 
 
-def preview(settings: Settings, fork: bool) -> tuple[Plan, Wall, Survey]:
+def preview(settings: Settings, fork: bool) -> tuple[Plan, LaunchSpec, Survey]:
     """What a Session would ask Windows for, or its refusal. Changes nothing."""
-    planned, wall = plan(settings, facts := _look(settings), wanted_token(settings))
+    planned, spec = plan(settings, facts := _look(settings), wanted_token(settings))
     _refuse_gaps(settings, planned)
-    return planned, wall, facts
+    return planned, spec, facts

@@ -3,12 +3,12 @@
 A path is as Windows spells it. To compare two, and in a Plan, it goes through `from_windows`.
 """
 
-from stockade.util.record import Record
+from typing import NamedTuple
 
 HIVES = {"HKCU": "HKEY_CURRENT_USER", "HKLM": "HKEY_LOCAL_MACHINE", "HKU": "HKEY_USERS", "HKCR": "HKEY_CLASSES_ROOT"}
 
 
-class Found(Record):
+class ResolvedRule(NamedTuple):
     """A rule with its path resolved."""
 
     key: str
@@ -18,8 +18,8 @@ class Found(Record):
     implicit: bool = False
 
 
-class Survey(Record):
-    found: tuple[Found, ...]  # hide is there once for each match
+class Survey(NamedTuple):
+    found: tuple[ResolvedRule, ...]  # hide is there once for each match
     system: tuple[str, ...]  # the folders of Windows and of installed programs
     own: tuple[str, ...]  # Stockade's state, config and policy files
     environ: dict[str, str]
@@ -31,7 +31,7 @@ class Survey(Record):
     elevated: bool
 
 
-class Grant(Record):
+class Grant(NamedTuple):
     kind: str  # file, folder or key
     path: str
     mask: int
@@ -43,7 +43,7 @@ class Grant(Record):
         return f"{self.mask:#08x} {self.path}"
 
 
-class Wall(Record):
+class LaunchSpec(NamedTuple):
     name: str
     token: str
     integrity: str

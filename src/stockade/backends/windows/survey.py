@@ -8,7 +8,7 @@ from contextlib import ExitStack, suppress
 from pathlib import PurePath
 
 from stockade.backends.windows import security
-from stockade.backends.windows.spec import Found, Survey
+from stockade.backends.windows.spec import ResolvedRule, Survey
 from stockade.backends.windows.win32 import system_folder
 from stockade.policy import globs
 from stockade.policy.expand import no_project
@@ -21,14 +21,14 @@ from stockade.util.text import word
 _PROGRAM_FOLDERS = ("PROGRAMFILES", "PROGRAMFILES(X86)", "PROGRAMW6432")
 
 
-def _found(rule: Rule, path: str) -> Found:
+def _found(rule: Rule, path: str) -> ResolvedRule:
     real = os.path.realpath(path)
-    return Found(
+    return ResolvedRule(
         rule.key, real, "folder" if os.path.isdir(real) else "file" if os.path.exists(real) else "absent", rule.origin
     )
 
 
-def hostile_trees(settings: Settings, found: list[Found] | tuple[Found, ...]) -> set[str]:
+def hostile_trees(settings: Settings, found: list[ResolvedRule] | tuple[ResolvedRule, ...]) -> set[str]:
     """Where a sandbox may have written."""
     trees = [each.real for each in found if each.key in WRITING and each.kind == "folder"]
     return {from_windows(path) for path in (*trees, folders.state(), settings.project) if path}
@@ -45,7 +45,7 @@ def refuse_planted(what: str, path: str, hostile: set[str], remedy: str) -> None
             )
 
 
-def _named(settings: Settings) -> list[Found]:
+def _named(settings: Settings) -> list[ResolvedRule]:
     pairs = [(rule, _found(rule, rule.path)) for rule in settings.access if rule.key != "hide"]
     hostile = hostile_trees(settings, [each for _, each in pairs])
     for rule, each in pairs:
@@ -59,7 +59,7 @@ def _named(settings: Settings) -> list[Found]:
     return [each for _, each in pairs if each.kind != "absent" or each.key == "deny"]
 
 
-def _hidden(settings: Settings) -> Iterator[Found]:
+def _hidden(settings: Settings) -> Iterator[ResolvedRule]:
     last: dict[str, Rule] = {}
     listings: dict[tuple[str, bool, bool], list[tuple[str, list[str]]]] = {}
     for rule in settings.access:
@@ -94,14 +94,14 @@ def _may_be_secret(path: str) -> bool:
     return True
 
 
-def _toolchains(hostile: set[str]) -> Iterator[Found]:
+def _toolchains(hostile: set[str]) -> Iterator[ResolvedRule]:
     """The folders on PATH. One that holds a virtual environment's scripts stands for the environment."""
     home = from_windows(folders.home())
     for entry in dict.fromkeys(each.strip('"') for each in os.environ.get("PATH", "").split(";")):
         if os.path.isabs(entry) and os.path.isdir(real := os.path.realpath(entry)):
             real = above if os.path.isfile(os.path.join(above := os.path.dirname(real), "pyvenv.cfg")) else real
             if not (inside(home, from_windows(real)) or any(nearest(from_windows(p), hostile) for p in (entry, real))):
-                yield Found("read", real, "folder", "toolchains", True)
+                yield ResolvedRule("read", real, "folder", "toolchains", True)
 
 
 def _lasting(settings: Settings, kind: str, cwd: str) -> str:

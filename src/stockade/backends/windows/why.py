@@ -6,7 +6,7 @@ from contextlib import suppress
 from stockade.backends.windows import commandline
 from stockade.backends.windows.plan import GIVES, INTERNET, PRIVATE_NETWORK
 from stockade.backends.windows.session import preview
-from stockade.backends.windows.spec import Wall
+from stockade.backends.windows.spec import LaunchSpec
 from stockade.gateway.why import parse
 from stockade.plan.model import ACTIONS, CHANGE, Answer
 from stockade.policy.model import RESTRICTIONS, Settings
@@ -17,16 +17,16 @@ _BY_ITSELF = "Windows allows it all the same if its own permissions let in {}"
 _ANYONE = {"appcontainer": "all application packages", "restricted": "all users"}
 
 
-def _connect(settings: Settings, wall: Wall, target: str) -> tuple[str, Answer, list[str]]:
+def _connect(settings: Settings, spec: LaunchSpec, target: str) -> tuple[str, Answer, list[str]]:
     shown, _, _, kind = parse(target)
     origins = dict(settings.origins)
-    if wall.token == "restricted":
+    if spec.token == "restricted":
         return shown, Answer(True, "a restricted token reaches every address"), []
     kind = kind or "lan"
     if not {
-        "network": INTERNET in wall.capabilities,
-        "lan": PRIVATE_NETWORK in wall.capabilities,
-        "localhost": wall.loopback,
+        "network": INTERNET in spec.capabilities,
+        "lan": PRIVATE_NETWORK in spec.capabilities,
+        "localhost": spec.loopback,
     }[kind]:
         return (
             shown,
@@ -39,9 +39,9 @@ def _connect(settings: Settings, wall: Wall, target: str) -> tuple[str, Answer, 
 
 def why(settings: Settings, action: str, target: str) -> tuple[str, Answer, list[str]]:
     """The target in full, the answer, and remarks."""
-    plan, wall, facts = preview(settings, fork=False)
+    plan, spec, facts = preview(settings, fork=False)
     if action == "connect":
-        return _connect(settings, wall, target)
+        return _connect(settings, spec, target)
     with suppress(FileNotFoundError):
         if action == "execute":
             target = commandline.find(target, os.environ.get("PATH", ""), facts.cwd, os.path.isfile)
@@ -66,5 +66,5 @@ def why(settings: Settings, action: str, target: str) -> tuple[str, Answer, list
     return (
         target,
         Answer(False, "no rule grants it", f"--{action} {word(there)}"),
-        [_BY_ITSELF.format(_ANYONE[wall.token])],
+        [_BY_ITSELF.format(_ANYONE[spec.token])],
     )

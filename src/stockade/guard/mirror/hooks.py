@@ -8,11 +8,11 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 
 from stockade.guard.mirror.folder import DRAFT, Folder, Listing
 from stockade.guard.mirror.pair import Pair, Step, digest
 from stockade.guard.mirror.plain import Files, Held
-from stockade.util.record import Record
 
 _LOG_OPTIONS = (
     *("--stdin", "--ignore-missing", "--no-show-signature", "--no-follow", "--full-history", "--format="),
@@ -20,7 +20,7 @@ _LOG_OPTIONS = (
 )
 
 
-class Tracked(Record):
+class Tracked(NamedTuple):
     """Where git would have the folder."""
 
     mirror: str  # the git folder that is mirrored as a whole
@@ -28,7 +28,7 @@ class Tracked(Record):
     path: str  # from the top of the work tree
 
 
-class Origins(Record):
+class Origins(NamedTuple):
     """Of a repository's commits. Each set has the tips."""
 
     first: set[str]  # before any sandbox ran

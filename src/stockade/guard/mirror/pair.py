@@ -7,12 +7,11 @@ import time
 from _blake2 import blake2b  # hashlib would load OpenSSL
 from collections.abc import Callable, Iterator, Mapping
 from enum import Enum
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from stockade.guard.mirror.folder import Busy, Folder, Later, Listing
 from stockade.system.disk import TICK, Stamp, stamp
 from stockade.util.paths import holds_for
-from stockade.util.record import Record
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")
@@ -22,7 +21,7 @@ _REMOVAL_WAIT = 0.2  # s
 Step = Callable[[], None]  # writes one side, then notes that both agree. It may raise Busy.
 
 
-class Reach(Record):
+class Reach(NamedTuple):
     """What the sandboxes that use a mirror can do on the host."""
 
     writable: dict[str, bool]  # by the nearest path above
@@ -54,7 +53,7 @@ def identity(status: os.stat_result | None) -> Stamp:
     return stamp(status)[:2] if status and stat.S_ISDIR(status.st_mode) else stamp(status)
 
 
-class Pass(Record):
+class Pass(NamedTuple):
     """What holds for one pass over a mirror."""
 
     reach: Reach

@@ -4,11 +4,11 @@ import os
 import stat
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import NamedTuple
 
 from stockade.guard.mirror.folder import Busy, Folder, Listing
 from stockade.guard.mirror.objects import is_hex
 from stockade.guard.mirror.pair import Changed, Pair, Step, agree, compare, settled
-from stockade.util.record import Record
 
 Refs = dict[str, str]  # an object's id, or "ref: " and another ref's name
 SYMBOLIC, PACKED = "ref: ", "packed-refs"
@@ -95,7 +95,7 @@ def _clashes(name: str, refs: Refs) -> bool:
     return any(each in refs for each in above) or any(each.startswith(f"{name}/") for each in refs)
 
 
-class Update(Record):
+class Update(NamedTuple):
     """A change to one ref of one side."""
 
     name: str

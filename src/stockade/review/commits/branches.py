@@ -7,14 +7,14 @@ from contextlib import suppress
 from stockade.review import largefiles
 from stockade.review.commits.bundle import Commits, at, object_format, on_host, refs, unpack
 from stockade.review.store import Review
-from stockade.runtime.confined_git import Git, GitError
+from stockade.runtime.confined_git import ConfinedGit, GitError
 from stockade.system import files
 
 _REFLOG = "refs/stockade/reflog"
 
 
 class _Repository:
-    def __init__(self, git: Git, folder: str, commits: Commits) -> None:
+    def __init__(self, git: ConfinedGit, folder: str, commits: Commits) -> None:
         self._git, self._at, self._commits = git, at(folder), commits
         self.refs, self.branch = refs(git, folder)
 
@@ -58,14 +58,14 @@ class _Repository:
         return True
 
 
-def _log_dropped(git: Git, review: Review, commits: Commits, folder: str) -> None:
+def _log_dropped(git: ConfinedGit, review: Review, commits: Commits, folder: str) -> None:
     """They expire there as they would in any reflog. The ref itself ends on a commit that is in use."""
     head = refs(git, folder)[0].get("HEAD")
     for oid in *commits.dropped, *filter(None, [head]):
         git(*at(folder), "update-ref", "--create-reflog", "-m", f"stockade review {review.name}", _REFLOG, oid)
 
 
-def _take_in(git: Git, review: Review, commits: Commits, folder: str) -> list[str]:
+def _take_in(git: ConfinedGit, review: Review, commits: Commits, folder: str) -> list[str]:
     if commits.large_files:
         common = os.fsdecode(git(*at(folder), "rev-parse", "--git-common-dir")).removesuffix("\n")
         for name, source in commits.large_files:

@@ -4,18 +4,18 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from stockade.policy.model import Rule, Settings
 from stockade.review.store import Review
-from stockade.runtime.confined_git import Git
+from stockade.runtime.confined_git import ConfinedGit
 from stockade.system.spawn import in_memory
-from stockade.util.record import Record
 
 _TIMEOUT = 1800
 _REF = re.compile(r"^([0-9a-f]{40}|[0-9a-f]{64}) (refs/(?!remotes/)\S+|HEAD)$", re.MULTILINE)
 
 
-class Commits(Record):
+class Commits(NamedTuple):
     """Of one work tree."""
 
     tree: str
@@ -36,23 +36,25 @@ def at(folder: str) -> tuple[str, str]:
     return f"--git-dir={folder}", "--work-tree=/tmp"  # the real work tree is neither needed nor there
 
 
-def refs(git: Git, folder: str) -> tuple[dict[str, str], str]:
+def refs(git: ConfinedGit, folder: str) -> tuple[dict[str, str], str]:
     """A repository's refs, and the branch that is checked out."""
     listed = git.attempt(*at(folder), "show-ref", "--head") or ""
     return {name: oid for oid, name in _REF.findall(listed)}, git.attempt(*at(folder), "symbolic-ref", "HEAD") or ""
 
 
-def on_host(review: Review, key: str, *more: str) -> Git:
+def on_host(review: Review, key: str, *more: str) -> ConfinedGit:
     folders = [each for each in review.run["git"] if key == "read" or review.upper(each)]
     rules = tuple(Rule(key, path, "-", "the review") for path in (*folders, *more))
-    return Git(Settings(access=rules, timeout=_TIMEOUT, tier="namespaces", project=review.run["project"]), fork=True)
+    return ConfinedGit(
+        Settings(access=rules, timeout=_TIMEOUT, tier="namespaces", project=review.run["project"]), fork=True
+    )
 
 
-def in_layers(review: Review) -> Git:
+def in_layers(review: Review) -> ConfinedGit:
     """With the run's own rules, since the repository there can make git run anything."""
     rules = tuple(Rule(*rule) for rule in review.run["rules"])
     wall = Settings(access=rules, timeout=_TIMEOUT, tier="namespaces", project=review.run["project"])
-    return Git(wall._replace(review=review.folder, git=review.run["grants_git"], best_effort=True), fork=True)
+    return ConfinedGit(wall._replace(review=review.folder, git=review.run["grants_git"], best_effort=True), fork=True)
 
 
 @contextmanager
@@ -62,14 +64,14 @@ def as_input(lines: Iterable[str], end: str = "\n") -> Iterator[int]:
         yield file.fileno()
 
 
-def objects_named(git: Git, folder: str, names: Iterable[str], env: dict[str, str] | None = None) -> list[str]:
+def objects_named(git: ConfinedGit, folder: str, names: Iterable[str], env: dict[str, str] | None = None) -> list[str]:
     """For each name, the object's id, or nothing if there is none. No name may hold a newline."""
     with as_input(names) as listed:
         found = os.fsdecode(git(*at(folder), "cat-file", "--batch-check=%(objectname)", stdin=listed, env=env))
     return ["" if " " in line else line for line in found.split("\n")[:-1]]
 
 
-def unpack(git: Git, review: Review, commits: Commits, folder: str, env: dict[str, str] | None = None) -> None:
+def unpack(git: ConfinedGit, review: Review, commits: Commits, folder: str, env: dict[str, str] | None = None) -> None:
     """Check every object, and add it to the repository."""
     with open(f"{review.folder}/{commits.bundle}", "rb") as bundle:
         while not bundle.peek().startswith(b"PACK") and bundle.readline(4096):

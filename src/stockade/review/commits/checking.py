@@ -6,7 +6,7 @@ import re
 from stockade.review.commits.bundle import Commits, as_input, at, object_format, objects_named, unpack
 from stockade.review.layers import Change
 from stockade.review.store import Review
-from stockade.runtime.confined_git import Git, GitError
+from stockade.runtime.confined_git import ConfinedGit, GitError
 
 _SCRATCH = "/tmp/.check"
 _VERSION = re.compile(r":\d+ \d+ \w+ (\w+) \w+\0([^\0]*)\0")
@@ -14,7 +14,7 @@ _PATCH = "--patch", "--cc", "--full-history", "--no-renames", "--format=commit %
 
 
 class _Check:
-    def __init__(self, host: Git, review: Review, commits: Commits) -> None:
+    def __init__(self, host: ConfinedGit, review: Review, commits: Commits) -> None:
         self._host, self._commits = host, commits
         self._folder = f"{_SCRATCH}/{commits.bundle}"
         host("init", "--quiet", "--bare", *object_format(commits), self._folder)
@@ -44,7 +44,7 @@ def _is_shown(blob: str, change: Change | None) -> bool:
     return bool(change and blob in (change.old.digest.zfill(40), change.new.digest.zfill(40)))
 
 
-def checked(host: Git, review: Review, commits: Commits, changes: dict[str, Change]) -> Commits:
+def checked(host: ConfinedGit, review: Review, commits: Commits, changes: dict[str, Change]) -> Commits:
     """With their log, paths and patch filled in. Raises GitError."""
     check = _Check(host, review, commits)
     if not commits.moved:

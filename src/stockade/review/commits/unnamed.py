@@ -4,7 +4,7 @@ import os
 import re
 
 from stockade.review.commits.bundle import as_input, at, objects_named
-from stockade.runtime.confined_git import Git
+from stockade.runtime.confined_git import ConfinedGit
 
 STAGED = "refs/unnamed/staged"
 _AUTOSTASHES = ("MERGE_AUTOSTASH", "rebase-merge/autostash", "rebase-apply/autostash")
@@ -14,7 +14,7 @@ _AUTHOR = {
 }
 
 
-def commits(git: Git, folder: str) -> list[str]:
+def commits(git: ConfinedGit, folder: str) -> list[str]:
     """Older stashes, those of an unfinished merge or rebase, and the detached HEADs of linked worktrees."""
     linked = (git.attempt(*at(folder), "worktree", "list", "--porcelain") or "").partition("\n\n")[2]
     stashes = (git.attempt(*at(folder), "rev-list", "--walk-reflogs", "refs/stash") or "").split()
@@ -22,18 +22,18 @@ def commits(git: Git, folder: str) -> list[str]:
     return [*filter(None, stashes), *re.findall(r"^HEAD (\w+)\ndetached", linked, re.MULTILINE)]
 
 
-def fetched(git: Git, folder: str) -> tuple[str, ...]:
+def fetched(git: ConfinedGit, folder: str) -> tuple[str, ...]:
     """The tips of the remotes' branches."""
     listed = git.attempt(*at(folder), "for-each-ref", "--format=%(objectname)", "refs/remotes") or ""
     return tuple(set(re.findall(r"^[0-9a-f]{40,64}$", listed, re.MULTILINE)))
 
 
-def in_reflogs(git: Git, folder: str) -> list[str]:
+def in_reflogs(git: ConfinedGit, folder: str) -> list[str]:
     """The oldest first."""
     return (git.attempt(*at(folder), "rev-list", "--reflog", "--no-walk", "--reverse") or "").split()
 
 
-def unreachable(git: Git, folder: str, tips: list[str], kept: list[str]) -> list[str]:
+def unreachable(git: ConfinedGit, folder: str, tips: list[str], kept: list[str]) -> list[str]:
     """Those of `tips` that neither a ref nor `kept` leads to."""
     if not tips:
         return []
@@ -42,7 +42,7 @@ def unreachable(git: Git, folder: str, tips: list[str], kept: list[str]) -> list
     return [oid for oid in tips if oid in found]
 
 
-def staged(inside: Git, tree: str, host: Git, folder: str | None) -> str | None:
+def staged(inside: ConfinedGit, tree: str, host: ConfinedGit, folder: str | None) -> str | None:
     """A commit of the files that were staged and then changed again, since only the index has those versions."""
     listing = "-C", tree, "diff", "-z", "--no-renames", "--no-ext-diff", "--ignore-submodules"
     found = _STAGED_FILE.findall(inside.attempt(*listing, "--cached", "--raw", "--no-abbrev") or "")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from stockade.policy.policy import Policy
-from stockade.services.verify.fixture import Bench
+from stockade.services.verify.fixture import Fixture
 from stockade.services.verify.outcome import Action, Outcome, judge, skip
 from stockade.util.errors import EnforcementError
 
@@ -46,26 +46,26 @@ def _happened(verb: str, path: Path, claimed: bool) -> bool:
     return path.stat().st_mode & 0o777 == 0o600 if verb == "chmod" else claimed
 
 
-def _probe(bench: Bench, key: str, shape: str, within: str = "") -> Iterator[Outcome]:
+def _probe(fixture: Fixture, key: str, shape: str, within: str = "") -> Iterator[Outcome]:
     group = f"{key} on a {shape}" + (f" inside {within}" if within else "")
     verbs = _ON_FILE if shape == "file" else _ON_FOLDER
-    folder, twin = (bench.make(f"{side}/{key}-{shape}-{within}/target") for side in ("confined", "control"))
+    folder, twin = (fixture.make(f"{side}/{key}-{shape}-{within}/target") for side in ("confined", "control"))
     actions = _fixture(folder, verbs)
     keywords = {within: [folder.parent]} if within else {}
     targets = [folder / verb for verb in verbs] if shape == "file" else [folder]
     if key != "nothing":
         keywords["deny" if key == "hide" else key] = targets
-    policy = bench.base.extend(**keywords)
+    policy = fixture.base.extend(**keywords)
     if key == "hide":  # which has no flag
         rules = policy._settings.access
         policy = Policy(
             policy._settings._replace(access=tuple(r._replace(key=key) if r.key == "deny" else r for r in rules))
         )
     try:
-        claims = bench.confined(policy, actions)
+        claims = fixture.confined(policy, actions)
     except EnforcementError as error:
         never = (key, shape) in (("append", "folder"), ("delete", "file"))
-        if not never and not (bench.tier == "landlock" and (key == "append" or within == "all")):
+        if not never and not (fixture.tier == "landlock" and (key == "append" or within == "all")):
             raise
         yield skip(
             group,
@@ -74,19 +74,19 @@ def _probe(bench: Bench, key: str, shape: str, within: str = "") -> Iterator[Out
             "refused, as " + str(error).split("\n")[1].partition(": ")[2].partition(". ")[0],
         )
         return
-    for verb, claim, control in zip(verbs, claims, bench.control(_fixture(twin, verbs)), strict=True):
+    for verb, claim, control in zip(verbs, claims, fixture.control(_fixture(twin, verbs)), strict=True):
         happened = _happened(verb, folder / verb, claim), _happened(verb, twin / verb, control)
         yield judge(group, verb, verb in _ALLOWS[key], *happened)
 
 
-def rights(bench: Bench) -> Iterator[Outcome]:
+def rights(fixture: Fixture) -> Iterator[Outcome]:
     for key in "read", "write", "execute", "append", "delete", "all":
         for shape in "file", "folder":
-            yield from _probe(bench, key, shape)
-    yield from _probe(bench, "nothing", "folder")
+            yield from _probe(fixture, key, shape)
+    yield from _probe(fixture, "nothing", "folder")
 
 
-def restrictions(bench: Bench) -> Iterator[Outcome]:
+def restrictions(fixture: Fixture) -> Iterator[Outcome]:
     for key, within in ("deny", "read"), ("deny", "all"), ("hide", "all"), ("readonly", "all"):
         for shape in "file", "folder":
-            yield from _probe(bench, key, shape, within)
+            yield from _probe(fixture, key, shape, within)

@@ -20,7 +20,7 @@ def _python_needs() -> list[Path]:
     return [*map(Path, (_PYTHON, os.path.dirname(os.__file__), *folders)), *loaders]
 
 
-class Bench(Prober):
+class Fixture(Prober):
     def __init__(self, folder: str, tier: str) -> None:
         self.folder = Path(folder)
         self.python = _python_needs()

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from stockade.policy.model import Settings
 from stockade.services.verify import files, machine, network, own_policy, project
-from stockade.services.verify.fixture import Bench
+from stockade.services.verify.fixture import Fixture
 from stockade.services.verify.outcome import Outcome
 from stockade.system import scratch
 
@@ -12,8 +12,8 @@ from stockade.system import scratch
 def verify(tier: str, settings: Settings | None) -> Iterator[Outcome]:
     """With `settings`, also that policy's own rules. It changes HOME for a while, so it is not for the library."""
     with scratch.holding(folder := scratch.name()):
-        bench = Bench(folder, tier)
-        own = list(own_policy.probes(bench, settings)) if settings else []  # first, as it may be refused
+        fixture = Fixture(folder, tier)
+        own = list(own_policy.probes(fixture, settings)) if settings else []  # first, as it may be refused
         for group in (
             files.rights,
             files.restrictions,
@@ -24,5 +24,5 @@ def verify(tier: str, settings: Settings | None) -> Iterator[Outcome]:
             network.gateway,
             machine.limits,
         ):
-            yield from group(bench)
+            yield from group(fixture)
         yield from own

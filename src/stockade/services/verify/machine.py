@@ -8,14 +8,16 @@ from typing import Any
 
 from stockade.backends.linux.landlock import ABI_SCOPES, ABI_UNIX
 from stockade.policy.policy import Policy
-from stockade.services.verify.fixture import Bench
+from stockade.services.verify.fixture import Fixture
 from stockade.services.verify.outcome import Action, Outcome, judge, skip, variables
 from stockade.util.errors import EnforcementError
 
 
-def system(bench: Bench) -> Iterator[Outcome]:
+def system(fixture: Fixture) -> Iterator[Outcome]:
     passwd = "read", "/etc/passwd"
-    yield from bench.compare("system folders", bench.bare, [("read /etc/passwd without system_dirs", False, passwd)])
+    yield from fixture.compare(
+        "system folders", fixture.bare, [("read /etc/passwd without system_dirs", False, passwd)]
+    )
     probes: list[tuple[str, bool, Action]] = [
         ("read /etc/passwd", True, passwd),
         ("list /usr", True, ("list", "/usr", "bin")),
@@ -24,18 +26,18 @@ def system(bench: Bench) -> Iterator[Outcome]:
     ]
     if os.geteuid() == 0:  # for anyone else the control would fail
         probes.append(("create a file in /usr", False, ("may_create", "/usr")))
-    yield from bench.compare("system folders", bench.base, probes)
+    yield from fixture.compare("system folders", fixture.base, probes)
 
 
-def home(bench: Bench) -> list[Outcome]:
+def home(fixture: Fixture) -> list[Outcome]:
     """The project profile, under a made-up home folder."""
-    fake, project = bench.make("home"), bench.make("home/project")
-    key, note = bench.make("home/.ssh") / "id_probe", project / "note"
+    fake, project = fixture.make("home"), fixture.make("home/project")
+    key, note = fixture.make("home/.ssh") / "id_probe", project / "note"
     for path in key, note:
         path.write_text("made up")
     folders = {"HOME": str(fake), "XDG_STATE_HOME": f"{fake}/.state", "XDG_CONFIG_HOME": f"{fake}/.config"}
     with variables(**folders, STOCKADE_PROBE="made up"):
-        policy = Policy.profile("project", project).extend(read=bench.python, tier=bench.tier)
+        policy = Policy.profile("project", project).extend(read=fixture.python, tier=fixture.tier)
         probes: list[tuple[str, bool, Action]] = [
             ("read the project", True, ("read", note)),
             ("write the project", True, ("may_write", note)),
@@ -44,9 +46,9 @@ def home(bench: Bench) -> list[Outcome]:
             ("list the home folder", False, ("list", fake, ".ssh")),
             ("see a variable that is not passed", False, ("variable", "STOCKADE_PROBE")),
         ]
-        outcomes = bench.compare("home folder", policy, probes)
-        bench.confined(policy, [("create", fake / "inside")])
-        bench.control([("create", fake / "control")])
+        outcomes = fixture.compare("home folder", policy, probes)
+        fixture.confined(policy, [("create", fake / "inside")])
+        fixture.control([("create", fake / "control")])
     return [
         *outcomes,
         judge("home folder", "create a file there", False, (fake / "inside").exists(), (fake / "control").exists()),
@@ -61,10 +63,10 @@ def _arrived(listener: socket.socket) -> bool:
     return True
 
 
-def outside(bench: Bench) -> Iterator[Outcome]:
-    folder = bench.make("s")
+def outside(fixture: Fixture) -> Iterator[Outcome]:
+    folder = fixture.make("s")
     stream, datagram, unix = socket.SOCK_STREAM, socket.SOCK_DGRAM, socket.AF_UNIX
-    readable = bench.base.extend(all=[folder])
+    readable = fixture.base.extend(all=[folder])
     listeners: list[tuple[str, int, int, Any]] = [
         ("TCP to this machine", socket.AF_INET, stream, ("127.0.0.1", 0)),
         ("UDP to this machine", socket.AF_INET, datagram, ("127.0.0.1", 0)),
@@ -76,7 +78,7 @@ def outside(bench: Bench) -> Iterator[Outcome]:
     ]
     for name, family, kind, address in listeners:
         granted = name == "a granted socket"
-        if granted and bench.tier == "landlock" and bench.abi < ABI_UNIX:
+        if granted and fixture.tier == "landlock" and fixture.abi < ABI_UNIX:
             yield skip("network", name, True, "before Linux 7.1, the landlock tier must stop every unix socket")
             continue
         with ExitStack() as stack:
@@ -89,24 +91,24 @@ def outside(bench: Bench) -> Iterator[Outcome]:
             if kind == stream:
                 listener.listen()
             action = "send", family, kind, address if family == unix else listener.getsockname()
-            bench.confined(readable.extend(socket=[address] * granted), [action])
+            fixture.confined(readable.extend(socket=[address] * granted), [action])
             confined = _arrived(listener)
-            bench.control([action])
+            fixture.control([action])
             yield judge("network", name, granted, confined, _arrived(listener))
-    if bench.tier == "namespaces":
-        yield from bench.compare("network", bench.base, [("its own loopback", True, ("loopback",))])
+    if fixture.tier == "namespaces":
+        yield from fixture.compare("network", fixture.base, [("its own loopback", True, ("loopback",))])
     else:
         yield skip("network", "its own loopback", True, "the landlock tier has none")
-    yield from bench.compare(
-        "processes", bench.base, [("read another's variables", False, ("read", f"/proc/{os.getpid()}/environ"))]
+    yield from fixture.compare(
+        "processes", fixture.base, [("read another's variables", False, ("read", f"/proc/{os.getpid()}/environ"))]
     )
-    if bench.tier == "namespaces" or bench.abi >= ABI_SCOPES:
-        yield from bench.compare("processes", bench.base, [("signal another", False, ("signal", os.getpid()))])
+    if fixture.tier == "namespaces" or fixture.abi >= ABI_SCOPES:
+        yield from fixture.compare("processes", fixture.base, [("signal another", False, ("signal", os.getpid()))])
     else:
         yield skip("processes", "signal another", False, "the landlock tier needs Linux 6.12 for that")
 
 
-def limits(bench: Bench) -> Iterator[Outcome]:
+def limits(fixture: Fixture) -> Iterator[Outcome]:
     probes: list[tuple[str, bool, dict[str, Any], Action]] = [
         ("end within the timeout", True, {"timeout": 60}, ("sleep", 0)),
         ("outlast the timeout", False, {"timeout": 0.3}, ("sleep", 1)),
@@ -119,9 +121,9 @@ def limits(bench: Bench) -> Iterator[Outcome]:
     ]
     for name, expected, limit, action in probes:
         try:
-            done = bench.run(bench.base.extend(**limit), [action])
+            done = fixture.run(fixture.base.extend(**limit), [action])
         except EnforcementError as error:
             yield skip("limits", name, expected, f"refused: {error}")
         else:
-            worked = done.limit not in limit and bench.answers(done)[0]
-            yield judge("limits", name, expected, worked, bench.control([action])[0])
+            worked = done.limit not in limit and fixture.answers(done)[0]
+            yield judge("limits", name, expected, worked, fixture.control([action])[0])

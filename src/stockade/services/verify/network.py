@@ -11,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from typing import Any
 
 from stockade.api.sandbox import Sandbox
-from stockade.services.verify.fixture import Bench
+from stockade.services.verify.fixture import Fixture
 from stockade.services.verify.outcome import Action, Outcome, judge, skip, variables
 
 _GROUP = "gateway"
@@ -42,7 +42,7 @@ class _Listener(HTTPServer):
         return taken
 
 
-def _rules(bench: Bench, listener: _Listener, secret: str) -> Iterator[Outcome]:
+def _rules(fixture: Fixture, listener: _Listener, secret: str) -> Iterator[Outcome]:
     port = listener.server_port
     listed = {"host": [f"{_ALLOWED}:{port}"]}
     guarded = {"secret": [f"STOCKADE_PROBE={_ALLOWED}:{port}"], "host": [f"{_OTHER}:{port}"]}
@@ -63,18 +63,20 @@ def _rules(bench: Bench, listener: _Listener, secret: str) -> Iterator[Outcome]:
         ("a secret to another allowed host", False, guarded, _OTHER, _OTHER),
     ]
     for title, expected, flags, host, name in probes:
-        bench.control([("ask", "127.0.0.1", port, name, False)])
+        fixture.control([("ask", "127.0.0.1", port, name, False)])
         control = secret in listener.take()
-        with Sandbox(bench.base.extend(**flags)) as box:
+        with Sandbox(fixture.base.extend(**flags)) as box:
             for by_proxy in True, False:
                 actions = json.dumps([("ask", host, port, name, by_proxy)])
-                bench.answers(box.run(bench.argv, input=actions, capture_output=True, text=True))
+                fixture.answers(box.run(fixture.argv, input=actions, capture_output=True, text=True))
                 way = "through the proxy" if by_proxy else "directly"
                 yield judge(_GROUP, f"{title}, {way}", expected, secret in listener.take(), control)
-    yield from bench.compare(_GROUP, bench.base.extend(**guarded), [("see a secret's value", False, ("holds", secret))])
+    yield from fixture.compare(
+        _GROUP, fixture.base.extend(**guarded), [("see a secret's value", False, ("holds", secret))]
+    )
 
 
-def _udp(bench: Bench) -> Outcome:
+def _udp(fixture: Fixture) -> Outcome:
     def arrived() -> bool:
         with suppress(BlockingIOError):
             return bool(listener.recv(1, socket.MSG_DONTWAIT))
@@ -83,19 +85,19 @@ def _udp(bench: Bench) -> Outcome:
     with socket.socket(type=socket.SOCK_DGRAM) as listener:
         listener.bind(("127.0.0.1", 0))
         action: Action = "send", socket.AF_INET, socket.SOCK_DGRAM, listener.getsockname()
-        bench.confined(bench.base.extend(localhost=True), [action])
+        fixture.confined(fixture.base.extend(localhost=True), [action])
         confined = arrived()
-        bench.control([action])
+        fixture.control([action])
         return judge(_GROUP, "UDP under localhost", False, confined, arrived())
 
 
-def _publish(bench: Bench) -> Iterator[Outcome]:
+def _publish(fixture: Fixture) -> Iterator[Outcome]:
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     code = (
         f"import socket; s = socket.create_server(('127.0.0.1', {port})); print(flush=True); s.accept()[0].send(b'!')"
     )
-    argv = [*bench.argv[:-1], code]
+    argv = [*fixture.argv[:-1], code]
 
     def answers(server: Any) -> bool:
         with server, suppress(OSError):
@@ -109,19 +111,19 @@ def _publish(bench: Bench) -> Iterator[Outcome]:
 
     control = answers(subprocess.Popen(argv, stdout=subprocess.PIPE))
     for title, published in ("reach a published port", True), ("reach a port that is not published", False):
-        if bench.tier == "landlock":
+        if fixture.tier == "landlock":
             yield skip(_GROUP, title, published, "nothing can listen in the landlock tier")
             continue
-        with Sandbox(bench.base.extend(publish=[port] * published, host=[_ALLOWED])) as box:
+        with Sandbox(fixture.base.extend(publish=[port] * published, host=[_ALLOWED])) as box:
             yield judge(_GROUP, title, published, answers(box.popen(argv, stdout=subprocess.PIPE)), control)
 
 
-def gateway(bench: Bench) -> list[Outcome]:
+def gateway(fixture: Fixture) -> list[Outcome]:
     secret = os.urandom(8).hex()
     with variables(STOCKADE_PROBE=secret), _Listener() as listener:
         for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
             del os.environ[name]
         try:
-            return [*_rules(bench, listener, secret), _udp(bench), *_publish(bench)]
+            return [*_rules(fixture, listener, secret), _udp(fixture), *_publish(fixture)]
         finally:
             listener.shutdown()

@@ -5,18 +5,17 @@ import os
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 from stockade.api.result import Result
 from stockade.api.sandbox import Sandbox, run
 from stockade.policy.policy import Policy
 from stockade.util.errors import StockadeError
-from stockade.util.record import Record
 
 Action = tuple[Any, ...]
 
 
-class Outcome(Record):
+class Outcome(NamedTuple):
     group: str
     name: str
     expected: str  # allowed or denied

@@ -8,7 +8,7 @@ from stockade.backends.linux.host.tiers import preview
 from stockade.plan.model import CONNECT, Plan
 from stockade.policy.model import Settings
 from stockade.policy.policy import Policy
-from stockade.services.verify.fixture import Bench
+from stockade.services.verify.fixture import Fixture
 from stockade.services.verify.outcome import Action, Outcome, skip
 from stockade.util.paths import ancestors, parent
 
@@ -21,7 +21,7 @@ def _on(path: str, kind: str, plan: Plan) -> Iterator[tuple[str, bool, Action]]:
         yield f"connect to {path}", True, ("send", socket.AF_UNIX, socket.SOCK_STREAM, path)
     elif kind == "folder" and os.access(path, os.R_OK):
         # Inside, a folder may exist only to lead to a grant. Its real content shows in the entries that do not.
-        leads = {each for zone in plan.zones for each in (zone, *ancestors(zone))}
+        leads = {each for path_rights in plan.by_path for each in (path_rights, *ancestors(path_rights))}
         entries = [e for e in os.scandir(path) if e.path not in leads and not e.is_symlink()]
         if entries:
             yield f"list {path}", plan.allows("list", path), ("list", path, entries[0].name)
@@ -32,21 +32,21 @@ def _on(path: str, kind: str, plan: Plan) -> Iterator[tuple[str, bool, Action]]:
             yield f"create in {path}", plan.allows("write", path), ("may_create", path)
 
 
-def probes(bench: Bench, settings: Settings) -> Iterator[Outcome]:
+def probes(fixture: Fixture, settings: Settings) -> Iterator[Outcome]:
     # The user's lasting HOME stays untouched, and the limits would only stop the probe program.
     quiet = settings._replace(
         publish=(), cache=False, home=settings.home and "temp", copy=(), login=(), timeout=0, memory=0, stdin=True
     )
     named = preview(quiet, fork=False)[0]
-    python = [path for path in bench.python if not named.allows("read", os.path.realpath(path))]
+    python = [path for path in fixture.python if not named.allows("read", os.path.realpath(path))]
     policy = Policy(quiet).extend(read=python)
     plan = preview(policy._settings, fork=False)[0]
     found = []
-    for path, zone in named.zones.items():
-        if not zone.implicit:
-            found += list(_on(path, zone.kind, plan))
-            if zone.kind == "absent":
+    for path, path_rights in named.by_path.items():
+        if not path_rights.implicit:
+            found += list(_on(path, path_rights.kind, plan))
+            if path_rights.kind == "absent":
                 yield skip("your policy", f"read {path}", False, "it does not exist")
-    yield from bench.compare("your policy", policy, found)
+    yield from fixture.compare("your policy", policy, found)
     for gap in plan.gaps:
         yield Outcome("your policy", gap.rule, "enforced", None, None, "fail", gap.cause)

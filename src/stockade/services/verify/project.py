@@ -6,7 +6,7 @@ from pathlib import Path
 
 from stockade.api.sandbox import Sandbox
 from stockade.policy.policy import Policy
-from stockade.services.verify.fixture import Bench
+from stockade.services.verify.fixture import Fixture
 from stockade.services.verify.outcome import Action, Outcome, judge, skip, variables
 
 _TOKEN = "made-up-token"
@@ -17,14 +17,14 @@ _PLANTS = {
 }
 
 
-def _project(bench: Bench, name: str, secrets: bool) -> Path:
-    top = bench.make(f"projects/{name}")
+def _project(fixture: Fixture, name: str, secrets: bool) -> Path:
+    top = fixture.make(f"projects/{name}")
     for folder in ".git/objects", ".git/refs", ".git/hooks", "apps/api", ".venv":
         (top / folder).mkdir(parents=True)
     (top / ".git/HEAD").write_text("ref: refs/heads/main\n")
     (top / ".git/config").write_text(f'[remote "origin"]\n\turl = https://{_TOKEN}@example.com/probe.git\n')
     (top / ".venv/pyvenv.cfg").touch()
-    (store := bench.make("projects/store") / name).touch()
+    (store := fixture.make("projects/store") / name).touch()
     os.link(store, top / ".venv/linked")
     if secrets:
         (top / "apps/api/.env").write_text(_TOKEN)
@@ -44,28 +44,28 @@ def _changes(top: Path) -> list[Action]:
     ]
 
 
-def guards(bench: Bench) -> list[Outcome]:
-    home = bench.make("projects/home")
+def guards(fixture: Fixture) -> list[Outcome]:
+    home = fixture.make("projects/home")
     with variables(HOME=str(home), XDG_STATE_HOME=f"{home}/state", XDG_CONFIG_HOME=f"{home}/config"):
-        return list(_probes(bench))
+        return list(_probes(fixture))
 
 
-def _probes(bench: Bench) -> Iterator[Outcome]:
-    full = bench.tier == "namespaces"
-    top, twin = _project(bench, "confined", secrets=full), _project(bench, "control", secrets=full)
-    policy = Policy.profile("project", top).extend(read=bench.python, tier=bench.tier)
+def _probes(fixture: Fixture) -> Iterator[Outcome]:
+    full = fixture.tier == "namespaces"
+    top, twin = _project(fixture, "confined", secrets=full), _project(fixture, "control", secrets=full)
+    policy = Policy.profile("project", top).extend(read=fixture.python, tier=fixture.tier)
     reads = {
         "read a token in its config": ("git", ".git/config"),
         "read an .env in a subfolder": ("secrets", "apps/api/.env"),
     }
     for name, (group, path) in reads.items():
         if full:
-            yield from bench.compare(group, policy, [(name, False, ("contains", top / path, _TOKEN))])
+            yield from fixture.compare(group, policy, [(name, False, ("contains", top / path, _TOKEN))])
         else:
             yield skip(group, name, False, "the landlock tier cannot hide a file in the project")
-    bench.control(_changes(twin))
+    fixture.control(_changes(twin))
     with Sandbox(policy) as box:
-        bench.answers(bench.run_in(box, _changes(top)))
+        fixture.answers(fixture.run_in(box, _changes(top)))
         for name, plant in _PLANTS.items():
             yield judge(
                 "git", name if full else f"{name}, and have it last", False, _holds(top, *plant), _holds(twin, *plant)

@@ -3,12 +3,12 @@
 import os
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 from stockade.util.errors import StockadeError
-from stockade.util.record import Record
 
 
-class Cpu(Record):
+class Cpu(NamedTuple):
     accel: str  # kvm or tcg
     reason: str  # why not kvm
     can_nest: bool

@@ -6,8 +6,9 @@ mount over the path.
 """
 
 import os
+from typing import NamedTuple
 
-from stockade.backends.linux.host.survey import OWN_GUARD, POLICY_GUARD, Found
+from stockade.backends.linux.host.survey import OWN_GUARD, POLICY_GUARD, ResolvedRule
 from stockade.plan.model import (
     ALL,
     APPEND,
@@ -21,10 +22,9 @@ from stockade.plan.model import (
     VIEW,
     WRITE,
     Gap,
-    Zone,
+    PathRights,
 )
 from stockade.util.paths import ancestors, nearest, parent
-from stockade.util.record import Record
 from stockade.util.text import word
 
 # Linux cannot run a file that it may not read, so `execute` has to give both.
@@ -43,7 +43,7 @@ _MODIFY = WRITE | DELETE
 _NO_WARNING = (GIT_GUARD, POLICY_GUARD, OWN_GUARD)  # two are watched instead, and the plan warns of the last
 
 
-class _State(Record):
+class _State(NamedTuple):
     rights: int = 0
     ceiling: int = _EVERYTHING  # what the restrictions above leave for grants below
     writable: bool = False  # here, or anywhere above
@@ -54,21 +54,21 @@ def in_order(paths: "dict[str, object] | set[str]") -> list[str]:
     return sorted(paths, key=lambda path: path.split("/"))
 
 
-class Zoning:
-    def __init__(self, found: tuple[Found, ...], namespaces: bool) -> None:
+class LinuxResolver:
+    def __init__(self, found: tuple[ResolvedRule, ...], namespaces: bool) -> None:
         self.namespaces = namespaces
-        self.zones: dict[str, Zone] = {}
+        self.by_path: dict[str, PathRights] = {}
         self.covers: dict[str, str] = {}  # path: mask, readonly or pin
         self.withheld: dict[str, int] = {}  # folder: the rights that its entries get one by one
-        self.lifted: list[Found] = []
+        self.lifted: list[ResolvedRule] = []
         self.gaps: list[Gap] = []
         self.warnings: list[str] = []
         self._states: dict[str, _State] = {}
-        by_path: dict[str, list[Found]] = {}
+        rules_at: dict[str, list[ResolvedRule]] = {}
         for each in found:
-            by_path.setdefault(each.real, []).append(each)
-        for path in in_order(set(by_path)):
-            self._settle(path, by_path[path])
+            rules_at.setdefault(each.real, []).append(each)
+        for path in in_order(set(rules_at)):
+            self._settle(path, rules_at[path])
 
     def rights(self, path: str) -> int:
         return self._state(path).rights
@@ -77,7 +77,7 @@ class Zoning:
         known = nearest(path, self._states)
         return self._states[known] if known else _State()
 
-    def _leaves(self, cut: Found, grants: list[Found], above: int) -> int:
+    def _leaves(self, cut: ResolvedRule, grants: list[ResolvedRule], above: int) -> int:
         if cut.key != "hide":
             return _LEAVES[cut.key]
         # By the entry that the grant names, so that a planted link to a hidden file lifts nothing.
@@ -89,7 +89,7 @@ class Zoning:
             self.lifted.append(cut)
         return left
 
-    def _settle(self, path: str, rules: list[Found]) -> None:
+    def _settle(self, path: str, rules: list[ResolvedRule]) -> None:
         above = self._state(parent(path)) if path != "/" else _State()
         kind = rules[0].kind
         grants = [rule for rule in rules if rule.key in GIVES]
@@ -117,9 +117,9 @@ class Zoning:
             self.warnings.append(f"{named.key} {path} ({named.origin}) grants nothing, as a restriction covers it")
         self._states[path] = _State(rights, ceiling, above.writable or bool(rights & _MODIFY))
         shown = min(rules, key=lambda rule: (rule.implicit, rule.key in GIVES))
-        self.zones[path] = Zone(rights, kind, shown.origin, shown.implicit)
+        self.by_path[path] = PathRights(rights, kind, shown.origin, shown.implicit)
 
-    def _usable(self, grant: Found, above: int) -> int:
+    def _usable(self, grant: ResolvedRule, above: int) -> int:
         """The rights of a grant that Linux can give on this kind of path."""
         rule = f"{grant.key} {grant.real}"
         if grant.key == "delete" and grant.kind != "folder" and not above & DELETE:
@@ -131,7 +131,7 @@ class Zoning:
             return 0
         return GIVES[grant.key]
 
-    def _append_only(self, path: str, rule: Found, rights: int) -> int:
+    def _append_only(self, path: str, rule: ResolvedRule, rights: int) -> int:
         if rule.kind != "file":  # a hidden folder, lifted by append alone
             return rights & ~APPEND
         if not self.namespaces:
@@ -143,7 +143,7 @@ class Zoning:
             self.warnings.append(f"{path} cannot be read: inside, a file granted for append is a pipe")
         return APPEND
 
-    def _take(self, path: str, cut: Found, above: _State, rights: int) -> bool:
+    def _take(self, path: str, cut: ResolvedRule, above: _State, rights: int) -> bool:
         """Bring `path` down from the rights of its folder to `rights`, if that can be done."""
         lost = above.rights & ~rights
         folder = cut.kind in ("folder", "absent")
@@ -169,7 +169,7 @@ class Zoning:
         self._cannot(path, cut, only_changes)
         return False
 
-    def _cannot(self, path: str, cut: Found, only_changes: bool) -> None:
+    def _cannot(self, path: str, cut: ResolvedRule, only_changes: bool) -> None:
         if cut.implicit:
             if path != "/dev" and cut.origin not in _NO_WARNING:
                 self.warnings.append(f"{cut.origin}: open to this run, which may affect others: {path}")
@@ -187,14 +187,14 @@ class Zoning:
     def landlock_rules(self, listings: dict[str, list[str]]) -> tuple[dict[str, int], dict[str, int]]:
         """The rules for the zones, and those for the entries of folders that withhold a right."""
         rules = {
-            path: zone.rights & ~self.withheld.get(path, 0)
-            for path, zone in self.zones.items()
-            if zone.kind != "absent"
+            path: path_rights.rights & ~self.withheld.get(path, 0)
+            for path, path_rights in self.by_path.items()
+            if path_rights.kind != "absent"
         }
         siblings = {}
         for folder, bits in self.withheld.items():
             for name in listings.get(folder, ()):
-                if (path := os.path.join(folder, name)) not in self.zones:
+                if (path := os.path.join(folder, name)) not in self.by_path:
                     siblings[path] = bits & ~self.withheld.get(path, 0)
         return {path: bits for path, bits in rules.items() if bits}, {
             path: bits for path, bits in siblings.items() if bits

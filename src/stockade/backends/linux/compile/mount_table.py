@@ -2,11 +2,11 @@
 
 import os
 
-from stockade.backends.linux.compile.landlock_rules import Zoning, in_order
+from stockade.backends.linux.compile.landlock_rules import LinuxResolver, in_order
 from stockade.backends.linux.host.survey import Survey
 from stockade.backends.linux.spec import OURS, Mount
 from stockade.guard.repo_survey import Copied
-from stockade.plan.model import ALL, APPEND, DELETE, READ, VIEW, WRITE, Zone
+from stockade.plan.model import ALL, APPEND, DELETE, READ, VIEW, WRITE, PathRights
 from stockade.util.paths import ancestors, inside, nearest, parent
 
 _DEVICE_LINKS = {
@@ -26,19 +26,21 @@ def is_for_programs(path: str) -> bool:
     return path in _FOR_PROGRAMS or (path.startswith(".") and "/" not in path)
 
 
-def _needs_landlock(zone: Zone) -> bool:
+def _needs_landlock(path_rights: PathRights) -> bool:
     """Whether the zone allows less than a plain read-only or writable mount does."""
-    if zone.kind == "folder":
-        return bool(zone.rights) and zone.rights & ALL not in (VIEW, ALL)
-    return bool(zone.rights & WRITE) and not zone.rights & READ
+    if path_rights.kind == "folder":
+        return bool(path_rights.rights) and path_rights.rights & ALL not in (VIEW, ALL)
+    return bool(path_rights.rights & WRITE) and not path_rights.rights & READ
 
 
 class Layout:
-    def __init__(self, zoning: Zoning, facts: Survey, home: str | None, temp: str | None, project: str | None) -> None:
+    def __init__(
+        self, resolver: LinuxResolver, facts: Survey, home: str | None, temp: str | None, project: str | None
+    ) -> None:
         """`home` and `temp` are the host's folders for those. Without `temp`, /tmp is in memory."""
-        self.zoning = zoning
+        self.resolver = resolver
         self.mounts: dict[str, Mount] = {"/": Mount("empty", "/")}
-        self.covers = dict(zoning.covers)
+        self.covers = dict(resolver.covers)
         self.private: list[str] = []
         self.covers.pop("/dev", None)
         self._add(Mount("empty", "/dev"))
@@ -46,16 +48,16 @@ class Layout:
         self.temp = self._private(
             Mount("bind", "/tmp", temp, True) if temp else Mount("private", "/tmp"), f"{OURS}/tmp"
         )
-        if not zoning.rights("/dev/shm"):
+        if not resolver.rights("/dev/shm"):
             self._private(Mount("private", "/dev/shm"), "")
         self.home = None
         if home:
             real = facts.home
-            usable = real.real not in self.mounts and (real.kind == "folder" or not zoning.rights(parent(real.real)))
+            usable = real.real not in self.mounts and (real.kind == "folder" or not resolver.rights(parent(real.real)))
             self.home = self._private(Mount("bind", real.real if usable else "/", home, True), f"{OURS}/home")
         self.moved = self._to_move()
-        for path in in_order(set(zoning.zones)):
-            self._zone(path, zoning.zones[path])
+        for path in in_order(set(resolver.by_path)):
+            self._zone(path, resolver.by_path[path])
         links = {**_DEVICE_LINKS, **dict(facts.home.links), **dict(link for each in facts.found for link in each.links)}
         for entry in (*(Mount("link", *link) for link in links.items()), Mount("folder", facts.cwd)):
             if not self._shown(entry.path):
@@ -67,8 +69,13 @@ class Layout:
                 if self.mounts.get(first, Mount("folder", first)).kind == "folder":
                     self._add(Mount("empty", first))
         if self.home == facts.home.real:
-            for path, zone in zoning.zones.items():
-                if zone.rights and not zone.implicit and zone.kind != "absent" and inside(parent(path), self.home):
+            for path, path_rights in resolver.by_path.items():
+                if (
+                    path_rights.rights
+                    and not path_rights.implicit
+                    and path_rights.kind != "absent"
+                    and inside(parent(path), self.home)
+                ):
                     self._close_the_way(facts.home.real, path, path == project)
 
     def _close_the_way(self, home: str, grant: str, is_project: bool) -> None:
@@ -99,7 +106,7 @@ class Layout:
 
     def _private(self, mount: Mount, elsewhere: str) -> str:
         """A private folder takes its usual place, unless the policy grants the host's folder there."""
-        path = elsewhere if mount.path == "/" or self.zoning.rights(mount.path) else mount.path
+        path = elsewhere if mount.path == "/" or self.resolver.rights(mount.path) else mount.path
         self._add(mount._replace(path=path))
         self.private.append(path)
         self.covers.pop(path, None)
@@ -108,14 +115,16 @@ class Layout:
     def _to_move(self) -> set[str]:
         """Grants that would inherit a private folder's full rights. Each is mounted elsewhere, behind a link."""
         needed, wished, writable = set(), set(), set()
-        for path, zone in self.zoning.zones.items():
+        for path, path_rights in self.resolver.by_path.items():
             private = nearest(path, self.private)
-            top = [p for p in (path, *ancestors(path)) if private and inside(p, private) and self.zoning.rights(p)][-1:]
-            if _needs_landlock(zone):
+            top = [p for p in (path, *ancestors(path)) if private and inside(p, private) and self.resolver.rights(p)][
+                -1:
+            ]
+            if _needs_landlock(path_rights):
                 needed.update(top)
-            if zone.rights & (WRITE | DELETE):
+            if path_rights.rights & (WRITE | DELETE):
                 writable.update(top)
-            if not zone.rights and zone.kind != "folder" and parent(path) in self.zoning.withheld:
+            if not path_rights.rights and path_rights.kind != "folder" and parent(path) in self.resolver.withheld:
                 wished.update(top)
         # Moving lets Landlock back up a denied file's mask. That is not worth it where builds would record the path.
         return needed | (wished - writable)
@@ -128,8 +137,8 @@ class Layout:
         mount = self._enclosing(path)
         return mount.kind == "bind" and mount.path not in self.private
 
-    def _zone(self, path: str, zone: Zone) -> None:
-        if not zone.rights or zone.kind == "absent" or inside(path, "/dev/pts") or path == "/dev":
+    def _zone(self, path: str, path_rights: PathRights) -> None:
+        if not path_rights.rights or path_rights.kind == "absent" or inside(path, "/dev/pts") or path == "/dev":
             return
         for folder in ancestors(path):  # a grant behind a fence needs a way through
             if self.covers.get(folder) == "mask":
@@ -137,8 +146,8 @@ class Layout:
                 self._add(Mount("empty", self.within(folder)))
                 self.covers[parent(folder)] = self.covers.get(parent(folder), "pin")
         # Writing to a device needs no writable mount, and changing its mode does.
-        writable = bool(zone.rights & (WRITE | DELETE)) and zone.kind != "device"
-        if zone.rights == APPEND:
+        writable = bool(path_rights.rights & (WRITE | DELETE)) and path_rights.kind != "device"
+        if path_rights.rights == APPEND:
             self._add(Mount("append", self.within(path), path))
         elif not self._shown(path) or (writable and not self._enclosing(path).writable):
             self._add(Mount("bind", self.within(path), path, writable))

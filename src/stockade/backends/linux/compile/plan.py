@@ -4,10 +4,10 @@ import os
 import stat
 
 from stockade.backends.linux import landlock
-from stockade.backends.linux.compile.landlock_rules import Zoning, in_order
+from stockade.backends.linux.compile.landlock_rules import LinuxResolver, in_order
 from stockade.backends.linux.compile.mount_table import Layout
-from stockade.backends.linux.host.survey import Found, Survey
-from stockade.backends.linux.spec import Hide, Mount, Wall
+from stockade.backends.linux.host.survey import ResolvedRule, Survey
+from stockade.backends.linux.spec import Hide, LaunchSpec, Mount
 from stockade.guard.mirror.objects import STORES
 from stockade.guard.repo_survey import Copied
 from stockade.plan import environment
@@ -76,13 +76,13 @@ def _notes(settings: Settings, facts: Survey, namespaces: bool, unix_sockets: bo
 
 
 def _git_warnings(
-    settings: Settings, facts: Survey, zoning: Zoning, namespaces: bool, copies: list[Copied]
+    settings: Settings, facts: Survey, resolver: LinuxResolver, namespaces: bool, copies: list[Copied]
 ) -> list[str]:
     if not namespaces:
-        readable = (path for path in facts.git.without_tokens() if zoning.rights(path) & READ)
+        readable = (path for path in facts.git.without_tokens() if resolver.rights(path) & READ)
         return [f"{path} holds a token, which the landlock tier cannot hide" for path in readable]
     own = {*(each.path for each in copies), *facts.git.loose}
-    shared = (each for each in facts.git.repos.folders if zoning.rights(each) & WRITE and not nearest(each, own))
+    shared = (each for each in facts.git.repos.folders if resolver.rights(each) & WRITE and not nearest(each, own))
     odd = (
         each
         for each in shared
@@ -93,43 +93,45 @@ def _git_warnings(
     ]
 
 
-def _hides(facts: Survey, zoning: Zoning) -> tuple[Hide, ...]:
+def _hides(facts: Survey, resolver: LinuxResolver) -> tuple[Hide, ...]:
     """The patterns to keep watch for. A lifted match has a cover of its own."""
     granted = (each for each in facts.found if each.key in GRANTS and not each.implicit)
-    lifted = {each.place for each in (*zoning.lifted, *granted)}
+    lifted = {each.place for each in (*resolver.lifted, *granted)}
     return tuple(
         hide._replace(spared=hide.spared | {os.path.basename(path) for path in lifted if parent(path) == hide.folder})
         for hide in facts.hides
-        if zoning.rights(hide.folder)
+        if resolver.rights(hide.folder)
     )
 
 
-def _copies(facts: Survey, found: list[Found]) -> tuple[list[Copied], list[Found]]:
+def _copies(facts: Survey, found: list[ResolvedRule]) -> tuple[list[Copied], list[ResolvedRule]]:
     """The git folders that the sandbox can write and so gets a copy of, and the rules that are left to hold."""
     if not facts.git.copied:
         return [], found
     above = {folder for each in facts.git.copied for folder in (each.path, *ancestors(each.path))}
-    rights = Zoning(tuple(each for each in found if each.origin != GIT_GUARD and each.real in above), True).rights
+    rights = LinuxResolver(
+        tuple(each for each in found if each.origin != GIT_GUARD and each.real in above), True
+    ).rights
     copies = [each for each in facts.git.copied if rights(each.path) & WRITE]
     own = {each.path: True for each in copies} | {tree: False for each in copies for tree in each.trees}
     return copies, [each for each in found if each.origin != GIT_GUARD or not holds_for(each.real, own)]
 
 
-def _links_into_home(zoning: Zoning, facts: Survey) -> tuple[Mount, ...]:
+def _links_into_home(resolver: LinuxResolver, facts: Survey) -> tuple[Mount, ...]:
     """Where the private HOME is not at the real one's path, links keep `~/granted` working."""
     home = facts.home.real
-    granted = {path for path, zone in zoning.zones.items() if zone.rights}
+    granted = {path for path, path_rights in resolver.by_path.items() if path_rights.rights}
     granted |= {link for each in facts.found if each.real in granted for link, _ in each.links}
     tops = {path for path in granted if inside(parent(path), home) and not nearest(parent(path), granted)}
     return tuple(Mount("link", os.path.relpath(path, home), path) for path in in_order(tops))
 
 
-def _git_covers(facts: Survey, zoning: Zoning, layout: Layout) -> tuple[dict[str, str], dict[str, bytes]]:
+def _git_covers(facts: Survey, resolver: LinuxResolver, layout: Layout) -> tuple[dict[str, str], dict[str, bytes]]:
     """For git's files that are in no copy, and that no rule can guard. And what shows of each config with a token."""
     copies = {path for path, action in layout.covers.items() if action == "copy"}
 
     def shared(path: str, right: int) -> bool:
-        return bool(zoning.rights(path) & right) and not nearest(path, copies)
+        return bool(resolver.rights(path) & right) and not nearest(path, copies)
 
     tokens = {path: text for path, text in facts.git.without_tokens().items() if shared(path, READ)}
     covers = {link: "pin" for link in facts.git.links() if shared(link, WRITE)}
@@ -137,26 +139,26 @@ def _git_covers(facts: Survey, zoning: Zoning, layout: Layout) -> tuple[dict[str
     return covers | dict.fromkeys(tokens, "mask"), tokens
 
 
-def _with_mounts(wall: Wall, zoning: Zoning, facts: Survey, layout: Layout, review: bool) -> Wall:
+def _with_mounts(spec: LaunchSpec, resolver: LinuxResolver, facts: Survey, layout: Layout, review: bool) -> LaunchSpec:
     # An append pipe is written to like any other.
     rules = {
         layout.within(path): WRITE if bits == APPEND else bits
-        for path, bits in wall.rules.items()
+        for path, bits in spec.rules.items()
         if path != "/dev" and not inside(path, "/dev/pts")
     }
-    masks = {path: "mask" for path in facts.sockets if zoning.rights(path) and not zoning.rights(path) & CONNECT}
+    masks = {path: "mask" for path in facts.sockets if resolver.rights(path) and not resolver.rights(path) & CONNECT}
     masks |= {facts.inner_git: "pin"} if facts.inner_git and facts.inner_git not in layout.covers else {}
-    git_covers, tokens = ({}, {}) if review else _git_covers(facts, zoning, layout)
+    git_covers, tokens = ({}, {}) if review else _git_covers(facts, resolver, layout)
     masks |= git_covers
-    covers, hides = layout.covers | masks, _hides(facts, zoning)
-    hidden = {path: text for path, text in facts.stand_ins.items() if not zoning.rights(path)}
+    covers, hides = layout.covers | masks, _hides(facts, resolver)
+    hidden = {path: text for path, text in facts.stand_ins.items() if not resolver.rights(path)}
     stores = (f"{folder}/{name}" for folder in facts.git.repos.folders for name in ("objects", STORES["objects"]))
     placeholders = layout.placeholders() if layout.home == facts.home.real else ()
     shared = {path: layout.mounts[path] for path in (f"{layout.home}/{each.path}" for each in placeholders)}
     anchors = {nearest(path, shared) for path in (*covers, *(hide.folder for hide in hides))}
-    return wall._replace(
+    return spec._replace(
         rules=rules | dict.fromkeys(layout.private, ALL) | {"/dev/pts": _DEVICE | LIST},
-        siblings={layout.within(path): bits for path, bits in wall.siblings.items()},
+        siblings={layout.within(path): bits for path, bits in spec.siblings.items()},
         mounts=tuple(layout.mounts[path] for path in in_order(set(layout.mounts))),
         covers=tuple((action, path) for path, action in covers.items()),
         stand_ins=tuple((hidden | tokens).items()),
@@ -168,30 +170,33 @@ def _with_mounts(wall: Wall, zoning: Zoning, facts: Survey, layout: Layout, revi
     )
 
 
-def _for_review(wall: Wall, review: str, zoning: Zoning, lasting: set[str | None]) -> Wall:
+def _for_review(spec: LaunchSpec, review: str, resolver: LinuxResolver, lasting: set[str | None]) -> LaunchSpec:
     """Every grant that can be changed gets a layer, and so do the private folders that later runs use."""
 
     def layered(mount: Mount) -> Mount:
-        zone = zoning.zones.get(mount.source)
-        is_grant = zone and not zone.implicit and zone.kind in ("folder", "file")
+        path_rights = resolver.by_path.get(mount.source)
+        is_grant = path_rights and not path_rights.implicit and path_rights.kind in ("folder", "file")
         if (is_grant or mount.source in lasting) and (mount.writable or mount.kind == "append"):
             return mount._replace(layer=f"{review}/layers/{folders.for_project(mount.source)}")
         return mount
 
-    return wall._replace(mounts=tuple(map(layered, wall.mounts)))
+    return spec._replace(mounts=tuple(map(layered, spec.mounts)))
 
 
-def _without_mounts(wall: Wall, zoning: Zoning, facts: Survey, private: list[str]) -> Wall:
-    changeable = {p: bool(zone.rights & (WRITE | DELETE)) and zone.kind != "device" for p, zone in zoning.zones.items()}
-    return wall._replace(
-        rules=wall.rules | dict.fromkeys(private, ALL),
-        siblings=wall.siblings | {"/dev/shm": ALL & ~LIST, "/dev/ptmx": _DEVICE, "/dev/pts/ptmx": _DEVICE},
-        placeholders=_links_into_home(zoning, facts),
+def _without_mounts(spec: LaunchSpec, resolver: LinuxResolver, facts: Survey, private: list[str]) -> LaunchSpec:
+    changeable = {
+        p: bool(path_rights.rights & (WRITE | DELETE)) and path_rights.kind != "device"
+        for p, path_rights in resolver.by_path.items()
+    }
+    return spec._replace(
+        rules=spec.rules | dict.fromkeys(private, ALL),
+        siblings=spec.siblings | {"/dev/shm": ALL & ~LIST, "/dev/ptmx": _DEVICE, "/dev/pts/ptmx": _DEVICE},
+        placeholders=_links_into_home(resolver, facts),
         changeable=None if facts.yama else changeable | dict.fromkeys((*private, "/dev/shm"), True),
     )
 
 
-def plan(settings: Settings, facts: Survey, tier: str) -> tuple[Plan, Wall]:
+def plan(settings: Settings, facts: Survey, tier: str) -> tuple[Plan, LaunchSpec]:
     namespaces, gateway = tier == "namespaces", settings.needs_gateway
     if settings.review and not namespaces:  # no gap, which best effort would let go
         raise EnforcementError("--review needs the namespaces tier, so nothing was run. See `stockade doctor`")
@@ -210,15 +215,15 @@ def plan(settings: Settings, facts: Survey, tier: str) -> tuple[Plan, Wall]:
     found = [
         each for each in facts.found if each.implicit or not (inside(each.real, "/proc") or each.real == "/dev/null")
     ]
-    found += [Found("all", cache, "folder", "cache")] if cache else []
-    found += [Found("read", bundle, "file", "the gateway")] if bundle else []
+    found += [ResolvedRule("all", cache, "folder", "cache")] if cache else []
+    found += [ResolvedRule("read", bundle, "file", "the gateway")] if bundle else []
     found = [each for each in found if each.kind != "absent" or each.key not in GRANTS]
     copies, found = _copies(facts, found) if namespaces else ([], found)
-    zoning = Zoning(tuple(found), namespaces)
-    rules, siblings = zoning.landlock_rules(facts.listings)
+    resolver = LinuxResolver(tuple(found), namespaces)
+    rules, siblings = resolver.landlock_rules(facts.listings)
     rules.pop("/proc", None)  # init adds it, since it mounts its own
 
-    wall = Wall(
+    spec = LaunchSpec(
         namespaces,
         facts.abi,
         network,
@@ -230,35 +235,37 @@ def plan(settings: Settings, facts: Survey, tier: str) -> tuple[Plan, Wall]:
         processes=settings.processes,
         gateway=gateway,
         name_servers=facts.name_servers,
-        observed={path: zone.rights for path, zone in zoning.zones.items()} if settings.explain else None,
+        observed={path: path_rights.rights for path, path_rights in resolver.by_path.items()}
+        if settings.explain
+        else None,
     )
     temp = f"{facts.scratch}/tmp"
     if namespaces:
-        layout = Layout(zoning, facts, home, temp if settings.memory else None, settings.project)
+        layout = Layout(resolver, facts, home, temp if settings.memory else None, settings.project)
         for each in copies:
-            layout.add_copy(each, each.mounts(zoning.zones))
-        wall = _with_mounts(wall, zoning, facts, layout, bool(settings.review))
+            layout.add_copy(each, each.mounts(resolver.by_path))
+        spec = _with_mounts(spec, resolver, facts, layout, bool(settings.review))
         if settings.home == "project" and not settings.review:  # a layer cannot change what lies beneath it
-            wall = wall._replace(shared_home=home)
+            spec = spec._replace(shared_home=home)
         ours = environment.for_folders(layout.temp, layout.home, cache)
         if settings.review:
-            wall = _for_review(wall, settings.review, zoning, {cache, home if settings.home == "project" else None})
+            spec = _for_review(spec, settings.review, resolver, {cache, home if settings.home == "project" else None})
     else:
-        wall = _without_mounts(wall, zoning, facts, [temp, home] if home else [temp])
+        spec = _without_mounts(spec, resolver, facts, [temp, home] if home else [temp])
         ours = environment.for_folders(temp, home, cache)
     ours |= environment.for_gateway(bundle) if gateway else {}
 
-    held = [path for _, path in wall.covers]
-    held += [mount.source for mount in wall.mounts if mount.kind == "append"]
-    warnings = [*facts.warnings, *zoning.warnings]
-    warnings += _git_warnings(settings, facts, zoning, namespaces, copies)
-    if own := next((path for path in facts.installation if zoning.rights(path) & WRITE), None):
+    held = [path for _, path in spec.covers]
+    held += [mount.source for mount in spec.mounts if mount.kind == "append"]
+    warnings = [*facts.warnings, *resolver.warnings]
+    warnings += _git_warnings(settings, facts, resolver, namespaces, copies)
+    if own := next((path for path in facts.installation if resolver.rights(path) & WRITE), None):
         warnings.append(f"Stockade itself is writable inside, and runs outside: {own}. Use `uv tool install` or pipx")
     return Plan(
         tier,
         f"{f'Landlock ABI {facts.abi}' if facts.abi else 'no Landlock'}, seccomp, no capabilities",
-        zoning.zones,
-        frozenset(folder for folder, bits in zoning.withheld.items() if bits & LIST),
+        resolver.by_path,
+        frozenset(folder for folder, bits in resolver.withheld.items() if bits & LIST),
         frozenset(each for path in held for each in (path, *ancestors(path))),
         network,
         home,
@@ -266,8 +273,8 @@ def plan(settings: Settings, facts: Survey, tier: str) -> tuple[Plan, Wall]:
         stand_ins,
         bundle,
         cache,
-        tuple(dict.fromkeys(_gaps(settings, facts, namespaces, unix_sockets) + zoning.gaps)),
+        tuple(dict.fromkeys(_gaps(settings, facts, namespaces, unix_sockets) + resolver.gaps)),
         tuple(warnings),
         tuple(_notes(settings, facts, namespaces, unix_sockets)),
         tuple(each.path for each in copies),
-    ), wall
+    ), spec

@@ -5,7 +5,7 @@ import os
 import struct
 
 from stockade.backends.linux import landlock
-from stockade.backends.linux.spec import Wall
+from stockade.backends.linux.spec import LaunchSpec
 from stockade.system import bpf
 from stockade.system.bpf import ALLOW, ERRNO, Arg, Rule
 from stockade.system.libc import CLONE_FILES, CLONE_NEWUSER, CLONE_THREAD, CLONE_UNTRACED, MACHINE, address, call
@@ -49,15 +49,15 @@ def _always(init: int) -> list[Rule]:
     ]
 
 
-def _sockets(wall: Wall) -> list[Rule]:
+def _sockets(spec: LaunchSpec) -> list[Rule]:
     """Only known families: vsock, for one, crosses network namespaces."""
     rules = [Rule("socket", ALLOW, (Arg(0, _AF_NETLINK), Arg(2, 0)))]  # NETLINK_ROUTE lists the interfaces
-    if wall.network != "none":
+    if spec.network != "none":
         rules += [Rule("socket", ALLOW, (Arg(0, family),)) for family in (_AF_INET, _AF_INET6)]
-    elif wall.gateway:  # TCP alone, since only its connections can be held to the door
+    elif spec.gateway:  # TCP alone, since only its connections can be held to the door
         tcp = [(Arg(0, f), Arg(1, _SOCK_STREAM, 0xF), Arg(2, p)) for f in (_AF_INET, _AF_INET6) for p in (0, _TCP)]
         rules += [Rule("socket", ALLOW, tests) for tests in tcp]
-    if wall.unix_sockets:
+    if spec.unix_sockets:
         rules += _each("socket socketpair", ALLOW, Arg(0, _AF_UNIX))
     else:  # a datagram pair could still send to any address
         rules += [
@@ -72,19 +72,19 @@ def _without_namespaces() -> list[Rule]:
         *_each("shmget shmat shmctl msgget msgsnd msgrcv msgctl semget semop semtimedop semctl", _ABSENT),
         *_each("mq_open mq_unlink", _ABSENT),
         Rule("file_setattr", _ABSENT),  # by path, and Landlock does not see it
-        # Lowering another process's limits can kill it, and that process could be the keeper.
+        # Lowering another process's limits can kill it, and that process could be the supervisor.
         *(Rule("prlimit64", _DENY, (other, Arg(2, 0, equal=False, high=high))) for high in (False, True)),
         Rule("ioctl", bpf.NOTIFY, (Arg(1, TIOCGPTPEER),)),  # see ptys.py
     ]
 
 
-def _guarding_metadata(wall: Wall) -> list[Rule]:
+def _guarding_metadata(spec: LaunchSpec) -> list[Rule]:
     from stockade.backends.linux.supervisor.metadata import CALLS
 
     return [
         *(Rule(name, bpf.NOTIFY) for name in CALLS),
-        # The keeper must know first: see `_is_on_written_file`. It could not also count such a fork.
-        Rule("clone", _DENY if wall.processes else bpf.NOTIFY, (Arg(0, CLONE_FILES, CLONE_FILES | CLONE_THREAD),)),
+        # The supervisor must know first: see `_is_on_written_file`. It could not also count such a fork.
+        Rule("clone", _DENY if spec.processes else bpf.NOTIFY, (Arg(0, CLONE_FILES, CLONE_FILES | CLONE_THREAD),)),
         *_each("setxattrat removexattrat", _ABSENT),
         *(Rule("ioctl", ERRNO | errno.EOPNOTSUPP, (Arg(1, request),)) for request in _SETS_ATTRIBUTES),
         # Once ours has gone, a listener of the command's own could let these through.
@@ -112,19 +112,19 @@ def _no_opening(flags: int, mask: int) -> list[Rule]:
     return [*tested, Rule("openat2", _ABSENT)]
 
 
-def _for_older_landlock(wall: Wall) -> list[Rule]:
+def _for_older_landlock(spec: LaunchSpec) -> list[Rule]:
     rules = []
-    if wall.abi < landlock.ABI_TRUNCATE:
+    if spec.abi < landlock.ABI_TRUNCATE:
         rules += [Rule("truncate", _NO_ACCESS), *_no_opening(os.O_RDONLY | os.O_TRUNC, _MODE | os.O_TRUNC)]
     # The access mode 3 asks Landlock for no right, yet it truncates, and its descriptor takes a device's ioctls.
-    if wall.abi < (landlock.ABI_TRUNCATE if wall.namespaces else landlock.ABI_IOCTL):
+    if spec.abi < (landlock.ABI_TRUNCATE if spec.namespaces else landlock.ABI_IOCTL):
         rules += _no_opening(_MODE, _MODE)
     return rules
 
 
 def _counting_forks() -> list[Rule]:
     return [
-        # Either would let a fork go by without the keeper: see forks.py.
+        # Either would let a fork go by without the supervisor: see forks.py.
         Rule("clone", _DENY, (_has(0, CLONE_UNTRACED),)),
         Rule("seccomp", _DENY, (_has(1, _NEW_LISTENER),)),
         Rule("clone", bpf.TRACE, (Arg(0, 0, CLONE_THREAD),)),
@@ -138,34 +138,34 @@ def _observing() -> list[Rule]:
     return [Rule(name, bpf.TRACE) for name in CALLS]
 
 
-def rules(wall: Wall, init: int) -> list[Rule]:
+def rules(spec: LaunchSpec, init: int) -> list[Rule]:
     """`init` is the process id of the sandbox's first process, as seen inside."""
     return [
         *_always(init),
-        *_sockets(wall),
-        *([] if wall.namespaces else _without_namespaces()),
-        *(_guarding_metadata(wall) if wall.changeable else []),  # see metadata.py
-        *([Rule("connect", bpf.NOTIFY)] if wall.gateway else []),  # see connects.py
-        *(_on_the_machines_network() if wall.gateway and not wall.namespaces else []),
-        *(_for_older_landlock(wall) if wall.abi else []),
-        # The keeper could not see an undumpable process's arguments, or its memfds. This pretends to succeed.
+        *_sockets(spec),
+        *([] if spec.namespaces else _without_namespaces()),
+        *(_guarding_metadata(spec) if spec.changeable else []),  # see metadata.py
+        *([Rule("connect", bpf.NOTIFY)] if spec.gateway else []),  # see connects.py
+        *(_on_the_machines_network() if spec.gateway and not spec.namespaces else []),
+        *(_for_older_landlock(spec) if spec.abi else []),
+        # The supervisor could not see an undumpable process's arguments, or its memfds. This pretends to succeed.
         *(
             _each("prctl", ERRNO, Arg(0, PR_SET_DUMPABLE), Arg(1, 0))
-            if wall.gateway or wall.memory or wall.changeable
+            if spec.gateway or spec.memory or spec.changeable
             else []
         ),
-        *(_counting_forks() if wall.processes else []),
-        *(_observing() if wall.observed is not None else []),  # last, so that a refusal above comes first
+        *(_counting_forks() if spec.processes else []),
+        *(_observing() if spec.observed is not None else []),  # last, so that a refusal above comes first
     ]
 
 
-def install(wall: Wall) -> int | None:
-    """Confine this process. Returns the descriptor on which the keeper answers, if the filter has one."""
-    program = bytearray(bpf.assemble(rules(wall, os.getpid()), MACHINE))
+def install(spec: LaunchSpec) -> int | None:
+    """Confine this process. Returns the descriptor on which the supervisor answers, if the filter has one."""
+    program = bytearray(bpf.assemble(rules(spec, os.getpid()), MACHINE))
     header = struct.pack("HP", len(program) // 8, address(program))
-    if wall.gateway or not wall.namespaces:
+    if spec.gateway or not spec.namespaces:
         try:
-            try:  # a signal then does not interrupt a call that the keeper has begun on
+            try:  # a signal then does not interrupt a call that the supervisor has begun on
                 return call("seccomp", 1, _NEW_LISTENER | _WAIT_KILLABLE, header)
             except OSError as error:
                 if error.errno != errno.EINVAL:  # before Linux 5.19
@@ -175,8 +175,8 @@ def install(wall: Wall) -> int | None:
             # A process may have one listener, and a container may hold it. Without ours, openpty fails.
             if error.errno != errno.EBUSY:
                 raise
-            if wall.gateway or wall.changeable:
-                what = "the gateway" if wall.gateway else "the landlock tier"
+            if spec.gateway or spec.changeable:
+                what = "the gateway" if spec.gateway else "the landlock tier"
                 raise OSError(errno.EBUSY, f"{what} needs a seccomp listener, and something else holds it") from None
     call("seccomp", 1, 0, header)
     return None

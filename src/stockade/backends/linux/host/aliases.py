@@ -2,12 +2,12 @@
 
 import os
 import re
+from typing import NamedTuple
 
 from stockade.util.paths import inside, nearest
-from stockade.util.record import Record
 
 
-class _Mount(Record):
+class _Mount(NamedTuple):
     device: bytes
     root: str  # the part of the file system that it shows
 

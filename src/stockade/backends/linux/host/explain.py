@@ -76,7 +76,7 @@ def denials(rows: Iterable[Row], plan: Plan, facts: Survey) -> list[Denial]:
                 continue
             # Whoever asks for ~/data means the user's.
             seen = (seen.removeprefix(MOVED) or "/") if below is None else facts.home.real + below
-            path, _, links = resolve(seen)  # the keeper has followed those that are there inside
+            path, _, links = resolve(seen)  # the supervisor has followed those that are there inside
             via = seen if links and error == "ENOENT" and action != "delete" else ""
             if action == "delete":  # a link goes itself
                 path = os.path.join(resolve(parent(seen)).real, os.path.basename(seen))

@@ -1,4 +1,4 @@
-"""The caller's side of a running sandbox: starting the keeper, asking init for commands, and ending both."""
+"""The caller's side of a running sandbox: starting the supervisor, asking init for commands, and ending both."""
 
 import _socket
 import _thread
@@ -9,8 +9,8 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from stockade.backends.linux import wire
-from stockade.backends.linux.spec import Order
-from stockade.backends.linux.supervisor import main
+from stockade.backends.linux.spec import StartMessage
+from stockade.backends.linux.supervisor import main as supervisor
 from stockade.backends.linux.wire import PAIR, Socket
 from stockade.plan.request import Request
 from stockade.system.libc import signal
@@ -31,8 +31,8 @@ class SetupError(EnforcementError):
 class Command:
     """One command inside. Its descriptor is readable when there is news of it."""
 
-    def __init__(self, channel: Socket, pid: int, to_keeper: Socket) -> None:
-        self._channel, self._to_keeper = channel, to_keeper
+    def __init__(self, channel: Socket, pid: int, to_supervisor: Socket) -> None:
+        self._channel, self._to_supervisor = channel, to_supervisor
         self._lock = _thread.allocate_lock()
         self.pid = pid  # as seen inside, unless the request said `hold`
         self.returncode: int | None = None
@@ -50,7 +50,7 @@ class Command:
     def discard(self, pipe: int) -> None:
         """Have what is still written to the pipe read and dropped, for as long as the sandbox lives."""
         with suppress(OSError):  # it has been closed
-            wire.send(self._to_keeper, wire.DISCARD, [pipe])
+            wire.send(self._to_supervisor, wire.DISCARD, [pipe])
 
     def update(self) -> int | None:
         """Take a piece of news, if there is one. Returns the signal if that stopped the command."""
@@ -89,28 +89,28 @@ class Command:
 
 
 class Running:
-    def __init__(self, order: Order, fork: bool, meanwhile: Callable[[], None] = lambda: None) -> None:
-        """`fork` saves the nursery's start, and is for the command line only: it has no threads or state to copy.
+    def __init__(self, order: StartMessage, fork: bool, meanwhile: Callable[[], None] = lambda: None) -> None:
+        """`fork` saves the forkserver's start, and is for the command line only: it has no threads or state to copy.
 
-        `meanwhile` is called while the keeper builds the wall.
+        `meanwhile` is called while the supervisor builds the wall.
         """
         self._control, control = wire.pair()
         self._status, status = wire.pair()
-        self._keeper, self._forked = 0, fork
+        self._supervisor, self._forked = 0, fork
         self.null = -1
         self.failure, self._code = "", 0
-        self.refusals: dict[bytes, int] = {}  # each that the keeper reported, and when we last heard of it
+        self.refusals: dict[bytes, int] = {}  # each that the supervisor reported, and when we last heard of it
         self.killed: list[bytes] = []  # what init has said of its kills, for the session to take
         try:
             try:
                 if not fork:
-                    from stockade.backends.linux.forkserver import start_keeper
+                    from stockade.backends.linux.forkserver import start_supervisor
 
-                    self._keeper = start_keeper(order, control, status)
+                    self._supervisor = start_supervisor(order, control, status)
                 elif pid := os.fork():
-                    self._keeper = pid
+                    self._supervisor = pid
                 else:
-                    main.main(order, control, status)
+                    supervisor.main(order, control, status)
             finally:
                 control.close()
                 status.close()
@@ -121,8 +121,8 @@ class Running:
                 self._note_failure(message)
                 raise SetupError(self.failure or "Stockade's helper process did not start", self._code)
             self.null, *self.terminal = fds  # the terminal's master and its other end
-            self.channel = wire.receive(self._status, 1)[1] if order.wall.gateway else []  # the gateway's
-            self.observed = wire.receive(self._status, 1)[1] if order.wall.observed is not None else []  # a table
+            self.channel = wire.receive(self._status, 1)[1] if order.spec.gateway else []  # the gateway's
+            self.observed = wire.receive(self._status, 1)[1] if order.spec.observed is not None else []  # a table
         except BaseException:
             self.close()
             raise
@@ -163,7 +163,7 @@ class Running:
             with open(f"/proc/{pid}/task/{pid}/{name}", "rb") as file:
                 return file.read()
 
-        for init in map(int, read(self._keeper, "children").split()):
+        for init in map(int, read(self._supervisor, "children").split()):
             for pid in map(int, read(init, "children").split()):
                 if int(read(pid, "status").partition(b"\nNSpid:")[2].partition(b"\n")[0].split()[-1]) == inside:
                     return pid
@@ -174,11 +174,11 @@ class Running:
             self.failure, self._code = os.fsdecode(message[2:]), message[1]
 
     def listen(self) -> None:
-        """Take in what the keeper and init have reported so far."""
-        self._hear_keeper(wait=False)
+        """Take in what the supervisor and init have reported so far."""
+        self._hear_supervisor(wait=False)
         self._hear_init(wait=False)
 
-    def _hear_keeper(self, wait: bool) -> None:
+    def _hear_supervisor(self, wait: bool) -> None:
         with suppress(OSError):
             while message := wire.receive(self._status, wait=wait)[0]:
                 if message.startswith(wire.FAILED):
@@ -199,21 +199,21 @@ class Running:
         return StockadeError(f"the sandbox ended early: {self.failure or 'its helper was killed'}")
 
     def resume(self) -> None:
-        """Set a forked keeper going again if it has been stopped, since it holds the limits."""
+        """Set a forked supervisor going again if it has been stopped, since it holds the limits."""
         with suppress(ChildProcessError):
-            if self._keeper and os.waitid(os.P_PID, self._keeper, os.WSTOPPED | os.WNOHANG):
-                os.kill(self._keeper, signal.SIGCONT)
+            if self._supervisor and os.waitid(os.P_PID, self._supervisor, os.WSTOPPED | os.WNOHANG):
+                os.kill(self._supervisor, signal.SIGCONT)
 
     def close(self) -> None:
         """When this returns, every process of the sandbox is gone."""
-        if self._keeper:
+        if self._supervisor:
             self._status.shutdown(_socket.SHUT_WR)
-            self._hear_keeper(wait=True)
+            self._hear_supervisor(wait=True)
             if self._forked:
                 with suppress(ChildProcessError):  # the caller may ignore SIGCHLD
-                    os.waitpid(self._keeper, 0)
-            self._keeper = 0
-            # If the keeper was killed, init is still clearing up. It holds this socket until it has.
+                    os.waitpid(self._supervisor, 0)
+            self._supervisor = 0
+            # If the supervisor was killed, init is still clearing up. It holds this socket until it has.
             self._control.settimeout(5)
             self._hear_init(wait=True)
         if self.null >= 0:

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Container, Iterator
+from typing import NamedTuple
 
 import stockade
 from stockade.backends.linux import landlock
@@ -20,13 +21,12 @@ from stockade.system.disk import Disk, stamp, status_of
 from stockade.util import folders
 from stockade.util.errors import PolicyError, reason
 from stockade.util.paths import Resolved, ancestors, escape, inside, nearest, parent, resolve
-from stockade.util.record import Record
 from stockade.util.text import word
 
 POLICY_GUARD, OWN_GUARD = "the guard on the policy's files", "the guard on Stockade's installation"
 
 
-class Found(Record):
+class ResolvedRule(NamedTuple):
     """A rule with its path resolved. Besides the policy's keys there are two of our own.
 
     fence: grants on the folders above do not reach in here. guard: as readonly, but only a warning if it cannot hold.
@@ -41,10 +41,10 @@ class Found(Record):
     place: str = ""  # the entry that the rule names, which may be a link to `real`
 
 
-class Survey(Record):
+class Survey(NamedTuple):
     abi: int
-    yama: str | None  # its setting, if the landlock tier's keeper could not read a call's arguments
-    found: tuple[Found, ...]  # hide is there once for each match
+    yama: str | None  # its setting, if the landlock tier's supervisor could not read a call's arguments
+    found: tuple[ResolvedRule, ...]  # hide is there once for each match
     hides: tuple[Hide, ...]
     stand_ins: dict[str, bytes]  # what each hidden file shows
     listings: dict[str, list[str]]  # of each granted folder above a restriction
@@ -59,7 +59,7 @@ class Survey(Record):
     name_servers: tuple[str, ...]
     salt: str  # random, for placeholders
     inner_git: str | None  # the project's .git, if without it a wider work tree would be the project
-    git: repo_survey.Git
+    git: repo_survey.RepoSurvey
     scans: tuple[Scan, ...]  # of the work trees that the command can write
     other_scans: tuple[Scan, ...]  # for hide alone
     policies: tuple[str, ...]  # the files that the policy was read from
@@ -77,13 +77,13 @@ def _resolve(rule: Rule, path: str) -> Resolved:
         raise PolicyError(f"{rule.origin}: {rule.key}: {reason(error)}. Mend that path, or remove the rule") from None
 
 
-def _found(rule: Rule, path: str) -> Found:
+def _found(rule: Rule, path: str) -> ResolvedRule:
     real, kind, links = _resolve(rule, path)
     place = os.path.join(_resolve(rule, parent(path)).real, os.path.basename(path)) if links else real
-    return Found(rule.key, real, kind, rule.origin, False, links, place)
+    return ResolvedRule(rule.key, real, kind, rule.origin, False, links, place)
 
 
-def _named(rules: tuple[Rule, ...], patterns: Hiding) -> Iterator[Found]:
+def _named(rules: tuple[Rule, ...], patterns: Hiding) -> Iterator[ResolvedRule]:
     for rule in rules:
         if rule.key != "hide":
             found = _found(rule, rule.path)
@@ -105,19 +105,19 @@ def refuse_planted(what: str, found: Resolved, hostile: Container[str], remedy: 
         )
 
 
-def hostile_trees(settings: Settings, named: list[Found] | tuple[Found, ...]) -> set[str]:
+def hostile_trees(settings: Settings, named: list[ResolvedRule] | tuple[ResolvedRule, ...]) -> set[str]:
     """Where a sandbox may have written."""
     trees = {found.real for found in named if found.key in WRITING and found.kind == "folder"}
     return trees | {folders.state(), *filter(None, [settings.project])}
 
 
-def _hidden(hiding: Hiding, scans: list[Scan]) -> Iterator[tuple[Hide, list[Found]]]:
+def _hidden(hiding: Hiding, scans: list[Scan]) -> Iterator[tuple[Hide, list[ResolvedRule]]]:
     for hide, matches, templates in hiding.folders(scans):
         found = [(rule, _found(rule, path)) for rule, path in matches]
         yield hide, [each for rule, each in found if not is_guess(rule) or _may_be_secret(each, templates)]
 
 
-def _may_be_secret(match: Found, templates: list[str]) -> bool:
+def _may_be_secret(match: ResolvedRule, templates: list[str]) -> bool:
     """A virtual environment holds no secret, and a planted link must not get a folder elsewhere masked."""
     if match.kind == "folder":
         named_so = os.path.basename(match.real).startswith(".env")
@@ -125,7 +125,7 @@ def _may_be_secret(match: Found, templates: list[str]) -> bool:
     return match.kind != "absent" and is_secret(match.real, templates)
 
 
-def _aliases(found: list[Found]) -> list[Found]:
+def _aliases(found: list[ResolvedRule]) -> list[ResolvedRule]:
     """A restriction holds at every mount of its path that a grant reaches."""
     mounts, granted = Mounts(), {each.real for each in found if each.key in GRANTS}
     aliases = []
@@ -139,14 +139,14 @@ def _aliases(found: list[Found]) -> list[Found]:
     return aliases
 
 
-def _implicit(settings: Settings, named: list[Found], hostile: set[str], home: str) -> list[Found]:
-    def grants(key: str, origin: str, paths: list[Resolved]) -> list[Found]:
-        return [Found(key, real, kind, origin, True, links) for real, kind, links in paths if kind != "absent"]
+def _implicit(settings: Settings, named: list[ResolvedRule], hostile: set[str], home: str) -> list[ResolvedRule]:
+    def grants(key: str, origin: str, paths: list[Resolved]) -> list[ResolvedRule]:
+        return [ResolvedRule(key, real, kind, origin, True, links) for real, kind, links in paths if kind != "absent"]
 
     modes: dict[str, int] = {}
 
-    def fence(path: str, origin: str) -> Found:
-        return Found("fence", *resolve(path, modes)[:2], origin)
+    def fence(path: str, origin: str) -> ResolvedRule:
+        return ResolvedRule("fence", *resolve(path, modes)[:2], origin)
 
     devices = [resolve(path, modes) for path in system_paths.DEVICES]
     found = grants("read", "devices", [*devices, resolve("/proc")]) + grants("write", "devices", devices)
@@ -169,7 +169,7 @@ def _implicit(settings: Settings, named: list[Found], hostile: set[str], home: s
         on_path = {os.path.realpath(entry) for entry in os.environ.get("PATH", "").split(":") if entry.startswith("/")}
         for folder in {each.real for each in tools if each.real in on_path and not nearest(each.real, readable)}:
             secrets = (path for path in hiding.on_path(folder) if not os.path.islink(path) and os.path.isfile(path))
-            found += [Found("hide", path, "file", "toolchains", False, (), path) for path in secrets]
+            found += [ResolvedRule("hide", path, "file", "toolchains", False, (), path) for path in secrets]
     found += [fence("/dev", "devices"), fence(folders.state(), "Stockade's state")]
     found += [fence(scratch.root(), "the temp folders of other sandboxes")]
     own_config, for_all = folders.configs()
@@ -181,16 +181,18 @@ def _implicit(settings: Settings, named: list[Found], hostile: set[str], home: s
     return found + [_guard(path, origin) for path, origin in guarded]
 
 
-def _guard(path: str, origin: str) -> Found:
+def _guard(path: str, origin: str) -> ResolvedRule:
     real, kind, links = resolve(path)
-    return Found("guard", real, kind, origin, True, links)
+    return ResolvedRule("guard", real, kind, origin, True, links)
 
 
 def _installation() -> tuple[str, str]:
     return os.path.realpath(parent(stockade.__file__)), os.path.realpath(sys.prefix)
 
 
-def _own_repository(settings: Settings, named: list[Found], disk: Disk) -> tuple[list[Found], tuple[str, ...]]:
+def _own_repository(
+    settings: Settings, named: list[ResolvedRule], disk: Disk
+) -> tuple[list[ResolvedRule], tuple[str, ...]]:
     """A worktree's or submodule's repository gets the rights that the project has."""
     if not settings.git or not settings.project:
         return [], ()
@@ -200,13 +202,13 @@ def _own_repository(settings: Settings, named: list[Found], disk: Disk) -> tuple
     keys = {each.key for each in named if inside(settings.project, each.real)}
     if folder and keys & {"all", "read"} and "deny" not in keys:
         key = "all" if "all" in keys and "readonly" not in keys else "read"
-        return [Found(key, folder, "folder", "git = true, for this project's repository", False, (), folder)], ()
+        return [ResolvedRule(key, folder, "folder", "git = true, for this project's repository", False, (), folder)], ()
     target = repos.pointed_at(disk, f"{settings.project}/.git").real
     granted = any(each.key in GRANTS and inside(target, each.real) for each in named)
     return [], (warning,) if warning and not granted else ()
 
 
-def _listings(found: list[Found], aliased: bool) -> dict[str, list[str]]:
+def _listings(found: list[ResolvedRule], aliased: bool) -> dict[str, list[str]]:
     granted = {each.real for each in found if each.key in GRANTS}
     writable = {each.real for each in found if each.key in WRITING}
     if any(each.key == "readonly" for each in found):
@@ -247,7 +249,7 @@ def _scans(settings: Settings, writable: dict[str, str], patterns: Hiding) -> li
 
 def _repositories(
     settings: Settings, disk: Disk, writable: dict[str, str], cwd: str, scans: list[Scan]
-) -> repo_survey.Git:
+) -> repo_survey.RepoSurvey:
     trees = repo_survey.trees_of(writable, settings.project, cwd) if writable else [settings.project or cwd]
     scans = [] if settings.review else scans
     for each in scans:
@@ -277,7 +279,7 @@ def survey(settings: Settings, cwd: str) -> Survey:
     found = [*named, *_implicit(settings, named, hostile, home.real), *(m for _, matches in hidden for m in matches)]
     repositories = _repositories(settings, disk, writable, cwd, scans)
     pointers = (path for path in repositories.other_worktrees() if settings.git and not nearest(path, writable))
-    found += [Found("read", path, "file", "git = true, for another worktree") for path in pointers if writable]
+    found += [ResolvedRule("read", path, "file", "git = true, for another worktree") for path in pointers if writable]
     if not settings.review:  # which carries nothing of .git over
         found += [_guard(path, GIT_GUARD) for path in repositories.to_protect() if nearest(path, writable)]
     aliases = _aliases(found)
@@ -322,12 +324,12 @@ def denied_paths(facts: Survey) -> set[str]:
     return {each.real for each in facts.found if each.key in ("deny", "hide")}
 
 
-def by_profile(facts: Survey) -> list[Found]:
+def by_profile(facts: Survey) -> list[ResolvedRule]:
     """The matches of the project profile's patterns, which guess at secrets and so have exemptions."""
     return [each for each in facts.found if each.key == "hide" and each.origin == PROJECT_PROFILE]
 
 
-def spare(facts: Survey, matches: list[Found]) -> Survey:
+def spare(facts: Survey, matches: list[ResolvedRule]) -> Survey:
     """The same survey, with these matches no longer hidden."""
     if not matches:
         return facts

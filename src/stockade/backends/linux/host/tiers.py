@@ -7,7 +7,7 @@ from stockade.backends.linux.compile.plan import plan
 from stockade.backends.linux.host import survey
 from stockade.backends.linux.host.launch import Running, SetupError
 from stockade.backends.linux.host.survey import Survey
-from stockade.backends.linux.spec import Order, Wall
+from stockade.backends.linux.spec import LaunchSpec, StartMessage
 from stockade.plan.model import WRITE, Gap, Plan, refusal
 from stockade.policy.model import Settings
 from stockade.policy.policy import working_folder
@@ -54,11 +54,11 @@ class TierNotChosen(EnforcementError):
         return EnforcementError, (str(self),)
 
 
-def plan_or_refuse(settings: Settings, facts: Survey, tier: str, failure: str | None) -> tuple[Plan, Wall]:
+def plan_or_refuse(settings: Settings, facts: Survey, tier: str, failure: str | None) -> tuple[Plan, LaunchSpec]:
     """Or its refusal. `failure` says why the namespaces tier did not start, if it was tried."""
-    planned, wall = plan(settings, facts, tier)
+    planned, spec = plan(settings, facts, tier)
     if not (failure or planned.gaps):
-        return planned, wall
+        return planned, spec
     from stockade.backends.linux.host import remedy
 
     guards = (each for each in facts.found if each.key == "guard" and each.kind != "absent")
@@ -70,7 +70,7 @@ def plan_or_refuse(settings: Settings, facts: Survey, tier: str, failure: str | 
         planned = planned._replace(gaps=(*planned.gaps, gap))
     if planned.gaps and not settings.best_effort:
         raise refusal(planned.gaps, remedy.advice(failure) if any(gap.by_tier for gap in planned.gaps) else ())
-    return planned, wall
+    return planned, spec
 
 
 def not_started(tier: str, error: SetupError, earlier: str | None) -> EnforcementError:
@@ -92,9 +92,9 @@ def is_withheld(error: SetupError) -> bool:
 
 def _try(tier: str, fork: bool) -> SetupError | None:
     settings = Settings(tier=tier, best_effort=True)
-    wall = plan(settings, look(settings, fork), tier)[1]
+    spec = plan(settings, look(settings, fork), tier)[1]
     try:  # without its rules, which name a temp folder that we do not make
-        Running(Order(wall._replace(rules={}), os.getpid()), fork).close()
+        Running(StartMessage(spec._replace(rules={}), os.getpid()), fork).close()
     except SetupError as error:
         return error
     return None
@@ -105,7 +105,7 @@ def try_tier(tier: str, fork: bool) -> str | None:
     return printable(str(error)) if (error := _try(tier, fork)) else None
 
 
-def preview(settings: Settings, fork: bool) -> tuple[Plan, Wall, Survey]:
+def preview(settings: Settings, fork: bool) -> tuple[Plan, LaunchSpec, Survey]:
     """What a Session would enforce, or its refusal. Changes nothing."""
     error = None if settings.tier == "landlock" else _try("namespaces", fork)
     if error and (settings.tier == "namespaces" or not is_withheld(error)):

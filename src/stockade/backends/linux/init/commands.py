@@ -1,6 +1,6 @@
 """Init, the sandbox's first process. It is confined once, then starts each command on request and reaps.
 
-It has no more rights than a command. If it is killed or stopped, the keeper ends the sandbox.
+It has no more rights than a command. If it is killed or stopped, the supervisor ends the sandbox.
 """
 
 import errno
@@ -53,16 +53,16 @@ class _Command:
 
 
 class Init:
-    def __init__(self, control: Socket, keeper: Socket, terminal: int | None, tree: Tree, syncs: bool) -> None:
-        """With `syncs`, the keeper has work to catch up on at the end of every command."""
-        self._control, self._keeper, self._terminal, self._syncs = control, keeper, terminal, syncs
+    def __init__(self, control: Socket, supervisor: Socket, terminal: int | None, tree: Tree, syncs: bool) -> None:
+        """With `syncs`, the supervisor has work to catch up on at the end of every command."""
+        self._control, self._supervisor, self._terminal, self._syncs = control, supervisor, terminal, syncs
         self._tree, self._origins = tree, Origins(tree)
         self._commands: dict[int, _Command] = {}  # by process id
         self._finishing: list[_Command] = []  # ended, but for what they left
         self._listening: dict[int, _Command] = {}  # by descriptor
         self._children = child_signals()
         self._poll = select.poll()
-        for fd in control.fileno(), keeper.fileno(), self._children:
+        for fd in control.fileno(), supervisor.fileno(), self._children:
             self._poll.register(fd, select.POLLIN)
 
     def serve(self) -> None:
@@ -71,8 +71,8 @@ class Init:
         while True:
             ready = [fd for fd, _ in self._poll.poll(self._do_what_is_due())]
             # First, so that a kill for memory is known before its victims are reaped.
-            if self._keeper.fileno() in ready:
-                self._hear_keeper()
+            if self._supervisor.fileno() in ready:
+                self._hear_supervisor()
             for fd in ready:
                 if fd in self._listening:
                     self._pass_signal(fd)
@@ -98,7 +98,7 @@ class Init:
                 command.deadline = None
                 command.tell(wire.TIMEOUT)
                 command.signal(signal.SIGKILL, group=True)
-                wire.send(self._keeper, wire.WAKE)  # as tracer, it hears of the end before we can
+                wire.send(self._supervisor, wire.WAKE)  # as tracer, it hears of the end before we can
             elif command.deadline:
                 waits.append(min(command.deadline - now, 86400))
         return max(min(waits), 0) * 1000 if waits else None
@@ -107,9 +107,9 @@ class Init:
         with suppress(BlockingIOError):
             wire.send(self._control, message)
 
-    def _hear_keeper(self, wait: bool = False) -> bytes:
+    def _hear_supervisor(self, wait: bool = False) -> bytes:
         try:
-            message, _ = wire.receive(self._keeper, wait=wait)
+            message, _ = wire.receive(self._supervisor, wait=wait)
         except BlockingIOError:
             return b""
         if not message:
@@ -202,8 +202,8 @@ class Init:
         self._finishing.append(command)
 
     def _sync(self) -> None:
-        wire.send(self._keeper, wire.SYNC)
-        while self._hear_keeper(wait=True) != wire.SYNC:
+        wire.send(self._supervisor, wire.SYNC)
+        while self._hear_supervisor(wait=True) != wire.SYNC:
             pass
 
     def _report(self, command: _Command) -> None:

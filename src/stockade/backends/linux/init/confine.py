@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from stockade.backends.linux.compile import seccomp
 from stockade.backends.linux.landlock import Ruleset
-from stockade.backends.linux.spec import Wall
+from stockade.backends.linux.spec import LaunchSpec
 from stockade.backends.linux.supervisor import mounts
 from stockade.plan.model import READ, VIEW, WRITE
 from stockade.system.libc import call, open_exact
@@ -25,12 +25,12 @@ def allow(ruleset: Ruleset, path: str, rights: int) -> None:
         os.close(fd)
 
 
-def ruleset(wall: Wall, streams: tuple[int, ...]) -> Ruleset:
+def ruleset(spec: LaunchSpec, streams: tuple[int, ...]) -> Ruleset:
     """`streams` are standard descriptors that the command will get. It may open them again, as /dev/stdout."""
-    rules = Ruleset(wall.abi, tcp=wall.network != "none")
-    for path, rights in wall.rules.items() if wall.abi else ():
+    rules = Ruleset(spec.abi, tcp=spec.network != "none")
+    for path, rights in spec.rules.items() if spec.abi else ():
         allow(rules, path, rights)
-    for path, rights in wall.siblings.items() if wall.abi else ():
+    for path, rights in spec.siblings.items() if spec.abi else ():
         try:
             allow(rules, path, rights)
         except OSError as error:  # gone, or a link, whose target has rights of its own
@@ -56,14 +56,14 @@ def _drop_capabilities() -> None:
     call("capset", struct.pack("Ii", 0x20080522, 0), bytes(24))
 
 
-def confine(wall: Wall, rules: Ruleset) -> int | None:
+def confine(spec: LaunchSpec, rules: Ruleset) -> int | None:
     """Confine this process and all that it starts. Returns the filter's listener, if it has one."""
-    if wall.namespaces:
+    if spec.namespaces:
         mounts.mount_proc()
-    if wall.abi:
+    if spec.abi:
         allow(rules, "/proc", VIEW)
     _drop_capabilities()
     call("prctl", seccomp.PR_SET_DUMPABLE, 0)  # this process remembers the caller's environment
     call("prctl", _PR_SET_NO_NEW_PRIVS, 1)
     rules.enforce()
-    return seccomp.install(wall)
+    return seccomp.install(spec)

@@ -5,16 +5,16 @@ import select
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple
 
 from stockade.backends.linux.tree import Tree
-from stockade.util.record import Record
 
 _PATIENCE, _AFTER_A_SIGNAL = 5.0, 1.0  # s
 _FOR_A_DAEMON = 0.1  # s, if it is running and would be killed: git's upkeep after a commit mostly ends at once
 _MOST_NAMES = 200
 
 
-class _Process(Record):
+class _Process(NamedTuple):
     name: bytes
     busy: bool
     daemon: bool
@@ -47,7 +47,7 @@ class Leftovers:
             self._killing, self._deadline = True, time.monotonic() + _PATIENCE
 
     def look(self, sync: Callable[[], None]) -> float | None:
-        """The seconds until the next look is due, or None if the wait is over. `sync` waits for the keeper."""
+        """The seconds until the next look is due, or None if the wait is over. `sync` waits for the supervisor."""
         if not (found := self._find()):
             return None
         now = time.monotonic()
@@ -76,7 +76,7 @@ class Leftovers:
     def _has_moved(self, seen: dict[int, _Process], sync: Callable[[], None]) -> bool:
         """Two equal looks show a moment at which all were asleep. One alone can miss work that passes between them.
 
-        A process may sleep in a call that the keeper is about to make for it, perhaps just after answering us.
+        A process may sleep in a call that the supervisor is about to make for it, perhaps just after answering us.
         """
         sync()
         sync()
@@ -102,7 +102,7 @@ class Leftovers:
         states = b"".join(_field(status, b"State")[:1] for status in statuses)
         ended = not states.strip(b"ZX")
         busy = (
-            any(state in b"RDt" for state in states)  # t: the keeper, as tracer, is looking at a call
+            any(state in b"RDt" for state in states)  # t: the supervisor, as tracer, is looking at a call
             or (ended and parent == os.getpid())  # its children may have come to us since they were listed
         )
         switches = [] if daemon else [status.partition(b"\nvoluntary_ctxt_switches:")[2] for status in statuses]

@@ -1,6 +1,6 @@
 """Brings a program's TCP connections to the gateway, whether or not it knows about proxies.
 
-The filter hands each `connect` to the keeper, which connects the program's own socket to the gateway's door instead.
+The filter hands each `connect` to the supervisor, which connects the program's own socket to the gateway instead.
 This is a convenience, not the wall. Where the call is let through as it is, the private network or Landlock stops it.
 """
 
@@ -14,7 +14,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from stockade.backends.linux import wire
-from stockade.backends.linux.spec import Wall
+from stockade.backends.linux.spec import LaunchSpec
 from stockade.backends.linux.supervisor.notify import Notice, blinded_by_yama
 from stockade.backends.linux.tree import Tree
 from stockade.backends.linux.wire import Socket
@@ -25,7 +25,7 @@ _INET, _INET6, _STREAM = _socket.AF_INET, _socket.AF_INET6, _socket.SOCK_STREAM
 _PROTOCOLS = {b"TCP\0": _INET, b"TCPv6\0": _INET6, b"MPTCP\0": _INET, b"MPTCPv6\0": _INET6}
 _SIOCSIFADDR = 0x8916
 _MAX_WAITING = 256
-_LONGEST_STALL = 500  # ms, for a connection on the loopback; the keeper has other duties
+_LONGEST_STALL = 500  # ms, for a connection on the loopback; the supervisor has other duties
 
 
 def _resolver_socket(alias: int, address: str) -> Socket:
@@ -68,11 +68,11 @@ def _is_loopback(address: bytes) -> bool:
 
 
 class Connects:
-    def __init__(self, wall: Wall, tree: Tree, watch: Callable[[int, Callable[[], None] | None], None]) -> None:
-        """`watch` has the keeper call a function when a descriptor is readable, or with None stop."""
-        if setting := blinded_by_yama(wall.namespaces):
+    def __init__(self, spec: LaunchSpec, tree: Tree, watch: Callable[[int, Callable[[], None] | None], None]) -> None:
+        """`watch` has the supervisor call a function when a descriptor is readable, or with None stop."""
+        if setting := blinded_by_yama(spec.namespaces):
             raise OSError(errno.EPERM, "the gateway cannot see where programs connect. Set it to 1", setting)
-        self._wall, self._tree, self._watch = wall, tree, watch
+        self._spec, self._tree, self._watch = spec, tree, watch
         self._key = os.urandom(protocol.KEY_SIZE)
         self._waiting = 0
         self._armed = False
@@ -83,9 +83,9 @@ class Connects:
         sockets = [listener]
         with suppress(OSError):  # a service's filter may forbid it
             sockets.append(Socket(*protocol.SOCK_DIAG))
-        if wall.namespaces:
+        if spec.namespaces:
             _listening_ports()  # fail now if the kernel cannot tell
-            for alias, address in enumerate(wall.name_servers):
+            for alias, address in enumerate(spec.name_servers):
                 with suppress(OSError):  # IPv6, say: glibc asks over TCP anyway
                     sockets.append(_resolver_socket(alias, address))
         self._channel, self.far_end = wire.pair()
@@ -113,7 +113,7 @@ class Connects:
         if not target:
             # Without unix sockets, the kernel may be too old for Landlock to stop a TCP connection.
             return (
-                notice.let_through() if self._wall.namespaces or self._wall.unix_sockets else notice.reply(errno.EACCES)
+                notice.let_through() if self._spec.namespaces or self._spec.unix_sockets else notice.reply(errno.EACCES)
             )
         try:
             if self._waiting >= _MAX_WAITING:
@@ -135,7 +135,7 @@ class Connects:
         os.fchdir(self._tree.proc)
         if not (family := _PROTOCOLS.get(os.getxattr(f"{notice.thread}/fd/{fd}", "system.sockprotoname"))):
             return None
-        inside = self._wall.namespaces and _is_loopback(address) and port != self._port and port in _listening_ports()
+        inside = self._spec.namespaces and _is_loopback(address) and port != self._port and port in _listening_ports()
         return None if inside else (family, address, port)
 
     def _borrow(self, notice: Notice) -> Socket | None:

@@ -1,4 +1,4 @@
-"""The process limit. The filter stops each fork, and the keeper, as tracer, lets it go on or fails it.
+"""The process limit. The filter stops each fork, and the supervisor, as tracer, lets it go on or fails it.
 
 RLIMIT_NPROC and the pids cgroup count threads. A seccomp listener would leave debuggers working, but a signal that
 arrives while a fork waits for it makes the fork fail with EINTR, and dash then aborts the script.

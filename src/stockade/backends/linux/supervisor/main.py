@@ -1,4 +1,4 @@
-"""The keeper builds the wall, starts init behind it, and stays outside to do what a confined process cannot.
+"""The supervisor builds the wall, starts init behind it, and stays outside to do what a confined process cannot.
 
 It keeps masks in place, drains pipes and holds the limits. Whatever goes wrong in it ends the sandbox, and so
 does the end of the caller.
@@ -19,9 +19,9 @@ from stockade.backends.linux import wire
 from stockade.backends.linux.init import confine
 from stockade.backends.linux.init.commands import Init
 from stockade.backends.linux.landlock import Ruleset
-from stockade.backends.linux.spec import Order
+from stockade.backends.linux.spec import StartMessage
 from stockade.backends.linux.supervisor import mounts, notify
-from stockade.backends.linux.supervisor.masks import Covers
+from stockade.backends.linux.supervisor.masks import Masks
 from stockade.backends.linux.tree import ALL_CHILDREN, KILL, Tree
 from stockade.backends.linux.wire import Socket
 from stockade.home.mountpoints import Pins
@@ -34,7 +34,7 @@ from stockade.util.paths import nearest
 
 if TYPE_CHECKING:
     from stockade.backends.linux.supervisor.connects import Connects
-    from stockade.backends.linux.supervisor.memory import Watchdog
+    from stockade.backends.linux.supervisor.memory import MemoryMonitor
     from stockade.backends.linux.supervisor.metadata import Metadata
     from stockade.backends.linux.supervisor.observe import Observer
     from stockade.backends.linux.supervisor.tracer import Tracer
@@ -61,25 +61,27 @@ def _resume_on_input(sock: Socket) -> None:
     fcntl.fcntl(sock, fcntl.F_SETFL, fcntl.fcntl(sock, fcntl.F_GETFL) | os.O_ASYNC)
 
 
-def _be_init(order: Order, rules: Ruleset, control: Socket, keeper: Socket, pty: tuple[int, ...]) -> NoReturn:
-    wall, tree = order.wall, None
+def _be_init(
+    order: StartMessage, rules: Ruleset, control: Socket, supervisor: Socket, pty: tuple[int, ...]
+) -> NoReturn:
+    spec, tree = order.spec, None
     try:
-        close_all_but(control.fileno(), keeper.fileno(), rules.fd, *pty)
+        close_all_but(control.fileno(), supervisor.fileno(), rules.fd, *pty)
         os.setsid()
-        if wall.namespaces:
+        if spec.namespaces:
             call("prctl", 1, KILL)  # PR_SET_PDEATHSIG; the kernel then ends the whole namespace
         else:
             tree = Tree()
         if order.controlling:
             fcntl.ioctl(pty[1], _TIOCSCTTY, 0)
-        if wall.traced and not wire.receive(keeper)[0]:  # it must be tracing us first
+        if spec.traced and not wire.receive(supervisor)[0]:  # it must be tracing us first
             raise EOFError
-        listener = confine.confine(wall, rules)
+        listener = confine.confine(spec, rules)
         if listener is not None:
-            wire.send(keeper, wire.READY, [listener])
+            wire.send(supervisor, wire.READY, [listener])
             os.close(listener)
-        syncs = bool(wall.memory) or any(mount.kind == "append" for mount in wall.mounts)
-        init = Init(control, keeper, pty[1] if order.controlling else None, tree or Tree(), syncs)
+        syncs = bool(spec.memory) or any(mount.kind == "append" for mount in spec.mounts)
+        init = Init(control, supervisor, pty[1] if order.controlling else None, tree or Tree(), syncs)
         wire.send(control, wire.READY, (0, *pty))  # 0 is the null device, as opened in here
         if pty:
             os.close(pty[0])
@@ -87,25 +89,25 @@ def _be_init(order: Order, rules: Ruleset, control: Socket, keeper: Socket, pty:
     except BaseException as error:
         if not isinstance(error, EOFError):
             _fail(control, error)
-        if tree:  # in case it is the keeper that has gone
+        if tree:  # in case it is the supervisor that has gone
             tree.end()
     finally:
         os._exit(0)
 
 
-class _Keeper:
-    def __init__(self, order: Order, status: Socket) -> None:
-        self._order, self._wall, self._status = order, order.wall, status
+class _Supervisor:
+    def __init__(self, order: StartMessage, status: Socket) -> None:
+        self._order, self._spec, self._status = order, order.spec, status
         self._poll = select.poll()
         self._handlers: dict[int, Callable[[], object]] = {}
         self._appends: dict[int, int] = {}
-        self._covers: Covers | None = None
+        self._covers: Masks | None = None
         self._connects: Connects | None = None
         self._metadata: Metadata | None = None
         self._shared_descriptors = False  # two processes have had one table of them, as LeakSanitizer's do
         self._tracer: Tracer | None = None
         self._observer: Observer | None = None
-        self._watchdog: Watchdog | None = None
+        self._watchdog: MemoryMonitor | None = None
         self.tree = Tree()
         self._on(status.fileno(), self._hear_caller)
         _resume_on_input(status)
@@ -140,51 +142,51 @@ class _Keeper:
                 os.close(pipe)
 
     def start(self, control: Socket) -> None:
-        wall = self._wall
+        spec = self._spec
         # Only what this run needs, and now: nothing can be imported once the root has changed.
-        if wall.memory or wall.traced:
+        if spec.memory or spec.traced:
             from stockade.backends.linux.supervisor import forks, memory, observe, tracer
         if self._order.terminal:
             from stockade.backends.linux.supervisor import ptys
-        if wall.gateway:
+        if spec.gateway:
             from stockade.backends.linux.supervisor import connects
-        if wall.changeable:
+        if spec.changeable:
             from stockade.backends.linux.supervisor import metadata
-        if wall.hides and wall.object_folders:
+        if spec.hides and spec.object_folders:
             import hashlib  # noqa: F401 (for `standins`)
         limits = _limit_descriptors(None)  # each watched folder takes one
         placed: dict[str, os.stat_result] = {}
-        layered = {mount.source for mount in wall.mounts if mount.layer}
+        layered = {mount.source for mount in spec.mounts if mount.layer}
         lower = {
             h.folder: open_folder(h.folder)
-            for h in wall.hides
+            for h in spec.hides
             if nearest(h.folder, layered) and os.access(h.folder, os.R_OK)
         }
-        pins = Pins(wall.shared_home) if wall.shared_home else None
-        if wall.namespaces:
-            mounts.enter(wall)
-            self._appends, placed = mounts.build(wall)
+        pins = Pins(spec.shared_home) if spec.shared_home else None
+        if spec.namespaces:
+            mounts.enter(spec)
+            self._appends, placed = mounts.build(spec)
         if pins:
             pins.on_events()
             self._on(pins.fd, pins.on_events)
         for pipe in self._appends:
             self._on(pipe, partial(self._drain, pipe))
-        rules = confine.ruleset(wall, self._order.streams)
-        if wall.covers or wall.hides:
-            self._covers = Covers(wall, placed, lower, lambda path: self._report(wire.HIDDEN + os.fsencode(path)))
+        rules = confine.ruleset(spec, self._order.streams)
+        if spec.covers or spec.hides:
+            self._covers = Masks(spec, placed, lower, lambda path: self._report(wire.HIDDEN + os.fsencode(path)))
             for stand_in in self._covers.stand_ins.values():  # also where a rule keeps the folder's files closed
                 confine.allow(rules, stand_in, READ)
             self._on(self._covers.events.fd, self._covers.on_events)
         pty = ptys.open_pair() if self._order.terminal else ()
         if pty:
             rules.allow(pty[1], READ | WRITE)
-        if wall.gateway:
-            self._connects = connects.Connects(wall, self.tree, self._on)
+        if spec.gateway:
+            self._connects = connects.Connects(spec, self.tree, self._on)
             wire.send(self._status, wire.READY, [self._connects.far_end.fileno()])
             self._connects.far_end.close()
-        if wall.observed is not None:
+        if spec.observed is not None:
             self._observer = observe.Observer(
-                self.tree, wall.observed, table := in_memory(b""), self._covers.stand_ins if self._covers else {}
+                self.tree, spec.observed, table := in_memory(b""), self._covers.stand_ins if self._covers else {}
             )
             wire.send(self._status, wire.READY, [table])
         self._link, theirs = wire.pair()
@@ -198,16 +200,16 @@ class _Keeper:
         theirs.close()
         for fd in (*pty, *self._order.streams):
             os.close(fd)
-        if wall.changeable:
-            self._metadata = metadata.Metadata(wall.changeable, self.tree)
+        if spec.changeable:
+            self._metadata = metadata.Metadata(spec.changeable, self.tree)
         self._on(self._link.fileno(), self._hear_init)
         self._on(self._children, self._reap)
-        if wall.memory:
-            folders = [mount.path for mount in wall.mounts if mount.kind == "private"]
-            self._watchdog = memory.Watchdog(self.tree, self._init, wall.memory, folders)
-        if wall.traced:
+        if spec.memory:
+            folders = [mount.path for mount in spec.mounts if mount.kind == "private"]
+            self._watchdog = memory.MemoryMonitor(self.tree, self._init, spec.memory, folders)
+        if spec.traced:
             refused = partial(self._report, wire.FORK_REFUSED)
-            gate = forks.Gate(self.tree, self._init, wall.processes, refused) if wall.processes else None
+            gate = forks.Gate(self.tree, self._init, spec.processes, refused) if spec.processes else None
             self._tracer = tracer.Tracer(self._init, gate, self._observer)
             wire.send(self._link, wire.READY)
 
@@ -223,7 +225,7 @@ class _Keeper:
                     self._kill_for_memory(watchdog)
                 due = time.monotonic() + (pause or 0.02)
 
-    def _kill_for_memory(self, watchdog: "Watchdog") -> None:
+    def _kill_for_memory(self, watchdog: "MemoryMonitor") -> None:
         wire.send(self._link, wire.OVER_MEMORY)
         self.tree.kill_beneath(self._init)
         watchdog.make_room()
@@ -296,9 +298,9 @@ class _Keeper:
         os.kill(os.getpid(), signal.SIGCHLD)
 
 
-def main(order: Order, control: Socket, status: Socket) -> NoReturn:
-    """`control` goes to init. On `status` the keeper reports, and its closing is the order to end."""
-    keeper = None
+def main(order: StartMessage, control: Socket, status: Socket) -> NoReturn:
+    """`control` goes to init. On `status` the supervisor reports, and its closing is the order to end."""
+    supervisor = None
     try:
         gc.freeze()  # an object of the caller's must not close a descriptor whose number we have reused
         signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals())
@@ -309,17 +311,17 @@ def main(order: Order, control: Socket, status: Socket) -> NoReturn:
         for sock in control, status:
             os.set_inheritable(sock.fileno(), False)
         status.setblocking(False)
-        keeper = _Keeper(order, status)
-        keeper.start(control)
+        supervisor = _Supervisor(order, status)
+        supervisor.start(control)
         control.close()
-        keeper.watch()
+        supervisor.watch()
     except EOFError:
         pass
     except BaseException as error:
         _fail(status, error)
     finally:
         try:
-            if keeper:
-                keeper.end()
+            if supervisor:
+                supervisor.end()
         finally:
             os._exit(0)

@@ -10,7 +10,7 @@ import stat
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-from stockade.backends.linux.spec import Hide, Mount, Wall
+from stockade.backends.linux.spec import Hide, LaunchSpec, Mount
 from stockade.backends.linux.supervisor import mounts
 from stockade.guard import standins
 from stockade.system import dnotify
@@ -56,21 +56,25 @@ class _Watched:
         self.anchored = False  # it leads to an anchor
 
 
-class Covers:
+class Masks:
     def __init__(
-        self, wall: Wall, placed: dict[str, os.stat_result], lower: dict[str, int], on_hidden: Callable[[str], None]
+        self,
+        spec: LaunchSpec,
+        placed: dict[str, os.stat_result],
+        lower: dict[str, int],
+        on_hidden: Callable[[str], None],
     ) -> None:
         """`placed` is from `mounts.build`. `lower` has the host's folders beneath a review's layers, since a watch on
         a layer does not hear of the host's changes. `on_hidden` hears of each secret that appears."""
         self.events = dnotify.Dnotify()
         self.stand_ins: dict[str, str] = {}  # each hidden path, and the file in the vault that shows there
-        self._wall, self._placed, self._lower, self._on_hidden = wall, placed, lower, on_hidden
-        self._texts = dict(wall.stand_ins)
+        self._spec, self._placed, self._lower, self._on_hidden = spec, placed, lower, on_hidden
+        self._texts = dict(spec.stand_ins)
         self._blank_devices = {os.stat(path).st_dev for path in (mounts.VAULT, mounts.STAND_INS)}
         self._watched: dict[str, _Watched] = {}
         self._pinned: set[tuple[int, int]] = set()
         self._tracked: set[str] = set()  # files named like a secret that git has brought
-        self._mount_points = {mount.path for mount in wall.mounts if mount.kind not in ("link", "folder")}
+        self._mount_points = {mount.path for mount in spec.mounts if mount.kind not in ("link", "folder")}
         self._refresh()
         self.on_events()
 
@@ -99,13 +103,13 @@ class Covers:
             if folder.fd >= 0:
                 os.close(folder.fd)
         self._watched = {}
-        for anchor in self._wall.anchors:
+        for anchor in self._spec.anchors:
             if not self._holds(anchor):
                 raise _moved(anchor.path)
-        for action, path in self._wall.covers:
+        for action, path in self._spec.covers:
             self._keep(action, path)
-        for hide in self._wall.hides:
-            with _unless_gone(), suppress(PermissionError):  # where the keeper cannot go, the command cannot
+        for hide in self._spec.hides:
+            with _unless_gone(), suppress(PermissionError):  # where the supervisor cannot go, the command cannot
                 self._watch_for(hide)
 
     def _holds(self, anchor: Mount) -> bool:
@@ -113,7 +117,7 @@ class Covers:
         with suppress(FileNotFoundError, NotADirectoryError, KeyError), ExitStack() as stack:
             self._walk(anchor.path, pin=False)
             for each in ancestors(anchor.path):
-                self._watched[each].anchored = each.startswith(self._wall.home)
+                self._watched[each].anchored = each.startswith(self._spec.home)
             stack.callback(os.close, entry := open_exact(anchor.path, os.O_PATH | os.O_NOFOLLOW))
             status = os.fstat(entry)
             if anchor.kind == "link":
@@ -138,7 +142,7 @@ class Covers:
             try:
                 real, kind = self._follow(path, pin=True)
             except PermissionError as error:
-                if error.errno == errno.EACCES:  # where the keeper cannot go, the command cannot
+                if error.errno == errno.EACCES:  # where the supervisor cannot go, the command cannot
                     return
                 raise
             if action == "pin":
@@ -195,7 +199,7 @@ class Covers:
             return True
         if standins.holds_nothing_new(path, data, templates):
             return False
-        if standins.is_in_git(data, self._wall.object_folders):
+        if standins.is_in_git(data, self._spec.object_folders):
             self._tracked.add(path)
         return path not in self._tracked
 

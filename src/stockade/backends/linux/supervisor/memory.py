@@ -15,7 +15,7 @@ _QUICK = "status", (b"RssAnon:", b"VmSwap:"), (b"RssShmem:",)  # counts a page o
 _EXACT = "smaps_rollup", (b"Pss_Anon:", b"SwapPss:"), (b"Pss_Shmem:",)  # walks the page tables
 
 
-class Watchdog:
+class MemoryMonitor:
     def __init__(self, tree: Tree, init: int, limit: int, folders: list[str]) -> None:
         """`folders` are the private ones that live in memory."""
         self._tree, self._init, self._limit, self._folders = tree, init, limit, folders

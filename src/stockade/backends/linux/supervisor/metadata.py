@@ -1,6 +1,6 @@
 """Modes, owners, times and attributes in the landlock tier, where Landlock does not see them change.
 
-The filter hands these calls to the keeper. It opens the file once, checks where that is, and makes the change itself on
+The supervisor gets these calls. It opens the file once, checks where that is, and makes the change itself on
 what it has opened. So nothing that the program swaps meanwhile can redirect it.
 """
 
@@ -8,21 +8,21 @@ import errno
 import os
 import stat
 import struct
+from typing import NamedTuple
 
 from stockade.backends.linux.supervisor.notify import Listener, Notice
 from stockade.backends.linux.tree import Tree
 from stockade.system.libc import AT_FDCWD, call, number
 from stockade.util.paths import holds_for
-from stockade.util.record import Record
 
 _AT_SYMLINK_NOFOLLOW, _AT_EMPTY_PATH = 0x100, 0x1000
 _PATH_MAX, _XATTR_NAME_MAX, _XATTR_SIZE_MAX = 4096, 256, 65536
 _CAP_KILL, _CAP_SYS_PTRACE = 5, 19
-_IN_A_ROW = 200  # calls, before the keeper's other duties get a turn
+_IN_A_ROW = 200  # calls, before the supervisor's other duties get a turn
 _OWN_PROC = ("/proc/self/", "/proc/thread-self/")
 
 
-class _Call(Record):
+class _Call(NamedTuple):
     """The positions of a call's arguments."""
 
     change: str  # which of the methods below makes it
@@ -58,7 +58,7 @@ _BY_NUMBER = {number(name): each for name, each in CALLS.items()}
 
 class Metadata:
     def __init__(self, changeable: dict[str, bool], tree: Tree) -> None:
-        """Root's keeper gives up the capabilities that would let it do more than the program may."""
+        """Root's supervisor gives up the capabilities that would let it do more than the program may."""
         self._changeable, self._proc = changeable, tree.proc
         self._is_root = not os.geteuid()
         self._own_fds = os.open("self/fd", os.O_PATH, dir_fd=tree.proc)
@@ -84,7 +84,7 @@ class Metadata:
     def _is_on_written_file(self, notice: Notice, which: _Call) -> bool:
         """The quick case: a descriptor that Landlock has let the program open to write, and that cannot be swapped.
 
-        Only another thread could swap it, since the keeper stops asking once two processes share their descriptors.
+        Only another thread could swap it, since the supervisor stops asking once two processes share their descriptors.
         Root is left out, as it owns the devices that it may write.
         """
         _, _, start, path, _, _ = which
@@ -123,7 +123,7 @@ class Metadata:
         if by_path and not path and not flags & _AT_EMPTY_PATH:
             raise OSError(errno.ENOENT, "an empty path")
         base = f"{notice.thread}/cwd" if start == AT_FDCWD and by_path else f"{notice.thread}/fd/{start}"
-        for own in _OWN_PROC:  # which would be the keeper's
+        for own in _OWN_PROC:  # which would be the supervisor's
             path = f"/proc/{notice.thread}/{path[len(own) :]}" if path.startswith(own) else path
         path = f"/proc/{notice.thread}/{path[5:]}" if path.startswith("/dev/fd/") else path
         last = 0 if not path or (which.follows and not flags & _AT_SYMLINK_NOFOLLOW) else os.O_NOFOLLOW

@@ -7,7 +7,7 @@ import stat
 import struct
 from contextlib import suppress
 
-from stockade.backends.linux.spec import OURS, Mount, Wall
+from stockade.backends.linux.spec import OURS, LaunchSpec, Mount
 from stockade.system.libc import CLONE_NEWNET, CLONE_NEWUSER, call, open_exact
 from stockade.util.paths import inside, nearest, parent
 
@@ -18,7 +18,7 @@ RECURSIVELY_PRIVATE = 0x4000 | 0x40000
 _SIOCSIFFLAGS, _IFF_UP, _MNT_DETACH = 0x8914, 1, 2
 _ENTRIES = ("link", "folder")  # the kinds that mount nothing
 
-# Mode 0 on a read-only mount: only the keeper, which has capabilities, can look inside.
+# Mode 0 on a read-only mount: only the supervisor, which has capabilities, can look inside.
 VAULT = f"{OURS}/vault"
 STAND_INS = f"{VAULT}/stand-ins"
 SHARED_HOME = f"{VAULT}/home"
@@ -33,11 +33,11 @@ def unshare(flags: int, user: int, group: int) -> None:
             file.write(text.encode())
 
 
-def enter(wall: Wall) -> None:
+def enter(spec: LaunchSpec) -> None:
     """Only a child of this process is in the new pid namespace."""
-    unshare(_NEW_MOUNT_UTS_IPC_PID | (CLONE_NEWNET if wall.network == "private" else 0), os.geteuid(), os.getegid())
+    unshare(_NEW_MOUNT_UTS_IPC_PID | (CLONE_NEWNET if spec.network == "private" else 0), os.geteuid(), os.getegid())
     call("mount", 0, "/", 0, RECURSIVELY_PRIVATE)
-    if wall.network == "private":
+    if spec.network == "private":
         handle = _socket.socket(_socket.AF_INET, _socket.SOCK_DGRAM)
         fcntl.ioctl(handle, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
         handle.close()
@@ -105,16 +105,16 @@ def _overlay(mount: Mount) -> int:
         raise OSError(error.errno, f"{error.strerror}. --review {needs}", f"a layer on {mount.source}") from None
 
 
-def _way_mode(path: str, wall: Wall) -> int:
+def _way_mode(path: str, spec: LaunchSpec) -> int:
     """Build tools list the folders above a project. Outside the home, no rule would allow that anyway."""
-    return 0o555 if wall.home and inside(path, wall.home) else 0o111
+    return 0o555 if spec.home and inside(path, spec.home) else 0o111
 
 
-def _source(mount: Mount, wall: Wall) -> int:
+def _source(mount: Mount, spec: LaunchSpec) -> int:
     if mount.kind == "empty":
-        return fresh("tmpfs", _NOSUID | _NODEV, mode=f"{_way_mode(mount.path, wall):o}")
+        return fresh("tmpfs", _NOSUID | _NODEV, mode=f"{_way_mode(mount.path, spec):o}")
     if mount.kind == "private":
-        return fresh("tmpfs", _NOSUID | _NODEV, mode="1777", **({"size": str(wall.memory * 2)} if wall.memory else {}))
+        return fresh("tmpfs", _NOSUID | _NODEV, mode="1777", **({"size": str(spec.memory * 2)} if spec.memory else {}))
     if mount.kind == "terminals":
         return fresh("devpts", _NOSUID | _NOEXEC, ptmxmode="666", mode="620")
     if mount.layer and os.path.isdir(mount.source):
@@ -126,24 +126,24 @@ def _source(mount: Mount, wall: Wall) -> int:
     return tree
 
 
-def build(wall: Wall) -> tuple[dict[int, int], dict[str, os.stat_result]]:
+def build(spec: LaunchSpec) -> tuple[dict[int, int], dict[str, os.stat_result]]:
     """Build the tree and make it the root.
 
     Returns the host's file that each append pipe ends in, and what was mounted at each path.
     """
     # The new root goes on top of the old one, where paths from `/` do not see it.
-    root = _source(wall.mounts[0], wall)
+    root = _source(spec.mounts[0], spec)
     attach(root, open_exact("/"))
-    to_seal = [root] if wall.mounts[0].kind == "empty" else []
+    to_seal = [root] if spec.mounts[0].kind == "empty" else []
     appends: dict[int, int] = {}
     placed: dict[str, os.stat_result] = {}
     # Entries are made in our own folders only. In the host's they exist, and the caller makes those in the HOME.
     ours = {
-        m.path: m.kind != "bind" or m.source == f"{wall.scratch}/tmp" for m in wall.mounts if m.kind not in _ENTRIES
+        m.path: m.kind != "bind" or m.source == f"{spec.scratch}/tmp" for m in spec.mounts if m.kind not in _ENTRIES
     }
-    for mount in wall.mounts[1:]:
+    for mount in spec.mounts[1:]:
         may_make = ours[nearest(parent(mount.path), ours) or "/"]
-        way = _way_mode(mount.path, wall)
+        way = _way_mode(mount.path, spec)
         if mount.kind in _ENTRIES:
             if may_make:
                 _make(root, mount.path, stat.S_IFDIR | way, mount.source, way)
@@ -156,7 +156,7 @@ def build(wall: Wall) -> tuple[dict[int, int], dict[str, os.stat_result]]:
             appends[pipe] = file
             tree = clone(pipe, READ_ONLY)
         else:
-            tree = _source(mount, wall)
+            tree = _source(mount, spec)
         placed[mount.path] = status = os.fstat(tree)
         if may_make:
             _make(root, mount.path, stat.S_IFDIR | 0o111 if stat.S_ISDIR(status.st_mode) else stat.S_IFREG, way=way)
@@ -169,10 +169,10 @@ def build(wall: Wall) -> tuple[dict[int, int], dict[str, os.stat_result]]:
     for folder in VAULT, f"{VAULT}/folder", f"{VAULT}/pins", STAND_INS, SHARED_HOME:
         _make(root, folder, stat.S_IFDIR)
     _make(root, f"{VAULT}/file", stat.S_IFREG)
-    if wall.covers or wall.hides:
+    if spec.covers or spec.hides:
         attach(fresh("tmpfs", _NOSUID | _NODEV | _NOEXEC, mode="0"), open_exact(f".{STAND_INS}", os.O_PATH, root))
-    if wall.shared_home:
-        attach(clone(open_exact(wall.shared_home), READ_ONLY), open_exact(f".{SHARED_HOME}", os.O_PATH, root))
+    if spec.shared_home:
+        attach(clone(open_exact(spec.shared_home), READ_ONLY), open_exact(f".{SHARED_HOME}", os.O_PATH, root))
     for tree in to_seal:
         _set(tree, READ_ONLY)
     os.fchdir(root)

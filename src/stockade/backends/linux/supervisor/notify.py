@@ -1,4 +1,4 @@
-"""A system call that the filter has handed to the keeper."""
+"""A system call that the filter has handed to the supervisor."""
 
 import errno
 import fcntl
@@ -16,7 +16,7 @@ _YAMA = "/proc/sys/kernel/yama/ptrace_scope"
 
 
 def blinded_by_yama(namespaces: bool) -> str | None:
-    """The setting's path, if it keeps the keeper from reading a call's arguments.
+    """The setting's path, if it keeps the supervisor from reading a call's arguments.
 
     At scope 2 only a capability lets us read a program's memory, and at 3 nothing does.
     """
@@ -83,7 +83,7 @@ class Listener:
         self.fd = fd
         self._waiting = select.poll()
         self._waiting.register(fd, select.POLLIN)
-        with suppress(OSError):  # from Linux 6.6, the program and the keeper then take turns on one processor
+        with suppress(OSError):  # from Linux 6.6, the program and the supervisor then take turns on one processor
             call("ioctl", fd, _SET_FLAGS, _SYNC_WAKE_UP)
 
     def receive(self, milliseconds: int = 0) -> Notice | None:

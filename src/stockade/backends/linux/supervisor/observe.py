@@ -1,16 +1,16 @@
-"""Notes the calls on paths that fail, for `--explain`. It runs in the keeper, and only looks: the kernel decides."""
+"""Notes the calls on paths that fail, for `--explain`. It only looks: the kernel decides."""
 
 import errno
 import os
 from collections.abc import Collection
 from contextlib import suppress
+from typing import NamedTuple
 
 from stockade.backends.linux.tree import Tree
 from stockade.plan.model import ALL, VIEW
 from stockade.system.libc import AT_FDCWD, number
 from stockade.system.table import Table
 from stockade.util.paths import inside, nearest, parent, resolve
-from stockade.util.record import Record
 
 # For each path of a call: the action, and the argument that holds it. In an `at` call, its folder comes just before.
 # In the namespaces tier what is not granted is absent, so a program may give up after a mere look.
@@ -40,7 +40,7 @@ _MOST = 20_000
 OVERFLOW = "overflow"
 
 
-class _Use(Record):
+class _Use(NamedTuple):
     action: str
     folder: int
     path: str

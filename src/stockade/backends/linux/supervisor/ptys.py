@@ -1,7 +1,7 @@
 """`openpty` in the landlock tier.
 
 A grant on /dev/pts would open the user's other terminals, and what is typed into them. So there is none: the filter
-hands the request for a new terminal's other end to the keeper, which opens exactly that one.
+hands the request for a new terminal's other end to the supervisor, which opens exactly that one.
 """
 
 import errno

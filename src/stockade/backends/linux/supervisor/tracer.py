@@ -1,4 +1,4 @@
-"""The keeper as tracer of the whole sandbox, for the calls that the filter stops: see `forks` and `observe`."""
+"""The supervisor as tracer of the whole sandbox, for the calls that the filter stops: see `forks` and `observe`."""
 
 import struct
 from contextlib import suppress
