@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 from support import SECRET, STRESS, conversation, git, ok, only, python, refused, sh, until, write
 
-from stockade.backends.linux.spec import Mount
 from stockade.home import homefiles
 from stockade.home.mountpoints import MountPoints
+from stockade.plan.model import HomeEntry
 
 LOGIN = "-s", 'extends = "project"\nhome.login = [".tool/login"]'
 COPY = "-s", 'extends = "project"\nhome.copy = ["~/.tool", "-~/.absent"]'
@@ -109,7 +109,7 @@ def private(world):
         path.mkdir(exist_ok=True)
         points = MountPoints(str(path), run := ExitStack())
         try:
-            points.place((Mount("bind", "code/project", str(world.project)),), mounting=True)
+            points.place((HomeEntry("code/project", str(world.project)),))
         except BaseException:
             os.close(points._made), os.close(points._mounted)  # as its death would
             raise
@@ -174,7 +174,7 @@ def test_a_run_can_neither_take_anothers_grant_nor_end_it(world, namespaces, sta
     process, inside = conversation(world, grant, secret.parent, "--deny", secret)
     assert "busy" in (neighbour or conversation(world)[1])(change)
     write(secret.with_name("new"), SECRET).rename(secret)  # which drops the mask
-    until(lambda: SECRET not in inside(f"cat ~/{folder}/secret"))
+    until(lambda: SECRET not in inside(f"cat ~/{folder}/secret; echo"))
     assert (inside(f"echo mine > ~/{folder}/file"), secret.with_name("file").read_text()) == ("", "mine\n")
     assert process.poll() is None
 

@@ -170,7 +170,7 @@ def test_a_stopped_supervisor_holds_up_no_end(world, tier, flags):
 @pytest.mark.parametrize("orphan", [False, True])
 def test_a_stopped_supervisor_holds_up_no_call(world, tier, orphan):
     with stockade.Sandbox(world.policy(processes=9, memory=128)) as box:
-        supervisor = box._session.running._supervisor
+        supervisor = box._session.instance._running._supervisor
         process = box.popen(["sleep", "600"], timeout=2)
         if orphan:
             os.kill(int(Path(f"/proc/{supervisor}/stat").read_text().split()[3]), signal.SIGKILL)

@@ -8,9 +8,9 @@ import pytest
 
 from stockade import PolicyError, StockadeError
 from stockade.backends.windows import commandline, messages
-from stockade.backends.windows.plan import plan, wanted_token
-from stockade.backends.windows.spec import ResolvedRule, Survey
-from stockade.plan.model import ALL, VIEW
+from stockade.backends.windows.plan import compile_plan, wanted_token
+from stockade.backends.windows.spec import Survey
+from stockade.plan.model import ALL, VIEW, ResolvedRule
 from stockade.policy.policy import build
 from stockade.util.paths import from_windows
 
@@ -19,9 +19,10 @@ OUTER = {"SYSTEMROOT": "C:\\Windows", "PATH": "C:\\bin", "LOCALAPPDATA": "C:\\Lo
 
 def planned(text="", token=None, elevated=False, home=None, file=None):
     settings = build(text=None if file else text, file=file, platform="windows")
-    found = tuple(ResolvedRule(rule.key, rule.path, "folder", rule.origin) for rule in settings.access)
+    found = tuple(ResolvedRule(rule.key, rule.path, "folder", rule.origin, implicit=False) for rule in settings.access)
     facts = Survey(found, ("C:\\Windows",), ("C:\\State",), OUTER, "C:\\", "name", "C:\\Temp\\t", home, None, elevated)
-    return plan(settings, facts, token or wanted_token(settings))
+    compiled = compile_plan(settings, facts, token or wanted_token(settings))
+    return compiled.plan, compiled.spec
 
 
 def masks(wall):

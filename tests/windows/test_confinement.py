@@ -84,7 +84,7 @@ def test_this_machine_is_closed_until_localhost_opens_it(world):
 def test_system_dirs_is_what_is_open_to_all_packages(world, system_dirs):
     subprocess.run(["icacls", world.outside, "/grant", "*S-1-15-2-1:RX"], check=True)
     with stockade.Sandbox(policy(TOKENS["appcontainer"] * system_dirs)) as box:  # few programs start without it
-        assert bool(access(box._session._running.token, "folder", str(world.outside))) == system_dirs
+        assert bool(access(box._session.instance._running.token, "folder", str(world.outside))) == system_dirs
 
 
 def test_the_limits_hold(world):

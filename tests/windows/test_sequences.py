@@ -143,9 +143,9 @@ def test_overlapping_runs_keep_each_others_grants_and_labels(world, double):
     [thread.start() for thread in threads], [thread.join() for thread in threads]
     assert len(boxes) == 4
     while boxes:
-        assert [access(box._session._running.token, "folder", str(world.project)) for box in boxes] == [0x1301BF] * len(
-            boxes
-        )
+        assert [access(box._session.instance._running.token, "folder", str(world.project)) for box in boxes] == [
+            0x1301BF
+        ] * len(boxes)
         boxes.pop(0).close()
     assert world.left() == []
 
@@ -212,7 +212,7 @@ def test_the_minifilter_gets_its_answers_from_the_plan(world, double):
         assert (double["fails_closed"], double["sessions"], double["root_pid"]) == (1, 1, process.pid)
         assert [ask(False, op, nt_name(world.project / "x")) for op in (1, 3, 4, 5)] == [0] * 4
         assert [ask(False, op, nt_name(world.outside / "x")) for op in (2, 3, 4, 5)] == [0, 1, 1, 1]
-        mine = f"\\REGISTRY\\USER\\{box._session._running.user}"
+        mine = f"\\REGISTRY\\USER\\{box._session.instance._running.user}"
         asked = (2, f"{mine}\\{key}\\sub"), (2, f"{mine}\\Software"), (1, f"{mine}\\Software"), (1, f"{mine}\\New")
         assert [ask(True, *question) for question in asked] == [0, 1, 0, 1]
         assert ("write", str(world.outside / "x"), f"--write {world.outside}\\x") in box._session.denials()

@@ -1,1 +1,1 @@
-"""Running commands: the library, the choice of tier, `doctor` and `verify`."""
+"""The public library. `stockade/__init__.py` exports its names."""

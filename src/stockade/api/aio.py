@@ -1,12 +1,9 @@
 """`AsyncSandbox`. Commands are awaited on the event loop, so any number can run at once without threads."""
 
 import asyncio
-import select
-import sys
-from contextlib import suppress
 from typing import Self, Unpack
 
-from stockade.api.process import Args, Exchange
+from stockade.api.process import Args
 from stockade.api.result import Result
 from stockade.api.sandbox import Run, RunOptions, Sandbox
 from stockade.policy.policy import Policy
@@ -16,31 +13,6 @@ from stockade.util.errors import StockadeError
 def _close_late(start: "asyncio.Future[Sandbox]") -> None:
     if not start.cancelled() and not start.exception():
         start.result().close()
-
-
-async def _finish(exchange: Exchange) -> None:
-    if sys.platform == "win32":  # the loop cannot wait for its pipes
-        while not exchange.is_done():
-            await asyncio.sleep(0.01)
-    else:
-        loop, ready = asyncio.get_running_loop(), asyncio.Event()
-
-        def forget(fd: int) -> None:
-            (loop.remove_reader if exchange.awaited[fd] == select.POLLIN else loop.remove_writer)(fd)
-
-        exchange.on_done = forget
-        try:
-            for fd, event in exchange.awaited.items():
-                (loop.add_reader if event == select.POLLIN else loop.add_writer)(fd, ready.set)
-            while (wait := exchange.patience()) != 0:
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(wait):
-                        await ready.wait()
-                ready.clear()
-                exchange.step(0)
-        finally:
-            for fd in exchange.awaited:
-                forget(fd)
 
 
 class AsyncSandbox:
@@ -78,7 +50,7 @@ class AsyncSandbox:
         """As `Sandbox.run`. Cancelling it kills all that the command started."""
         call = Run(self._started(), args, options, last=False)
         with call.exchange() as exchange:
-            await _finish(exchange)
+            await exchange.finish_async()
         return call.result()
 
     async def close(self) -> None:

@@ -6,25 +6,15 @@ import locale
 import os
 import signal
 import subprocess
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from typing import IO, Any, Self, TypedDict
 
-from stockade.backends import Command, Session
+from stockade.backends.base import Child, Exchange
+from stockade.backends.output import Capture
 from stockade.plan.request import NULL, Request
+from stockade.runtime.session import Session
 from stockade.util.text import native
-
-if sys.platform == "win32":
-    from stockade.backends.windows import commandline
-    from stockade.backends.windows.exchange import Exchange as Exchange
-
-    _MORE_FDS = 0
-else:
-    from stockade.backends.linux.wire import MAX_FDS
-    from stockade.backends.posix.exchange import Exchange as Exchange
-
-    _MORE_FDS = MAX_FDS - 5
 
 _KILL = 9
 
@@ -68,14 +58,8 @@ def prepare(session: Session, args: Args, options: Options, timeout: float | Non
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     argv = [_text(args)] if isinstance(args, str | bytes | os.PathLike) else list(map(_text, args))
     program = options.get("executable")
-    line = ""
-    if sys.platform == "win32":  # where a string is a whole command line
-        line = argv[0] if isinstance(args, str) else subprocess.list2cmdline(argv) if options.get("shell") else ""
-        if options.get("shell"):
-            line = commandline.through_shell(_text(program or os.environ.get("COMSPEC") or "cmd.exe"), line)
-        argv = [commandline.first_word(line)] if line else argv
-    elif options.get("shell"):
-        argv = [_text(program or "/bin/sh"), "-c", *argv]
+    shell = _text(program or "") if options.get("shell") else None
+    argv, line = session.backend.command_line(argv, isinstance(args, str), shell)
     if not argv or not argv[0]:
         raise ValueError("there is no command to run")
     env = None
@@ -84,8 +68,8 @@ def prepare(session: Session, args: Args, options: Options, timeout: float | Non
         if not all(name and "=" not in name for name in env):
             raise ValueError("illegal environment variable name")
     extra = sorted(set(map(int, options.get("pass_fds", ()))) - {0, 1, 2})
-    if len(extra) > _MORE_FDS or min(extra, default=0) < 0:
-        raise ValueError(f"pass_fds takes up to {_MORE_FDS} open descriptors on this platform")
+    if len(extra) > (most := session.backend.most_passed_fds) or min(extra, default=0) < 0:
+        raise ValueError(f"pass_fds takes up to {most} open descriptors on this platform")
     request = session.request(argv, [0, 1, 2, *extra], env)
     if timeout is not None and timeout != timeout:
         raise ValueError("timeout is not a number")
@@ -106,7 +90,7 @@ class Process:
     stdout: IO[Any] | None = None
     stderr: IO[Any] | None = None
 
-    def __init__(self, args: Args, options: Options, start: Callable[[list[int]], Command]) -> None:
+    def __init__(self, args: Args, options: Options, start: Callable[[list[int]], Child]) -> None:
         self.args = args
         self._start = start  # keeps the Sandbox alive
         self._exchange: Exchange | None = None
@@ -169,23 +153,31 @@ class Process:
             raise ValueError("Cannot send input after starting communication")
         exchange = self._exchange or self._begin(input, None)
         if not exchange.finish(timeout):
-            raise subprocess.TimeoutExpired(self.args, timeout or 0, exchange.output(0), exchange.output(1))
-        return self._outputs(exchange)
+            raise subprocess.TimeoutExpired(self.args, timeout or 0, *self._captured())
+        return self._outputs()
 
     def _begin(self, input: Any, cap: int | None) -> Exchange:
         data = input.encode(*self._codec) if self._codec and input is not None else input or b""
-        self._exchange = Exchange(self._command, self.stdin, self.stdout, self.stderr, data, cap)
+        self._captures = {pipe: Capture(cap) for pipe in (self.stdout, self.stderr) if pipe}
+        self._exchange = self._command.exchange(self.stdin, data, self._captures)
         return self._exchange
 
-    def _outputs(self, exchange: Exchange) -> tuple[Any, Any]:
+    def _captured(self) -> list[bytes | None]:
+        return [bytes(self._captures[pipe].data) if pipe else None for pipe in (self.stdout, self.stderr)]
+
+    def _truncated(self) -> bool:
+        return any(each.truncated for each in self._captures.values())
+
+    def _outputs(self) -> tuple[Any, Any]:
         def decode(data: bytes | None) -> str | bytes | None:
             if data is None or not self._codec:
                 return data
-            whole = not (exchange.truncated or self.limit)  # else it may end within a character
+            whole = not (self._truncated() or self.limit)  # else it may end within a character
             text = codecs.getincrementaldecoder(self._codec[0])(self._codec[1]).decode(data, whole)
             return text.replace("\r\n", "\n").replace("\r", "\n")
 
-        return decode(exchange.output(0)), decode(exchange.output(1))
+        stdout, stderr = map(decode, self._captured())
+        return stdout, stderr
 
     def send_signal(self, sig: int) -> None:
         self._command.signal(abs(sig), group=True)
@@ -205,10 +197,9 @@ class Process:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if sys.platform != "win32" and (self.poll() is not None or self._command.finishing):
-            for pipe in self.stdout, self.stderr:
-                if pipe and not pipe.closed:
-                    self._command.discard(pipe.fileno())
+        for pipe in self.stdout, self.stderr:
+            if pipe and not pipe.closed:
+                self._command.release_output(pipe.fileno())
         self._close_pipes()
         self.wait()
 

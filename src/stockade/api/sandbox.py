@@ -9,10 +9,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Self, Unpack
 
-from stockade.api.process import Args, Exchange, Options, Process, prepare
+from stockade.api.process import Args, Options, Process, prepare
 from stockade.api.result import Result
-from stockade.backends import Command, Session
+from stockade.backends.base import Caller, Child, Exchange
 from stockade.policy.policy import Policy
+from stockade.runtime.session import Session
 from stockade.util import greenlets
 from stockade.util.errors import StockadeError
 
@@ -71,19 +72,19 @@ class Run:
             if process._command.lost and session.closed:
                 raise StockadeError("this Sandbox was closed while the command ran, so the command was killed")
             if process._command.lost:
-                raise session.ended()
+                raise session.instance.ended()
             if self._last:  # what it left running could still write
                 session.close()
             denials, notices = session.denials(self._mark), session.notices()
         result = Result(
             process.args,
             process.wait(),
-            *process._outputs(self._exchange),
+            *process._outputs(),
             limit=process.limit,
             denials=denials,
             notices=notices,
             duration=time.monotonic() - self._began,
-            truncated=self._exchange.truncated,
+            truncated=process._truncated(),
             unenforced=tuple(map(str, session.plan.gaps)),
         )
         if self._check:
@@ -109,7 +110,7 @@ class Sandbox:
             raise TypeError("policy must be a stockade.Policy, such as Policy.profile('project')")
         self._policy = policy
         with greenlets.turn():
-            self._session = Session(policy._settings._replace(explain=explain))
+            self._session = Session(policy._settings._replace(explain=explain), Caller())
         self._lock = threading.Lock()
         self._close = weakref.finalize(self, _close, self._session, self._lock, os.getpid())
 
@@ -142,7 +143,7 @@ class Sandbox:
     ) -> Process:
         request = prepare(self._session, args, options, timeout)._replace(last=last, hold=hold)
 
-        def start(fds: list[int]) -> Command:
+        def start(fds: list[int]) -> Child:
             with greenlets.turn(), self._lock:
                 if self._session.closed:
                     raise StockadeError("this Sandbox is closed. Make a new one")

@@ -1,18 +1,44 @@
-"""This platform's backend. Both have the same names, and the library and the command line use no others."""
+"""The one place that picks this platform's backend. `base` says what a backend must do."""
 
 import sys
+from enum import Enum, auto
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
-if sys.platform == "win32":
-    from stockade.backends.windows.journal import repair
-    from stockade.backends.windows.process import Command
-    from stockade.backends.windows.session import Session, preview
-    from stockade.backends.windows.survey import survey
-else:
-    # The session first: it refuses any other platform.
-    from stockade.runtime.session import Session  # isort: skip
-    from stockade.backends.linux.host.launch import Command
-    from stockade.backends.linux.host.survey import survey
-    from stockade.backends.linux.host.tiers import preview
-    from stockade.guard.baselines import repair
+from stockade.util import platform
+from stockade.util.errors import EnforcementError
 
-__all__ = ["Command", "Session", "preview", "repair", "survey"]
+if TYPE_CHECKING:
+    from stockade.backends.base import Backend
+
+
+class Feature(Enum):
+    """What only some platforms have."""
+
+    EXPLAIN = auto()  # denied calls are seen, for --explain and `learn`
+    HOME = auto()  # the private HOME has copies and shared logins
+    GUARD = auto()  # git's folder is copied or checked
+    REVIEW = auto()
+    SETUP = auto()
+    WORKSPACES = auto()
+
+
+def has(feature: Feature) -> bool:
+    """Without loading the backend. So far Linux has them all, and no other platform any."""
+    return sys.platform == "linux"
+
+
+@cache
+def current() -> "Backend[Any, Any]":
+    if sys.platform == "linux":
+        from stockade.backends.linux.backend import LinuxBackend
+
+        return LinuxBackend()
+    if sys.platform == "win32":
+        from stockade.backends.windows.backend import WindowsBackend
+
+        return WindowsBackend()
+    raise EnforcementError(
+        f"{platform.NAME} is not supported, so nothing was run. "
+        "Use Stockade on Linux or Windows, as in a virtual machine"
+    )

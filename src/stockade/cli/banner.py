@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from stockade.plan.model import ACTIONS, ALL, APPEND, CHANGE, EXECUTE, LIST, READ, VIEW, WRITE, Plan
+from stockade.plan.model import ACTIONS, ALL, APPEND, CHANGE, EXECUTE, LIST, READ, VIEW, WRITE, BuiltIn, Network, Plan
 from stockade.policy import flags, remembered
 from stockade.policy.model import Settings
 from stockade.util import folders
@@ -10,11 +10,6 @@ from stockade.util.paths import inside, parent
 from stockade.util.text import abridged, printable, word
 
 _SHOWN = 6
-_NETWORK = {
-    "private": "off, with a private loopback",
-    "none": "off",
-    "shared": 'open: token = "restricted" shares the machine\'s network, and reads the system folders',
-}
 
 
 def rights_name(rights: int) -> str:
@@ -45,7 +40,7 @@ def _reach(settings: Settings, plan: Plan) -> list[str]:
     reach = (
         [text for allowed, text in classes if allowed] + hosts + [f"localhost:{port}" for port in settings.host_ports]
     )
-    published = [f"publishes {port}" for port in settings.publish if plan.network == "private"]
+    published = [f"publishes {port}" for port in settings.publish if plan.network is Network.PRIVATE]
     return [f"TCP to {reach[0]}" if reach else "no way out", *reach[1:], *published]
 
 
@@ -54,18 +49,21 @@ def _rows(plan: Plan, settings: Settings) -> dict[str, list[str]]:
     rows: dict[str, list[str]] = {"all": [], "read": []}
     for path, path_rights in plan.by_path.items():
         above = plan.rights(parent(path)) if path != "/" else 0
-        if not path_rights.implicit and path_rights.rights != above and path_rights.kind != "absent":
+        if not path_rights.rule.implicit and path_rights.rights != above and path_rights.rule.kind != "absent":
             label = "readonly" if path_rights.rights == VIEW and above & CHANGE else rights_name(path_rights.rights)
-            shown = path_rights.shown or ("~" + path[len(home) :] if inside(path, home) and home != "/" else path)
+            shown = path_rights.rule.spelled or (
+                "~" + path[len(home) :] if inside(path, home) and home != "/" else path
+            )
             rows.setdefault(label, []).append(printable(shown))
     rows = {label: abridged(paths, _SHOWN) for label, paths in rows.items()}
     rows["all"].append("a private HOME and temp folder" if plan.home else "a private temp folder")
-    origins = {path_rights.origin for path_rights in plan.by_path.values() if path_rights.rights}
+    origins = {path_rights.rule.origin for path_rights in plan.by_path.values() if path_rights.rights}
     rows["read"] += [
-        text for key, text in (("system_dirs", "system folders"), ("toolchains", "toolchains")) if key in origins
+        text
+        for key, text in ((BuiltIn.SYSTEM_DIRS, "system folders"), (BuiltIn.TOOLCHAINS, "toolchains"))
+        if key in origins
     ]
-    gateway = settings.needs_gateway and plan.network in _NETWORK
-    rows["network"] = _reach(settings, plan) if gateway else [_NETWORK.get(plan.network, plan.network)]
+    rows["network"] = _reach(settings, plan) if plan.gateway else [plan.reach]
     rows["secrets"] = [
         printable(f"{name} for {' '.join(s.hosts)}") for name, s in settings.secrets if name in plan.placeholders
     ]
@@ -80,4 +78,4 @@ def _rows(plan: Plan, settings: Settings) -> dict[str, list[str]]:
 
 def banner(plan: Plan, settings: Settings) -> str:
     rows = (f"  {label:<8} {', '.join(items)}" for label, items in _rows(plan, settings).items() if items)
-    return "\n".join([f"{plan.tier} tier ({plan.layers})", *rows])
+    return "\n".join([f"{plan.tier} tier ({plan.enforced_by})", *rows])

@@ -3,7 +3,7 @@
 import os
 import sys
 
-from stockade.backends import repair
+from stockade.backends import Feature, current, has
 from stockade.cli.console import confirm, say
 from stockade.cli.options import Parser
 from stockade.util import folders
@@ -12,8 +12,6 @@ from stockade.util.text import printable
 
 def _offer_removal(agreed: bool) -> list[str]:
     """Never unasked: a project may have moved, or be on a disk that is not mounted."""
-    if sys.platform != "linux":
-        return []
     from stockade.home import abandoned
 
     gone, unknown = abandoned.find()
@@ -37,8 +35,8 @@ def main(argv: list[str]) -> int:
     )
     parser.add_argument("-y", "--yes", action="store_true", help="remove those without asking")
     parsed = parser.parse_args(argv)
-    said = repair()
-    if sys.platform == "linux":
+    said = current().recover()
+    if has(Feature.GUARD):
         from stockade.guard import scan
         from stockade.guard.mirror import store as mirrors
         from stockade.system import replaced, scratch

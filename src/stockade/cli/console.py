@@ -5,6 +5,7 @@ import sys
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from stockade.util import platform
 from stockade.util.text import printable
 
 if TYPE_CHECKING:
@@ -21,19 +22,12 @@ class HelpWanted(Exception):
 def say(message: str) -> None:
     text = "stockade: " + "".join(f"{printable(line)}\n" for line in message.split("\n"))
     with suppress(OSError):  # a closed stderr is no reason to stop the command
-        if os.name == "nt" and os.isatty(2):  # a console takes its own code page, which Python goes around
-            print(text, end="", file=sys.stderr, flush=True)
-        else:
-            os.write(2, text.encode(errors="surrogateescape"))
+        platform.write_message(text)
 
 
 def ask(question: str) -> str:
     """The answer, in lower case."""
-    if sys.platform != "win32":
-        import termios
-
-        with suppress(termios.error):  # the command may have had the terminal type something
-            termios.tcflush(0, termios.TCIFLUSH)
+    platform.discard_typed_keys()
     os.write(2, f"stockade: {printable(question)} ".encode(errors="surrogateescape"))
     answer = sys.stdin.readline()
     if not (answer and sys.stdin.isatty()):

@@ -27,7 +27,7 @@ def _may_offer(denial: Denial, session: Session) -> bool:
     flag, value = denied.grant(denial)
     if flag not in PATH_FLAGS:
         return True
-    closed = {each.real for each in session.facts.found if each.key in ("deny", "hide", "guard")}
+    closed = {each.real for each in session.plan.rules if each.key in ("deny", "hide", "guard")}
     plain = os.path.exists(value) and "${" not in value  # else a policy cannot name it
     return plain and not nearest(denial.target, closed) and not holds_credentials(value)
 

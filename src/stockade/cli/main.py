@@ -1,13 +1,14 @@
 """Picks the command, and turns every failure into a message and an exit status."""
 
 import gc
-import io
 import os
 import sys
 from typing import NoReturn
 
 from stockade import __version__
+from stockade.backends import Feature, has
 from stockade.cli.console import REFUSED, HelpWanted, say
+from stockade.util import platform
 from stockade.util.errors import StockadeError, reason
 
 COMMANDS = {
@@ -24,7 +25,13 @@ COMMANDS = {
     "clean": "remove what crashed runs left",
     "completion": "print a script that completes these in bash, zsh, fish or PowerShell",
 }
-_LINUX_ONLY = ("learn", "review", "home", "workspace", "setup")
+_NEEDS = {
+    "learn": Feature.EXPLAIN,
+    "review": Feature.REVIEW,
+    "home": Feature.HOME,
+    "workspace": Feature.WORKSPACES,
+    "setup": Feature.SETUP,
+}
 _HELP = """\
 usage: stockade COMMAND [OPTION...]
        stockade (-c FILE | -s TOML) [-l LOG] [-q] (-x | --) CMD [ARG...]
@@ -40,7 +47,7 @@ example: stockade run -- make test"""
 
 
 def commands() -> list[str]:
-    return [name for name in COMMANDS if sys.platform == "linux" or name not in _LINUX_ONLY]
+    return [name for name in COMMANDS if name not in _NEEDS or has(_NEEDS[name])]
 
 
 def dispatch(argv: list[str]) -> int:
@@ -71,8 +78,7 @@ def main() -> NoReturn:
     for fd in range(3):  # if one is closed, the next file that we open would take its place
         if (null := os.open(os.devnull, os.O_RDWR)) > fd:
             os.close(null)
-    if sys.platform == "win32" and isinstance(sys.stdout, io.TextIOWrapper):  # a pipe would get the ANSI code page
-        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    platform.prepare_stdout()
     try:
         try:
             status = dispatch(sys.argv[1:])

@@ -2,15 +2,15 @@
 
 import argparse
 import os
-import sys
 from collections.abc import Collection, Sequence
 from typing import Any, NoReturn
 
+from stockade import backends
 from stockade.cli.console import HelpWanted, say
 from stockade.policy import flags
 from stockade.policy.model import AGENTS, Settings
 from stockade.policy.policy import build
-from stockade.util.errors import StockadeError
+from stockade.util.errors import EnforcementError, StockadeError
 from stockade.util.text import printable
 
 # Our messages are in English, and looking for translations of argparse's costs a twentieth of start-up.
@@ -83,11 +83,11 @@ def keywords(options: argparse.Namespace) -> dict[str, Any]:
 
 def repair() -> None:
     """Before a policy is read, since this may restore its file."""
-    if sys.platform not in ("linux", "win32"):  # where a policy can still be shown
+    try:
+        backend = backends.current()
+    except EnforcementError:  # where a policy can still be shown
         return
-    from stockade import backends
-
-    for notice in backends.repair():
+    for notice in backend.recover():
         say(printable(notice))
 
 

@@ -7,9 +7,10 @@ from stockade.cli import banner, options
 from stockade.cli.console import say
 from stockade.policy import flags, remembered
 from stockade.policy.expand import find_project, no_project
-from stockade.policy.policy import PLATFORM, build, working_folder
+from stockade.policy.policy import build, working_folder
 from stockade.policy.show import to_toml
 from stockade.util.errors import StockadeError, reason
+from stockade.util.platform import POLICY_DIALECT
 from stockade.util.text import word
 
 
@@ -43,13 +44,13 @@ def _check(argv: list[str]) -> None:
         "agent.toml",
     )
     parser.add_argument("file")
-    parser.add_argument("--platform", choices=("linux", "windows"), default=PLATFORM)
+    parser.add_argument("--platform", choices=("linux", "windows"), default=POLICY_DIALECT)
     parsed = parser.parse_args(argv)
     settings = build(file=parsed.file, platform=parsed.platform)
-    if parsed.platform == PLATFORM:
-        from stockade.backends import survey
+    if parsed.platform == POLICY_DIALECT:
+        from stockade.runtime.bare import take_survey
 
-        survey(settings, working_folder())
+        take_survey(settings)
     say(f"{parsed.file} is a valid policy for {parsed.platform}")
 
 
@@ -60,7 +61,7 @@ def _project() -> str:
 
 
 def _allow(argv: list[str]) -> None:
-    from stockade.backends import survey
+    from stockade.runtime.bare import take_survey
     from stockade.services import allow
 
     parser = options.Parser(
@@ -74,7 +75,7 @@ def _allow(argv: list[str]) -> None:
     if not (added := options.keywords(parser.parse_args(argv))):
         parser.error("give the flags to remember")
     settings = build(keywords=added)
-    survey(settings._replace(secrets=()), working_folder())  # a missing path or a planted link is refused now
+    take_survey(settings._replace(secrets=()))  # a missing path or a planted link is refused now
     kept = remembered.load(project := _project())
     for keyword, value in added.items():
         value = flags.anchored(keyword, value, settings)

@@ -6,7 +6,9 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
+from stockade.backends.base import Compiled
 from stockade.cli.console import say
 from stockade.cli.options import Parser
 from stockade.policy.expand import find_project
@@ -83,14 +85,17 @@ def _ended(name: str) -> tuple[Review, Contents | None]:
 
 
 @_explaining_a_full_disk()
-def around(settings: Settings, command: list[str], resume: bool, launch: Callable[[Settings], int]) -> int:
+def around(
+    settings: Settings, command: list[str], resume: bool, launch: Callable[[Settings, Callable[[Compiled], None]], int]
+) -> int:
     """Run with a new review, or with `resume` in the waiting one, and say what is in it."""
     if resume:
         review = _waiting()
     else:
         (review := Review.create(settings.project, command)).hold()
     try:
-        status = launch(settings._replace(review=review.folder))
+        settings = settings._replace(review=review.folder)
+        status = launch(settings, partial(lifecycle.prepare, review, settings))
     except StockadeError:
         _ended(review.name)  # it may have failed after the command had run
         raise

@@ -1,22 +1,20 @@
 """`stockade run`."""
 
 import argparse
-import sys
+from collections.abc import Callable
+from functools import partial
 
-from stockade.backends import Session, preview
+from stockade import backends
+from stockade.backends.base import Caller, Compiled, Console, TierNotChosen
 from stockade.cli import ending, options
-from stockade.cli.console import say
+from stockade.cli.console import confirm, say
 from stockade.plan.model import Plan
 from stockade.policy.model import Settings
+from stockade.runtime.session import Session, preview
 from stockade.util import folders
 from stockade.util.errors import StockadeError
 from stockade.util.paths import parent
 from stockade.util.text import printable, word
-
-if sys.platform == "win32":
-    from stockade.backends.windows.foreground import Foreground, as_sandy, open_session
-else:
-    from stockade.backends.posix.foreground import Foreground, open_session
 
 
 def _parse(argv: list[str], short_form: bool) -> tuple[argparse.Namespace, list[str]]:
@@ -59,13 +57,16 @@ def _cautions(plan: Plan) -> list[str]:
 def _dry_run(settings: Settings, command: list[str]) -> int:
     from stockade.cli.banner import banner, rights_name
 
-    plan, wall, _ = preview(settings, fork=True)
+    compiled = preview(settings, Caller(is_command_line=True))
+    plan = compiled.plan
     lines = [*banner(plan, settings).split("\n"), *_cautions(plan), "paths:"]
     for path, path_rights in plan.by_path.items():
-        if path_rights.rights or not path_rights.implicit or plan.rights(parent(path)):
-            lines.append(f"  {rights_name(path_rights.rights):<12} {path_rights.shown or path}  ({path_rights.origin})")
+        if path_rights.rights or not path_rights.rule.implicit or plan.rights(parent(path)):
+            lines.append(
+                f"  {rights_name(path_rights.rights):<12} {path_rights.rule.shown}  ({path_rights.rule.origin})"
+            )
     lines += [f"private HOME: {plan.home}"] if plan.home else []
-    lines += wall.describe()
+    lines += compiled.describe()
     lines += [
         f"variables: {' '.join(sorted(plan.environment))}",
         f"command: {' '.join(map(word, command)) or '(none)'}",
@@ -77,10 +78,10 @@ def _dry_run(settings: Settings, command: list[str]) -> int:
 def main(argv: list[str], short_form: bool) -> int:
     parsed, command = _parse(argv, short_form)
     settings = options.settings(parsed, command)._replace(explain=parsed.explain)
-    if sys.platform == "win32":
-        if parsed.review:
-            raise StockadeError("--review is for Linux only, so nothing was run")
-        settings = as_sandy(settings, command[0]) if short_form and command else settings
+    if parsed.review and not backends.has(backends.Feature.REVIEW):
+        raise StockadeError("--review is for Linux only, so nothing was run")
+    if short_form and command:
+        settings = backends.current().short_form(settings, command[0])
     if parsed.dry_run:
         return _dry_run(
             settings._replace(review=f"{folders.state()}/(a new review)" if parsed.review else None), command
@@ -89,22 +90,51 @@ def main(argv: list[str], short_form: bool) -> int:
         from stockade.cli.review import around
 
         return around(
-            settings, command, parsed.resume, lambda covered: launch(covered, command, parsed.quiet, parsed.log)[0]
+            settings,
+            command,
+            parsed.resume,
+            lambda covered, prepare: launch(covered, command, parsed.quiet, parsed.log, before_start=prepare)[0],
         )
     return launch(settings, command, parsed.quiet, parsed.log)[0]
 
 
+def _user_keeps(changes: list[str]) -> bool:
+    heading = "these have changed during the run, and could run a program outside the sandbox:"
+    say("\n  ".join([heading, *map(printable, changes)]))
+    return confirm("keep them? Say yes only if you know that they are safe")
+
+
+def _open(settings: Settings, console: Console, before_start: Callable[[Compiled], None] | None) -> Session:
+    def keep(changes: list[str]) -> bool:
+        return console.if_attended(partial(_user_keeps, changes))
+
+    start = partial(Session, settings, console.caller, say=say, keep=keep, before_start=before_start)
+    try:
+        return start()
+    except TierNotChosen as refusal:
+        from stockade.cli import setup
+
+        setup.choose(refusal)
+    return start()
+
+
 def launch(
-    settings: Settings, command: list[str], quiet: bool, log_path: str | None = None, list_denials: bool = True
+    settings: Settings,
+    command: list[str],
+    quiet: bool,
+    log_path: str | None = None,
+    list_denials: bool = True,
+    before_start: Callable[[Compiled], None] | None = None,
 ) -> tuple[int, Session]:
     """Run the command in the foreground, and say how it ended. Returns the exit status and the closed session."""
-    session, outer = open_session(settings)
+    console = backends.current().console(settings)
+    session = _open(settings, console, before_start)
     log = None
     try:
         if log_path is not None:
             from stockade.services.log import Log
 
-            log = Log(log_path, session, command)
+            log = Log(log_path, session, command, say)
     except StockadeError:
         session.close()
         raise
@@ -116,18 +146,18 @@ def launch(
         say(caution)
         if log:
             log.note(caution)
+    request = session.request(command, [0, 1, 2])._replace(last=True)
     try:
-        status, said = ending.ended(
-            Foreground(session, outer, log.output if log else None).run(command), session, quiet
-        )
+        child = console.run(session.instance, request, session.spawn, session.close, log.output if log else None)
+        status, messages = ending.ended(child, session, quiet)
     except OSError as error:
         if not error.filename:
             raise
-        status, said = ending.not_started(error, command[0], session)
-    said = [*(ending.denials(session) if list_denials else ()), *session.notices(), *said]
-    for message in said:
+        status, messages = ending.not_started(error, request, session)
+    messages = [*(ending.denials(session) if list_denials else ()), *session.notices(), *messages]
+    for message in messages:
         say(printable(message))
     if log:
         every = [f"denied: {' '.join(denial)}" for denial in session.denials()] if settings.explain else []
-        log.finish(every + said, status)
+        log.finish(every + messages, status)
     return status, session

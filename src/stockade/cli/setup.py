@@ -4,8 +4,9 @@ import os
 import subprocess
 import sys
 
+from stockade.backends.base import Caller, TierNotChosen
 from stockade.backends.linux.host import remedy
-from stockade.backends.linux.host.tiers import TIERS, TierNotChosen, try_tier
+from stockade.backends.linux.host.tiers import TIERS, failure
 from stockade.cli.console import REFUSED, ask, confirm, say
 from stockade.cli.options import Parser
 from stockade.util.errors import StockadeError
@@ -27,9 +28,9 @@ def _step() -> str | None:
 
 def _full_tier(confirmed: bool) -> bool:
     """Says whether it now works."""
-    if not (failure := try_tier("namespaces", fork=True)):
+    if not (cause := failure("namespaces", Caller(is_command_line=True))):
         return True
-    say(f"the namespaces tier does not start here ({failure})")
+    say(f"the namespaces tier does not start here ({cause})")
     if remedy.in_container() or not (step := _step()):
         say(
             "a container must allow user namespaces and a fresh /proc. For Docker, start it with:\n"

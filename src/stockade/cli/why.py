@@ -1,16 +1,9 @@
 """`stockade why`."""
 
-import sys
-
 from stockade.cli import options
+from stockade.services.why import why
 from stockade.util.errors import StockadeError
 from stockade.util.text import printable
-
-if sys.platform == "win32":
-    from stockade.backends.windows.why import why
-else:
-    from stockade import backends  # noqa: F401 (it refuses any other platform)
-    from stockade.services.why import why
 
 
 def main(argv: list[str]) -> int:

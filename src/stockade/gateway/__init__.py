@@ -1,4 +1,4 @@
 """The one way out: a process of its own that checks each connection and relays it. See docs/network.md.
 
-It knows nothing of backends. One hands it a channel, as `core.door` describes, and `handle` starts it.
+It knows nothing of backends. One hands it a channel, as `protocol` describes, and `handle` starts it.
 """

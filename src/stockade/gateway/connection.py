@@ -37,7 +37,7 @@ def _listens(port: int) -> bool:
 
 
 def _misdirected(asked: str, route: Route) -> Refused:
-    return Refused(Denial("connect", f"{asked} (over a connection to {route.name}:{route.port})", ""))
+    return Refused(Denial("connect", f"{asked} (over a connection to {route.name}:{route.port})"))
 
 
 class Connection:

@@ -2,12 +2,12 @@
 
 import _thread
 
-from stockade.plan.model import Denial
+from stockade.plan.model import Denial, Flag
 from stockade.system import table
 from stockade.util.text import printable
 
 _MOST = 1000
-_OVERFLOW = Denial("connect", "further hosts, too many to list", "")
+_OVERFLOW = Denial("connect", "further hosts, too many to list")
 
 
 class Table:
@@ -19,8 +19,10 @@ class Table:
         with self._lock:
             if (denial.flag or denial.target) not in self._table.offsets and len(self._table.offsets) >= _MOST:
                 denial = _OVERFLOW
-            self._table.add(denial.flag or denial.target, ("connect", printable(denial.target[:300]), denial.flag))
+            self._table.add(
+                denial.flag or denial.target, (printable(denial.target[:300]), denial.flag.name, denial.flag.value)
+            )
 
 
 def read(fd: int, since: int) -> list[Denial]:
-    return [Denial(*row) for row in table.read(fd, since)]
+    return [Denial("connect", target, Flag(name, value)) for target, name, value in table.read(fd, since)]

@@ -4,10 +4,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from stockade.gateway import addresses
-from stockade.plan.model import Denial
+from stockade.plan.model import NO_FLAG, Denial, Flag
 from stockade.policy.hosts import Pattern, parse_pattern
 from stockade.policy.model import Settings
-from stockade.util.text import word
 
 WEB_PORTS = (80, 443)
 
@@ -57,9 +56,9 @@ def denial(name: str, port: int, kinds: Iterable[str | None] = ("network",)) -> 
     """`kinds` are the classes of the name's addresses, if it has been looked up."""
     address = addresses.parse(name)
     if not any(kinds):
-        flag = ""
+        flag = NO_FLAG
     elif is_localhost(name) or (address and (address.is_loopback or address.is_unspecified)):
-        flag = f"--host-port {port}"
+        flag = Flag("host-port", str(port))
     else:
-        flag = f"--host {word(str(Pattern(name, port=None if port in WEB_PORTS else port)))}"
+        flag = Flag("host", str(Pattern(name, port=None if port in WEB_PORTS else port)))
     return Denial("connect", str(Pattern(name, port=port)), flag)

@@ -25,7 +25,7 @@ class Rejected(ConnectionError):
 
     def __init__(self, name: str, port: int, why: str) -> None:
         super().__init__(why)
-        self.denial = Denial("connect", f"{Pattern(name, port=port)} ({why})", "")
+        self.denial = Denial("connect", f"{Pattern(name, port=port)} ({why})")
 
 
 def _variable(name: str) -> str:

@@ -38,7 +38,7 @@ def authority(text: bytes) -> Pattern:
             return host
     except ValueError:
         pass
-    raise Refused(Denial("connect", f"{text[:255].decode('latin-1')} (not a valid host)", ""))
+    raise Refused(Denial("connect", f"{text[:255].decode('latin-1')} (not a valid host)"))
 
 
 class Request:

@@ -1,1 +1,1 @@
-"""What a run wrote: the guard on files that run later outside, and the changes that wait for review."""
+"""Keeps a run from planting what runs outside later, and from reading the project's secrets."""

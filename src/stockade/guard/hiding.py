@@ -4,23 +4,18 @@ import os
 from collections.abc import Callable, Iterator
 from itertools import islice
 
-from stockade.backends.linux.spec import Hide
 from stockade.guard import scan, standins
 from stockade.guard.scan import Scan
+from stockade.plan.model import Hide
 from stockade.policy.credentials import looks_secret
 from stockade.policy.globs import Pattern, split
-from stockade.policy.model import PROJECT_PROFILE, Rule
+from stockade.policy.model import Rule
 from stockade.util.errors import PolicyError, reason
 from stockade.util.paths import Resolved, ancestors, inside, parent
 
 _MOST_WATCHED = 64  # folders in which a secret may yet appear. Each takes one of the supervisor's descriptors.
 _MOST_PACKAGES = 256
 _MOST_ON_PATH = 200
-
-
-def is_guess(rule: Rule) -> bool:
-    """The project profile guesses at secrets by their names, so its patterns have exemptions."""
-    return rule.origin == PROJECT_PROFILE
 
 
 class Hiding:
@@ -42,7 +37,7 @@ class Hiding:
     def scans(self, known: list[Scan]) -> Iterator[Scan]:
         """A pattern of the user's own also holds in ignored folders, and so needs a scan of its own."""
         deep = [(rule, pattern.top) for rule, pattern in self._rules if pattern.folders and not rule.exception]
-        for top, guessed in dict.fromkeys((top, is_guess(rule)) for rule, top in deep):
+        for top, guessed in dict.fromkeys((top, rule.guess) for rule, top in deep):
             same = (each for each in known if each.top == top and guessed)
             yield next(same, None) or Scan(top, self.globs(top), everything=not guessed)
 
@@ -50,11 +45,11 @@ class Hiding:
         applying = [
             (rule, pattern)
             for rule, pattern in self._rules
-            if (with_guesses or not is_guess(rule))
+            if (with_guesses or not rule.guess)
             and inside(folder, pattern.top)
             and pattern.applies(folder[len(pattern.top.rstrip("/")) :].split("/")[1:])
         ]
-        patterns = tuple((pattern.name, not rule.exception, is_guess(rule)) for rule, pattern in applying)
+        patterns = tuple((pattern.name, not rule.exception, rule.guess) for rule, pattern in applying)
         return Hide(folder, patterns), [rule for rule, _ in applying]
 
     def would_hide(self, path: str) -> bool:

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from functools import partial
 
-from stockade.backends.linux.host.survey import Survey
 from stockade.guard import autorun, baselines, check, clones, scan
 from stockade.guard.mirror.pair import Reach, identity
 from stockade.guard.mirror.store import Mirror
+from stockade.guard.project import ProjectSurvey
 from stockade.guard.repos import HOOKS
 from stockade.guard.unsharing import Installs
 from stockade.plan.model import WRITE, Plan
@@ -24,17 +24,17 @@ from stockade.util.paths import inside, nearest, parent
 Keep = Callable[[list[str]], bool]  # is shown what could run a program, and says whether the user keeps it
 
 
-def _writable(facts: Survey, plan: Plan) -> dict[str, bool]:
+def _writable(project: ProjectSurvey, plan: Plan) -> dict[str, bool]:
     """What the sandbox can write on the host, by the nearest path above."""
     writable = {
         path: bool(path_rights.rights & WRITE) for path, path_rights in plan.by_path.items() if not inside(path, "/dev")
     }
-    for copied in facts.git.copied:
+    for copied in project.git.copied:
         if copied.path in plan.copies:
             own = {tree: bool(plan.rights(tree) & WRITE) for tree in copied.trees}
             writable = {p: w for p, w in writable.items() if not inside(p, copied.path) or nearest(p, own)}
             writable |= {copied.path: False} | own
-    return writable | dict.fromkeys(filter(None, (plan.home, facts.scratch, "/dev/shm")), True)
+    return writable | dict.fromkeys(filter(None, (plan.home, plan.scratch, "/dev/shm")), True)
 
 
 def _folders_of(paths: Iterable[str]) -> set[str]:
@@ -52,30 +52,30 @@ class GuardRunner:
     def __init__(
         self,
         settings: Settings,
-        facts: Survey,
+        project: ProjectSurvey,
         plan: Plan,
         stack: ExitStack,
         say: Callable[[str], None],
         keep: Keep | None,
     ) -> None:
         """Call this before the wall is built, and `start` once it stands."""
-        self._facts, self._plan = facts, plan
+        self._project, self._plan = project, plan
         self._lock = _thread.RLock()
         self._began = time.time_ns() - TICK
         self._mirrors: list[Mirror] = []
         self._notices: list[str] = []
         self._started = self._ended = False
         self._keep = keep
-        self._installs = [Installs(tree, plan, self._object_folders(tree.top), say) for tree in facts.scans]
-        self._name = settings.project or facts.cwd
-        self._held_free = [path for path in facts.git.absent() if path in plan.fixed]
+        self._installs = [Installs(tree, plan, self._object_folders(tree.top), say) for tree in project.scans]
+        self._name = settings.project or plan.cwd
+        self._held_free = [path for path in project.git.absent() if path in plan.fixed]
         stack.callback(self._free_names)
         for path in self._held_free:
             _hold_name(path)
         baseline = self._baseline(settings)
         other = baselines.of_another_run(self._name)
         baseline = baseline.beside(other) if other else baseline
-        self._guard = check.Guard(baseline, facts.git.disk)
+        self._guard = check.Guard(baseline, project.git.disk)
         with suppress(OSError):  # without a state folder, only the repair after a kill is lost
             baselines.keep(baseline, self._name, stack)
         stack.callback(self._end)
@@ -83,21 +83,21 @@ class GuardRunner:
 
     def _object_folders(self, top: str) -> list[str]:
         """Those that the command shares with the host. A local clone's objects are hard links to its origin's."""
-        shared = (each for each in self._facts.git.repos.folders if not nearest(each, self._plan.copies))
+        shared = (each for each in self._project.git.repos.folders if not nearest(each, self._plan.copies))
         return [f"{each}/objects" for each in shared if inside(each, top) and os.path.isdir(f"{each}/objects")]
 
     def _baseline(self, settings: Settings) -> check.Baseline:
-        facts = self._facts
-        disk, repos, granted = facts.git.disk, facts.git.repos, facts.git.granted
-        policies = [each for each in facts.found if each.key == "guard" and each.real in facts.policies]
+        project = self._project
+        disk, repos, granted = project.git.disk, project.git.repos, project.git.granted
+        policies = [each for each in self._plan.rules if each.key == "guard" and each.real in project.policies]
         controls = repos.controls | {each.real: check.POLICY for each in policies}
         controls |= {link: check.POLICY for each in policies for link, _ in each.links}
         copies = set(self._plan.copies)
-        writable = _writable(facts, self._plan) | dict.fromkeys(self._held_free, False)
+        writable = _writable(project, self._plan) | dict.fromkeys(self._held_free, False)
         exempt = (p for p in controls if p in granted or nearest(p, writable) in copies)
         controls = {path: controls[path] for path in controls.keys() - exempt}
         return check.Baseline(
-            project=settings.project if facts.inner_git else None,
+            project=settings.project if project.inner_git else None,
             trees=list(repos.trees),
             controls=controls,
             entries=check.entries(disk, controls | dict.fromkeys(repos.relative_hooks.values(), HOOKS)),
@@ -105,12 +105,12 @@ class GuardRunner:
             granted=granted,
             hooks_paths=repos.relative_hooks,
             copies=self._plan.copies,
-            searched=tuple(each.top for each in facts.scans),
+            searched=tuple(each.top for each in project.scans),
             began=self._began,
         )
 
     def _free_names(self) -> None:
-        repos = self._facts.git.repos
+        repos = self._project.git.repos
         for path in repos.included | repos.scripts:
             status = status_of(path)
             if status and not (status.st_size or status.st_mtime_ns or baselines.of_another_run(self._name)):
@@ -118,7 +118,7 @@ class GuardRunner:
                     os.unlink(name, dir_fd=folder)
 
     def _join(self, baseline: check.Baseline) -> None:
-        git, copies = self._facts.git, set(self._plan.copies)
+        git, copies = self._project.git, set(self._plan.copies)
         guarded = {
             tree: identity(status_of(f"{tree}/.git"))
             for tree, folder in git.repos.trees.items()
@@ -130,7 +130,7 @@ class GuardRunner:
         guarded |= {folder: () for folder in git.repos.folders if folder in copies}
         trees = {folder: tree for tree, folder in reversed(git.repos.trees.items()) if folder}
         unchangeable = dict.fromkeys((git.repos.scripts | git.repos.included) & self._plan.fixed, b"")
-        reach = Reach(baseline.writable, guarded, unchangeable | self._facts.stand_ins, trees)
+        reach = Reach(baseline.writable, guarded, unchangeable | self._project.stand_ins, trees)
         for copied in git.copied:
             if copied.path in copies:
                 mirror = Mirror(copied.path)
@@ -138,22 +138,22 @@ class GuardRunner:
                 mirror.join(reach, copied.mounts(self._plan.by_path), copied.tracked, copied.trees)
 
     def start(self, stack: ExitStack) -> None:
-        facts, writable = self._facts, self._guard.writable
-        todo = [f"{folder}/rebase-merge/git-rebase-todo" for folder in facts.git.repos.folders]
-        paths = [*facts.git.granted, *todo, *self._autorun_files()]
-        self._autorun = autorun.Monitor(list(filter(writable, facts.git.repos.trees)), paths, writable)
+        project, writable = self._project, self._guard.writable
+        todo = [f"{folder}/rebase-merge/git-rebase-todo" for folder in project.git.repos.folders]
+        paths = [*project.git.granted, *todo, *self._autorun_files()]
+        self._autorun = autorun.Monitor(list(filter(writable, project.git.repos.trees)), paths, writable)
         self._started = True
         checks = {mirror.path: partial(self._sync, mirror) for mirror in self._mirrors}
         checks |= {
             f"installs in {tree.top}": partial(self._follow, installs)
-            for tree, installs in zip(facts.scans, self._installs, strict=True)
+            for tree, installs in zip(project.scans, self._installs, strict=True)
         }
         for key, each in checks.items():
             watcher.add(key, each)
             stack.callback(watcher.remove, key, each)
 
     def _autorun_files(self) -> list[str]:
-        found = (each for tree in self._facts.scans for each in tree.found.items())
+        found = (each for tree in self._project.scans for each in tree.found.items())
         return [f"{folder}/{path}" for folder, names in found for path in autorun.beginning_with(names)]
 
     def _sync(self, mirror: Mirror) -> tuple[set[str], bool]:
@@ -203,19 +203,19 @@ class GuardRunner:
 
     def _new_repositories(self) -> list[str]:
         found = []
-        for tree in self._facts.scans:
+        for tree in self._project.scans:
             try:
                 found += tree.search(self._began)
             except OSError as error:  # those that an index names must still be checked
                 self._notices.append(f"COULD NOT SEARCH {tree.top} for new repositories ({reason(error)})")
-        return [tree for tree in found if tree not in self._facts.git.repos.trees and self._guard.writable(tree)]
+        return [tree for tree in found if tree not in self._project.git.repos.trees and self._guard.writable(tree)]
 
     def _make_clones_whole(self, made: list[str]) -> None:
-        searched = {tree.top for tree in self._facts.scans}
+        searched = {tree.top for tree in self._project.scans}
         grants = (
             p
             for p, path_rights in self._plan.by_path.items()
-            if path_rights.kind == "folder" and path_rights.rights & WRITE and not path_rights.implicit
+            if path_rights.rule.kind == "folder" and path_rights.rights & WRITE and not path_rights.rule.implicit
         )
         elsewhere = [
             each
@@ -223,14 +223,14 @@ class GuardRunner:
             if not nearest(top, {*searched, *self._plan.copies})
             for each in scan.recent_repositories(top, self._began)
         ]
-        for tree in *made, *elsewhere, *self._facts.git.loose:
+        for tree in *made, *elsewhere, *self._project.git.loose:
             with suppress(OSError):
                 clones.make_whole(tree, self._plan.copies)
 
     def _remember(self, made: list[str]) -> None:
         """Until the user's own git has worked in it, what a run has made stays a later run's to remove."""
-        for tree in self._facts.scans:
-            its = [each for each in (*made, *self._facts.git.loose) if inside(each, tree.top)]
+        for tree in self._project.scans:
+            its = [each for each in (*made, *self._project.git.loose) if inside(each, tree.top)]
             tree.remember_made({each: scan.last_use(each) for each in its if os.path.lexists(f"{each}/.git")})
 
     def take(self) -> list[str]:

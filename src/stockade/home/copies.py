@@ -6,7 +6,7 @@ from collections.abc import Callable, Container, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from stockade.backends.linux.host.survey import refuse_planted
+from stockade.plan.links import refuse_planted
 from stockade.policy.credentials import in_a_store, looks_secret
 from stockade.policy.model import Rule
 from stockade.system import files

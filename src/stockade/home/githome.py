@@ -4,10 +4,10 @@ import os
 import re
 from contextlib import suppress
 
-from stockade.backends.linux.host.survey import Survey, denied_paths, hostile_trees
 from stockade.git import identity
+from stockade.guard.project import ProjectSurvey
 from stockade.home.homefiles import load, store
-from stockade.plan.model import GIT_GUARD, WRITE, Plan
+from stockade.plan.model import WRITE, BuiltIn, Plan
 from stockade.policy.model import Settings
 from stockade.util import folders, tokens
 from stockade.util.paths import escape, inside, nearest, parent
@@ -15,7 +15,7 @@ from stockade.util.paths import escape, inside, nearest, parent
 _MAX_FILE = 1 << 20
 
 
-def _ignored(project: str, facts: Survey, denied: set[str]) -> list[str]:
+def _ignored(project: str, facts: ProjectSurvey, denied: set[str]) -> list[str]:
     """Git must neither add a stand-in, nor die on a file that it cannot read."""
     patterns = [
         f"{'' if hides else '!'}{identity.literal(hide.folder[len(project) :])}/{glob}"
@@ -37,18 +37,21 @@ def _ignored(project: str, facts: Survey, denied: set[str]) -> list[str]:
     ]
 
 
-def seed(home: str, settings: Settings, facts: Survey, plan: Plan) -> None:
+def seed(home: str, settings: Settings, facts: ProjectSurvey, plan: Plan) -> None:
     if plan.rights(f"{folders.home()}/{identity.FOLDER}/config"):  # the user's own folder shows there
         return
-    denied = denied_paths(facts)
-    hostile = hostile_trees(settings, facts.found)
+    denied = plan.denied_paths()
 
     def read(path: str) -> str:
         found = facts.git.disk.resolve(path)
-        return "" if escape(found, hostile) or nearest(found.real, denied) else facts.git.disk.text(found.real)
+        return "" if escape(found, plan.hostile) or nearest(found.real, denied) else facts.git.disk.text(found.real)
 
     config = f"{facts.git.repos.trees.get(settings.project or '')}/config"
-    locked = config in plan.by_path and plan.by_path[config].origin == GIT_GUARD and not plan.rights(config) & WRITE
+    locked = (
+        config in plan.by_path
+        and plan.by_path[config].rule.origin is BuiltIn.GIT_GUARD
+        and not plan.rights(config) & WRITE
+    )
     hidden = sorted({re.sub(r"[^\w.~+-]", "?", os.path.basename(path)) for path in facts.stand_ins})
     files = identity.files(read, _ignored(settings.project or "/", facts, denied), hidden, locked)
     for name, text in (*files.items(), ("config", None)):

@@ -8,7 +8,6 @@ HOME.mounted        The entries to be mounted on, as "INODE PATH" and NUL. A sup
                     dealt with. Far beyond the end, a run locks one byte for each entry that it uses.
 """
 
-import errno
 import fcntl
 import os
 import stat
@@ -17,26 +16,24 @@ import time
 import zlib
 from contextlib import ExitStack, suppress
 
-from stockade.backends.linux.spec import Mount
-from stockade.backends.linux.supervisor import mounts
 from stockade.home import homefiles
-from stockade.system.libc import call, open_exact, signal
+from stockade.plan.model import HomeEntry
 from stockade.system.spawn import contents
 from stockade.util import folders
 from stockade.util.errors import StockadeError
 from stockade.util.paths import ancestors
 
 _FLOCK = struct.Struct("hhqqi4x")
-_IN_USE = 1 << 40  # where those bytes begin
+IN_USE = 1 << 40  # where those bytes begin
 _KINDS = (stat.S_IFDIR, stat.S_IFREG, stat.S_IFLNK)
 _TIMEOUT, _TRIES = 2, 20
 
 
-def _open(file: str) -> int:
+def open_list(file: str) -> int:
     return os.open(file, os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW, 0o600)
 
 
-def _lock(fd: int, how: int, start: int, length: int) -> None:
+def lock(fd: int, how: int, start: int, length: int) -> None:
     fcntl.fcntl(fd, fcntl.F_OFD_SETLK, _FLOCK.pack(how, os.SEEK_SET, start, length, 0))
 
 
@@ -46,7 +43,7 @@ def _others_lock(fd: int, start: int, length: int) -> bool:
 
 
 def _byte(path: str, kind: int) -> int:
-    return _IN_USE + zlib.crc32(os.fsencode(f"{kind} {path}"))
+    return IN_USE + zlib.crc32(os.fsencode(f"{kind} {path}"))
 
 
 def _entries(fd: int) -> list[str]:
@@ -60,7 +57,7 @@ def _way(path: str) -> list[str]:
 
 def keep_runs_out(home: str, stack: ExitStack) -> None:
     """Raises BlockingIOError if one is using it."""
-    stack.callback(os.close, made := _open(f"{home}.placeholders"))
+    stack.callback(os.close, made := open_list(f"{home}.placeholders"))
     fcntl.flock(made, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
@@ -69,7 +66,7 @@ class MountPoints:
 
     def __init__(self, home: str, stack: ExitStack) -> None:
         self._home, self._waited = home, False
-        self._made, self._mounted = _open(f"{home}.placeholders"), _open(f"{home}.mounted")
+        self._made, self._mounted = open_list(f"{home}.placeholders"), open_list(f"{home}.mounted")
         stack.callback(os.close, self._made)
         stack.callback(self._tidy)
         stack.callback(os.close, self._mounted)
@@ -82,29 +79,28 @@ class MountPoints:
     def is_anothers(self, path: str) -> bool:
         return any(_others_lock(self._mounted, _byte(path, kind), 1) for kind in _KINDS)
 
-    def place(self, wanted: tuple[Mount, ...], mounting: bool) -> None:
-        """Without `mounting` they are the landlock tier's links, which are a convenience, and give way."""
+    def place(self, wanted: tuple[HomeEntry, ...]) -> None:
         for _ in range(_TRIES):  # until a supervisor has mounted on an entry, its command can move it
             with suppress(FileNotFoundError, NotADirectoryError):
-                for mount in wanted:
-                    self._place(mount, mounting)
-                if not mounting or self._have_pinned(wanted):
+                for entry in wanted:
+                    self._place(entry)
+                if self._have_pinned([entry for entry in wanted if entry.is_mounted]):
                     return
         raise StockadeError(f"another run keeps moving the folders in {self._home}, the private HOME of both. End it")
 
-    def _place(self, mount: Mount, mounting: bool) -> None:
-        is_file = mount.kind in ("bind", "append") and not os.path.isdir(mount.source)
-        steps = dict.fromkeys(_way(mount.path), stat.S_IFDIR)
-        steps[mount.path] = stat.S_IFLNK if mount.kind == "link" else stat.S_IFREG if is_file else stat.S_IFDIR
+    def _place(self, entry: HomeEntry) -> None:
+        is_file = entry.source and not os.path.isdir(entry.source)
+        steps = dict.fromkeys(_way(entry.path), stat.S_IFDIR)
+        steps[entry.path] = stat.S_IFLNK if entry.is_link else stat.S_IFREG if is_file else stat.S_IFDIR
         for path, wanted in steps.items():
-            if mounting:
-                _lock(self._mounted, fcntl.F_RDLCK, _byte(path, wanted), 1)
+            if entry.is_mounted:
+                lock(self._mounted, fcntl.F_RDLCK, _byte(path, wanted), 1)
             with homefiles.way_to(self._home, path) as (folder, name):
                 there = homefiles.kind(folder, name)
-                if there == wanted and (there != stat.S_IFLNK or os.readlink(name, dir_fd=folder) == mount.source):
+                if there == wanted and (there != stat.S_IFLNK or os.readlink(name, dir_fd=folder) == entry.source):
                     continue
                 if there and _others_lock(self._mounted, _byte(path, there), 1):
-                    if not mounting:
+                    if not entry.is_mounted:
                         return
                     raise StockadeError(
                         f"another run in this private HOME has {folders.home()}/{path} with other rights, and "
@@ -114,15 +110,15 @@ class MountPoints:
                 homefiles.clear(folder, name, there)
                 with suppress(FileExistsError):  # a run that started at the same moment
                     if wanted == stat.S_IFLNK:
-                        os.symlink(mount.source, name, dir_fd=folder)
+                        os.symlink(entry.source, name, dir_fd=folder)
                     elif wanted == stat.S_IFREG:
                         os.mknod(name, stat.S_IFREG | 0o600, dir_fd=folder)
                     else:
                         os.mkdir(name, 0o700, dir_fd=folder)
 
-    def _have_pinned(self, wanted: tuple[Mount, ...]) -> bool:
+    def _have_pinned(self, wanted: list[HomeEntry]) -> bool:
         """Ask the other runs' supervisors, and wait for them. False if an entry has moved meanwhile."""
-        paths = dict.fromkeys(path for mount in wanted for path in (*_way(mount.path), mount.path))
+        paths = dict.fromkeys(path for entry in wanted for path in (*_way(entry.path), entry.path))
 
         def as_they_are() -> list[str]:
             return [f"{os.lstat(f'{self._home}/{path}').st_ino} {path}" for path in paths]
@@ -154,41 +150,3 @@ class MountPoints:
             os.ftruncate(self._made, 0)
         if os.stat(f"{self._home}.mounted").st_size:
             os.truncate(f"{self._home}.mounted", 0)
-
-
-class Pins:
-    """In a supervisor: mounts each listed entry on itself, in a second view of the home that no command sees."""
-
-    def __init__(self, home: str) -> None:
-        """Call this while the host's files are in sight, and `on_events` once the root has changed."""
-        self._mounted, self._done = _open(f"{home}.mounted"), 0
-        self._pinned: set[int] = set()
-        _lock(self._mounted, fcntl.F_RDLCK, 0, _IN_USE)
-        self.fd = call("signalfd4", -1, struct.pack("Q", 1 << signal.SIGUSR1 - 1), 8, os.O_CLOEXEC | os.O_NONBLOCK)
-        beside = open_exact(os.path.dirname(home), os.O_RDONLY | os.O_DIRECTORY)
-        fcntl.fcntl(beside, fcntl.F_SETSIG, signal.SIGUSR1)
-        with suppress(OSError):  # a kernel without dnotify
-            fcntl.fcntl(beside, fcntl.F_NOTIFY, fcntl.DN_MODIFY | fcntl.DN_MULTISHOT)
-
-    def on_events(self) -> None:
-        with suppress(BlockingIOError):
-            os.read(self.fd, 4096)
-        new = contents(self._mounted)[self._done :].rpartition(b"\0")
-        for entry in os.fsdecode(new[0]).split("\0") if new[1] else ():
-            try:
-                self._pin(entry.partition(" ")[2])
-            except OSError as error:
-                if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):  # else its run will ask again
-                    raise
-        if new[1]:
-            self._done += len(new[0]) + 1
-            _lock(self._mounted, fcntl.F_UNLCK, 0, self._done)
-
-    def _pin(self, path: str) -> None:
-        entry = open_exact(f"{mounts.SHARED_HOME}/{path}", os.O_PATH | os.O_NOFOLLOW)
-        if (inode := os.fstat(entry).st_ino) in self._pinned:
-            return os.close(entry)
-        with ExitStack() as stack:  # `entry` stays open, so that no other file gets its number
-            stack.callback(os.close, tree := mounts.clone(entry))
-            mounts.attach(tree, entry)
-        self._pinned.add(inode)

@@ -5,29 +5,29 @@ import time
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING
 
-from stockade.backends.linux.spec import LaunchSpec
 from stockade.home import strays
 from stockade.home.mountpoints import MountPoints
+from stockade.plan.model import READ, Plan
 from stockade.policy.model import Settings
 from stockade.system import watcher
 from stockade.system.disk import TICK
 from stockade.util import folders
+from stockade.util.paths import nearest
 
 if TYPE_CHECKING:
-    from stockade.home.copies import Copies
     from stockade.home.logins import Logins
 
 _MOST_NAMED = 8
 
 
 class Home:
-    def __init__(self, path: str, settings: Settings, spec: LaunchSpec, notices: list[str], stack: ExitStack) -> None:
+    def __init__(self, path: str, settings: Settings, plan: Plan, notices: list[str], stack: ExitStack) -> None:
         """What the user should be told is added to `notices`. Call `start` once the wall stands."""
         self.path, self._settings, self._notices = path, settings, notices
         self._lasting = settings.home == "project"
-        self._upper = next(
-            (f"{mount.layer}/upper" for mount in spec.mounts if mount.layer and mount.source == path), None
-        )
+        layer = dict(plan.review_layers).get(path)
+        self._upper = layer and f"{layer}/upper"
+        self.warnings: list[str] = []
         self._copied: set[str] = set()
         self._logins: Logins | None = None
         if self._lasting and settings.project:
@@ -43,15 +43,21 @@ class Home:
             stack.callback(self._logins.sync, ending=True)
             if self._upper:
                 self._logins.use_layer(self._upper)
-        self._points.place(spec.placeholders, mounting=spec.namespaces)
+        self._points.place(plan.home_entries)
         stack.callback(self._name_strays, time.time_ns() - TICK)
-        covered = [mount.path for mount in spec.placeholders if mount.kind == "empty"]
+        covered = [entry.path for entry in plan.home_entries if entry.is_mounted and not entry.source]
         for each in strays.find(path, 0, self._points.made(), covered) if covered else ():
             notices.append(f"~/{each} of the private HOME does not show, as a grant lies there. It is at {path}/{each}")
+        if settings.copy or os.path.exists(f"{path}.copied"):
+            self._take_copies(plan)
 
-    def take_copies(self, copies: "Copies") -> None:
+    def _take_copies(self, plan: Plan) -> None:
+        from stockade.home.copies import Copies
         from stockade.home.seeding import seed
 
+        denied = plan.denied_paths()
+        copies = Copies(self._settings.copy, plan.hostile, lambda source: bool(nearest(source, denied)))
+        self.warnings = copies.add_hooks(plan.environment["HOME"], lambda real: bool(plan.rights(real) & READ))
         self._copied = set(copies.files)
         self._notices += seed(self.path, copies, self._points.is_anothers)
 

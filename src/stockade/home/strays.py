@@ -5,12 +5,17 @@ import stat
 from collections.abc import Container
 from itertools import islice
 
-from stockade.backends.linux.compile.mount_table import is_for_programs
 from stockade.guard import scan
 from stockade.system import files
 from stockade.system.disk import status_of
 
 _MOST_SEEN = 2000  # entries beneath each folder at the top
+_FOR_PROGRAMS = ("go", "snap", "R", "perl5", "node_modules", ".local/share", ".local/state")
+
+
+def is_for_programs(path: str) -> bool:
+    """Whether programs keep their own files in this folder of a home, which no person then looks for."""
+    return path in _FOR_PROGRAMS or (path.startswith(".") and "/" not in path)
 
 
 def _files(top: str, name: str, since: int, ours: Container[str]) -> list[str]:

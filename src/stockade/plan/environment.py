@@ -1,7 +1,12 @@
-"""The variables that a command starts with. Pure."""
+"""The variables that a command starts with."""
 
+import os
+from collections.abc import Callable, Collection, Mapping
+
+from stockade.plan.model import Plan
 from stockade.policy.model import Settings
 from stockade.policy.variables import CERTIFICATE_FILES, PROXIES
+from stockade.util import tokens
 from stockade.util.errors import PolicyError
 from stockade.util.text import matching, readable
 
@@ -9,6 +14,7 @@ _ESSENTIAL = ("TERM", "LANG")
 DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
 # These would send programs past the private HOME, to folders that they cannot use.
 _IN_REAL_HOME = ("XDG_CONFIG_HOME", "XDG_CACHE_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME")
+_MOST_PICKED = 5
 _SHORTEST_SECRET = 8  # a shorter value may turn up in another variable by chance
 
 
@@ -25,10 +31,8 @@ def placeholders(settings: Settings, outer: dict[str, str], salt: str) -> dict[s
     return found
 
 
-def for_gateway(bundle: str | None, address: tuple[str, int] | None = None) -> dict[str, str]:
-    from stockade.gateway.protocol import PROXY
-
-    proxy = "http://{}:{}".format(*address or PROXY)
+def for_gateway(bundle: str | None, address: tuple[str, int]) -> dict[str, str]:
+    proxy = "http://{}:{}".format(*address)
     lower = {"http_proxy": proxy, "https_proxy": proxy, "no_proxy": "localhost,127.0.0.1,::1,0.0.0.0,127.0.0.0/8"}
     # glibc then asks over TCP, which reaches the gateway in both tiers, and tries a name as it stands first.
     variables = lower | {name.upper(): value for name, value in lower.items()} | {"RES_OPTIONS": "use-vc ndots:0"}
@@ -63,3 +67,51 @@ def build(
                 name: text.replace(value, placeholder) for name, text in (kept | forced).items() if value in text
             }
     return {"PATH": DEFAULT_PATH} | kept | forced, forced
+
+
+def _chosen(given: dict[str, str], reserved: Collection[str], *environs: Mapping[str, str]) -> dict[str, str]:
+    """The variables of a caller's `env` that it means to pass, and has not merely copied from its own environment.
+
+    If half of all that it has are there, they are a copy. Of a smaller part, the variables that look like secrets count
+    only among a few that were picked by name. Its own value of a `reserved` name never counts. `environs` are its
+    environment now and earlier.
+    """
+    copied = set()
+    for environ in environs:
+        same = {name for name, value in given.items() if environ.get(name) == value}
+        copied |= same if 2 * len(same) >= len(environ) else same.intersection(reserved)
+        if len(same) > _MOST_PICKED:
+            copied |= {
+                name
+                for name in same
+                if tokens.is_secret_name(name) or tokens.without_tokens(given[name]) != given[name]
+            }
+    return {name: value for name, value in given.items() if name not in copied}
+
+
+def given(env: dict[str, str], settings: Settings, plan: Plan, spell: Callable[[str], str]) -> dict[str, str]:
+    """The variables for a caller's own `env`. `spell` gives a name as the plan has it."""
+    env, outer = {spell(name): value for name, value in env.items()}, plan.outer_environment
+    secrets = {spell(name) for name, _ in settings.secrets}
+    ours = plan.forced.keys() - {spell(name) for name, _ in settings.variables}
+    # The caller's own values of these lead to folders that the command cannot use, or hold a proxy's password.
+    reserved = {"TMP", "TEMP", *_IN_REAL_HOME, *secrets, *ours}
+    if plan.gateway:
+        reserved |= {name for name in env if name.lower().endswith("_proxy")}
+    found = {name: value for name, value in env.items() if name in plan.environment} | plan.forced
+    found |= _chosen(env, reserved, os.environ, outer)
+    for secret in secrets:  # under another name
+        real = outer.get(secret, "").strip()
+        if secret not in plan.placeholders:
+            found = {name: value for name, value in found.items() if not real or value.strip() != real}
+        elif len(real) >= _SHORTEST_SECRET:
+            found = {name: value.replace(real, plan.placeholders[secret]) for name, value in found.items()}
+    return found
+
+
+def search_path(env: dict[str, str], plan: Plan) -> str:
+    """Where to find a program: where the caller would, even if PATH is withheld from it."""
+    is_withheld = env is plan.environment and env.get("PATH") == DEFAULT_PATH and "PATH" not in plan.forced
+    if env.get("PATH") and not is_withheld:
+        return env["PATH"]
+    return plan.outer_environment.get("PATH", plan.environment.get("PATH", ""))

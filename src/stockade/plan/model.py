@@ -1,12 +1,13 @@
-"""The Plan: what a backend will enforce, as data. The banner, the refusal and the launch all read this one value."""
+"""The Plan: what a backend will enforce, as data. The banner, `why`, the refusal and the launch all read it."""
 
 import posixpath
 from collections.abc import Iterable
-from typing import NamedTuple
+from enum import Enum, StrEnum, auto
+from typing import NamedTuple, Self
 
 from stockade.util.errors import EnforcementError
 from stockade.util.paths import nearest, parent
-from stockade.util.text import abridged, printable
+from stockade.util.text import abridged, matching, printable, word
 
 READ, LIST, EXECUTE, WRITE, APPEND, DELETE, CONNECT = (1 << bit for bit in range(7))
 VIEW = READ | LIST | EXECUTE
@@ -21,20 +22,67 @@ ACTIONS = {
     "delete": DELETE,
     "connect": CONNECT,
 }
-
-
-GIT_GUARD = "the guard on git's control files"  # an origin
 _GAPS_SHOWN = 10
 
 
+class BuiltIn(StrEnum):
+    """The origin of a rule that Stockade adds itself. Compare with `is`: a policy file may have such a name."""
+
+    DEVICES = "devices"
+    SYSTEM_DIRS = "system_dirs"
+    TOOLCHAINS = "toolchains"
+    PRIVATE_FOLDER = "a private folder"
+    GIT_GUARD = "the guard on git's control files"
+    POLICY_GUARD = "the guard on the policy's files"
+    OWN_GUARD = "the guard on Stockade's installation"
+
+
+class ResolvedRule(NamedTuple):
+    """A rule whose path has been looked up. Besides the policy's keys there are two of Stockade's own.
+
+    fence: grants on the folders above do not reach in here. guard: as readonly, but only a warning if it cannot hold.
+    """
+
+    key: str
+    real: str  # with no link in it
+    kind: str  # as in `Resolved`
+    origin: str  # the file, profile or flag that asked for it, or a BuiltIn
+    implicit: bool = True  # Stockade worked this path out; the policy does not name it
+    links: tuple[tuple[str, str], ...] = ()
+    place: str = ""  # the entry that the rule names, which may be a link to `real`
+    guess: bool = False  # as in `Rule`
+    spelled: str = ""  # `real` as the system spells it, where that differs
+
+    @property
+    def shown(self) -> str:
+        return self.spelled or self.real
+
+
 class PathRights(NamedTuple):
-    """The rights on a path of the host, and beneath it as far as the next zone."""
+    """The rights on a path of the host, and beneath it as far as the next path that has rules."""
 
     rights: int
-    kind: str  # as in `Resolved`
-    origin: str  # the file, profile or flag that asked for it
-    implicit: bool  # Stockade worked this path out; the policy does not name it
-    shown: str = ""  # the path as Windows spells it
+    rule: ResolvedRule  # of those on this path, the one to name
+
+
+class Hide(NamedTuple):
+    """The hide patterns of one folder, in order."""
+
+    folder: str
+    patterns: tuple[tuple[str, bool, bool], ...]  # a glob, whether it hides or is an exception, and if it is a guess
+    spared: frozenset[str] = frozenset()
+
+    def _last(self, names: list[str]) -> dict[str, int]:
+        return {name: at for at, (glob, _, _) in enumerate(self.patterns) for name in matching(names, glob)}
+
+    def matches(self, names: list[str]) -> dict[str, int]:
+        """The names that are hidden, each with the position of the last pattern that matched it."""
+        return {name: at for name, at in self._last(names).items() if self.patterns[at][1] and name not in self.spared}
+
+    def exceptions(self, names: list[str]) -> list[str]:
+        """The names that a pattern would hide, but for a later one."""
+        hidden = {name for glob, hides, _ in self.patterns if hides for name in matching(names, glob)}
+        return [name for name, at in self._last(list(hidden)).items() if not self.patterns[at][1]]
 
 
 class Gap(NamedTuple):
@@ -51,8 +99,26 @@ class Gap(NamedTuple):
 
 def refusal(gaps: tuple[Gap, ...], advice: Iterable[str] = ()) -> EnforcementError:
     lines = [printable(str(gap)) + (f". To run with that allowed: {gap.remedy}" if gap.remedy else "") for gap in gaps]
-    said = "\n  ".join(["this machine cannot enforce the policy, so nothing was run.", *abridged(lines, _GAPS_SHOWN)])
-    return EnforcementError("\n".join([said, *advice, "To run without what is listed: --best-effort"]))
+    text = "\n  ".join(["this machine cannot enforce the policy, so nothing was run.", *abridged(lines, _GAPS_SHOWN)])
+    return EnforcementError("\n".join([text, *advice, "To run without what is listed: --best-effort"]))
+
+
+class Flag(str):
+    """A flag as the user would type it, such as `--read /data`, which also knows its parts."""
+
+    name: str
+    value: str
+
+    def __new__(cls, name: str = "", value: str = "") -> Self:
+        flag = super().__new__(cls, f"--{name} {word(value)}" if value else name and f"--{name}")
+        flag.name, flag.value = name, value
+        return flag
+
+    def __getnewargs__(self) -> tuple[str, str]:  # type: ignore[override]
+        return self.name, self.value
+
+
+NO_FLAG = Flag()
 
 
 class Denial(NamedTuple):
@@ -60,49 +126,92 @@ class Denial(NamedTuple):
 
     action: str
     target: str
-    flag: str
+    flag: Flag = NO_FLAG
 
 
 def refused_fork(limit: int) -> Denial:
-    return Denial("fork", f"more than {limit} processes", f"--processes {limit * 2}")
+    return Denial("fork", f"more than {limit} processes", Flag("processes", str(limit * 2)))
 
 
 class Answer(NamedTuple):
-    """To `stockade why`."""
+    """What `stockade why` says."""
 
     allowed: bool
     rule: str
-    flag: str = ""  # that would allow it, if there is one
+    flag: Flag = NO_FLAG  # that would allow it
+
+
+class Network(Enum):
+    """What a command reaches by itself. A gateway comes on top of the first two."""
+
+    PRIVATE = auto()  # a loopback of its own
+    NONE = auto()
+    SHARED = auto()  # the machine's
+    FILTERED = auto()  # the machine's, as far as the system lets it
+
+
+class HomeEntry(NamedTuple):
+    """What must be in the private HOME's own folder for a grant to show there."""
+
+    path: str  # relative to the HOME
+    source: str  # what is mounted on it, or the link's text. Empty for a folder of the sandbox's own.
+    is_link: bool = False
+    is_mounted: bool = True  # else it is a convenience, and gives way to another run's
 
 
 class Plan(NamedTuple):
     tier: str
-    layers: str  # what does the enforcing, in words
+    enforced_by: str  # in words
+
+    # Files. Paths are in the form that `util.paths` compares.
+    rules: tuple[ResolvedRule, ...]
     by_path: dict[str, PathRights]
-    unlisted: frozenset[str]  # readable folders that cannot be listed, since a denied folder lies beneath
-    fixed: frozenset[str]  # paths that cannot be deleted or renamed, since a restriction hangs on them
-    # "private" (a loopback of its own), "none" or "shared"; a gateway comes on top of the first two. On Windows, words.
-    network: str
+    hostile: frozenset[str]  # the folders in which a sandbox may have written
+
+    # The command's surroundings
+    cwd: str
     home: str | None  # the folder of the host that serves as the private HOME
+    cache: str | None  # the private cache folder
+    outer_environment: dict[str, str]  # the caller's, when the plan was made
     environment: dict[str, str]  # holds secrets: show its names only
     forced: dict[str, str]  # the part of `environment` that does not come from the caller
+
+    # The network
+    network: Network
+    reach: str  # in words, without a gateway
     placeholders: dict[str, str]  # for each secret that is set, what its variable holds inside
-    bundle: str | None  # a file of the host to fill with the certificates that programs inside trust
-    cache: str | None  # the private cache folder
+
+    # What the user is told
     gaps: tuple[Gap, ...]  # any of these stops the run, but for best effort
     warnings: tuple[str, ...]  # shown even with --quiet
     notes: tuple[str, ...]  # shown in the banner
+
+    # What only some backends need
+    gateway: bool = False
+    ca_bundle: str | None = None  # a file of the host to fill with the certificates that programs inside trust
+    scratch: str | None = None  # a folder of the host to make first and remove afterwards
+    home_entries: tuple[HomeEntry, ...] = ()
+    review_layers: tuple[tuple[str, str], ...] = ()  # each path of the host that has a layer, and the layer's folder
     copies: tuple[str, ...] = ()  # git's folders of which the sandbox has a copy of its own
+    unlisted: frozenset[str] = frozenset()  # readable folders that cannot be listed, as a denied one lies beneath
+    fixed: frozenset[str] = frozenset()  # paths that cannot be deleted or renamed, since a restriction hangs on them
+    off_limits: tuple[tuple[str, str], ...] = ()  # folders that no flag opens further, each with the reason
+    deletes_by_folder: bool = True  # the right to delete an entry is its folder's, and not its own
 
     def rights(self, path: str) -> int:
-        path_rights = nearest(path, self.by_path)
-        return self.by_path[path_rights].rights if path_rights else 0
+        known = nearest(path, self.by_path)
+        return self.by_path[known].rights if known else 0
+
+    def subject(self, action: str, path: str) -> str:
+        """The path whose rights decide about an action."""
+        return parent(path) if action == "delete" and self.deletes_by_folder else path
 
     def allows(self, action: str, path: str) -> bool:
         """Whether the command may do `action` to the host's `path`, which holds no link."""
         path = posixpath.normpath(path)
-        if action == "delete":  # an entry belongs to its folder
-            return bool(self.rights(parent(path)) & DELETE) and path not in self.fixed
-        if action == "list" and path in self.unlisted:
+        if (action == "delete" and path in self.fixed) or (action == "list" and path in self.unlisted):
             return False
-        return bool(self.rights(path) & ACTIONS[action])
+        return bool(self.rights(self.subject(action, path)) & ACTIONS[action])
+
+    def denied_paths(self) -> set[str]:
+        return {rule.real for rule in self.rules if rule.key in ("deny", "hide")}

@@ -1,56 +1,66 @@
 """Whether a plan allows one action on one path, by which rule, and the smallest flag that would allow it."""
 
 import os
+from typing import NamedTuple
 
-from stockade.backends.linux.compile.landlock_rules import GIVES
-from stockade.backends.linux.host.survey import ResolvedRule, Survey
-from stockade.plan.model import ACTIONS, CHANGE, GIT_GUARD, Answer, Plan
-from stockade.util.paths import ancestors, inside, parent
-from stockade.util.text import word
+from stockade.plan.model import ACTIONS, CHANGE, READ, Answer, BuiltIn, Flag, Plan, ResolvedRule
+from stockade.plan.rights import GIVES, LEAVES
+from stockade.util.paths import inside
 
 _FLAGS = {"list": "read", "connect": "socket"}
 
 
+class Target(NamedTuple):
+    path: str  # with no link in it, in the form that a Plan has
+    shown: str  # as the system spells it
+    via: str = ""  # a way to it through a link that is not there inside, and that a grant would bring
+
+
 def _named(rule: ResolvedRule) -> str:
     key = "readonly" if rule.key == "guard" else rule.key
-    return f"{key} {rule.real}, from {rule.origin}"
+    return f"{key} {rule.shown}, from {rule.origin}"
 
 
-def _lifting(rule: ResolvedRule, changes: bool, path: str) -> str:
-    """Only a grant of the very path lifts these."""
+def _lifting(rule: ResolvedRule, changes: bool, path: str) -> Flag:
+    """The flag that lifts a `hide` or a guard: a grant of the very path."""
     if rule.key == "hide":
-        return f"--{'read' if not changes else 'write' if rule.kind == 'file' else 'all'} {word(rule.place)}"
-    return f"--{'write' if path == rule.real and rule.kind == 'file' else 'all'} {word(rule.real)}"
+        return Flag("read" if not changes else "write" if rule.kind == "file" else "all", rule.spelled or rule.place)
+    return Flag("write" if path == rule.real and rule.kind == "file" else "all", rule.shown)
 
 
-def _granting(action: str, path: str) -> str:
-    """A grant names something that exists."""
-    path = parent(path) if action == "delete" else path
-    there = next(each for each in (path, *ancestors(path)) if os.path.lexists(each))
-    return f"--{_FLAGS.get(action, action)} {word(there)}"
+def _granting(plan: Plan, action: str, path: str) -> Flag:
+    """The flag that grants it, on the nearest path that exists."""
+    path = plan.subject(action, path)
+    while not os.path.lexists(path) and path != os.path.dirname(path):
+        path = os.path.dirname(path)
+    return Flag(_FLAGS.get(action, action), path)
 
 
-def answer(plan: Plan, facts: Survey, action: str, path: str, via: str = "") -> Answer:
-    """`path` holds no link. `via` leads to it through a link that is not there inside, and that a grant would bring."""
-    action = "list" if action == "read" and os.path.isdir(path) else action
-    bit, subject = ACTIONS[action], parent(path) if action == "delete" else path
-    above = sorted((each for each in facts.found if inside(path, each.real)), key=lambda each: -len(each.real))
-    if plan.allows(action, path) and via:
-        return Answer(False, "its target is granted, but not the link that leads there", _granting(action, via))
+def _gives(rule: ResolvedRule, right: int) -> bool:
+    """Where `execute` alone allows reading, that is since the system needs it."""
+    return bool(GIVES.get(rule.key, 0) & right) or (rule.key == "execute" and right == READ)
+
+
+def answer(plan: Plan, action: str, target: Target) -> Answer:
+    path = target.path
+    action = "list" if action == "read" and os.path.isdir(target.shown) else action
+    right, subject = ACTIONS[action], plan.subject(action, path)
+    above = sorted((rule for rule in plan.rules if inside(path, rule.real)), key=lambda rule: -len(rule.real))
+    if plan.allows(action, path) and target.via:
+        cause = "its target is granted, but not the link that leads there"
+        return Answer(False, cause, _granting(plan, action, target.via))
     if plan.allows(action, path):
-        grants = (each for each in above if GIVES.get(each.key, 0) & bit and inside(subject, each.real))
+        grants = (rule for rule in above if _gives(rule, right) and inside(subject, rule.real))
         return Answer(True, next(map(_named, grants), "every sandbox has it"))
-    cuts = [
-        each for each in above if each.key in ("deny", "hide") or (each.key in ("readonly", "guard") and bit & CHANGE)
-    ]
-    if final := [each for each in cuts if each.key != "hide" and each.origin != GIT_GUARD]:
-        return Answer(False, _named(final[0]))
-    if any(inside(path, own) for own in (facts.state, parent(facts.scratch))):
-        return Answer(False, "Stockade's state and the temp folders of other sandboxes are kept out of every grant")
-    if inside(path, "/proc"):
-        return Answer(False, "every sandbox has /proc, to read and no more")
-    if cuts:
-        return Answer(False, _named(cuts[0]), _lifting(cuts[0], bool(bit & CHANGE), path))
-    if plan.rights(subject) & bit:
+    restrictions = [rule for rule in above if rule.key in LEAVES and not LEAVES[rule.key] & right]
+    for rule in restrictions:
+        if rule.key != "hide" and rule.origin is not BuiltIn.GIT_GUARD:
+            return Answer(False, _named(rule))
+    for folder, cause in plan.off_limits:
+        if inside(path, folder):
+            return Answer(False, cause)
+    if restrictions:
+        return Answer(False, _named(restrictions[0]), _lifting(restrictions[0], bool(right & CHANGE), path))
+    if plan.rights(subject) & right:
         return Answer(False, "a restriction on something beneath it depends on that")
-    return Answer(False, "no rule grants it", _granting(action, via or path))
+    return Answer(False, "no rule grants it", _granting(plan, action, target.via or target.shown))

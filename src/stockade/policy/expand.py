@@ -5,10 +5,11 @@ import re
 from typing import NamedTuple
 
 from stockade.policy import globs
-from stockade.policy.model import Rule
+from stockade.policy.model import PROJECT_PROFILE, Rule
 from stockade.util import folders
 from stockade.util.errors import PolicyError
-from stockade.util.paths import comparable, inside
+from stockade.util.paths import inside
+from stockade.util.platform import POLICY_DIALECT, comparable
 
 
 class Context(NamedTuple):
@@ -45,7 +46,7 @@ def _variable(name: str, context: Context) -> str:
         return context.project
     if value := os.environ.get(name):
         return value
-    if context.platform == "windows" and os.name != "nt":  # it is the other machine's to set
+    if context.platform == "windows" and POLICY_DIALECT != "windows":  # it is the other machine's to set
         return f"C:\\{name}"
     raise ValueError(f"the variable {name} is unset or empty. Set it, or remove the path")
 
@@ -91,4 +92,4 @@ def rule(key: str, spelled: str, origin: str, context: Context) -> Rule:
                 raise ValueError("expected a path below the home folder, such as '~/.gitconfig'")
     except ValueError as error:
         raise PolicyError(f"{origin}: {key}: {spelled!r}: {error}") from None
-    return Rule(leaf, path, spelled, origin)
+    return Rule(leaf, path, spelled, origin, guess=leaf == "hide" and origin == PROJECT_PROFILE)

@@ -14,6 +14,7 @@ class Rule(NamedTuple):
     path: str  # absolute, but with its links and `..` still in it
     spelled: str  # as written, so that it holds no variable's value
     origin: str
+    guess: bool = False  # a `hide` that goes by a name alone, and so leaves alone what turns out to be no secret
 
     @property
     def optional(self) -> bool:

@@ -8,14 +8,14 @@ from stockade.policy import flags, read, remembered, schema, values
 from stockade.policy.expand import Context, find_project
 from stockade.policy.model import Settings
 from stockade.util.errors import PolicyError
+from stockade.util.platform import POLICY_DIALECT, real_folder
 
 StrPath = str | os.PathLike[str]
-PLATFORM = "windows" if os.name == "nt" else "linux"
 
 
 def working_folder() -> str:
     try:
-        return os.path.realpath(os.getcwd()) if os.name == "nt" else os.getcwd()  # Windows keeps junctions in it
+        return real_folder(os.getcwd())
     except FileNotFoundError:
         raise PolicyError("the working folder has been deleted. Change into one that exists") from None
 
@@ -42,7 +42,8 @@ def _add_flags(settings: Settings, keywords: Mapping[str, Any], context: Context
             document = flags.document(keyword, value)
             settings = read.add_document(settings, document, origin or flags.spelled(keyword), context)
     schema.check_together(settings, context.platform)
-    return settings
+    tolerant = context.platform == "windows" and not settings.fail_on_error
+    return settings._replace(best_effort=True) if tolerant else settings
 
 
 def build(
@@ -52,7 +53,7 @@ def build(
     text: str | None = None,
     keywords: Mapping[str, Any] | None = None,
     root: StrPath | None = None,
-    platform: str = PLATFORM,
+    platform: str = POLICY_DIALECT,
     remember: bool = False,
     kept: Mapping[str, Any] | None = None,
     saved_as: str | None = None,
@@ -113,7 +114,7 @@ class Policy:
     def extend(self, **keywords: Any) -> "Policy":
         """A new policy with the command line's flags on top, such as `read=["/data"]` or `timeout=5`."""
         settings = self._settings
-        context = _context(settings.root, PLATFORM)
+        context = _context(settings.root, POLICY_DIALECT)
         project = settings.project or context.project
         return type(self)(_add_flags(settings._replace(project=project), keywords, context._replace(project=project)))
 

@@ -7,8 +7,8 @@ import stat
 from contextlib import suppress
 from itertools import product
 
-from stockade.backends.linux.host.survey import Survey
-from stockade.backends.linux.spec import LaunchSpec
+from stockade.backends.base import Compiled
+from stockade.guard.project import ProjectSurvey
 from stockade.policy.model import Rule, Settings
 from stockade.review import layers
 from stockade.review.commits import export
@@ -37,7 +37,7 @@ _BACKUPS = (
 )
 
 
-def _lay_masks(source: str, layer: str, facts: Survey) -> None:
+def _lay_masks(source: str, layer: str, facts: ProjectSurvey) -> None:
     """A layer between the host's files and the run's changes, which holds whatever the host does beneath it.
 
     It has git's configs without their tokens, and blocks the names that a hidden file's copies would get.
@@ -56,7 +56,7 @@ def _lay_masks(source: str, layer: str, facts: Survey) -> None:
                 put(layer + path[len(source) :], stat.S_IFREG | 0o644, text)
 
 
-def _note_policy(review: Review, settings: Settings, facts: Survey, layers: list[str]) -> None:
+def _note_policy(review: Review, settings: Settings, facts: ProjectSurvey, layers: list[str]) -> None:
     """Added to what the earlier runs in this review had."""
     run, repos = review.run, facts.git.repos
     home, cache = (folders.lasting(kind, settings.profile, settings.project or "/") for kind in ("home", "cache"))
@@ -64,7 +64,7 @@ def _note_policy(review: Review, settings: Settings, facts: Survey, layers: list
     review.note(
         trees=run["trees"] | {tree: git for tree, git in repos.trees.items() if git in repos.folders},
         git=sorted({*run["git"], *repos.folders}),
-        controls=sorted({*run["controls"], *repos.controls, *facts.policies, facts.config, *facts.installation}),
+        controls=sorted({*run["controls"], *repos.controls, *facts.policies, folders.config(), *facts.installation}),
         rules=[rule for rule in run["rules"] if Rule(*rule) not in rules] + rules,
         grants_git=settings.git or run.get("grants_git", False),
         private=sorted({*run["private"], *({home, cache} & set(layers))}),
@@ -103,30 +103,25 @@ def _copy_up(review: Review, path: str) -> None:
         put(upper, stat.S_IFREG | 0o600, data)
 
 
-def prepare(folder: str, settings: Settings, facts: Survey, spec: LaunchSpec) -> None:
-    """Make the layers that `wall` mounts, and record what the run begins from."""
-    review = Review(os.path.basename(folder))
-    layered = [mount for mount in spec.mounts if mount.layer]
-    if not settings.trusted:  # else this is git, fetching the commits
-        for mount in layered:
-            _check_layer(review, mount.source)
-        _check_continues(review, [mount.source for mount in layered])
-        _note_policy(review, settings, facts, [mount.source for mount in layered])
-    for mount in layered:
-        review.add_layer(mount.source, mount.layer)
-        # The kernel takes a used `work` for damaged.
-        for name in ("work",) if settings.trusted else ("work", "masks"):
-            if os.path.exists(f"{mount.layer}/{name}"):
-                remove_tree(f"{mount.layer}/{name}")
-        os.mkdir(f"{mount.layer}/work")
-        if not settings.trusted:
-            _lay_masks(mount.source, f"{mount.layer}/masks", facts)
-    if not settings.trusted:
-        export.note_refs(review)
-        review.begin()
-        for path in review.run["logins"]:
-            with suppress(OSError):  # there is none
-                _copy_up(review, path)
+def prepare(review: Review, settings: Settings, compiled: Compiled) -> None:
+    """Make the layers that the plan names, and record what the run begins from."""
+    if not (project := compiled.project):
+        raise StockadeError("this platform has no --review")
+    layers = dict(compiled.plan.review_layers)
+    for source in layers:
+        _check_layer(review, source)
+    _check_continues(review, list(layers))
+    _note_policy(review, settings, project, list(layers))
+    review.make_mountable(layers)
+    export.note_refs(review)
+    for source, layer in layers.items():
+        if os.path.exists(masks := f"{layer}/masks"):
+            remove_tree(masks)
+        _lay_masks(source, masks, project)
+    review.begin()
+    for path in review.run["logins"]:
+        with suppress(OSError):  # there is none
+            _copy_up(review, path)
 
 
 def seal(review: Review) -> Contents:

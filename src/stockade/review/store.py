@@ -94,7 +94,7 @@ class Review:
         self.run |= facts
         _store(f"{self.folder}/run.json", self.run)
 
-    def add_layer(self, path: str, layer: str) -> None:
+    def _add_layer(self, path: str, layer: str) -> None:
         """A folder gets an empty layer. A file is copied whole."""
         if path not in self.run["layers"]:
             if os.path.exists(layer):  # half made, or half removed
@@ -108,6 +108,14 @@ class Review:
             os.chmod(f"{layer}/upper", os.stat(path).st_mode & 0o1777)
             copied = {} if os.path.isdir(path) else {path: layers.state(f"{layer}/upper")}
             self.note(layers=self.run["layers"] | {path: os.path.basename(layer)}, copies=self.run["copies"] | copied)
+
+    def make_mountable(self, layers: dict[str, str]) -> None:
+        """Give each path of the host its layer, with a fresh `work` folder: the kernel takes a used one for damaged."""
+        for path, layer in layers.items():
+            self._add_layer(path, layer)
+            if os.path.exists(work := f"{layer}/work"):
+                files.remove_tree(work)
+            os.mkdir(work)
 
     def drop_layer(self, path: str) -> None:
         """The next run that has this grant gets a fresh one."""

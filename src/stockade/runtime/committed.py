@@ -7,9 +7,10 @@ files. If it still names a file's exact content, it knew it already. Whatever go
 import os
 from contextlib import suppress
 
-from stockade.backends.linux.host.survey import ResolvedRule
+from stockade.backends.base import Caller
 from stockade.guard import standins
 from stockade.guard.repos import pointed_at
+from stockade.plan.model import ResolvedRule
 from stockade.policy.model import Rule, Settings
 from stockade.runtime.confined_git import ConfinedGit
 from stockade.system import files
@@ -35,13 +36,13 @@ def _may_be_committed(match: ResolvedRule, tree: str, git: list[str]) -> bool:
     return False
 
 
-def _in_head(tree: str, matches: list[ResolvedRule], settings: Settings, fork: bool) -> list[ResolvedRule]:
+def _in_head(tree: str, matches: list[ResolvedRule], settings: Settings, caller: Caller) -> list[ResolvedRule]:
     if not (git := _git_folders(tree)) or not (likely := [m for m in matches if _may_be_committed(m, tree, git)]):
         return []
     rules = [Rule("read", path, "", "git") for path in git]
     rules += [Rule("deny", each.real, "", "git") for each in matches if any(inside(each.real, path) for path in git)]
     wall = Settings(access=tuple(rules), timeout=5, tier=settings.tier, project=settings.project)
-    with ConfinedGit(wall, fork) as confined:
+    with ConfinedGit(wall, caller) as confined:
         names = [each.real[len(tree) + 1 :] for each in likely]
         listing = confined(
             f"--git-dir={git[0]}", "--literal-pathspecs", "ls-tree", "-rz", "--full-tree", "HEAD", *names
@@ -59,7 +60,7 @@ def _in_head(tree: str, matches: list[ResolvedRule], settings: Settings, fork: b
     return [each for each in likely if all(map(is_same, beneath(each.real) if each.kind == "folder" else [each.real]))]
 
 
-def committed(matches: list[ResolvedRule], settings: Settings, fork: bool) -> list[ResolvedRule]:
+def committed(matches: list[ResolvedRule], settings: Settings, caller: Caller) -> list[ResolvedRule]:
     by_tree: dict[str, list[ResolvedRule]] = {}
     for match in matches:
         above = (each for each in ancestors(match.real) if inside(each, settings.project or "/"))
@@ -68,5 +69,5 @@ def committed(matches: list[ResolvedRule], settings: Settings, fork: bool) -> li
     same: list[ResolvedRule] = []
     for tree, its in by_tree.items():
         with suppress(OSError, ValueError, StockadeError):
-            same += _in_head(tree, its, settings, fork)
+            same += _in_head(tree, its, settings, caller)
     return same

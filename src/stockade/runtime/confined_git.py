@@ -1,12 +1,14 @@
 """Git behind a wall of its own. Stockade never runs it otherwise, since a sandbox may have written the repository."""
 
 import os
+from collections.abc import Callable
 from typing import Self
 
-from stockade.backends.posix.exchange import Exchange
+from stockade.backends.base import Caller, Compiled
+from stockade.backends.output import Capture
 from stockade.plan.request import NULL
 from stockade.policy.model import Settings
-from stockade.runtime.session import Session
+from stockade.runtime.bare import BareSession
 from stockade.util.errors import StockadeError
 
 _MAX_OUTPUT = 16 << 20
@@ -17,10 +19,12 @@ class GitError(StockadeError):
 
 
 class ConfinedGit:
-    def __init__(self, settings: Settings, fork: bool) -> None:
+    def __init__(
+        self, settings: Settings, caller: Caller, before_start: Callable[[Compiled], None] | None = None
+    ) -> None:
         """`settings` holds the grants and a timeout."""
-        self._session = Session(
-            settings._replace(system_dirs=True, toolchains=True, inherit=False, trusted=True), fork=fork
+        self._session = BareSession(
+            settings._replace(system_dirs=True, toolchains=True, inherit=False, trusted=True), caller, before_start
         )
 
     def __call__(
@@ -39,15 +43,15 @@ class ConfinedGit:
             finally:
                 os.close(out_sink)
                 os.close(err_sink)
-            exchange = Exchange(command, None, output, errors, b"", _MAX_OUTPUT)
-            exchange.finish()
+            printed, complaint = Capture(_MAX_OUTPUT), Capture(_MAX_OUTPUT)
+            command.exchange(None, b"", {output: printed, errors: complaint}).finish()
             command.close()
         if command.returncode == -9 and not command.limit:  # no GitError, or it would pass for git's "no"
             raise StockadeError("git was killed before it had finished. Nothing is lost: try again")
-        if command.returncode or exchange.truncated:
-            said = os.fsdecode(exchange.output(1) or b"").strip().partition("\n")[0][:300]
+        if command.returncode or printed.truncated:
+            said = os.fsdecode(bytes(complaint.data)).strip().partition("\n")[0][:300]
             raise GitError(f"git said: {said}" if said else "git failed")
-        return exchange.output(0) or b""
+        return bytes(printed.data)
 
     def attempt(self, *args: str) -> str | None:
         try:

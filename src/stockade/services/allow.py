@@ -2,21 +2,22 @@
 
 import errno
 import os
-import sys
 from collections.abc import Collection
 from contextlib import ExitStack
 from typing import Any
 
-from stockade.backends import preview
+from stockade.backends.base import Caller
+from stockade.plan.model import Network
 from stockade.policy.model import AGENTS, Settings
 from stockade.policy.policy import build
+from stockade.runtime.session import preview
 from stockade.util.errors import StockadeError
 
 
 def _start(settings: Settings) -> None:
     """The steps of a start that can refuse, as far as they leave nothing behind."""
-    plan = preview(settings, fork=True)[0]
-    if sys.platform == "win32":
+    plan = preview(settings, Caller(is_command_line=True)).plan
+    if plan.network in (Network.FILTERED, Network.SHARED):
         return
     from stockade.gateway import handle, upstream
 
@@ -25,7 +26,7 @@ def _start(settings: Settings) -> None:
     if settings.needs_gateway:
         upstream.from_environment("http"), upstream.from_environment("https")
     with ExitStack() as stack:
-        for port in settings.publish if plan.network == "private" else ():
+        for port in settings.publish if plan.network is Network.PRIVATE else ():
             try:
                 handle.listen_on_loopback(port, stack)
             except StockadeError as error:

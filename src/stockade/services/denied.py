@@ -1,6 +1,5 @@
 """Denials in words, and the fewest flags that would allow them."""
 
-import shlex
 from collections import Counter
 from collections.abc import Iterable
 
@@ -17,8 +16,7 @@ _SHOWN = 15
 
 
 def grant(denial: Denial) -> Grant:
-    flag, value = shlex.split(denial.flag)
-    return flag.removeprefix("--"), value
+    return denial.flag.name, denial.flag.value
 
 
 def widened(grants: Iterable[Grant], least: int, project: str | None) -> dict[Grant, Grant]:

@@ -5,9 +5,9 @@ import os
 import stat
 from typing import Any
 
-from stockade.backends.linux.host.survey import hostile_trees, refuse_planted
 from stockade.cli import options
 from stockade.cli.console import say
+from stockade.plan.links import hostile_trees, refuse_planted
 from stockade.policy import flags, toml
 from stockade.policy.amend import amend, spelled
 from stockade.policy.model import Settings
@@ -29,7 +29,7 @@ class Draft:
         self._path, self._mode = found.real, stat.S_IFREG | (0o600 if parsed.env else 0o644)
         given = build(keywords=options.keywords(parsed))
         self._project = given.project
-        refuse_planted("-o", found, hostile_trees(given, []), "write to")
+        refuse_planted("-o", found, hostile_trees(given), "write to")
         if found.kind == "absent" and self._name != parsed.config:
             self._text = self._beginning(parsed, command)
         else:

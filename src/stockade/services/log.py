@@ -3,13 +3,12 @@
 import os
 import re
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from stockade import __version__
-from stockade.backends import Session
-from stockade.cli.console import say
 from stockade.policy.show import to_toml
-from stockade.services import logfile
+from stockade.runtime.session import Session
 from stockade.util.errors import StockadeError, reason
 from stockade.util.text import printable
 
@@ -22,14 +21,17 @@ _LONGEST_LINE = 1 << 16
 class Log:
     """Each line of output is marked and escaped, so it cannot pass for ours or drive the reader's terminal."""
 
-    def __init__(self, path: str, session: Session, argv: list[str]) -> None:
+    def __init__(self, path: str, session: Session, argv: list[str], say: Callable[[str], None]) -> None:
+        self._say = say
+        if os.path.realpath(path) in map(os.path.realpath, session.settings.files):
+            raise StockadeError(f"--log: {path} is the policy file. Name another file")
         try:
-            self._fd = logfile.create(path, session)
+            self._fd = session.backend.create_log(path, session.plan)
         except OSError as error:
             raise StockadeError(
                 f"cannot write the log {path}: {error.strerror}. Name a file in a writable folder"
             ) from None
-        variables = [*session.facts.environ.items(), *session.plan.environment.items()]
+        variables = [*session.plan.outer_environment.items(), *session.plan.environment.items()]
         self._names = {
             os.fsencode(part): b"${%s}" % os.fsencode(name)
             for name, value in variables
@@ -40,7 +42,9 @@ class Log:
         self._partial: dict[str, bytes] = {}
         self._failed = False
         plan = session.plan
-        self.note(f"stockade {__version__}, {time.strftime('%Y-%m-%d %H:%M:%S %z')}: {plan.tier} tier ({plan.layers})")
+        self.note(
+            f"stockade {__version__}, {time.strftime('%Y-%m-%d %H:%M:%S %z')}: {plan.tier} tier ({plan.enforced_by})"
+        )
         self._write("".join(f"policy| {line}\n" for line in to_toml(session.settings, private=True).splitlines()))
         self.note(f"variables: {' '.join(sorted(plan.environment))}")
         self.note(f"command: {' '.join(argv)}")
@@ -52,7 +56,7 @@ class Log:
                 data = data[os.write(self._fd, data) :]
         except OSError as error:
             self._failed = True
-            say(f"the log is cut short: {reason(error)}")
+            self._say(f"the log is cut short: {reason(error)}")
 
     def _clean(self, line: bytes) -> str:
         masked = self._values.sub(lambda match: self._names[match[0]], line)

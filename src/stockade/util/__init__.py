@@ -1,1 +1,1 @@
-"""What every layer shares: errors, the Plan, the Result, paths and folders."""
+"""What every layer shares: errors, paths, folders, text and the debug log."""

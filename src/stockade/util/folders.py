@@ -4,7 +4,7 @@ import os
 import time
 from functools import cache
 
-from stockade.util import atomic
+from stockade.util import atomic, platform
 
 
 @cache  # a start asks some thirty times
@@ -16,22 +16,27 @@ def home() -> str:
     return _real(os.path.expanduser("~"))
 
 
-def _folder(variable: str, default: str, on_windows: str) -> str:
-    base = os.environ.get(variable) or (os.environ.get(on_windows, "") if os.name == "nt" else "")
+def _folder(variable: str, default: str) -> str:
+    base = platform.base_folder(variable)
     return _real(os.path.join(base if os.path.isabs(base) else os.path.join(home(), default), "stockade"))
 
 
 def config() -> str:
-    return _folder("XDG_CONFIG_HOME", ".config", "APPDATA")
+    return _folder("XDG_CONFIG_HOME", ".config")
 
 
 def configs() -> tuple[str, ...]:
     """The user's, and then the one for all users, which holds `profiles` and `workspace.toml`."""
-    return (config(),) if os.name == "nt" else (config(), _real("/etc/stockade"))
+    return config(), *map(_real, platform.CONFIGS_FOR_ALL_USERS)
+
+
+def package() -> str:
+    """The folder of Stockade's own code."""
+    return _real(os.path.dirname(os.path.dirname(__file__)))
 
 
 def state() -> str:
-    return _folder("XDG_STATE_HOME", ".local/state", "LOCALAPPDATA")
+    return _folder("XDG_STATE_HOME", ".local/state")
 
 
 def for_project(project: str) -> str:

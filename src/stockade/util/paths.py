@@ -48,10 +48,6 @@ def from_windows(path: str) -> str:
     )
 
 
-def comparable(path: str) -> str:
-    return from_windows(path) if os.name == "nt" else path
-
-
 class Resolved(NamedTuple):
     real: str  # with no link in it
     kind: str  # folder, file, socket, device, other or absent

@@ -4,6 +4,8 @@ import fnmatch
 import os
 from collections.abc import Collection
 
+from stockade.util import platform
+
 
 def native(text: str) -> str:
     """As Python has it from the system. What the locale cannot encode stands for its UTF-8 bytes."""
@@ -58,8 +60,4 @@ def matching(names: Collection[str], glob: str) -> list[str]:
 
 def word(text: str) -> str:
     """The text as one shell word, for a flag or command that the user may paste."""
-    if os.name == "nt":  # where a path holds no quote
-        return text if all(c.isalnum() or c in "\\/:._-" for c in text) else f'"{printable(text)}"'
-    import shlex
-
-    return shlex.quote(printable(text))
+    return platform.quote(printable(text))

@@ -6,10 +6,11 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from stockade.backends import Feature, has
 from stockade.util import folders
 from stockade.util.errors import StockadeError
 
-if sys.platform != "linux":
+if not has(Feature.WORKSPACES):
     raise StockadeError("workspaces are for Linux only")
 
 from stockade.workspace import control, ssh, store, terminal

@@ -1,1 +1,9 @@
-"""The Linux backend. `survey` gathers facts, `plan` decides, `launch` acts; see docs/architecture.md."""
+"""The Linux backend, by process.
+
+host, compile   in the caller: look at the machine, and decide
+forkserver      a helper of the library's, which only forks supervisors
+supervisor      outside the wall, and trusted
+init            inside the wall
+
+`backend` is the way in. `spec` is what the caller tells a supervisor to build, and `wire` how the three talk.
+"""

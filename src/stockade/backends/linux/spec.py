@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from stockade.util.text import matching
+from stockade.plan.model import Hide, Network
 
 OURS = "/dev/.stockade"  # inside the namespaces tier: the one place that is always ours to fill
 
@@ -26,31 +26,10 @@ class Mount(NamedTuple):
         return f"{self.kind} {self.path}{source}{' (for review)' if self.layer else ' (writable)' * self.writable}"
 
 
-class Hide(NamedTuple):
-    """The hide patterns of one folder, in order."""
-
-    folder: str
-    # A glob, whether it hides (else it is an exception), and whether it is one of the project profile's guesses.
-    patterns: tuple[tuple[str, bool, bool], ...]
-    spared: frozenset[str] = frozenset()
-
-    def _last(self, names: list[str]) -> dict[str, int]:
-        return {name: at for at, (glob, _, _) in enumerate(self.patterns) for name in matching(names, glob)}
-
-    def matches(self, names: list[str]) -> dict[str, int]:
-        """The names that are hidden, each with the position of the last pattern that matched it."""
-        return {name: at for name, at in self._last(names).items() if self.patterns[at][1] and name not in self.spared}
-
-    def exceptions(self, names: list[str]) -> list[str]:
-        """Those that a pattern would hide, but for a later one."""
-        hidden = {name for glob, hides, _ in self.patterns if hides for name in matching(names, glob)}
-        return [name for name, at in self._last(list(hidden)).items() if not self.patterns[at][1]]
-
-
 class LaunchSpec(NamedTuple):
     namespaces: bool
     abi: int
-    network: str
+    network: Network
     unix_sockets: bool
     rules: dict[str, int]  # Landlock: rights by path, as seen inside
     siblings: dict[str, int]  # the same, for entries beside a denied one; these may be gone by now
@@ -62,10 +41,9 @@ class LaunchSpec(NamedTuple):
     changeable: dict[str, bool] | None = None  # without mounts: where modes and times may be set, by the nearest path
     home: str = ""  # where the private one is, inside
     hides: tuple[Hide, ...] = ()
-    placeholders: tuple[Mount, ...] = ()  # what grants need to show in the private HOME; paths relative to it
     anchors: tuple[Mount, ...] = ()  # those on the way to a cover, by their whole paths: no other run may move them
     shared_home: str | None = None  # on the host, if the command can move what other runs have mounted on there
-    scratch: str | None = None  # a folder of the host to make first and remove afterwards
+    temp: str | None = None  # the folder of the host that is /tmp, if that is not in memory
     memory: int = 0  # bytes
     processes: int = 0
     gateway: bool = False

@@ -4,24 +4,18 @@ import os
 import select
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
-from stockade.backends.linux import wire
-from stockade.backends.linux.host.launch import Command
-from stockade.backends.linux.host.tiers import TierNotChosen
-from stockade.cli.console import confirm, say
-from stockade.plan.request import NULL
+from stockade.backends.base import Caller, Child, Recorder
+from stockade.backends.posix.protocols import PosixChild, PosixInstance
+from stockade.plan.request import NULL, Request
 from stockade.policy.model import Settings
-from stockade.runtime.session import Session
 from stockade.system.libc import signal
-from stockade.util.text import printable
 
 if TYPE_CHECKING:
     from stockade.backends.posix.terminal import Terminal
     from stockade.backends.tee import Tee
 
-Recorder = Callable[[str, bytes], None]
 # A terminal sends these to a whole job, and so do we. The others go to the command alone, as `kill` would.
 _TO_GROUP = (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGTSTP, signal.SIGCONT, signal.SIGWINCH)
 _TO_COMMAND = (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
@@ -39,38 +33,6 @@ def _find_terminal() -> tuple[int, int] | None:
     return (ttys[-1], ttys[0]) if ttys else None
 
 
-def _user_keeps(changes: list[str]) -> bool:
-    """Asked only of someone who is there to answer. The command's terminal has been given back by then."""
-    with suppress(OSError, KeyboardInterrupt):
-        if os.isatty(0) and os.isatty(2) and os.tcgetpgrp(0) == os.getpgrp():
-            heading = "these have changed during the run, and could run a program outside the sandbox:"
-            say("\n  ".join([heading, *map(printable, changes)]))
-            handlers = {
-                each: signal.signal(each, signal.default_int_handler)
-                for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-            }
-            try:
-                return confirm("keep them? Say yes only if you know that they are safe")
-            finally:
-                for each, handler in handlers.items():
-                    signal.signal(each, handler)
-    return False
-
-
-def open_session(settings: Settings) -> tuple[Session, tuple[int, int] | None]:
-    """And the user's terminal."""
-    outer = _find_terminal()
-    streams = tuple(fd for fd in (0, 1, 2) if fd or settings.stdin)
-    start = partial(Session, settings, fork=True, terminal=bool(outer), streams=streams, say=say, keep=_user_keeps)
-    try:
-        return start(), outer
-    except TierNotChosen as refusal:
-        from stockade.cli import setup
-
-        setup.choose(refusal)
-    return start(), outer
-
-
 def _is_null(fd: int) -> bool:
     return os.path.samestat(os.fstat(fd), os.stat(os.devnull))
 
@@ -80,72 +42,96 @@ def _noted(number: int, frame: object) -> None:
 
 
 class Foreground:
-    def __init__(self, session: Session, outer: tuple[int, int] | None, record: Recorder | None) -> None:
-        self._session = session
+    def __init__(self, settings: Settings) -> None:
+        self._stdin, self._outer = settings.stdin, _find_terminal()
+        self.caller = Caller(
+            is_command_line=True, terminal=bool(self._outer), streams=(0, 1, 2) if self._stdin else (1, 2)
+        )
         self._terminal: Terminal | None = None
+        self._tee: Tee | None = None
         self._has_terminal = False  # the command is the foreground job of its terminal
         self._told_to_stop = self._told_to_end = False
-        unused = [0] * (not session.settings.stdin) + [fd for fd in range(3) if _is_null(fd) and not (fd and record)]
-        self._fds = [NULL if fd in unused else fd for fd in range(3)]
+
+    def _streams(self, instance: PosixInstance, record: Recorder | None) -> list[int]:
+        """The descriptors that the command gets."""
+        is_used = [self._stdin and not _is_null(0), *(bool(record) or not _is_null(fd) for fd in (1, 2))]
+        fds, outer = [fd if is_used[fd] else NULL for fd in range(3)], self._outer
         if outer:
             from stockade.backends.posix import terminal
 
-            master, inner = session.running.terminal
-            self._fds = [inner if os.isatty(fd) else fd for fd in self._fds]
-            keyboard = outer[0] if session.settings.stdin else None
+            master, inner = instance.terminal
+            fds = [inner if os.isatty(fd) else fd for fd in fds]
+            keyboard = outer[0] if self._stdin else None
             self._terminal = terminal.Terminal(
                 keyboard, outer[1], master, inner, lambda data: record and record("tty", data)
             )
-        self._tee: Tee | None = None
         if record:
             from stockade.backends import tee
 
-            self._tee = tee.Tee(self._fds, record)
+            self._tee = tee.Tee(fds, record, merged=os.path.sameopenfile(1, 2))
+        return fds
+
+    def _catch_signals(self, instance: PosixInstance) -> None:
         self._signals, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         for number in _TO_GROUP + _TO_COMMAND:
             if signal.getsignal(number) != signal.SIG_IGN:  # nohup
                 signal.signal(number, _noted)
-        signal.signal(signal.SIGCHLD, lambda *_: session.running.resume())
-        session.running.resume()
+        signal.signal(signal.SIGCHLD, lambda *_: instance.resume())
+        instance.resume()
 
-    def run(self, argv: list[str]) -> Command:
-        """Run the command to its end, and close the session."""
+    def run(
+        self,
+        instance: PosixInstance,
+        request: Request,
+        spawn: Callable[[Request, list[int]], Child],
+        close: Callable[[], None],
+        record: Recorder | None,
+    ) -> Child:
+        fds = self._streams(instance, record)
+        self._catch_signals(instance)
         terminal = self._terminal
         try:
             self._has_terminal = bool(terminal and terminal.take())
-            request = self._session.request(argv, [0, 1, 2])._replace(last=True, foreground=self._has_terminal)
             try:
-                self._command = self._session.spawn(request, self._fds)
+                self._command = cast(PosixChild, spawn(request._replace(foreground=self._has_terminal), fds))
             finally:
-                for fd in set(self._fds) - {0, 1, 2, NULL}:
+                for fd in set(fds) - {0, 1, 2, NULL}:
                     os.close(fd)
             while self._command.returncode is None:
                 self._wait()
         finally:
             try:
-                self._session.running.close()
+                instance.close()
                 while terminal and terminal.show():
                     pass
             finally:
                 if terminal:
                     terminal.release()
-                self._close()
+                close()
+                for number in _TO_GROUP + _TO_COMMAND:
+                    if signal.getsignal(number) is _noted:
+                        signal.signal(number, signal.SIG_DFL)
         if self._tee:  # after a signal, a reader that has stalled is not waited for
             self._tee.finish(1 if self._told_to_end else None)
         return self._command
 
-    def _close(self) -> None:
-        """A signal must not cut the check of git's files short."""
-        self._session.close()
-        for number in _TO_GROUP + _TO_COMMAND:
-            if signal.getsignal(number) is _noted:
-                signal.signal(number, signal.SIG_DFL)
+    def if_attended(self, ask: Callable[[], bool]) -> bool:
+        with suppress(OSError, KeyboardInterrupt):
+            if os.isatty(0) and os.isatty(2) and os.tcgetpgrp(0) == os.getpgrp():
+                ending = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
+                handlers = {each: signal.signal(each, signal.default_int_handler) for each in ending}
+                try:
+                    return ask()
+                finally:
+                    for each, handler in handlers.items():
+                        signal.signal(each, handler)
+        return False
 
     def _wait(self) -> None:
         terminal = self._terminal
         reading = [self._signals, self._command.fileno()]
-        writing, patience = [], None
+        writing, timeout = [], None
         if terminal:
             reading.append(terminal.master)
             if terminal.has_input:
@@ -153,10 +139,10 @@ class Foreground:
             elif terminal.taken and terminal.keyboard is not None:
                 reading.append(terminal.keyboard)
             elif terminal.waiting and not self._take():
-                patience = 0.2  # a shell brings a running job to the foreground without a signal
+                timeout = 0.2  # a shell brings a running job to the foreground without a signal
             elif terminal.taken:
                 return
-        readable, writable, _ = select.select(reading, writing, [], patience)
+        readable, writable, _ = select.select(reading, writing, [], timeout)
         if terminal and writable:
             terminal.send_keys()
         for fd in readable:
@@ -179,7 +165,7 @@ class Foreground:
             return False
         self._terminal.resize()
         if not self._has_terminal:
-            self._command.signal(wire.FOREGROUND)
+            self._command.take_terminal()
             self._has_terminal = True
         return True
 
@@ -200,7 +186,7 @@ class Foreground:
             return
         if wants_terminal and terminal and terminal.in_foreground():
             if not self._take(asked=True):  # another run has the keys; we go on asking
-                self._command.signal(wire.FOREGROUND)
+                self._command.take_terminal()
         else:
             if terminal and wants_terminal:
                 terminal.take(asked=True)

@@ -7,59 +7,47 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import IO, Any
 
-from stockade.backends.linux.host.launch import Command
+from stockade.backends.output import GRACE, Capture
+from stockade.backends.posix.protocols import PosixChild
 
-# What the command left running may hold its pipes for ever, so their end is awaited no longer than this after its own.
-_GRACE = 0.25
+_CHUNK = 1 << 16
+_DAY = 86400  # the longest wait that `poll` is given
 
 
-class Exchange:
+class Pipes:
     def __init__(
-        self,
-        command: Command,
-        stdin: IO[Any] | None,
-        stdout: IO[Any] | None,
-        stderr: IO[Any] | None,
-        data: bytes,
-        cap: int | None,
+        self, command: PosixChild, stdin: IO[Any] | None, data: bytes, outputs: dict[IO[Any], Capture]
     ) -> None:
-        """Takes the pipes over. Output past `cap` bytes a stream is read and dropped."""
-        self._command, self._stdin, self._data, self._cap = command, stdin, memoryview(data), cap
-        self._outputs = [bytearray() if pipe else None for pipe in (stdout, stderr)]
-        self._reading = {
-            pipe.fileno(): (pipe, kept)
-            for pipe, kept in zip((stdout, stderr), self._outputs, strict=True)
-            if pipe and kept is not None and not pipe.closed
-        }
+        self._command, self._stdin, self._data = command, stdin, memoryview(data)
+        self._reading = {pipe.fileno(): (pipe, kept) for pipe, kept in outputs.items() if not pipe.closed}
         self._give_up: float | None = None
-        self.truncated = False
-        self.awaited = dict.fromkeys(self._reading, select.POLLIN)  # each descriptor, with its event
-        self.on_done: Callable[[int], None] = lambda fd: None  # is told of each, before it is closed
+        self._awaited = dict.fromkeys(self._reading, select.POLLIN)  # each descriptor, with its event
+        self._on_done: Callable[[int], None] = lambda fd: None  # is told of each, before it is closed
         if command.returncode is None:
-            self.awaited[command.fileno()] = select.POLLIN
+            self._awaited[command.fileno()] = select.POLLIN
         if stdin and not stdin.closed:
             with suppress(BrokenPipeError):
                 stdin.flush()
             os.set_blocking(stdin.fileno(), False)
-            self.awaited[stdin.fileno()] = select.POLLOUT
+            self._awaited[stdin.fileno()] = select.POLLOUT
         self._events = select.poll()  # gevent has no epoll
-        for fd, event in self.awaited.items():
+        for fd, event in self._awaited.items():
             self._events.register(fd, event)
 
-    def patience(self) -> float | None:
+    def _next_wait(self) -> float | None:
         """How long to wait for the next event: 0 if all is done, None for as long as it takes."""
         if self._command.returncode is None:
             return None
         if not self._reading:
             return 0
-        self._give_up = self._give_up or time.monotonic() + _GRACE
+        self._give_up = self._give_up or time.monotonic() + GRACE
         return max(self._give_up - time.monotonic(), 0)
 
-    def step(self, wait: float | None) -> None:
-        for fd, _ in self._events.poll(None if wait is None else min(wait, 86400) * 1000):
+    def _step(self, wait: float | None) -> None:
+        for fd, _ in self._events.poll(None if wait is None else min(wait, _DAY) * 1000):
             if fd in self._reading:
                 self._read(fd)
-            elif self.awaited[fd] == select.POLLIN:
+            elif self._awaited[fd] == select.POLLIN:
                 self._command.update()
                 if self._command.returncode is not None:
                     self._done(fd)
@@ -67,16 +55,13 @@ class Exchange:
                 self._write(fd)
 
     def _done(self, fd: int) -> None:
-        self.on_done(fd)
+        self._on_done(fd)
         self._events.unregister(fd)
-        del self.awaited[fd]
+        del self._awaited[fd]
 
     def _read(self, fd: int) -> None:
         pipe, kept = self._reading[fd]
-        data = os.read(fd, 1 << 16)
-        room = len(data) if self._cap is None else self._cap - len(kept)
-        kept += data[:room]
-        self.truncated |= len(data) > room
+        kept.add(data := os.read(fd, _CHUNK))
         if not data:
             self._done(fd)
             del self._reading[fd]
@@ -95,11 +80,11 @@ class Exchange:
     def finish(self, timeout: float | None = None) -> bool:
         """Says whether it finished in time. If not, it can be called again."""
         deadline = None if timeout is None else time.monotonic() + timeout
-        while (wait := self.patience()) != 0:
+        while (wait := self._next_wait()) != 0:
             if deadline is not None:
                 left = max(deadline - time.monotonic(), 0)
                 wait = left if wait is None else min(wait, left)
-            self.step(wait)
+            self._step(wait)
             if deadline is not None and time.monotonic() >= deadline and self._command.returncode is None:
                 return False
             if self._command.returncode is not None:
@@ -107,9 +92,31 @@ class Exchange:
         self.close()
         return True
 
+    async def finish_async(self) -> None:
+        import asyncio
+
+        loop, ready = asyncio.get_running_loop(), asyncio.Event()
+
+        def forget(fd: int) -> None:
+            (loop.remove_reader if self._awaited[fd] == select.POLLIN else loop.remove_writer)(fd)
+
+        self._on_done = forget
+        try:
+            for fd, event in self._awaited.items():
+                (loop.add_reader if event == select.POLLIN else loop.add_writer)(fd, ready.set)
+            while (wait := self._next_wait()) != 0:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(wait):
+                        await ready.wait()
+                ready.clear()
+                self._step(0)
+        finally:
+            for fd in self._awaited:
+                forget(fd)
+
     def close(self) -> None:
         if self._reading:  # we may have been too slow, not the writer
-            self.step(0)
+            self._step(0)
         for fd in self._reading:
             self._command.discard(fd)
         for pipe in (self._stdin, *(pipe for pipe, _ in self._reading.values())):
@@ -117,7 +124,3 @@ class Exchange:
                 with suppress(BrokenPipeError):
                     pipe.close()
         self._reading = {}
-
-    def output(self, stream: int) -> bytes | None:
-        kept = self._outputs[stream]
-        return None if kept is None else bytes(kept)

@@ -13,16 +13,9 @@ from contextlib import suppress
 from typing import Any
 
 from stockade.system.libc import signal
+from stockade.util.platform import write_all
 
 _IFLAG, _OFLAG, _LFLAG, _CC = 0, 1, 3, 6
-
-
-def write_all(fd: int, data: bytes) -> None:
-    while data:
-        try:
-            data = data[os.write(fd, data) :]
-        except BlockingIOError:  # another program has made the shared descriptor non-blocking
-            select.select([], [fd], [])
 
 
 class Terminal:

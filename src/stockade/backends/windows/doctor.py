@@ -5,13 +5,31 @@ from contextlib import ExitStack
 from typing import Any
 
 from stockade.backends.windows import minifilter, security
-from stockade.backends.windows.session import try_token
+from stockade.backends.windows.grants import NotConfined
+from stockade.backends.windows.instance import cause
+from stockade.backends.windows.launch import Running
+from stockade.backends.windows.plan import compile_plan
+from stockade.backends.windows.survey import survey
+from stockade.policy.model import Settings
+from stockade.policy.policy import working_folder
 
 _ISOLATION = {"appcontainer": "partial", "restricted": "minimal", None: "none"}
 
 
+def _failure(token: str) -> str | None:
+    """What keeps the token from confining, or None. No permission is changed."""
+    settings = Settings(token=token, system_dirs=True)
+    try:
+        compiled = compile_plan(settings, survey(settings, working_folder()), token)
+        with ExitStack() as stack:
+            Running(compiled.plan, compiled.spec, stack, [])
+    except (OSError, NotConfined) as error:
+        return cause(error)
+    return None
+
+
 def capabilities() -> dict[str, Any]:
-    failures = {token: try_token(token) for token in ("appcontainer", "restricted")}
+    failures = {token: _failure(token) for token in ("appcontainer", "restricted")}
     token = next((name for name, failure in failures.items() if not failure), None)
     with ExitStack() as stack:
         elevated, absent = security.own_token(stack).is_elevated(), None

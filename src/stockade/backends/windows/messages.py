@@ -5,9 +5,8 @@ import struct
 from collections.abc import Callable
 from typing import NamedTuple
 
-from stockade.plan.model import APPEND, DELETE, READ, WRITE, Denial, Plan
+from stockade.plan.model import APPEND, DELETE, NO_FLAG, READ, WRITE, Denial, Flag, Plan
 from stockade.util.paths import from_windows, inside, nearest
-from stockade.util.text import word
 
 PORT, VERSION = "\\AgentshPort", 0x00010000
 PING, FILE_CHECK, REGISTRY_CHECK, PONG, REGISTER, UNREGISTER, CONFIG = 0, 1, 2, 50, 100, 101, 104
@@ -73,12 +72,12 @@ class Rules(NamedTuple):
         if needed and nearest(key, _NOT_FILES):
             return None
         if not (device := nearest(key, self.drives)) or ".." in key.split("/"):
-            return Denial(action, name, "")
+            return Denial(action, name)
         path = self.drives[device] + name[len(device) :].partition(":")[0]  # a stream goes with its file
         if needed and (self.plan.rights(from_windows(path)) & needed or nearest(from_windows(path), self.private)):
             return None
         return Denial(
-            action, path, f"--{action} {word(ntpath.dirname(path) if operation == 1 else path)}" * bool(needed)
+            action, path, Flag(action, ntpath.dirname(path) if operation == 1 else path) if needed else NO_FLAG
         )
 
     def _key(self, operation: int, name: str) -> Denial | None:
@@ -87,7 +86,7 @@ class Rules(NamedTuple):
             operation == _CREATE_KEY and self.key_exists(name)
         ):
             return None
-        return Denial("write", name, "")
+        return Denial("write", name)
 
     def answer(self, message: bytes, sessions: set[int]) -> tuple[bytes | None, Denial | None]:
         """The reply, if one is due. A question that is malformed, or about no command of ours, is denied."""

@@ -5,28 +5,41 @@ taken away inside a grant.
 """
 
 import ntpath
+from typing import NamedTuple
 
 from stockade.backends.windows import constants as c
 from stockade.backends.windows import environment
-from stockade.backends.windows.spec import HIVES, Grant, LaunchSpec, ResolvedRule, Survey
-from stockade.plan.model import ALL, APPEND, CHANGE, DELETE, EXECUTE, VIEW, WRITE, Gap, PathRights, Plan
+from stockade.backends.windows.spec import HIVES, Grant, LaunchSpec, Survey
+from stockade.plan.links import hostile_trees
+from stockade.plan.model import CHANGE, VIEW, WRITE, BuiltIn, Gap, Network, Plan, ResolvedRule
+from stockade.plan.rights import GIVES, Level, Resolver, named_first
 from stockade.policy.model import RESTRICTIONS, Settings
 from stockade.util.errors import PolicyError
-from stockade.util.paths import from_windows, inside, nearest, parent
+from stockade.util.paths import from_windows, inside, nearest
 from stockade.util.text import word
 
-# Each key's rights, in the Plan and in an ACL. None holds WRITE_DAC or WRITE_OWNER, with which a sandbox could grant.
-GIVES = {
-    "read": (VIEW, 0x1200A9),
-    "write": (WRITE | APPEND, 0x120196),
-    "execute": (EXECUTE, 0x1200A0),
-    "append": (APPEND, 0x100084),
-    "delete": (DELETE, 0x110080),
-    "all": (ALL, 0x1301BF),
+# Each key's rights in an ACL. None holds WRITE_DAC or WRITE_OWNER, with which a sandbox could grant.
+_MASKS = {
+    "read": 0x1200A9,
+    "write": 0x120196,
+    "execute": 0x1200A0,
+    "append": 0x100084,
+    "delete": 0x110080,
+    "all": 0x1301BF,
 }
 _CHANGING = c.FILE_WRITE_DATA | c.FILE_APPEND_DATA | c.DELETE
 INTERNET, SERVER, PRIVATE_NETWORK = "S-1-15-3-1", "S-1-15-3-2", "S-1-15-3-3"
 _REACH = {INTERNET: "the internet", SERVER: "connections from it", PRIVATE_NETWORK: "private networks"}
+
+
+class WindowsCompiled(NamedTuple):
+    settings: Settings
+    plan: Plan
+    spec: LaunchSpec
+    project: None = None
+
+    def describe(self) -> list[str]:
+        return self.spec.describe()
 
 
 def wanted_token(settings: Settings) -> str:
@@ -43,69 +56,59 @@ def _capabilities(settings: Settings) -> tuple[str, ...]:
     return tuple(sid for sid, is_wanted in zip(_REACH, wanted, strict=True) if is_wanted)
 
 
-class _Files:
-    def __init__(self, found: list[ResolvedRule], system: tuple[str, ...]) -> None:
-        self.by_path: dict[str, PathRights] = {}
+def _comparable(rule: ResolvedRule) -> ResolvedRule:
+    return rule._replace(real=from_windows(rule.real), place=from_windows(rule.real), spelled=rule.real)
+
+
+class _Files(Resolver):
+    def __init__(self, rules: tuple[ResolvedRule, ...], system: tuple[str, ...]) -> None:
+        super().__init__()
         self.grants: list[Grant] = []
         self.closed: list[Grant] = []
-        self.gaps: list[Gap] = []
-        self.warnings: list[str] = []
         self._system = set(map(from_windows, system))
-        self._cuts = [each for each in found if each.key in RESTRICTIONS]
-        rules_at: dict[str, list[ResolvedRule]] = {}
-        for each in filter(self._can_be_given, found):
-            rules_at.setdefault(from_windows(each.real), []).append(each)
-        for path in sorted(rules_at, key=lambda path: path.split("/")):
-            self._settle(path, rules_at[path])
-
-    def rights(self, path: str) -> int:
-        return self.by_path[path_rights].rights if (path_rights := nearest(path, self.by_path)) else 0
+        self._cuts = [each for each in rules if each.key in RESTRICTIONS]
+        self.resolve(filter(self._can_be_given, rules))
 
     def _can_be_given(self, rule: ResolvedRule) -> bool:
-        path, cause = from_windows(rule.real), ""
+        cause = ""
         if rule.key == "sockets":
             cause = "Windows has no such right"
-        elif rule.key in GIVES and ntpath.splitdrive(rule.real)[1] in ("", "\\"):
+        elif rule.key in GIVES and ntpath.splitdrive(rule.shown)[1] in ("", "\\"):
             cause = "that would rewrite the permissions of a whole drive. Grant the folders in it"
-        elif rule.origin == "toolchains":  # a guess must not cost a restriction
-            return not any(inside(from_windows(cut.real), path) for cut in self._cuts)
+        elif rule.origin is BuiltIn.TOOLCHAINS:  # a guess must not cost a restriction
+            return not any(inside(cut.real, rule.real) for cut in self._cuts)
         if cause:
-            self.warnings.append(f"{rule.key} {rule.real} ({rule.origin}) is not granted: {cause}")
+            self.warnings.append(f"{rule.key} {rule.shown} ({rule.origin}) is not granted: {cause}")
         return not cause
 
-    def _settle(self, path: str, rules: list[ResolvedRule]) -> None:
-        inherited, rights, mask = self.rights(parent(path)), 0, 0
-        over = [cut for cut in self._cuts if inside(path, from_windows(cut.real))]
-        barred = any(cut.key == "deny" or (cut.key == "hide" and from_windows(cut.real) != path) for cut in over)
-        read_only = any(cut.key == "readonly" for cut in over)
-        for rule in (each for each in rules if each.key in GIVES):
-            key = {"all": "read", "read": "read", "execute": "execute"}.get(rule.key) if read_only else rule.key
-            if key and not barred:
-                rights, mask = rights | GIVES[key][0], mask | GIVES[key][1]
-            elif not rule.implicit:
-                self.warnings.append(
-                    f"{rule.key} {rule.real} ({rule.origin}) grants nothing, as a restriction covers it"
-                )
-        shown = min(rules, key=lambda rule: (rule.implicit, rule.key in GIVES))
+    def enforce(self, rules: list[ResolvedRule], above: Level, wanted: Level) -> int:
+        own = mask = 0
+        for rule in rules:
+            # Beneath `readonly`, what is left of `all` is `read`.
+            for key in (rule.key, "read") if rule.key == "all" else (rule.key,):
+                if key in GIVES and not GIVES[key] & ~wanted.ceiling:
+                    own, mask = own | GIVES[key], mask | _MASKS[key]
+        named = named_first(rules)
         # One that the policy names is always made, as the grant above it may fail.
-        if rights & ~(inherited if shown.implicit else 0) and shown.origin != "system_dirs":
-            system = bool(nearest(path, self._system))
-            self.grants.append(Grant(shown.kind, shown.real, mask, bool(rights & CHANGE), shown.implicit, system))
+        if own & ~(above.rights if named.implicit else 0) and named.origin is not BuiltIn.SYSTEM_DIRS:
+            system = bool(nearest(named.real, self._system))
+            self.grants.append(Grant(named.kind, named.shown, mask, bool(own & CHANGE), named.implicit, system))
         for cut in (each for each in rules if each.key in RESTRICTIONS):
-            self._restrict(cut, inherited, rights)
-        self.by_path[path] = PathRights(rights | inherited, shown.kind, shown.origin, shown.implicit, shown.real)
+            self._restrict(cut, above.rights & ~wanted.rights, own)
+        return own | above.rights
 
-    def _restrict(self, cut: ResolvedRule, inherited: int, own: int) -> None:
-        lost = inherited & ~own & (CHANGE if cut.key == "readonly" else ALL)
+    def _restrict(self, cut: ResolvedRule, lost: int, own: int) -> None:
+        """`lost` are the rights that it would have to take away."""
         if not lost and (not own or cut.key == "readonly") and cut.kind != "absent":
-            reading = c.FILE_READ_DATA * (cut.key != "readonly")
-            self.closed.append(Grant(cut.kind, cut.real, _CHANGING | reading))
-        elif lost and cut.key == "hide" and own and not lost & VIEW:
-            self.warnings.append(f"{cut.real} is writable as well: Windows cannot protect it in a writable folder")
+            self.closed.append(
+                Grant(cut.kind, cut.shown, _CHANGING if cut.key == "readonly" else _CHANGING | c.FILE_READ_DATA)
+            )
+        elif lost and cut in self.lifted and not lost & VIEW:
+            self.warnings.append(f"{cut.shown} is writable as well: Windows cannot protect it in a writable folder")
         elif lost:
             cause = "Windows cannot take rights away inside a grant"
-            remedy = f"--read {word(cut.real)}" if cut.key == "hide" else "move it out of the grant, or drop the rule"
-            self.gaps.append(Gap(f"{cut.key} {cut.real}", cause, remedy))
+            remedy = f"--read {word(cut.shown)}" if cut.key == "hide" else "move it out of the grant, or drop the rule"
+            self.gaps.append(Gap(f"{cut.key} {cut.shown}", cause, remedy))
 
 
 def _registry(settings: Settings) -> list[Grant]:
@@ -163,49 +166,54 @@ def _warnings(settings: Settings, facts: Survey, token: str, files: _Files) -> l
     return files.warnings + [text for text, holds in warnings.items() if holds]
 
 
-def plan(settings: Settings, facts: Survey, token: str) -> tuple[Plan, LaunchSpec]:
+def compile_plan(settings: Settings, facts: Survey, token: str) -> WindowsCompiled:
     container = token == "appcontainer"
     system_dirs = settings.system_dirs or not container
-    private = [
-        ResolvedRule("all", path, "folder", "a private folder", True)
-        for path in (facts.temp, facts.home, facts.cache)
-        if path
-    ]
-    system = [ResolvedRule("read", path, "folder", "system_dirs", True) for path in facts.system if system_dirs]
-    files = _Files([*facts.found, *private, *system], facts.system)
+    folders = filter(None, (facts.temp, facts.home, facts.cache))
+    private = [ResolvedRule("all", path, "folder", BuiltIn.PRIVATE_FOLDER) for path in folders]
+    system = [ResolvedRule("read", path, "folder", BuiltIn.SYSTEM_DIRS) for path in facts.system if system_dirs]
+    rules = tuple(map(_comparable, (*facts.found, *private, *system)))
+    files = _Files(rules, facts.system)
     capabilities = _capabilities(settings) if container else ()
     loopback = container and settings.localhost and facts.elevated
     spec = LaunchSpec(
-        facts.name,
-        token,
-        settings.integrity,
-        system_dirs,
-        capabilities,
-        loopback,
-        (*files.grants, *_registry(settings)),
-        tuple(files.closed),
-        facts.temp,
-        settings.memory << 20,
-        settings.processes,
+        name=facts.name,
+        token=token,
+        integrity=settings.integrity,
+        system_dirs=system_dirs,
+        capabilities=capabilities,
+        loopback=loopback,
+        grants=(*files.grants, *_registry(settings)),
+        closed=tuple(files.closed),
+        temp=facts.temp,
+        memory=settings.memory << 20,
+        processes=settings.processes,
     )
-    reach = ", ".join([*(_REACH[sid] for sid in capabilities), *["this machine"] * loopback]) or "off"
+    reach = [_REACH[sid] for sid in capabilities] + (["this machine"] if loopback else [])
     notes = {
         "hide covers only what exists at the start": any(rule.key == "hide" for rule in settings.access),
         "git's hooks and config are not guarded": settings.git,
     }
-    return Plan(
-        token,
-        f"{'AppContainer' if container else f'restricted token, {settings.integrity} integrity'}, job object",
-        files.by_path,
-        frozenset(),
-        frozenset(),
-        reach if container else "open: a restricted token reaches every address",
-        facts.home,
-        *environment.build(settings, facts, token),
-        {},
-        None,
-        facts.cache,
-        (*files.gaps, *_network_gaps(settings, facts, token)),
-        tuple(_warnings(settings, facts, token, files)),
-        tuple(text for text, holds in notes.items() if holds),
-    ), spec
+    identity = "AppContainer" if container else f"restricted token, {settings.integrity} integrity"
+    variables, forced = environment.build(settings, facts, token)
+    plan = Plan(
+        tier=token,
+        enforced_by=f"{identity}, job object",
+        rules=rules,
+        by_path=files.by_path,
+        hostile=frozenset(map(from_windows, hostile_trees(settings, facts.found))),
+        cwd=facts.cwd,
+        home=facts.home,
+        cache=facts.cache,
+        outer_environment=facts.environ,
+        environment=variables,
+        forced=forced,
+        network=Network.FILTERED if container else Network.SHARED,
+        reach=(", ".join(reach) or "off") if container else "open: a restricted token reaches every address",
+        placeholders={},
+        gaps=(*files.gaps, *_network_gaps(settings, facts, token)),
+        warnings=tuple(_warnings(settings, facts, token, files)),
+        notes=tuple(text for text, holds in notes.items() if holds),
+        deletes_by_folder=False,
+    )
+    return WindowsCompiled(settings, plan, spec)

@@ -6,10 +6,12 @@ import os
 import threading
 import time
 from contextlib import ExitStack, suppress
-from typing import Any, NamedTuple, Protocol
+from typing import IO, Any, NamedTuple, Protocol
 
+from stockade.backends.output import Capture
 from stockade.backends.windows import constants as c
 from stockade.backends.windows.job import KILLED, Job
+from stockade.backends.windows.pipes import Pipes
 from stockade.backends.windows.security import Token
 from stockade.backends.windows.win32 import call, ctype, new, owned
 from stockade.plan.request import NULL
@@ -139,6 +141,12 @@ class Command:
                 if not self.released:  # else another thread has closed the sandbox
                     raise
         return self.returncode
+
+    def exchange(self, stdin: IO[Any] | None, data: bytes, outputs: dict[IO[Any], Capture]) -> Pipes:
+        return Pipes(self, stdin, data, outputs)
+
+    def release_output(self, pipe: int) -> None:
+        """A write to a closed pipe only fails here."""
 
     def _take_status(self) -> None:
         with self._lock:

@@ -5,17 +5,9 @@ A path is as Windows spells it. To compare two, and in a Plan, it goes through `
 
 from typing import NamedTuple
 
+from stockade.plan.model import ResolvedRule
+
 HIVES = {"HKCU": "HKEY_CURRENT_USER", "HKLM": "HKEY_LOCAL_MACHINE", "HKU": "HKEY_USERS", "HKCR": "HKEY_CLASSES_ROOT"}
-
-
-class ResolvedRule(NamedTuple):
-    """A rule with its path resolved."""
-
-    key: str
-    real: str
-    kind: str  # file, folder or absent
-    origin: str
-    implicit: bool = False
 
 
 class Survey(NamedTuple):

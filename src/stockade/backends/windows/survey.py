@@ -3,16 +3,18 @@
 import fnmatch
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import ExitStack, suppress
 from pathlib import PurePath
 
 from stockade.backends.windows import security
-from stockade.backends.windows.spec import ResolvedRule, Survey
+from stockade.backends.windows.spec import Survey
 from stockade.backends.windows.win32 import system_folder
+from stockade.plan import links
+from stockade.plan.model import BuiltIn, ResolvedRule
 from stockade.policy import globs
 from stockade.policy.expand import no_project
-from stockade.policy.model import GRANTS, PROJECT_PROFILE, WRITING, Rule, Settings
+from stockade.policy.model import GRANTS, Rule, Settings
 from stockade.util import folders, tokens
 from stockade.util.errors import PolicyError, reason
 from stockade.util.paths import from_windows, inside, nearest
@@ -23,18 +25,15 @@ _PROGRAM_FOLDERS = ("PROGRAMFILES", "PROGRAMFILES(X86)", "PROGRAMW6432")
 
 def _found(rule: Rule, path: str) -> ResolvedRule:
     real = os.path.realpath(path)
-    return ResolvedRule(
-        rule.key, real, "folder" if os.path.isdir(real) else "file" if os.path.exists(real) else "absent", rule.origin
-    )
+    kind = "folder" if os.path.isdir(real) else "file" if os.path.exists(real) else "absent"
+    return ResolvedRule(rule.key, real, kind, rule.origin, implicit=False)
 
 
-def hostile_trees(settings: Settings, found: list[ResolvedRule] | tuple[ResolvedRule, ...]) -> set[str]:
-    """Where a sandbox may have written."""
-    trees = [each.real for each in found if each.key in WRITING and each.kind == "folder"]
-    return {from_windows(path) for path in (*trees, folders.state(), settings.project) if path}
+def hostile_trees(settings: Settings, rules: list[ResolvedRule]) -> set[str]:
+    return set(map(from_windows, links.hostile_trees(settings, rules)))
 
 
-def refuse_planted(what: str, path: str, hostile: set[str], remedy: str) -> None:
+def refuse_planted(what: str, path: str, hostile: Container[str], remedy: str) -> None:
     real = os.path.realpath(path)
     for above in PurePath(path).parents:
         tree = nearest(from_windows(os.path.realpath(above)), hostile)
@@ -66,13 +65,13 @@ def _hidden(settings: Settings) -> Iterator[ResolvedRule]:
         if rule.key == "hide":
             pattern = globs.split(rule.path.lower(), (settings.project or "").lower(), os.sep)
             top = rule.path[: len(pattern.top)] + (os.sep if pattern.top.endswith(":") else "")
-            if (key := (top, bool(pattern.folders), rule.origin == PROJECT_PROFILE)) not in listings:
+            if (key := (top, bool(pattern.folders), rule.guess)) not in listings:
                 listings[key] = list(_listings(*key))
             for folder, names in listings[key]:
                 if pattern.applies([part for part in folder[len(top) :].lower().split(os.sep) if part]):
                     last |= {os.path.join(folder, name): rule for name in fnmatch.filter(names, pattern.name)}
     for path, rule in last.items():
-        if not rule.exception and (rule.origin != PROJECT_PROFILE or _may_be_secret(path)):
+        if not rule.exception and (not rule.guess or _may_be_secret(path)):
             yield _found(rule, path)
 
 
@@ -101,7 +100,7 @@ def _toolchains(hostile: set[str]) -> Iterator[ResolvedRule]:
         if os.path.isabs(entry) and os.path.isdir(real := os.path.realpath(entry)):
             real = above if os.path.isfile(os.path.join(above := os.path.dirname(real), "pyvenv.cfg")) else real
             if not (inside(home, from_windows(real)) or any(nearest(from_windows(p), hostile) for p in (entry, real))):
-                yield ResolvedRule("read", real, "folder", "toolchains", True)
+                yield ResolvedRule("read", real, "folder", BuiltIn.TOOLCHAINS)
 
 
 def _lasting(settings: Settings, kind: str, cwd: str) -> str:

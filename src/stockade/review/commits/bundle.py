@@ -6,12 +6,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from stockade.backends.base import Caller
 from stockade.policy.model import Rule, Settings
 from stockade.review.store import Review
 from stockade.runtime.confined_git import ConfinedGit
 from stockade.system.spawn import in_memory
 
 _TIMEOUT = 1800
+_CALLER = Caller(is_command_line=True)
 _REF = re.compile(r"^([0-9a-f]{40}|[0-9a-f]{64}) (refs/(?!remotes/)\S+|HEAD)$", re.MULTILINE)
 
 
@@ -46,7 +48,7 @@ def on_host(review: Review, key: str, *more: str) -> ConfinedGit:
     folders = [each for each in review.run["git"] if key == "read" or review.upper(each)]
     rules = tuple(Rule(key, path, "-", "the review") for path in (*folders, *more))
     return ConfinedGit(
-        Settings(access=rules, timeout=_TIMEOUT, tier="namespaces", project=review.run["project"]), fork=True
+        Settings(access=rules, timeout=_TIMEOUT, tier="namespaces", project=review.run["project"]), _CALLER
     )
 
 
@@ -54,7 +56,11 @@ def in_layers(review: Review) -> ConfinedGit:
     """With the run's own rules, since the repository there can make git run anything."""
     rules = tuple(Rule(*rule) for rule in review.run["rules"])
     wall = Settings(access=rules, timeout=_TIMEOUT, tier="namespaces", project=review.run["project"])
-    return ConfinedGit(wall._replace(review=review.folder, git=review.run["grants_git"], best_effort=True), fork=True)
+    return ConfinedGit(
+        wall._replace(review=review.folder, git=review.run["grants_git"], best_effort=True),
+        _CALLER,
+        lambda compiled: review.make_mountable(dict(compiled.plan.review_layers)),
+    )
 
 
 @contextmanager

@@ -1,10 +1,13 @@
-"""`verify`: real probes behind the wall, each beside an unconfined control."""
+"""`verify`: real probes behind the wall, each beside an unconfined control. Each backend has a module of its name."""
 
-import sys
+from collections.abc import Iterator
+from importlib import import_module
 
-if sys.platform == "win32":
-    from stockade.services.verify.windows import verify
-else:
-    from stockade.services.verify.linux import verify
+from stockade import backends
+from stockade.policy.model import Settings
+from stockade.services.verify.outcome import Outcome
 
-__all__ = ["verify"]
+
+def verify(tier: str, settings: Settings | None) -> Iterator[Outcome]:
+    """With `settings`, also that policy's own rules. It changes HOME for a while, so it is not for the library."""
+    yield from import_module(f"{__name__}.{backends.current().name}").verify(tier, settings)

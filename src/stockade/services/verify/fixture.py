@@ -4,10 +4,12 @@ import os
 import sys
 from pathlib import Path
 
+from stockade import backends
 from stockade.api.sandbox import Sandbox
 from stockade.policy.policy import Policy
 from stockade.services.verify.outcome import Prober
 
+_ABI_WITH_SCOPES = 6
 _PYTHON = os.path.realpath(sys.executable)
 
 
@@ -27,7 +29,9 @@ class Fixture(Prober):
         super().__init__([_PYTHON, "-I", "-S", "-B", "-c", Path(__file__).with_name("probe.py").read_text()])
         self.bare = Policy.parse("", root=self.make("project")).extend(read=self.python, tier=tier)
         with Sandbox(self.bare) as box:
-            self.tier, self.abi = box.tier, box._session.facts.abi
+            self.tier = box.tier
+        found = backends.current().capabilities()
+        self.enforces, self.scopes_signals = found["enforces"], found["landlock_abi"] >= _ABI_WITH_SCOPES
         self.bare = self.bare.extend(tier=self.tier)
         self.base = Policy(self.bare._settings._replace(system_dirs=True))
 

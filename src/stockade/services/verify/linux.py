@@ -10,7 +10,6 @@ from stockade.system import scratch
 
 
 def verify(tier: str, settings: Settings | None) -> Iterator[Outcome]:
-    """With `settings`, also that policy's own rules. It changes HOME for a while, so it is not for the library."""
     with scratch.holding(folder := scratch.name()):
         fixture = Fixture(folder, tier)
         own = list(own_policy.probes(fixture, settings)) if settings else []  # first, as it may be refused

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import Any
 
-from stockade.backends.linux.landlock import ABI_SCOPES, ABI_UNIX
 from stockade.policy.policy import Policy
 from stockade.services.verify.fixture import Fixture
 from stockade.services.verify.outcome import Action, Outcome, judge, skip, variables
@@ -78,7 +77,7 @@ def outside(fixture: Fixture) -> Iterator[Outcome]:
     ]
     for name, family, kind, address in listeners:
         granted = name == "a granted socket"
-        if granted and fixture.tier == "landlock" and fixture.abi < ABI_UNIX:
+        if granted and fixture.tier == "landlock" and not fixture.enforces["unix_sockets_by_path"]:
             yield skip("network", name, True, "before Linux 7.1, the landlock tier must stop every unix socket")
             continue
         with ExitStack() as stack:
@@ -102,7 +101,7 @@ def outside(fixture: Fixture) -> Iterator[Outcome]:
     yield from fixture.compare(
         "processes", fixture.base, [("read another's variables", False, ("read", f"/proc/{os.getpid()}/environ"))]
     )
-    if fixture.tier == "namespaces" or fixture.abi >= ABI_SCOPES:
+    if fixture.tier == "namespaces" or fixture.scopes_signals:
         yield from fixture.compare("processes", fixture.base, [("signal another", False, ("signal", os.getpid()))])
     else:
         yield skip("processes", "signal another", False, "the landlock tier needs Linux 6.12 for that")

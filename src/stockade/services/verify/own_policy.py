@@ -4,10 +4,11 @@ import os
 import socket
 from collections.abc import Iterator
 
-from stockade.backends.linux.host.tiers import preview
+from stockade.backends.base import Caller
 from stockade.plan.model import CONNECT, Plan
 from stockade.policy.model import Settings
 from stockade.policy.policy import Policy
+from stockade.runtime.session import preview
 from stockade.services.verify.fixture import Fixture
 from stockade.services.verify.outcome import Action, Outcome, skip
 from stockade.util.paths import ancestors, parent
@@ -37,15 +38,15 @@ def probes(fixture: Fixture, settings: Settings) -> Iterator[Outcome]:
     quiet = settings._replace(
         publish=(), cache=False, home=settings.home and "temp", copy=(), login=(), timeout=0, memory=0, stdin=True
     )
-    named = preview(quiet, fork=False)[0]
+    named = preview(quiet, Caller()).plan
     python = [path for path in fixture.python if not named.allows("read", os.path.realpath(path))]
     policy = Policy(quiet).extend(read=python)
-    plan = preview(policy._settings, fork=False)[0]
+    plan = preview(policy._settings, Caller()).plan
     found = []
     for path, path_rights in named.by_path.items():
-        if not path_rights.implicit:
-            found += list(_on(path, path_rights.kind, plan))
-            if path_rights.kind == "absent":
+        if not path_rights.rule.implicit:
+            found += list(_on(path, path_rights.rule.kind, plan))
+            if path_rights.rule.kind == "absent":
                 yield skip("your policy", f"read {path}", False, "it does not exist")
     yield from fixture.compare("your policy", policy, found)
     for gap in plan.gaps:

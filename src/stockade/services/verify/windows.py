@@ -9,14 +9,14 @@ import winreg
 from collections.abc import Iterator
 from pathlib import Path
 
-from stockade.backends import preview
-from stockade.backends.windows.session import try_token
+from stockade import backends
+from stockade.backends.base import Caller
 from stockade.plan.model import APPEND, DELETE, READ, WRITE
 from stockade.policy.model import Settings
 from stockade.policy.policy import Policy
+from stockade.runtime.session import preview
 from stockade.services.verify.outcome import Action, Outcome, Prober, judge, skip, variables
 from stockade.util.errors import EnforcementError, StockadeError
-from stockade.util.paths import from_windows
 
 _TOKENS = {
     "appcontainer": "allow.system_dirs = true",
@@ -95,11 +95,11 @@ def _policy(text: str, top: Path) -> Policy:
 
 
 def _own(prober: Prober, settings: Settings) -> list[Outcome]:
-    plan, _, facts = preview(settings, fork=False)
+    plan = preview(settings, Caller()).plan
     bits = {"read": READ, "overwrite": WRITE, "delete": DELETE}
     probes: Probes = [
-        (f"{right} {each.real}", bool(plan.rights(from_windows(each.real)) & bit), ("may", right, each.real))
-        for each in facts.found
+        (f"{right} {each.shown}", bool(plan.rights(each.real) & bit), ("may", right, each.shown))
+        for each in plan.rules
         if not each.implicit and each.kind != "absent"
         for right, bit in (bits | {"append": APPEND} if each.kind == "file" else bits).items()
     ]
@@ -108,7 +108,8 @@ def _own(prober: Prober, settings: Settings) -> list[Outcome]:
 
 
 def verify(tier: str, settings: Settings | None) -> Iterator[Outcome]:
-    failures = {token: try_token(token.partition(",")[0]) for token in _TOKENS}
+    tiers = backends.current().capabilities()["tiers"]
+    failures = {token: tiers[token.partition(",")[0]]["reason"] for token in _TOKENS}
     if all(failures.values()):
         raise EnforcementError(f"neither token confines here ({failures['appcontainer']}). See `stockade doctor`")
     prober = Prober([_PYTHON, "-I", "-S", "-B", "-c", Path(__file__).with_name("probe_windows.py").read_text()])

@@ -11,8 +11,7 @@ import stat
 import struct
 import sys
 
-from stockade.backends.linux.supervisor import mounts
-from stockade.system import bpf, libc
+from stockade.system import bpf, libc, mount_calls
 from stockade.system.libc import call, open_exact
 from stockade.util.errors import StockadeError, reason
 from stockade.workspace import daemon, disk, programs
@@ -46,7 +45,7 @@ def serve(server: daemon.Daemon, share: Share, folder: str) -> socket.socket:
 
 def _enter(flags: int) -> None:
     """A user namespace in which we are the guest's user, so that it owns what we own."""
-    mounts.unshare(flags, AGENT, AGENT)
+    mount_calls.unshare(flags, AGENT, AGENT)
 
 
 def _keep_capabilities() -> None:
@@ -70,17 +69,17 @@ def _forbid_set_id() -> None:
 def main(program: str, listener: str, path: str, mode: str, *options: str) -> None:
     try:
         _enter(_NEW_MOUNT_IPC | libc.CLONE_NEWNET)
-        call("mount", 0, "/", 0, mounts.RECURSIVELY_PRIVATE)
-        tree = mounts.clone(open_exact(path), _SEALED | mounts.READ_ONLY * (mode == "ro"))
+        call("mount", 0, "/", 0, mount_calls.RECURSIVELY_PRIVATE)
+        tree = mount_calls.clone(open_exact(path), _SEALED | mount_calls.READ_ONLY * (mode == "ro"))
         program = os.path.realpath(program)  # on NixOS it is reached through /run
         for name in set(os.listdir("/")) - {"proc", "dev", "sys"}:
             if os.path.isdir(f"/{name}") and not os.path.islink(f"/{name}"):
-                mounts.attach(mounts.clone(top := open_exact(f"/{name}"), mounts.READ_ONLY), top)
+                mount_calls.attach(mount_calls.clone(top := open_exact(f"/{name}"), mount_calls.READ_ONLY), top)
         for name in "/run", "/tmp":  # for its pid file and mount points
             if not program.startswith(f"{name}/"):
-                mounts.attach(mounts.fresh("tmpfs", _SEALED), open_exact(os.path.realpath(name)))
+                mount_calls.attach(mount_calls.fresh("tmpfs", _SEALED), open_exact(os.path.realpath(name)))
         os.mkdir(_SERVED)
-        mounts.attach(tree, open_exact(_SERVED))
+        mount_calls.attach(tree, open_exact(_SERVED))
         os.chdir("/")
         _enter(_NEW_MOUNT_IPC)  # in a second one, the kernel locks those mounts and their flags
         _keep_capabilities()

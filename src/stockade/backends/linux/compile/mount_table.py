@@ -2,11 +2,13 @@
 
 import os
 
-from stockade.backends.linux.compile.landlock_rules import LinuxResolver, in_order
-from stockade.backends.linux.host.survey import Survey
+from stockade.backends.linux.compile.landlock_rules import LinuxResolver
+from stockade.backends.linux.facts import Survey
 from stockade.backends.linux.spec import OURS, Mount
 from stockade.guard.repo_survey import Copied
-from stockade.plan.model import ALL, APPEND, DELETE, READ, VIEW, WRITE, PathRights
+from stockade.home.strays import is_for_programs
+from stockade.plan.model import ALL, APPEND, DELETE, READ, VIEW, WRITE, HomeEntry, PathRights
+from stockade.plan.rights import in_order
 from stockade.util.paths import ancestors, inside, nearest, parent
 
 _DEVICE_LINKS = {
@@ -18,17 +20,10 @@ _DEVICE_LINKS = {
 }
 MOVED = f"{OURS}/host"
 
-_FOR_PROGRAMS = ("go", "snap", "R", "perl5", "node_modules", ".local/share", ".local/state")
-
-
-def is_for_programs(path: str) -> bool:
-    """Whether programs keep their own files in this folder of a home, which no person then looks for."""
-    return path in _FOR_PROGRAMS or (path.startswith(".") and "/" not in path)
-
 
 def _needs_landlock(path_rights: PathRights) -> bool:
     """Whether the zone allows less than a plain read-only or writable mount does."""
-    if path_rights.kind == "folder":
+    if path_rights.rule.kind == "folder":
         return bool(path_rights.rights) and path_rights.rights & ALL not in (VIEW, ALL)
     return bool(path_rights.rights & WRITE) and not path_rights.rights & READ
 
@@ -72,8 +67,8 @@ class Layout:
             for path, path_rights in resolver.by_path.items():
                 if (
                     path_rights.rights
-                    and not path_rights.implicit
-                    and path_rights.kind != "absent"
+                    and not path_rights.rule.implicit
+                    and path_rights.rule.kind != "absent"
                     and inside(parent(path), self.home)
                 ):
                     self._close_the_way(facts.home.real, path, path == project)
@@ -124,7 +119,7 @@ class Layout:
                 needed.update(top)
             if path_rights.rights & (WRITE | DELETE):
                 writable.update(top)
-            if not path_rights.rights and path_rights.kind != "folder" and parent(path) in self.resolver.withheld:
+            if not path_rights.rights and path_rights.rule.kind != "folder" and parent(path) in self.resolver.withheld:
                 wished.update(top)
         # Moving lets Landlock back up a denied file's mask. That is not worth it where builds would record the path.
         return needed | (wished - writable)
@@ -138,7 +133,7 @@ class Layout:
         return mount.kind == "bind" and mount.path not in self.private
 
     def _zone(self, path: str, path_rights: PathRights) -> None:
-        if not path_rights.rights or path_rights.kind == "absent" or inside(path, "/dev/pts") or path == "/dev":
+        if not path_rights.rights or path_rights.rule.kind == "absent" or inside(path, "/dev/pts") or path == "/dev":
             return
         for folder in ancestors(path):  # a grant behind a fence needs a way through
             if self.covers.get(folder) == "mask":
@@ -146,7 +141,7 @@ class Layout:
                 self._add(Mount("empty", self.within(folder)))
                 self.covers[parent(folder)] = self.covers.get(parent(folder), "pin")
         # Writing to a device needs no writable mount, and changing its mode does.
-        writable = bool(path_rights.rights & (WRITE | DELETE)) and path_rights.kind != "device"
+        writable = bool(path_rights.rights & (WRITE | DELETE)) and path_rights.rule.kind != "device"
         if path_rights.rights == APPEND:
             self._add(Mount("append", self.within(path), path))
         elif not self._shown(path) or (writable and not self._enclosing(path).writable):
@@ -154,10 +149,17 @@ class Layout:
         if path in self.moved:
             self._add(Mount("link", path, self.within(path)))
 
-    def placeholders(self) -> tuple[Mount, ...]:
+    def in_home(self) -> dict[str, Mount]:
         """The entries that lie directly in the private HOME's own folder."""
-        return tuple(
-            mount._replace(path=os.path.relpath(path, self.home))
-            for path, mount in self.mounts.items()
+        mounts = self.mounts.items()
+        return {
+            path: mount
+            for path, mount in mounts
             if path != self.home and nearest(parent(path), self.mounts) == self.home
+        }
+
+    def home_entries(self) -> tuple[HomeEntry, ...]:
+        return tuple(
+            HomeEntry(os.path.relpath(path, self.home), mount.source, mount.kind == "link", mount.kind != "folder")
+            for path, mount in self.in_home().items()
         )

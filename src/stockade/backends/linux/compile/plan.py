@@ -2,16 +2,36 @@
 
 import os
 import stat
+from typing import NamedTuple
 
 from stockade.backends.linux import landlock
-from stockade.backends.linux.compile.landlock_rules import LinuxResolver, in_order
+from stockade.backends.linux.compile.landlock_rules import LinuxResolver
 from stockade.backends.linux.compile.mount_table import Layout
-from stockade.backends.linux.host.survey import ResolvedRule, Survey
-from stockade.backends.linux.spec import Hide, LaunchSpec, Mount
+from stockade.backends.linux.facts import Survey
+from stockade.backends.linux.spec import LaunchSpec, Mount
+from stockade.gateway.protocol import PROXY
 from stockade.guard.mirror.objects import STORES
+from stockade.guard.project import ProjectSurvey
 from stockade.guard.repo_survey import Copied
 from stockade.plan import environment
-from stockade.plan.model import ALL, APPEND, CONNECT, DELETE, GIT_GUARD, LIST, READ, WRITE, Gap, Plan
+from stockade.plan.links import hostile_trees
+from stockade.plan.model import (
+    ALL,
+    APPEND,
+    CONNECT,
+    DELETE,
+    LIST,
+    READ,
+    WRITE,
+    BuiltIn,
+    Gap,
+    Hide,
+    HomeEntry,
+    Network,
+    Plan,
+    ResolvedRule,
+)
+from stockade.plan.rights import in_order
 from stockade.policy.expand import no_project
 from stockade.policy.model import GRANTS, RESTRICTIONS, Settings
 from stockade.policy.variables import CERTIFICATE_FILES
@@ -20,6 +40,26 @@ from stockade.util.errors import EnforcementError, PolicyError
 from stockade.util.paths import ancestors, holds_for, inside, nearest, parent
 
 _DEVICE = READ | WRITE
+_REACH = {
+    Network.PRIVATE: "off, with a private loopback",
+    Network.NONE: "off",
+    Network.SHARED: 'open: token = "restricted" shares the machine\'s network, and reads the system folders',
+}
+_OWN_FOLDERS = "Stockade's state and the temp folders of other sandboxes are kept out of every grant"
+
+
+class LinuxCompiled(NamedTuple):
+    settings: Settings
+    survey: Survey
+    plan: Plan
+    spec: LaunchSpec
+
+    @property
+    def project(self) -> ProjectSurvey:
+        return self.survey.project
+
+    def describe(self) -> list[str]:
+        return self.spec.describe()
 
 
 def _lasting(settings: Settings, facts: Survey, kind: str) -> str:
@@ -60,10 +100,10 @@ def _notes(settings: Settings, facts: Survey, namespaces: bool, unix_sockets: bo
     limits = {
         "no private loopback": not namespaces and settings.token != "restricted",
         "/dev/shm is shared, though not listed": not namespaces,
-        "hide covers only what exists at the start": not namespaces and bool(facts.hides),
+        "hide covers only what exists at the start": not namespaces and bool(facts.project.hides),
         "no socket can listen": not namespaces and settings.needs_gateway,
         "git's hooks and config are checked at the end, not protected": not namespaces
-        and any(each.origin == GIT_GUARD for each in facts.found),
+        and any(each.origin is BuiltIn.GIT_GUARD for each in facts.found),
         "signals are not confined": not namespaces and abi < landlock.ABI_SCOPES,
         "no unix socket can be used": not unix_sockets,
         "a unix socket that appears later in a granted folder is reachable": unix_sockets and abi < landlock.ABI_UNIX,
@@ -79,14 +119,16 @@ def _git_warnings(
     settings: Settings, facts: Survey, resolver: LinuxResolver, namespaces: bool, copies: list[Copied]
 ) -> list[str]:
     if not namespaces:
-        readable = (path for path in facts.git.without_tokens() if resolver.rights(path) & READ)
+        readable = (path for path in facts.project.git.without_tokens() if resolver.rights(path) & READ)
         return [f"{path} holds a token, which the landlock tier cannot hide" for path in readable]
-    own = {*(each.path for each in copies), *facts.git.loose}
-    shared = (each for each in facts.git.repos.folders if resolver.rights(each) & WRITE and not nearest(each, own))
+    own = {*(each.path for each in copies), *facts.project.git.loose}
+    shared = (
+        each for each in facts.project.git.repos.folders if resolver.rights(each) & WRITE and not nearest(each, own)
+    )
     odd = (
         each
         for each in shared
-        if stat.S_IFLNK in (facts.git.disk.kind(f"{each}/{name}") for name in ("HEAD", "objects", "refs"))
+        if stat.S_IFLNK in (facts.project.git.disk.kind(f"{each}/{name}") for name in ("HEAD", "objects", "refs"))
     )
     return [
         f"{each} is made of links, so it is checked at the end and not copied" for each in odd if not settings.review
@@ -99,31 +141,33 @@ def _hides(facts: Survey, resolver: LinuxResolver) -> tuple[Hide, ...]:
     lifted = {each.place for each in (*resolver.lifted, *granted)}
     return tuple(
         hide._replace(spared=hide.spared | {os.path.basename(path) for path in lifted if parent(path) == hide.folder})
-        for hide in facts.hides
+        for hide in facts.project.hides
         if resolver.rights(hide.folder)
     )
 
 
 def _copies(facts: Survey, found: list[ResolvedRule]) -> tuple[list[Copied], list[ResolvedRule]]:
     """The git folders that the sandbox can write and so gets a copy of, and the rules that are left to hold."""
-    if not facts.git.copied:
+    if not facts.project.git.copied:
         return [], found
-    above = {folder for each in facts.git.copied for folder in (each.path, *ancestors(each.path))}
+    above = {folder for each in facts.project.git.copied for folder in (each.path, *ancestors(each.path))}
     rights = LinuxResolver(
-        tuple(each for each in found if each.origin != GIT_GUARD and each.real in above), True
+        tuple(each for each in found if each.origin is not BuiltIn.GIT_GUARD and each.real in above), True
     ).rights
-    copies = [each for each in facts.git.copied if rights(each.path) & WRITE]
+    copies = [each for each in facts.project.git.copied if rights(each.path) & WRITE]
     own = {each.path: True for each in copies} | {tree: False for each in copies for tree in each.trees}
-    return copies, [each for each in found if each.origin != GIT_GUARD or not holds_for(each.real, own)]
+    return copies, [each for each in found if each.origin is not BuiltIn.GIT_GUARD or not holds_for(each.real, own)]
 
 
-def _links_into_home(resolver: LinuxResolver, facts: Survey) -> tuple[Mount, ...]:
+def _links_into_home(resolver: LinuxResolver, facts: Survey) -> tuple[HomeEntry, ...]:
     """Where the private HOME is not at the real one's path, links keep `~/granted` working."""
     home = facts.home.real
     granted = {path for path, path_rights in resolver.by_path.items() if path_rights.rights}
     granted |= {link for each in facts.found if each.real in granted for link, _ in each.links}
     tops = {path for path in granted if inside(parent(path), home) and not nearest(parent(path), granted)}
-    return tuple(Mount("link", os.path.relpath(path, home), path) for path in in_order(tops))
+    return tuple(
+        HomeEntry(os.path.relpath(path, home), path, is_link=True, is_mounted=False) for path in in_order(tops)
+    )
 
 
 def _git_covers(facts: Survey, resolver: LinuxResolver, layout: Layout) -> tuple[dict[str, str], dict[str, bytes]]:
@@ -133,9 +177,9 @@ def _git_covers(facts: Survey, resolver: LinuxResolver, layout: Layout) -> tuple
     def shared(path: str, right: int) -> bool:
         return bool(resolver.rights(path) & right) and not nearest(path, copies)
 
-    tokens = {path: text for path, text in facts.git.without_tokens().items() if shared(path, READ)}
-    covers = {link: "pin" for link in facts.git.links() if shared(link, WRITE)}
-    covers |= {path: "readonly" for path in facts.git.absent() if shared(path, WRITE)}
+    tokens = {path: text for path, text in facts.project.git.without_tokens().items() if shared(path, READ)}
+    covers = {link: "pin" for link in facts.project.git.links() if shared(link, WRITE)}
+    covers |= {path: "readonly" for path in facts.project.git.absent() if shared(path, WRITE)}
     return covers | dict.fromkeys(tokens, "mask"), tokens
 
 
@@ -147,14 +191,19 @@ def _with_mounts(spec: LaunchSpec, resolver: LinuxResolver, facts: Survey, layou
         if path != "/dev" and not inside(path, "/dev/pts")
     }
     masks = {path: "mask" for path in facts.sockets if resolver.rights(path) and not resolver.rights(path) & CONNECT}
-    masks |= {facts.inner_git: "pin"} if facts.inner_git and facts.inner_git not in layout.covers else {}
+    masks |= (
+        {facts.project.inner_git: "pin"}
+        if facts.project.inner_git and facts.project.inner_git not in layout.covers
+        else {}
+    )
     git_covers, tokens = ({}, {}) if review else _git_covers(facts, resolver, layout)
     masks |= git_covers
     covers, hides = layout.covers | masks, _hides(facts, resolver)
-    hidden = {path: text for path, text in facts.stand_ins.items() if not resolver.rights(path)}
-    stores = (f"{folder}/{name}" for folder in facts.git.repos.folders for name in ("objects", STORES["objects"]))
-    placeholders = layout.placeholders() if layout.home == facts.home.real else ()
-    shared = {path: layout.mounts[path] for path in (f"{layout.home}/{each.path}" for each in placeholders)}
+    hidden = {path: text for path, text in facts.project.stand_ins.items() if not resolver.rights(path)}
+    stores = (
+        f"{folder}/{name}" for folder in facts.project.git.repos.folders for name in ("objects", STORES["objects"])
+    )
+    shared = layout.in_home() if layout.home == facts.home.real else {}
     anchors = {nearest(path, shared) for path in (*covers, *(hide.folder for hide in hides))}
     return spec._replace(
         rules=rules | dict.fromkeys(layout.private, ALL) | {"/dev/pts": _DEVICE | LIST},
@@ -165,7 +214,6 @@ def _with_mounts(spec: LaunchSpec, resolver: LinuxResolver, facts: Survey, layou
         object_folders=tuple(stores),
         home=layout.home or "",
         hides=hides,
-        placeholders=placeholders,
         anchors=tuple(mount for path, mount in shared.items() if path in anchors and mount.kind != "folder"),
     )
 
@@ -175,7 +223,7 @@ def _for_review(spec: LaunchSpec, review: str, resolver: LinuxResolver, lasting:
 
     def layered(mount: Mount) -> Mount:
         path_rights = resolver.by_path.get(mount.source)
-        is_grant = path_rights and not path_rights.implicit and path_rights.kind in ("folder", "file")
+        is_grant = path_rights and not path_rights.rule.implicit and path_rights.rule.kind in ("folder", "file")
         if (is_grant or mount.source in lasting) and (mount.writable or mount.kind == "append"):
             return mount._replace(layer=f"{review}/layers/{folders.for_project(mount.source)}")
         return mount
@@ -185,24 +233,23 @@ def _for_review(spec: LaunchSpec, review: str, resolver: LinuxResolver, lasting:
 
 def _without_mounts(spec: LaunchSpec, resolver: LinuxResolver, facts: Survey, private: list[str]) -> LaunchSpec:
     changeable = {
-        p: bool(path_rights.rights & (WRITE | DELETE)) and path_rights.kind != "device"
+        p: bool(path_rights.rights & (WRITE | DELETE)) and path_rights.rule.kind != "device"
         for p, path_rights in resolver.by_path.items()
     }
     return spec._replace(
         rules=spec.rules | dict.fromkeys(private, ALL),
         siblings=spec.siblings | {"/dev/shm": ALL & ~LIST, "/dev/ptmx": _DEVICE, "/dev/pts/ptmx": _DEVICE},
-        placeholders=_links_into_home(resolver, facts),
         changeable=None if facts.yama else changeable | dict.fromkeys((*private, "/dev/shm"), True),
     )
 
 
-def plan(settings: Settings, facts: Survey, tier: str) -> tuple[Plan, LaunchSpec]:
+def compile_plan(settings: Settings, facts: Survey, tier: str) -> LinuxCompiled:
     namespaces, gateway = tier == "namespaces", settings.needs_gateway
     if settings.review and not namespaces:  # no gap, which best effort would let go
         raise EnforcementError("--review needs the namespaces tier, so nothing was run. See `stockade doctor`")
-    network = "shared" if settings.token == "restricted" else "private" if namespaces else "none"
+    network = Network.SHARED if settings.token == "restricted" else Network.PRIVATE if namespaces else Network.NONE
     # Before ABI 9 only a private file tree keeps a socket's path away, and before 6 only a private network its name.
-    abstract_held = network == "private" or facts.abi >= landlock.ABI_SCOPES
+    abstract_held = network is Network.PRIVATE or facts.abi >= landlock.ABI_SCOPES
     unix_sockets = facts.abi >= landlock.ABI_UNIX or (namespaces and abstract_held)
 
     stand_ins = environment.placeholders(settings, facts.environ, facts.salt)
@@ -224,13 +271,12 @@ def plan(settings: Settings, facts: Survey, tier: str) -> tuple[Plan, LaunchSpec
     rules.pop("/proc", None)  # init adds it, since it mounts its own
 
     spec = LaunchSpec(
-        namespaces,
-        facts.abi,
-        network,
-        unix_sockets,
-        rules,
-        siblings,
-        scratch=facts.scratch if settings.home == "temp" or bundle or settings.memory or not namespaces else None,
+        namespaces=namespaces,
+        abi=facts.abi,
+        network=network,
+        unix_sockets=unix_sockets,
+        rules=rules,
+        siblings=siblings,
         memory=settings.memory << 20,
         processes=settings.processes,
         gateway=gateway,
@@ -247,34 +293,55 @@ def plan(settings: Settings, facts: Survey, tier: str) -> tuple[Plan, LaunchSpec
         spec = _with_mounts(spec, resolver, facts, layout, bool(settings.review))
         if settings.home == "project" and not settings.review:  # a layer cannot change what lies beneath it
             spec = spec._replace(shared_home=home)
+        spec = spec._replace(temp=temp if settings.memory else None)
+        entries = layout.home_entries() if layout.home == facts.home.real else ()
         ours = environment.for_folders(layout.temp, layout.home, cache)
         if settings.review:
             spec = _for_review(spec, settings.review, resolver, {cache, home if settings.home == "project" else None})
     else:
         spec = _without_mounts(spec, resolver, facts, [temp, home] if home else [temp])
+        entries = _links_into_home(resolver, facts)
         ours = environment.for_folders(temp, home, cache)
-    ours |= environment.for_gateway(bundle) if gateway else {}
+    ours |= environment.for_gateway(bundle, PROXY) if gateway else {}
 
     held = [path for _, path in spec.covers]
     held += [mount.source for mount in spec.mounts if mount.kind == "append"]
     warnings = [*facts.warnings, *resolver.warnings]
     warnings += _git_warnings(settings, facts, resolver, namespaces, copies)
-    if own := next((path for path in facts.installation if resolver.rights(path) & WRITE), None):
+    if own := next((path for path in facts.project.installation if resolver.rights(path) & WRITE), None):
         warnings.append(f"Stockade itself is writable inside, and runs outside: {own}. Use `uv tool install` or pipx")
-    return Plan(
-        tier,
-        f"{f'Landlock ABI {facts.abi}' if facts.abi else 'no Landlock'}, seccomp, no capabilities",
-        resolver.by_path,
-        frozenset(folder for folder, bits in resolver.withheld.items() if bits & LIST),
-        frozenset(each for path in held for each in (path, *ancestors(path))),
-        network,
-        home,
-        *environment.build(settings, facts.environ, ours, stand_ins),
-        stand_ins,
-        bundle,
-        cache,
-        tuple(dict.fromkeys(_gaps(settings, facts, namespaces, unix_sockets) + resolver.gaps)),
-        tuple(warnings),
-        tuple(_notes(settings, facts, namespaces, unix_sockets)),
-        tuple(each.path for each in copies),
-    ), spec
+    variables, forced = environment.build(settings, facts.environ, ours, stand_ins)
+    needs_scratch = settings.home == "temp" or bundle or settings.memory or not namespaces
+    plan = Plan(
+        tier=tier,
+        enforced_by=f"{f'Landlock ABI {facts.abi}' if facts.abi else 'no Landlock'}, seccomp, no capabilities",
+        rules=facts.found,
+        by_path=resolver.by_path,
+        hostile=frozenset(hostile_trees(settings, facts.found)),
+        cwd=facts.cwd,
+        home=home,
+        cache=cache,
+        outer_environment=facts.environ,
+        environment=variables,
+        forced=forced,
+        network=network,
+        reach=_REACH[network],
+        placeholders=stand_ins,
+        gaps=tuple(dict.fromkeys(_gaps(settings, facts, namespaces, unix_sockets) + resolver.gaps)),
+        warnings=tuple(warnings),
+        notes=tuple(_notes(settings, facts, namespaces, unix_sockets)),
+        gateway=gateway,
+        ca_bundle=bundle,
+        scratch=facts.scratch if needs_scratch else None,
+        home_entries=entries,
+        review_layers=tuple((mount.source, mount.layer) for mount in spec.mounts if mount.layer),
+        copies=tuple(each.path for each in copies),
+        unlisted=frozenset(folder for folder, bits in resolver.withheld.items() if bits & LIST),
+        fixed=frozenset(each for path in held for each in (path, *ancestors(path))),
+        off_limits=(
+            (facts.state, _OWN_FOLDERS),
+            (parent(facts.scratch), _OWN_FOLDERS),
+            ("/proc", "every sandbox has /proc, to read and no more"),
+        ),
+    )
+    return LinuxCompiled(settings, facts, plan, spec)

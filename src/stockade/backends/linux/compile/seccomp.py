@@ -6,6 +6,7 @@ import struct
 
 from stockade.backends.linux import landlock
 from stockade.backends.linux.spec import LaunchSpec
+from stockade.plan.model import Network
 from stockade.system import bpf
 from stockade.system.bpf import ALLOW, ERRNO, Arg, Rule
 from stockade.system.libc import CLONE_FILES, CLONE_NEWUSER, CLONE_THREAD, CLONE_UNTRACED, MACHINE, address, call
@@ -52,7 +53,7 @@ def _always(init: int) -> list[Rule]:
 def _sockets(spec: LaunchSpec) -> list[Rule]:
     """Only known families: vsock, for one, crosses network namespaces."""
     rules = [Rule("socket", ALLOW, (Arg(0, _AF_NETLINK), Arg(2, 0)))]  # NETLINK_ROUTE lists the interfaces
-    if spec.network != "none":
+    if spec.network is not Network.NONE:
         rules += [Rule("socket", ALLOW, (Arg(0, family),)) for family in (_AF_INET, _AF_INET6)]
     elif spec.gateway:  # TCP alone, since only its connections can be held to the door
         tcp = [(Arg(0, f), Arg(1, _SOCK_STREAM, 0xF), Arg(2, p)) for f in (_AF_INET, _AF_INET6) for p in (0, _TCP)]

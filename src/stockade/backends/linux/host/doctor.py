@@ -3,26 +3,21 @@
 import os
 from typing import Any
 
+from stockade.backends.base import Caller
 from stockade.backends.linux import landlock
 from stockade.backends.linux.host import remedy
-from stockade.backends.linux.host.tiers import TIERS, try_tier
+from stockade.backends.linux.host.tiers import TIERS, failure
 from stockade.backends.linux.supervisor import notify
-from stockade.policy.model import Settings
-from stockade.runtime.session import Session
-from stockade.util.errors import StockadeError
 
 
 def _limits(tier: str) -> dict[str, bool]:
-    try:
-        Session(Settings(tier=tier, processes=1, best_effort=True)).close()
-    except StockadeError:  # ptrace is forbidden here
-        return {"timeout": True, "memory": True, "processes": False}
-    return {"timeout": True, "memory": True, "processes": True}
+    """The process limit needs ptrace, which a machine may forbid."""
+    return {"timeout": True, "memory": True, "processes": not failure(tier, Caller(), processes=1)}
 
 
 def capabilities() -> dict[str, Any]:
     abi = landlock.abi()
-    failures = {name: try_tier(name, fork=False) for name in TIERS}
+    failures = {name: failure(name, Caller()) for name in TIERS}
     tier = next((name for name in TIERS if not failures[name]), None)
     namespaces = tier == "namespaces"
     remedies = remedy.advice(failures["namespaces"]) if tier == "landlock" else []
@@ -57,8 +52,8 @@ def capabilities() -> dict[str, Any]:
         "isolation": "none" if not (abi and tier) else "full" if namespaces else "partial",
         "tier": tier if abi else None,
         "tiers": {
-            name: {"available": bool(abi) and not failure, "reason": failure or (None if abi else "no Landlock")}
-            for name, failure in failures.items()
+            name: {"available": bool(abi) and not cause, "reason": cause or (None if abi else "no Landlock")}
+            for name, cause in failures.items()
         },
         "enforces": {name: holds and tier is not None for name, holds in enforces.items()},
         "remedies": remedies,

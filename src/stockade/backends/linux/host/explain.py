@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from stockade.backends.linux.compile.mount_table import MOVED
-from stockade.backends.linux.host.survey import Survey
+from stockade.backends.linux.facts import Survey
 from stockade.backends.linux.supervisor.observe import OVERFLOW
 from stockade.git import gitconfig
 from stockade.plan.model import Denial, Plan
-from stockade.plan.why import answer
+from stockade.plan.why import Target, answer
 from stockade.system import files
 from stockade.system.table import Row
 from stockade.util.paths import ancestors, inside, nearest, parent, resolve
@@ -68,7 +68,7 @@ def denials(rows: Iterable[Row], plan: Plan, facts: Survey) -> list[Denial]:
     found = []
     for action, seen, error in rows:
         if action == OVERFLOW:
-            found.append(Denial("read", "further paths, too many to list", ""))
+            found.append(Denial("read", "further paths, too many to list"))
             continue
         with suppress(OSError, ValueError):
             below = _in_private_home(seen, plan) if error == "ENOENT" else None
@@ -85,6 +85,6 @@ def denials(rows: Iterable[Row], plan: Plan, facts: Survey) -> list[Denial]:
             elif action == "execute" and plan.allows(action, path):
                 path = _interpreter(path)
             if _works_outside(action, path) and not _is_noise(path, plan, facts):
-                if not (verdict := answer(plan, facts, action, path, via)).allowed:
+                if not (verdict := answer(plan, action, Target(path, path, via))).allowed:
                     found.append(Denial(action, path, verdict.flag))
     return found

@@ -7,6 +7,7 @@ import select
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from typing import IO, TYPE_CHECKING, Any
 
 from stockade.backends.linux import wire
 from stockade.backends.linux.spec import StartMessage
@@ -15,6 +16,10 @@ from stockade.backends.linux.wire import PAIR, Socket
 from stockade.plan.request import Request
 from stockade.system.libc import signal
 from stockade.util.errors import EnforcementError, StockadeError
+
+if TYPE_CHECKING:
+    from stockade.backends.output import Capture
+    from stockade.backends.posix.pipes import Pipes
 
 _START_PATIENCE = 30_000  # ms
 _MOST_KILLS = 10
@@ -46,6 +51,18 @@ class Command:
     def signal(self, number: int, group: bool = False) -> None:
         if self.returncode is None:
             wire.send(self._channel, PAIR.pack(number, group))
+
+    def take_terminal(self) -> None:
+        self.signal(wire.FOREGROUND)
+
+    def exchange(self, stdin: IO[Any] | None, data: bytes, outputs: "dict[IO[Any], Capture]") -> "Pipes":
+        from stockade.backends.posix.pipes import Pipes
+
+        return Pipes(self, stdin, data, outputs)
+
+    def release_output(self, pipe: int) -> None:
+        if self.wait(0) is not None or self.finishing:  # else the command itself is to hear of the closing
+            self.discard(pipe)
 
     def discard(self, pipe: int) -> None:
         """Have what is still written to the pipe read and dropped, for as long as the sandbox lives."""

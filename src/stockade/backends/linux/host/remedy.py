@@ -70,6 +70,14 @@ def advice(failure: str | None) -> list[str]:
     return [f"The namespaces tier does not start here ({failure}). To get it: stockade setup"]
 
 
+def choices(failure: str) -> tuple[str, ...]:
+    return (
+        f"The namespaces tier does not start here ({failure}). Choose once:",
+        "  stockade setup                   gets the full tier, and may need root",
+        "  stockade setup --tier landlock   uses the smaller one, which checks git's files when a run ends",
+    )
+
+
 def _choice_file() -> str:
     return f"{folders.config()}/setup-v1.toml"
 

@@ -2,68 +2,25 @@
 
 import os
 import sys
-from collections.abc import Container, Iterator
-from typing import NamedTuple
+from collections.abc import Iterator
 
-import stockade
 from stockade.backends.linux import landlock
+from stockade.backends.linux.facts import Survey
 from stockade.backends.linux.host import system_paths, toolchains
 from stockade.backends.linux.host.aliases import Mounts
-from stockade.backends.linux.spec import Hide
 from stockade.backends.linux.supervisor import notify
 from stockade.guard import autorun, hiding, repo_survey, repos, standins
-from stockade.guard.hiding import Hiding, is_guess, is_secret
+from stockade.guard.hiding import Hiding, is_secret
+from stockade.guard.project import ProjectSurvey, inner_git
 from stockade.guard.scan import Scan
-from stockade.plan.model import GIT_GUARD
-from stockade.policy.model import GRANTS, PROJECT_PROFILE, WRITING, Rule, Settings
+from stockade.plan.links import hostile_trees, refuse_planted
+from stockade.plan.model import BuiltIn, Hide, ResolvedRule
+from stockade.policy.model import GRANTS, WRITING, Rule, Settings
 from stockade.system import scratch
 from stockade.system.disk import Disk, stamp, status_of
 from stockade.util import folders
 from stockade.util.errors import PolicyError, reason
-from stockade.util.paths import Resolved, ancestors, escape, inside, nearest, parent, resolve
-from stockade.util.text import word
-
-POLICY_GUARD, OWN_GUARD = "the guard on the policy's files", "the guard on Stockade's installation"
-
-
-class ResolvedRule(NamedTuple):
-    """A rule with its path resolved. Besides the policy's keys there are two of our own.
-
-    fence: grants on the folders above do not reach in here. guard: as readonly, but only a warning if it cannot hold.
-    """
-
-    key: str
-    real: str
-    kind: str
-    origin: str
-    implicit: bool = True
-    links: tuple[tuple[str, str], ...] = ()
-    place: str = ""  # the entry that the rule names, which may be a link to `real`
-
-
-class Survey(NamedTuple):
-    abi: int
-    yama: str | None  # its setting, if the landlock tier's supervisor could not read a call's arguments
-    found: tuple[ResolvedRule, ...]  # hide is there once for each match
-    hides: tuple[Hide, ...]
-    stand_ins: dict[str, bytes]  # what each hidden file shows
-    listings: dict[str, list[str]]  # of each granted folder above a restriction
-    sockets: tuple[str, ...]  # those of the host, where Landlock is too old to stop a connection
-    environ: dict[str, str]
-    cwd: str
-    home: Resolved
-    config: str
-    state: str
-    scratch: str  # a free name
-    installation: tuple[str, ...]  # Stockade's own code and environment
-    name_servers: tuple[str, ...]
-    salt: str  # random, for placeholders
-    inner_git: str | None  # the project's .git, if without it a wider work tree would be the project
-    git: repo_survey.RepoSurvey
-    scans: tuple[Scan, ...]  # of the work trees that the command can write
-    other_scans: tuple[Scan, ...]  # for hide alone
-    policies: tuple[str, ...]  # the files that the policy was read from
-    warnings: tuple[str, ...]
+from stockade.util.paths import Resolved, ancestors, inside, nearest, parent, resolve
 
 
 def _resolve(rule: Rule, path: str) -> Resolved:
@@ -80,7 +37,7 @@ def _resolve(rule: Rule, path: str) -> Resolved:
 def _found(rule: Rule, path: str) -> ResolvedRule:
     real, kind, links = _resolve(rule, path)
     place = os.path.join(_resolve(rule, parent(path)).real, os.path.basename(path)) if links else real
-    return ResolvedRule(rule.key, real, kind, rule.origin, False, links, place)
+    return ResolvedRule(rule.key, real, kind, rule.origin, False, links, place, rule.guess)
 
 
 def _named(rules: tuple[Rule, ...], patterns: Hiding) -> Iterator[ResolvedRule]:
@@ -97,24 +54,10 @@ def _named(rules: tuple[Rule, ...], patterns: Hiding) -> Iterator[ResolvedRule]:
                 )
 
 
-def refuse_planted(what: str, found: Resolved, hostile: Container[str], remedy: str) -> None:
-    if way := escape(found, hostile):
-        raise PolicyError(
-            f"{what}: the link {way[0]} leads out of {way[1]}, where a sandbox may have planted it. "
-            f"If you mean its target, {remedy} {word(found.real)}"
-        )
-
-
-def hostile_trees(settings: Settings, named: list[ResolvedRule] | tuple[ResolvedRule, ...]) -> set[str]:
-    """Where a sandbox may have written."""
-    trees = {found.real for found in named if found.key in WRITING and found.kind == "folder"}
-    return trees | {folders.state(), *filter(None, [settings.project])}
-
-
 def _hidden(hiding: Hiding, scans: list[Scan]) -> Iterator[tuple[Hide, list[ResolvedRule]]]:
     for hide, matches, templates in hiding.folders(scans):
         found = [(rule, _found(rule, path)) for rule, path in matches]
-        yield hide, [each for rule, each in found if not is_guess(rule) or _may_be_secret(each, templates)]
+        yield hide, [each for rule, each in found if not rule.guess or _may_be_secret(each, templates)]
 
 
 def _may_be_secret(match: ResolvedRule, templates: list[str]) -> bool:
@@ -149,10 +92,12 @@ def _implicit(settings: Settings, named: list[ResolvedRule], hostile: set[str], 
         return ResolvedRule("fence", *resolve(path, modes)[:2], origin)
 
     devices = [resolve(path, modes) for path in system_paths.DEVICES]
-    found = grants("read", "devices", [*devices, resolve("/proc")]) + grants("write", "devices", devices)
+    found = grants("read", BuiltIn.DEVICES, [*devices, resolve("/proc")]) + grants("write", BuiltIn.DEVICES, devices)
     if settings.system_dirs or settings.token == "restricted":
         found += grants(
-            "read", "system_dirs", [resolve(path, modes) for path in system_paths.FOLDERS if os.access(path, os.F_OK)]
+            "read",
+            BuiltIn.SYSTEM_DIRS,
+            [resolve(path, modes) for path in system_paths.FOLDERS if os.access(path, os.F_OK)],
         )
         private = [home] * (home != "/") + (system_paths.root_only() if os.geteuid() == 0 else [])
         wide = {each.real for each in found} - {home}
@@ -160,24 +105,26 @@ def _implicit(settings: Settings, named: list[ResolvedRule], hostile: set[str], 
         # An account such as `bin` has a system folder for its home.
         private = [path for path in private if nearest(path, wide) and parent(path) not in ("/", "/usr")]
         found += [
-            fence(path, "system_dirs") for path in private if os.access(path, os.F_OK) and not nearest(path, asked)
+            fence(path, BuiltIn.SYSTEM_DIRS)
+            for path in private
+            if os.access(path, os.F_OK) and not nearest(path, asked)
         ]
     if settings.toolchains:
         readable = {each.real for each in found if each.key == "read" and not inside(home, each.real)}
         tools = toolchains.find(dict(os.environ), home, readable, hostile)
-        found += grants("read", "toolchains", tools)
+        found += grants("read", BuiltIn.TOOLCHAINS, tools)
         on_path = {os.path.realpath(entry) for entry in os.environ.get("PATH", "").split(":") if entry.startswith("/")}
         for folder in {each.real for each in tools if each.real in on_path and not nearest(each.real, readable)}:
             secrets = (path for path in hiding.on_path(folder) if not os.path.islink(path) and os.path.isfile(path))
-            found += [ResolvedRule("hide", path, "file", "toolchains", False, (), path) for path in secrets]
-    found += [fence("/dev", "devices"), fence(folders.state(), "Stockade's state")]
+            found += [ResolvedRule("hide", path, "file", BuiltIn.TOOLCHAINS, False, (), path) for path in secrets]
+    found += [fence("/dev", BuiltIn.DEVICES), fence(folders.state(), "Stockade's state")]
     found += [fence(scratch.root(), "the temp folders of other sandboxes")]
     own_config, for_all = folders.configs()
-    guarded = [(own_config, "Stockade's config"), *((path, POLICY_GUARD) for path in settings.files)]
+    guarded = [(own_config, "Stockade's config"), *((path, BuiltIn.POLICY_GUARD) for path in settings.files)]
     guarded += [(for_all, "Stockade's config")] if nearest(for_all, hostile) else []
     # Not where it holds a writable grant, as when Stockade is installed in /usr.
     own = (path for path in _installation() if nearest(path, hostile) and not any(inside(h, path) for h in hostile))
-    guarded += [(path, OWN_GUARD) for path in own]
+    guarded += [(path, BuiltIn.OWN_GUARD) for path in own]
     return found + [_guard(path, origin) for path, origin in guarded]
 
 
@@ -187,7 +134,7 @@ def _guard(path: str, origin: str) -> ResolvedRule:
 
 
 def _installation() -> tuple[str, str]:
-    return os.path.realpath(parent(stockade.__file__)), os.path.realpath(sys.prefix)
+    return folders.package(), os.path.realpath(sys.prefix)
 
 
 def _own_repository(
@@ -234,11 +181,6 @@ def _listings(found: list[ResolvedRule], aliased: bool) -> dict[str, list[str]]:
     }
 
 
-def _inner_git(project: str | None) -> str | None:
-    nested = project and any(os.path.lexists(f"{folder}/.git") for folder in ancestors(project))
-    return f"{project}/.git" if nested and os.path.lexists(f"{project}/.git") else None
-
-
 def _scans(settings: Settings, writable: dict[str, str], patterns: Hiding) -> list[Scan]:
     """Of the work trees that the command can write."""
     tops = [path for path, kind in writable.items() if kind == "folder" and os.path.lexists(f"{path}/.git")]
@@ -281,7 +223,7 @@ def survey(settings: Settings, cwd: str) -> Survey:
     pointers = (path for path in repositories.other_worktrees() if settings.git and not nearest(path, writable))
     found += [ResolvedRule("read", path, "file", "git = true, for another worktree") for path in pointers if writable]
     if not settings.review:  # which carries nothing of .git over
-        found += [_guard(path, GIT_GUARD) for path in repositories.to_protect() if nearest(path, writable)]
+        found += [_guard(path, BuiltIn.GIT_GUARD) for path in repositories.to_protect() if nearest(path, writable)]
     aliases = _aliases(found)
     abi = landlock.abi()
     sockets = (
@@ -290,43 +232,36 @@ def survey(settings: Settings, cwd: str) -> Survey:
         else []
     )
     denied = {each.real for each in found if each.key == "deny"}
+    project = ProjectSurvey(
+        git=repositories,
+        inner_git=inner_git(settings.project),
+        scans=tuple(scans),
+        other_scans=tuple(each for each in for_hiding if each not in scans),
+        hides=tuple(hide for hide, _ in hidden),
+        stand_ins={
+            each.real: standins.text(each.real, each.place, keeps_settings=each.guess)
+            for each in found
+            if each.key == "hide" and each.kind == "file" and not nearest(each.real, denied)
+        },
+        policies=tuple(map(os.path.realpath, settings.files)),
+        installation=_installation(),
+    )
     return Survey(
         abi=abi,
         yama=notify.blinded_by_yama(namespaces=False),
         found=(*found, *aliases),
-        hides=tuple(hide for hide, _ in hidden),
-        stand_ins={
-            each.real: standins.text(each.real, each.place, keeps_settings=each.origin == PROJECT_PROFILE)
-            for each in found
-            if each.key == "hide" and each.kind == "file" and not nearest(each.real, denied)
-        },
         listings=_listings([*found, *aliases], bool(aliases)),
         sockets=tuple(each.real for each in sockets if each.kind == "socket"),
         environ=dict(os.environ),
         cwd=cwd,
         home=home,
-        config=folders.config(),
         state=folders.state(),
         scratch=scratch.name(),
-        installation=_installation(),
         name_servers=system_paths.name_servers() if settings.needs_gateway else (),
         salt=os.urandom(16).hex(),
-        inner_git=_inner_git(settings.project),
-        git=repositories,
-        scans=tuple(scans),
-        other_scans=tuple(each for each in for_hiding if each not in scans),
-        policies=tuple(map(os.path.realpath, settings.files)),
+        project=project,
         warnings=warnings,
     )
-
-
-def denied_paths(facts: Survey) -> set[str]:
-    return {each.real for each in facts.found if each.key in ("deny", "hide")}
-
-
-def by_profile(facts: Survey) -> list[ResolvedRule]:
-    """The matches of the project profile's patterns, which guess at secrets and so have exemptions."""
-    return [each for each in facts.found if each.key == "hide" and each.origin == PROJECT_PROFILE]
 
 
 def spare(facts: Survey, matches: list[ResolvedRule]) -> Survey:
@@ -337,8 +272,9 @@ def spare(facts: Survey, matches: list[ResolvedRule]) -> Survey:
         hide._replace(
             spared=hide.spared | {os.path.basename(m.place) for m in matches if parent(m.place) == hide.folder}
         )
-        for hide in facts.hides
+        for hide in facts.project.hides
     )
     found = tuple(each for each in facts.found if each not in matches)
     hidden = {each.real for each in found if each.key == "hide"}
-    return facts._replace(found=found, hides=hides, stand_ins={p: t for p, t in facts.stand_ins.items() if p in hidden})
+    stand_ins = {path: text for path, text in facts.project.stand_ins.items() if path in hidden}
+    return facts._replace(found=found, project=facts.project._replace(hides=hides, stand_ins=stand_ins))

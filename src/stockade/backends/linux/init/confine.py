@@ -11,7 +11,7 @@ from stockade.backends.linux.compile import seccomp
 from stockade.backends.linux.landlock import Ruleset
 from stockade.backends.linux.spec import LaunchSpec
 from stockade.backends.linux.supervisor import mounts
-from stockade.plan.model import READ, VIEW, WRITE
+from stockade.plan.model import READ, VIEW, WRITE, Network
 from stockade.system.libc import call, open_exact
 
 _PR_CAPBSET_DROP, _PR_SET_NO_NEW_PRIVS = 24, 38
@@ -27,7 +27,7 @@ def allow(ruleset: Ruleset, path: str, rights: int) -> None:
 
 def ruleset(spec: LaunchSpec, streams: tuple[int, ...]) -> Ruleset:
     """`streams` are standard descriptors that the command will get. It may open them again, as /dev/stdout."""
-    rules = Ruleset(spec.abi, tcp=spec.network != "none")
+    rules = Ruleset(spec.abi, tcp=spec.network is not Network.NONE)
     for path, rights in spec.rules.items() if spec.abi else ():
         allow(rules, path, rights)
     for path, rights in spec.siblings.items() if spec.abi else ():

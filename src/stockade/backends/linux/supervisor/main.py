@@ -22,9 +22,9 @@ from stockade.backends.linux.landlock import Ruleset
 from stockade.backends.linux.spec import StartMessage
 from stockade.backends.linux.supervisor import mounts, notify
 from stockade.backends.linux.supervisor.masks import Masks
+from stockade.backends.linux.supervisor.pins import Pins
 from stockade.backends.linux.tree import ALL_CHILDREN, KILL, Tree
 from stockade.backends.linux.wire import Socket
-from stockade.home.mountpoints import Pins
 from stockade.plan.model import READ, WRITE
 from stockade.system.files import open_folder
 from stockade.system.libc import call, child_signals, close_all_but, number, signal

@@ -10,10 +10,11 @@ import stat
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-from stockade.backends.linux.spec import Hide, LaunchSpec, Mount
+from stockade.backends.linux.spec import LaunchSpec, Mount
 from stockade.backends.linux.supervisor import mounts
 from stockade.guard import standins
-from stockade.system import dnotify
+from stockade.plan.model import Hide
+from stockade.system import dnotify, mount_calls
 from stockade.system.libc import open_exact
 from stockade.util.paths import ancestors, parent, resolve
 
@@ -231,9 +232,9 @@ class Masks:
         """Without a stand-in it is unreadable, not empty: git would take an empty file for an edit."""
         is_folder = stat.S_ISDIR(os.fstat(target).st_mode)
         source = open_exact(f"{mounts.VAULT}/folder" if is_folder else stand_in or f"{mounts.VAULT}/file")
-        tree = mounts.clone(source, mounts.READ_ONLY)
+        tree = mount_calls.clone(source, mount_calls.READ_ONLY)
         try:
-            mounts.attach(tree, target)
+            mount_calls.attach(tree, target)
         finally:
             os.close(tree)
             os.close(source)
@@ -250,8 +251,8 @@ class Masks:
             elif _writable(target) and not (
                 action == "copy" and os.path.samestat(status, self._placed.get(path, os.stat(mounts.VAULT)))
             ):
-                stack.callback(os.close, tree := mounts.clone(target, mounts.READ_ONLY))
-                mounts.attach(tree, target)
+                stack.callback(os.close, tree := mount_calls.clone(target, mount_calls.READ_ONLY))
+                mount_calls.attach(tree, target)
 
     def _pin(self, path: str) -> None:
         """Stop `path` being renamed, which would free what is covered beneath it.
@@ -265,10 +266,10 @@ class Masks:
         with ExitStack() as stack:
             stack.callback(os.close, folder := open_exact(parent(path)))
             if _writable(folder):
-                stack.callback(os.close, view := mounts.clone(folder))
+                stack.callback(os.close, view := mount_calls.clone(folder))
                 stack.callback(os.close, entry := open_exact(os.path.basename(path), os.O_PATH | os.O_NOFOLLOW, view))
                 stack.callback(os.close, shelf := open_exact(f"{mounts.VAULT}/pins"))
-                mounts.attach(view, shelf)
+                mount_calls.attach(view, shelf)
                 self._blank(entry)
                 self._blank(view)
         open_exact(path, os.O_PATH | os.O_NOFOLLOW)  # and kept, so that no other file gets its number

@@ -8,13 +8,26 @@ import struct
 from contextlib import suppress
 
 from stockade.backends.linux.spec import OURS, LaunchSpec, Mount
-from stockade.system.libc import CLONE_NEWNET, CLONE_NEWUSER, call, open_exact
+from stockade.plan.model import Network
+from stockade.system.libc import CLONE_NEWNET, call, open_exact
+from stockade.system.mount_calls import (
+    NOATIME,
+    NODEV,
+    NODIRATIME,
+    NOEXEC,
+    NOSUID,
+    READ_ONLY,
+    RECURSIVELY_PRIVATE,
+    STRICTATIME,
+    attach,
+    clone,
+    fresh,
+    set_attributes,
+    unshare,
+)
 from stockade.util.paths import inside, nearest, parent
 
-READ_ONLY, _NOSUID, _NODEV, _NOEXEC, _NOATIME, _STRICTATIME, _NODIRATIME = 1, 2, 4, 8, 0x10, 0x20, 0x80
-_AT_EMPTY_PATH, _AT_RECURSIVE = 0x1000, 0x8000
 _NEW_MOUNT_UTS_IPC_PID = 0x20000 | 0x4000000 | 0x8000000 | 0x20000000
-RECURSIVELY_PRIVATE = 0x4000 | 0x40000
 _SIOCSIFFLAGS, _IFF_UP, _MNT_DETACH = 0x8914, 1, 2
 _ENTRIES = ("link", "folder")  # the kinds that mount nothing
 
@@ -24,50 +37,16 @@ STAND_INS = f"{VAULT}/stand-ins"
 SHARED_HOME = f"{VAULT}/home"
 
 
-def unshare(flags: int, user: int, group: int) -> None:
-    """Enter a user namespace in which we have these ids, and the other namespaces of `flags`."""
-    maps = {"setgroups": "deny", "uid_map": f"{user} {os.geteuid()} 1", "gid_map": f"{group} {os.getegid()} 1"}
-    call("unshare", CLONE_NEWUSER | flags)
-    for name, text in maps.items():
-        with open(f"/proc/self/{name}", "wb", 0) as file:
-            file.write(text.encode())
-
-
 def enter(spec: LaunchSpec) -> None:
     """Only a child of this process is in the new pid namespace."""
-    unshare(_NEW_MOUNT_UTS_IPC_PID | (CLONE_NEWNET if spec.network == "private" else 0), os.geteuid(), os.getegid())
+    unshare(
+        _NEW_MOUNT_UTS_IPC_PID | (CLONE_NEWNET if spec.network is Network.PRIVATE else 0), os.geteuid(), os.getegid()
+    )
     call("mount", 0, "/", 0, RECURSIVELY_PRIVATE)
-    if spec.network == "private":
+    if spec.network is Network.PRIVATE:
         handle = _socket.socket(_socket.AF_INET, _socket.SOCK_DGRAM)
         fcntl.ioctl(handle, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
         handle.close()
-
-
-def fresh(system: str, attributes: int, **options: str) -> int:
-    """A new file system, not yet attached. An empty option is a switch."""
-    context = call("fsopen", system, 1)
-    for key, value in options.items():
-        call("fsconfig", context, bool(value), key, value or 0)
-    call("fsconfig", context, 6)
-    tree = call("fsmount", context, 1, attributes)
-    os.close(context)
-    return tree
-
-
-def _set(tree: int, attributes: int, flags: int = 0) -> None:
-    call("mount_setattr", tree, "", _AT_EMPTY_PATH | flags, struct.pack("4Q", attributes, 0, 0, 0), 32)
-
-
-def clone(source: int, attributes: int = 0) -> int:
-    """A copy of the mounts at `source`, not yet attached."""
-    tree = call("open_tree", source, "", 1 | os.O_CLOEXEC | _AT_EMPTY_PATH | _AT_RECURSIVE)
-    if attributes:
-        _set(tree, attributes, _AT_RECURSIVE)
-    return tree
-
-
-def attach(tree: int, target: int) -> None:
-    call("move_mount", tree, "", target, "", 0x4 | 0x40)  # both are named by descriptor
 
 
 def _make(root: int, path: str, mode: int, link: str = "", way: int = 0o111) -> None:
@@ -99,7 +78,7 @@ def _overlay(mount: Mount) -> int:
     if os.path.isdir(masks := f"{mount.layer}/masks"):  # see `reviewing`
         options["lowerdir"] = f"/proc/self/fd/{open_exact(masks)}:{options['lowerdir']}"
     try:
-        return fresh("overlay", _NOSUID | _NODEV, userxattr="", volatile="", **options)
+        return fresh("overlay", NOSUID | NODEV, userxattr="", volatile="", **options)
     except OSError as error:
         needs = "needs Linux 5.11, no mount beneath that folder, and a state folder on a local disk that is no overlay"
         raise OSError(error.errno, f"{error.strerror}. --review {needs}", f"a layer on {mount.source}") from None
@@ -112,16 +91,16 @@ def _way_mode(path: str, spec: LaunchSpec) -> int:
 
 def _source(mount: Mount, spec: LaunchSpec) -> int:
     if mount.kind == "empty":
-        return fresh("tmpfs", _NOSUID | _NODEV, mode=f"{_way_mode(mount.path, spec):o}")
+        return fresh("tmpfs", NOSUID | NODEV, mode=f"{_way_mode(mount.path, spec):o}")
     if mount.kind == "private":
-        return fresh("tmpfs", _NOSUID | _NODEV, mode="1777", **({"size": str(spec.memory * 2)} if spec.memory else {}))
+        return fresh("tmpfs", NOSUID | NODEV, mode="1777", **({"size": str(spec.memory * 2)} if spec.memory else {}))
     if mount.kind == "terminals":
-        return fresh("devpts", _NOSUID | _NOEXEC, ptmxmode="666", mode="620")
+        return fresh("devpts", NOSUID | NOEXEC, ptmxmode="666", mode="620")
     if mount.layer and os.path.isdir(mount.source):
         return _overlay(mount)
     source = open_exact(_file(mount))
     devices = mount.source.startswith("/dev/")
-    tree = clone(source, _NOSUID | (0 if devices else _NODEV) | (0 if mount.writable else READ_ONLY))
+    tree = clone(source, NOSUID | (0 if devices else NODEV) | (0 if mount.writable else READ_ONLY))
     os.close(source)
     return tree
 
@@ -138,9 +117,7 @@ def build(spec: LaunchSpec) -> tuple[dict[int, int], dict[str, os.stat_result]]:
     appends: dict[int, int] = {}
     placed: dict[str, os.stat_result] = {}
     # Entries are made in our own folders only. In the host's they exist, and the caller makes those in the HOME.
-    ours = {
-        m.path: m.kind != "bind" or m.source == f"{spec.scratch}/tmp" for m in spec.mounts if m.kind not in _ENTRIES
-    }
+    ours = {m.path: m.kind != "bind" or m.source == spec.temp for m in spec.mounts if m.kind not in _ENTRIES}
     for mount in spec.mounts[1:]:
         may_make = ours[nearest(parent(mount.path), ours) or "/"]
         way = _way_mode(mount.path, spec)
@@ -170,11 +147,11 @@ def build(spec: LaunchSpec) -> tuple[dict[int, int], dict[str, os.stat_result]]:
         _make(root, folder, stat.S_IFDIR)
     _make(root, f"{VAULT}/file", stat.S_IFREG)
     if spec.covers or spec.hides:
-        attach(fresh("tmpfs", _NOSUID | _NODEV | _NOEXEC, mode="0"), open_exact(f".{STAND_INS}", os.O_PATH, root))
+        attach(fresh("tmpfs", NOSUID | NODEV | NOEXEC, mode="0"), open_exact(f".{STAND_INS}", os.O_PATH, root))
     if spec.shared_home:
         attach(clone(open_exact(spec.shared_home), READ_ONLY), open_exact(f".{SHARED_HOME}", os.O_PATH, root))
     for tree in to_seal:
-        _set(tree, READ_ONLY)
+        set_attributes(tree, READ_ONLY)
     os.fchdir(root)
     call("pivot_root", ".", ".")
     call("umount2", ".", _MNT_DETACH)
@@ -185,8 +162,8 @@ def build(spec: LaunchSpec) -> tuple[dict[int, int], dict[str, os.stat_result]]:
 def mount_proc() -> None:
     """For the first process of the pid namespace. Read-only, since root owns /proc/sys even without capabilities."""
     host = os.statvfs("/proc").f_flag  # the kernel insists on the same handling of access times
-    times = _NOATIME if host & os.ST_NOATIME else 0 if host & os.ST_RELATIME else _STRICTATIME
-    tree = fresh("proc", READ_ONLY | _NOSUID | _NODEV | _NOEXEC | times | _NODIRATIME * bool(host & os.ST_NODIRATIME))
+    times = NOATIME if host & os.ST_NOATIME else 0 if host & os.ST_RELATIME else STRICTATIME
+    tree = fresh("proc", READ_ONLY | NOSUID | NODEV | NOEXEC | times | NODIRATIME * bool(host & os.ST_NODIRATIME))
     # The kernel gave a new /proc only because the host's was in sight. Where it is locked in place, ours covers it.
     with suppress(OSError):
         call("umount2", "/proc", _MNT_DETACH)

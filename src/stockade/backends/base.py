@@ -1,0 +1,213 @@
+"""What a backend must do. `runtime` drives these steps, and tests/contract checks the result.
+
+survey    looks at the machine, once
+compile   makes a Plan for one tier, and has no effects
+start     builds the wall, and gives an Instance in which commands are spawned
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import IO, TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
+
+from stockade.plan.model import Answer, Denial, Gap, Plan, ResolvedRule, refusal
+from stockade.plan.request import Request
+from stockade.policy.model import Settings
+from stockade.util.errors import EnforcementError, StockadeError
+
+if TYPE_CHECKING:
+    from stockade.backends.output import Capture
+    from stockade.guard.project import ProjectSurvey
+    from stockade.plan.why import Target
+
+Recorder = Callable[[str, bytes], None]  # gets the name of a stream, and what the command wrote to it
+Committed = Callable[[list[ResolvedRule]], list[ResolvedRule]]  # picks the files that hold just what HEAD holds
+
+
+class TierFailure(Exception):
+    """A tier did not start. Only if the machine does not offer it may a weaker one be tried."""
+
+    def __init__(self, tier: str, cause: str, *, unavailable: bool, advice: str = "") -> None:
+        super().__init__(cause)
+        self.tier, self.unavailable, self.advice = tier, unavailable, advice
+
+
+class TierNotChosen(EnforcementError):
+    """Only a weaker tier starts, it cannot hold a guard, and the user has not said that this will do."""
+
+    def __init__(self, failure: TierFailure, gap: Gap, choices: Sequence[str]) -> None:
+        super().__init__(str(refusal((gap,), choices)))
+        self.failure = str(failure)
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return EnforcementError, (str(self),)
+
+
+class Caller(NamedTuple):
+    """Who starts a sandbox. The default is the library."""
+
+    is_command_line: bool = False  # it has no threads or state, so it may be forked; and it has called `recover`
+    terminal: bool = False  # the command is to have one of its own
+    streams: tuple[int, ...] = ()  # the standard descriptors that the command gets
+
+
+class Exchange(Protocol):
+    """Feeds a command's input and gathers its output."""
+
+    def finish(self, timeout: float | None = None) -> bool:
+        """Wait for the command and its output. False if time ran out; it can then be called again."""
+
+    async def finish_async(self) -> None:
+        """The same, on the running event loop."""
+
+    def close(self) -> None: ...
+
+
+class Child(Protocol):
+    """One command inside."""
+
+    pid: int
+    returncode: int | None
+    limit: str | None  # "timeout" or "memory", if that stopped it
+    lost: bool  # the sandbox ended under it
+
+    def wait(self, timeout: float | None) -> int | None: ...
+
+    def signal(self, number: int, group: bool = False) -> None:
+        """SIGKILL to the group reaches all that the command started."""
+
+    def exchange(self, stdin: IO[Any] | None, data: bytes, outputs: "dict[IO[Any], Capture]") -> Exchange:
+        """Take the pipes over."""
+
+    def release_output(self, pipe: int) -> None:
+        """The caller is about to close this pipe, and what the command left running must not die of that."""
+
+    def close(self) -> None: ...
+
+
+class Instance(Protocol):
+    """A standing wall."""
+
+    plan: Plan  # with what the start has added
+
+    def gateway_channel(self) -> int:
+        """For a plan with a gateway: its descriptor, as `gateway.protocol` describes. The caller closes it."""
+
+    def spawn(self, request: Request, fds: list[int]) -> Child:
+        """Raises OSError, as `subprocess` does, if the folder or the program is not there for the sandbox."""
+
+    def denials(self, since: int) -> list[Denial]:
+        """What the wall has refused since a `time.monotonic_ns`. It still answers after `close`."""
+
+    def notices(self) -> list[str]:
+        """What the user should be told, and has not been yet."""
+
+    def ended(self) -> StockadeError:
+        """The error for a command that was lost."""
+
+    def close(self) -> None:
+        """End every process. It may be called again."""
+
+
+class Console(Protocol):
+    """Stands in for the command of `stockade run`, towards the user's terminal and shell."""
+
+    caller: Caller
+
+    def run(
+        self,
+        instance: Any,
+        request: Request,
+        spawn: Callable[[Request, list[int]], Child],
+        close: Callable[[], None],
+        record: Recorder | None,
+    ) -> Child:
+        """Spawn the command, wait for its end, and call `close` with no signal cutting that short."""
+
+    def if_attended(self, ask: Callable[[], bool]) -> bool:
+        """Put a question once the command has ended. False if nobody is there to answer."""
+
+
+class Compiled(Protocol):
+    @property
+    def plan(self) -> Plan: ...
+
+    @property
+    def project(self) -> "ProjectSurvey | None":
+        """For the guard, the private HOME and a review, where the backend has those."""
+
+    def describe(self) -> list[str]:
+        """The backend's own half of the plan, for --dry-run."""
+
+
+SurveyT = TypeVar("SurveyT")
+CompiledT = TypeVar("CompiledT", bound=Compiled)
+
+
+class Backend(Protocol[SurveyT, CompiledT]):
+    name: str
+    most_passed_fds: int
+
+    # The steps of a start
+
+    def recover(self) -> list[str]:
+        """Undo what killed runs left. Returns what the user should be told."""
+
+    def survey(self, settings: Settings, cwd: str, committed: Committed) -> SurveyT: ...
+
+    def tiers(self, settings: Settings) -> Sequence[str]:
+        """Those to try, the strongest first."""
+
+    def compile(self, settings: Settings, survey: SurveyT, tier: str, failures: list[TierFailure]) -> CompiledT:
+        """`failures` are those of the stronger tiers. Raises TierNotChosen."""
+
+    def probe(self, compiled: CompiledT, caller: Caller) -> None:
+        """Raise TierFailure if `start` would, as far as that can be found out without changing anything."""
+
+    def start(self, compiled: CompiledT, caller: Caller, stack: ExitStack, meanwhile: Callable[[], None]) -> Instance:
+        """Raises TierFailure. `stack` undoes it all. `meanwhile` is the caller's last work before a command."""
+
+    # The platform's conventions
+
+    def variable(self, name: str) -> str:
+        """A variable's name as a Plan has it."""
+
+    def command_name(self, program: str) -> str:
+        """The name by which `command.NAME.args` finds a program."""
+
+    def command_line(self, argv: list[str], is_text: bool, shell: str | None) -> tuple[list[str], str]:
+        """What `subprocess` would run: the arguments, and the whole line where the system takes one.
+
+        `is_text` says that the caller gave one string. `shell` is None for no shell, and empty for the usual one.
+        """
+
+    def short_form(self, settings: Settings, program: str) -> Settings:
+        """The policy as Sandy's command line means it."""
+
+    def console(self, settings: Settings) -> Console: ...
+
+    def create_log(self, path: str, plan: Plan) -> int:
+        """Open the file of `run -l`, which may lie where a sandbox has planted links."""
+
+    # Explanations
+
+    def capabilities(self) -> dict[str, Any]:
+        """What this machine can enforce, found by trying. See `stockade.capabilities`."""
+
+    def advice(self, gaps: Sequence[Gap], failures: list[TierFailure]) -> list[str]:
+        """How to get a tier that has none of these gaps."""
+
+    def not_started(self, failures: list[TierFailure]) -> EnforcementError: ...
+
+    def cannot_execute(self, error: OSError, request: Request, settings: Settings, plan: Plan) -> str | None:
+        """Why `spawn` failed for this program, or None if there is no such program."""
+
+    def hints(self, status: int, settings: Settings, quiet: bool) -> list[str]:
+        """What may be behind a command's failure."""
+
+    def locate(self, compiled: CompiledT, action: str, text: str) -> "Target | None":
+        """The path that the user asks `why` about, or None for a host."""
+
+    def remarks(self, compiled: CompiledT, action: str, target: "Target", answer: Answer) -> list[str]: ...
+
+    def why_host(self, compiled: CompiledT, text: str) -> tuple[str, Answer, list[str]]:
+        """The host in full, the answer, and remarks."""

@@ -1,0 +1,24 @@
+"""What a plan is made from: all that `host.survey` has seen of the machine."""
+
+from typing import NamedTuple
+
+from stockade.guard.project import ProjectSurvey
+from stockade.plan.model import ResolvedRule
+from stockade.util.paths import Resolved
+
+
+class Survey(NamedTuple):
+    abi: int
+    yama: str | None  # its setting, if the landlock tier's supervisor could not read a call's arguments
+    found: tuple[ResolvedRule, ...]  # hide is there once for each match
+    listings: dict[str, list[str]]  # of each granted folder above a restriction
+    sockets: tuple[str, ...]  # those of the host, where Landlock is too old to stop a connection
+    environ: dict[str, str]
+    cwd: str
+    home: Resolved
+    state: str
+    scratch: str  # a free name
+    name_servers: tuple[str, ...]
+    salt: str  # random, for placeholders
+    project: ProjectSurvey
+    warnings: tuple[str, ...]

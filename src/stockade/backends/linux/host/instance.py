@@ -1,0 +1,106 @@
+"""A running sandbox on Linux, as `base.Instance` describes it."""
+
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+
+from stockade.backends.base import Caller, TierFailure
+from stockade.backends.linux import wire
+from stockade.backends.linux.compile.plan import LinuxCompiled
+from stockade.backends.linux.host.launch import Command, Running, SetupError
+from stockade.backends.linux.spec import StartMessage
+from stockade.plan.model import WRITE, Denial, refused_fork
+from stockade.plan.request import NULL, Request
+from stockade.util import folders
+from stockade.util.errors import StockadeError, reason
+from stockade.util.paths import parent
+from stockade.util.text import abridged, printable, word
+
+_MOST_NAMED = 8
+
+
+def _failure(tier: str, error: SetupError) -> TierFailure:
+    from stockade.backends.linux.host import remedy
+
+    withheld = remedy.is_withheld(error.code)
+    advice = "See `stockade setup`" if withheld else remedy.for_shortage(error.code)
+    return TierFailure(tier, printable(str(error)), unavailable=withheld, advice=advice)
+
+
+class LinuxInstance:
+    def __init__(
+        self, compiled: LinuxCompiled, caller: Caller, stack: ExitStack, meanwhile: Callable[[], None]
+    ) -> None:
+        self.plan, self._compiled, self._settings = compiled.plan, compiled, compiled.settings
+        self._observed: list[Denial] = []  # once it has ended
+        self._told_hidden: set[bytes] = set()
+        controlling = caller.terminal and self._settings.stdin
+        order = StartMessage(compiled.spec, os.getpid(), caller.terminal, controlling, caller.streams)
+        try:
+            for own in folders.config(), folders.state():  # a mount cannot guard what is not there
+                if compiled.spec.namespaces and self.plan.rights(parent(own)) & WRITE:
+                    os.makedirs(own, 0o700, exist_ok=True)
+            self._running = Running(order, caller.is_command_line, meanwhile)
+        except SetupError as error:
+            raise _failure(self.plan.tier, error) from None
+        except OSError as error:
+            raise StockadeError(f"cannot start the sandbox's helper process: {reason(error)}") from None
+        self.terminal, self.resume = self._running.terminal, self._running.resume
+        stack.callback(self.close)
+
+    def gateway_channel(self) -> int:
+        return self._running.channel[0]
+
+    def spawn(self, request: Request, fds: list[int]) -> Command:
+        try:
+            return self._running.spawn(request, [self._running.null if fd == NULL else fd for fd in fds])
+        except BlockingIOError:
+            if not self._settings.processes:
+                raise
+            self._running.listen()  # this refusal is not the next command's
+            raise StockadeError(
+                f"the sandbox has its {self._settings.processes} processes. Wait for one to end, or raise --processes"
+            ) from None
+
+    def _read_observed(self, since: int) -> list[Denial]:
+        from stockade.backends.linux.host import explain
+        from stockade.system import table
+
+        return explain.denials(table.read(self._running.observed[0], since), self.plan, self._compiled.survey)
+
+    def denials(self, since: int) -> list[Denial]:
+        found = self._read_observed(since) if self._running.observed else list(self._observed)
+        self._running.listen()
+        if self._running.refusals.get(wire.FORK_REFUSED, -1) >= since:
+            found.append(refused_fork(self._settings.processes))
+        return found
+
+    def _killed(self, message: bytes) -> str:
+        if message == wire.OVER_MEMORY:
+            limit = f"the memory limit of {self._settings.memory} MB"
+            return f"killed what earlier commands left running, for {limit}. Raise it with --memory"
+        names = [printable(os.fsdecode(name[:15])) for name in message[1:].split(b"\0")]
+        counted = [f"{name} ({names.count(name)})" if names.count(name) > 1 else name for name in dict.fromkeys(names)]
+        return f"killed what the command left running: {', '.join(abridged(counted, _MOST_NAMED))}"
+
+    def notices(self) -> list[str]:
+        running = self._running
+        running.listen()
+        hidden = running.refusals.keys() - self._told_hidden - {wire.FORK_REFUSED}
+        self._told_hidden |= hidden
+        found = [
+            f"hid {path}, which appeared during the run. To let the command use it: --write {word(path)}"
+            for path in sorted(os.fsdecode(message[1:]) for message in hidden)
+        ]
+        found += dict.fromkeys(map(self._killed, running.killed))
+        running.killed.clear()
+        return found
+
+    def ended(self) -> StockadeError:
+        return self._running.ended()
+
+    def close(self) -> None:
+        self._running.close()
+        if self._running.observed:
+            self._observed = self._read_observed(0)
+            os.close(self._running.observed.pop())

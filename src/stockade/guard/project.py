@@ -1,0 +1,25 @@
+"""What a survey has found in the work trees that a run is granted."""
+
+import os
+from typing import NamedTuple
+
+from stockade.guard.repo_survey import RepoSurvey
+from stockade.guard.scan import Scan
+from stockade.plan.model import Hide
+from stockade.util.paths import ancestors
+
+
+class ProjectSurvey(NamedTuple):
+    git: RepoSurvey
+    inner_git: str | None  # the project's .git, if without it a wider work tree would be the project
+    scans: tuple[Scan, ...]  # of the work trees that the command can write
+    other_scans: tuple[Scan, ...]  # for hide alone
+    hides: tuple[Hide, ...]
+    stand_ins: dict[str, bytes]  # what each hidden file shows
+    policies: tuple[str, ...]  # the files that the policy was read from
+    installation: tuple[str, ...]  # Stockade's own code and environment
+
+
+def inner_git(project: str | None) -> str | None:
+    nested = project and any(os.path.lexists(f"{folder}/.git") for folder in ancestors(project))
+    return f"{project}/.git" if nested and os.path.lexists(f"{project}/.git") else None

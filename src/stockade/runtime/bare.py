@@ -1,0 +1,132 @@
+"""The steps that every sandbox takes: survey, the choice of a tier, refusal, start and close."""
+
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+from stockade import backends
+from stockade.backends.base import Caller, Child, Committed, Compiled, TierFailure
+from stockade.plan import environment
+from stockade.plan.model import Plan, refusal
+from stockade.plan.request import Request
+from stockade.policy.model import Settings
+from stockade.policy.policy import working_folder
+from stockade.util import debug
+from stockade.util.errors import StockadeError, reason
+from stockade.util.paths import inside
+from stockade.util.platform import comparable
+
+
+def take_survey(settings: Settings, committed: Committed = lambda matches: []) -> Any:
+    """Look at the machine. Raises PolicyError for a path that is missing, or may not be granted."""
+    cwd = working_folder()
+    if settings.root and not inside(comparable(cwd), comparable(settings.root)):
+        cwd = settings.root
+    debug.log(f"survey from {cwd}")
+    return backends.current().survey(settings, cwd, committed)
+
+
+def _refuse_gaps(settings: Settings, plan: Plan, failures: list[TierFailure]) -> None:
+    if plan.gaps and not settings.best_effort:
+        raise refusal(plan.gaps, backends.current().advice(plan.gaps, failures))
+
+
+def first_tier(settings: Settings, survey: Any, start: Callable[[Compiled], None]) -> Compiled:
+    """Compile for each tier in turn, until `start` takes one. A gap refuses, and so does a shortage."""
+    backend = backends.current()
+    failures: list[TierFailure] = []
+    for tier in backend.tiers(settings):
+        compiled: Compiled = backend.compile(settings, survey, tier, failures)
+        debug.log(f"compiled for the {tier} tier: {len(compiled.plan.by_path)} paths, {len(compiled.plan.gaps)} gaps")
+        _refuse_gaps(settings, compiled.plan, failures)
+        try:
+            start(compiled)
+        except TierFailure as failure:
+            debug.log(f"the {tier} tier did not start: {failure}")
+            failures.append(failure)
+            if not failure.unavailable:
+                break
+        else:
+            return compiled
+    raise backend.not_started(failures)
+
+
+def cannot_prepare(error: OSError) -> StockadeError:
+    return StockadeError(
+        f"cannot prepare the private folders: {reason(error)}. They go in $XDG_STATE_HOME "
+        "(~/.local/state) and $TMPDIR (/tmp): make those writable, or set them to other folders"
+    )
+
+
+class BareSession:
+    """A wall and no more, as Stockade's own git needs. `Session` adds the guard, the private HOME and the gateway."""
+
+    def __init__(
+        self, settings: Settings, caller: Caller, before_start: Callable[[Compiled], None] | None = None
+    ) -> None:
+        """`before_start` is where a review makes its layers."""
+        self.settings, self.backend, self.closed = settings, backends.current(), False
+        self._caller, self._before_start = caller, before_start
+        first_tier(settings, self._survey(), self._start)
+
+    def _survey(self) -> Any:
+        return take_survey(self.settings)
+
+    def _prepare(self, compiled: Compiled, stack: ExitStack) -> None:
+        """Make on the host what the plan names."""
+        if compiled.plan.scratch:
+            from stockade.system import scratch
+
+            try:
+                stack.enter_context(scratch.holding(compiled.plan.scratch))
+            except OSError as error:
+                raise cannot_prepare(error) from None
+
+    def _meanwhile(self, compiled: Compiled) -> None:
+        """Do more of that, while the backend builds the wall."""
+
+    def _started(self, stack: ExitStack) -> None:
+        """Start what works beside the standing wall."""
+
+    def _start(self, compiled: Compiled) -> None:
+        with ExitStack() as stack:
+            self._prepare(compiled, stack)
+            if self._before_start:
+                self._before_start(compiled)
+            self.instance = self.backend.start(compiled, self._caller, stack, lambda: self._meanwhile(compiled))
+            self.plan = self.instance.plan
+            _refuse_gaps(self.settings, self.plan, [])
+            self._started(stack)
+            stack.callback(self.instance.close)  # first, so that all else hears of the sandbox's last acts
+            self._cleanup = stack.pop_all()
+        debug.log("the wall stands")
+
+    def request(self, argv: list[str], fds: list[int], env: dict[str, str] | None = None) -> Request:
+        """A command as the policy has it. `env` is the caller's own."""
+        settings, plan, name = self.settings, self.plan, self.backend.command_name
+        first = next((args for key, args in settings.commands if name(key) == name(argv[0])), ())
+        variables = plan.environment if env is None else environment.given(env, settings, plan, self.backend.variable)
+        return Request(
+            program=argv[0],
+            argv=[argv[0], *first, *argv[1:]],
+            env=variables,
+            search=environment.search_path(variables, plan),
+            cwd=plan.cwd,
+            fds=fds,
+            timeout=settings.timeout,
+        )
+
+    def spawn(self, request: Request, fds: list[int]) -> Child:
+        debug.log(f"spawn {os.path.basename(request.program)}")
+        return self.instance.spawn(request, fds)
+
+    def close(self) -> None:
+        self.closed = True
+        try:
+            self._cleanup.close()
+        except OSError as error:
+            raise StockadeError(
+                f"cannot clean up after the run: {reason(error)}. `stockade clean` tries again"
+            ) from None
+        debug.log("closed")

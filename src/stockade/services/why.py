@@ -1,0 +1,17 @@
+"""`why`: whether the policy allows one action, by which rule, and the smallest flag that would allow it."""
+
+from stockade import backends
+from stockade.backends.base import Caller
+from stockade.plan.model import Answer
+from stockade.plan.why import answer
+from stockade.policy.model import Settings
+from stockade.runtime.session import preview
+
+
+def why(settings: Settings, action: str, text: str) -> tuple[str, Answer, list[str]]:
+    """The target in full, the answer, and remarks."""
+    backend, compiled = backends.current(), preview(settings, Caller(is_command_line=True))
+    if not (target := backend.locate(compiled, action, text)):
+        return backend.why_host(compiled, text)
+    found = answer(compiled.plan, action, target)
+    return target.shown, found, backend.remarks(compiled, action, target, found)
