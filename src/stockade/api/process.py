@@ -7,13 +7,14 @@ import os
 import signal
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import IO, Any, Self, TypedDict
 
 from stockade.backends.base import Child, Exchange
 from stockade.backends.output import Capture
 from stockade.plan.request import NULL, Request
 from stockade.runtime.session import Session
+from stockade.util.debug import suppress
 from stockade.util.text import native
 
 _KILL = 9

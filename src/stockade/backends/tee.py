@@ -3,8 +3,8 @@
 import os
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 
+from stockade.util.debug import suppress
 from stockade.util.platform import write_all
 
 

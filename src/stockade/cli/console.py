@@ -2,10 +2,10 @@
 
 import os
 import sys
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from stockade.util import platform
+from stockade.util.debug import suppress
 from stockade.util.text import printable
 
 if TYPE_CHECKING:

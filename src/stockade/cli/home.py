@@ -1,7 +1,7 @@
 """`stockade home`."""
 
 import os
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 
 from stockade.cli import options
 from stockade.cli.console import say
@@ -16,6 +16,7 @@ from stockade.system.disk import Disk
 from stockade.system.files import remove_tree
 from stockade.system.libc import open_exact
 from stockade.util import folders
+from stockade.util.debug import suppress
 from stockade.util.errors import StockadeError
 from stockade.util.paths import inside
 from stockade.util.text import printable

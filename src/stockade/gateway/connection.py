@@ -4,7 +4,6 @@ import errno
 import math
 import time
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,6 +18,7 @@ from stockade.gateway.rules import WEB_PORTS
 from stockade.gateway.slots import Slots
 from stockade.plan.model import Denial
 from stockade.policy.hosts import Pattern, canonical
+from stockade.util.debug import suppress
 
 if TYPE_CHECKING:
     from stockade.gateway.server import Gateway

@@ -5,7 +5,7 @@ import os
 import select
 import socket
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from ipaddress import ip_address
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from stockade.gateway.addresses import Address
 from stockade.gateway.link import Link
 from stockade.gateway.rules import WEB_PORTS, Rules, denial, is_localhost
 from stockade.plan.model import Denial
+from stockade.util.debug import suppress
 
 PATIENCE = 30  # seconds, for a connection or a greeting
 _HEAD_START = 0.25  # before the next address is tried as well

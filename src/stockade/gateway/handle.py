@@ -3,7 +3,7 @@
 import errno
 import os
 import select
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from importlib.machinery import PathFinder
 
 from stockade.gateway import denials, trust
@@ -13,6 +13,7 @@ from stockade.plan.model import Denial
 from stockade.policy.hosts import parse_pattern
 from stockade.policy.model import Settings
 from stockade.system.spawn import in_memory, spawn
+from stockade.util.debug import suppress
 from stockade.util.errors import EnforcementError, StockadeError
 
 _LIBRARIES = {"h11": "h11", "dns": "dnspython", "cryptography": "cryptography"}

@@ -8,9 +8,9 @@ import socket
 import struct
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 
 from stockade.gateway.protocol import SOCK_DIAG
+from stockade.util.debug import suppress
 
 _BY_FAMILY = 20
 _HEADER = struct.Struct("IHH8xBB2xi")  # nlmsghdr, and the start of inet_diag_req_v2

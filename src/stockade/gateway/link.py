@@ -7,9 +7,9 @@ import select
 import socket
 import struct
 import time
-from contextlib import suppress
 
 from stockade.gateway.holders import Held
+from stockade.util.debug import suppress
 
 HALF_OPEN = 3600  # seconds of silence after one side has finished
 _ABANDONED = 300  # for a server to take the rest from a client that has closed; the kernel gives it about as long

@@ -3,12 +3,12 @@
 import socket
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from ipaddress import IPv4Address, ip_network
 from pathlib import Path
 
 from stockade.gateway.addresses import Address
 from stockade.policy.hosts import canonical
+from stockade.util.debug import suppress
 
 POOL = ip_network("198.18.0.0/15")  # set aside for benchmarks, and not routed
 _FIRST = POOL[256]

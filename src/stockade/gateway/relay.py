@@ -5,9 +5,9 @@ import math
 import os
 import select
 import socket
-from contextlib import suppress
 
 from stockade.gateway.link import HALF_OPEN, Link, Peer
+from stockade.util.debug import suppress
 
 _CHUNK = 1 << 16
 _PIPE_SIZE = 1 << 20

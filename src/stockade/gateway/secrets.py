@@ -2,10 +2,10 @@
 
 import base64
 from collections.abc import Iterable
-from contextlib import suppress
 
 from stockade.gateway.config import Swap
 from stockade.gateway.rules import matches
+from stockade.util.debug import suppress
 
 
 def for_host(swaps: Iterable[Swap], name: str, port: int, tls: bool) -> list[Swap]:

@@ -8,7 +8,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import partial
 from ipaddress import IPv6Address
 from typing import TYPE_CHECKING, NoReturn
@@ -23,6 +23,7 @@ from stockade.gateway.relay import End
 from stockade.gateway.rules import Rules, covers
 from stockade.gateway.slots import Slots
 from stockade.policy.hosts import parse_pattern
+from stockade.util.debug import suppress
 from stockade.util.errors import PolicyError
 
 if TYPE_CHECKING:

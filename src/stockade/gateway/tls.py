@@ -2,9 +2,9 @@
 
 import ssl
 import time
-from contextlib import suppress
 
 from stockade.gateway.relay import End, wait
+from stockade.util.debug import suppress
 
 
 class TlsEnd(End):

@@ -2,9 +2,9 @@
 
 import os
 import re
-from contextlib import suppress
 
 from stockade.policy.variables import CERTIFICATE_FILES
+from stockade.util.debug import suppress
 
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
 _SYSTEM = (

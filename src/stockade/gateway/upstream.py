@@ -3,7 +3,6 @@
 import base64
 import os
 import socket
-from contextlib import suppress
 from ipaddress import ip_network
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
@@ -11,6 +10,7 @@ from urllib.parse import unquote, urlsplit
 from stockade.gateway import addresses
 from stockade.plan.model import Denial
 from stockade.policy.hosts import Pattern
+from stockade.util.debug import suppress
 from stockade.util.errors import StockadeError
 
 

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from http import HTTPStatus
 from typing import NamedTuple
 
@@ -14,6 +13,7 @@ from stockade.gateway.dial import PATIENCE, Refused
 from stockade.gateway.relay import End
 from stockade.plan.model import Denial
 from stockade.policy.hosts import Pattern, parse_pattern
+from stockade.util.debug import suppress
 
 _MAX_HEAD = 1 << 16
 _IDLE = 120  # seconds between two requests

@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Callable
-from contextlib import suppress
 
 from stockade.policy.globs import Pattern
 from stockade.system import files
+from stockade.util.debug import suppress
 from stockade.util.paths import parent
 from stockade.util.text import matching
 

@@ -2,10 +2,11 @@
 
 import fcntl
 import os
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 from stockade.util import folders
+from stockade.util.debug import suppress
 
 if TYPE_CHECKING:
     from stockade.guard.check import Baseline

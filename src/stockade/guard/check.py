@@ -7,7 +7,6 @@ It looks when a command has ended, since until then it could not tell the comman
 import os
 import stat
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from itertools import count
 from typing import NamedTuple
 
@@ -16,6 +15,7 @@ from stockade.guard.repos import CONFIG, HOOKS, POINTER, REMOTE_FILES, Repos, po
 from stockade.system import files
 from stockade.system.disk import Disk, Entry
 from stockade.util import folders
+from stockade.util.debug import suppress
 from stockade.util.errors import reason
 from stockade.util.paths import holds_for, inside, nearest, parent
 from stockade.util.text import word

@@ -8,10 +8,11 @@ import fcntl
 import os
 import stat
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from stockade.system import files
 from stockade.system.disk import stamp
+from stockade.util.debug import suppress
 
 _FICLONE = 0x40049409
 

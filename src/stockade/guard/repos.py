@@ -3,13 +3,13 @@
 import os
 import stat
 from collections.abc import Callable, Container, Iterable
-from contextlib import suppress
 from functools import partial
 
 from stockade.git import gitconfig, gitindex
 from stockade.git.gitconfig import Setting
 from stockade.system import files
 from stockade.system.disk import Disk
+from stockade.util.debug import suppress
 from stockade.util.paths import Resolved, nearest, parent
 
 CONFIG, HOOKS, POINTER, REMOTE_FILES = "config", "hooks", "pointer", "remotes"

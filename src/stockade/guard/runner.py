@@ -5,7 +5,7 @@ import os
 import stat
 import time
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import partial
 
 from stockade.guard import autorun, baselines, check, clones, scan
@@ -18,6 +18,7 @@ from stockade.plan.model import WRITE, Plan
 from stockade.policy.model import Settings
 from stockade.system import files, watcher
 from stockade.system.disk import TICK, status_of
+from stockade.util.debug import suppress
 from stockade.util.errors import reason
 from stockade.util.paths import inside, nearest, parent
 

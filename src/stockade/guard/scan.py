@@ -10,7 +10,6 @@ import os
 import stat
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from typing import Any
 
 from stockade.git.ignored import MARKS, Ignored
@@ -18,6 +17,7 @@ from stockade.guard.repos import pointed_at
 from stockade.system import files
 from stockade.system.disk import TICK, Disk, Stamp, stamp, status_of, unchanged
 from stockade.util import atomic, folders
+from stockade.util.debug import suppress
 from stockade.util.text import fixed_part, matching
 
 REPOSITORIES = (".git", ".hg", ".jj", ".sl")  # never entered

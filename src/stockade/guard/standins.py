@@ -3,12 +3,13 @@
 import os
 import stat
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 
 from stockade.guard.mirror import objects
 from stockade.guard.mirror.folder import Folder
 from stockade.system.libc import open_exact
 from stockade.util import tokens
+from stockade.util.debug import suppress
 from stockade.util.text import word
 
 MAX_FILE = 1 << 20

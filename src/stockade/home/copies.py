@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Callable, Container, Iterator
-from contextlib import suppress
 from typing import NamedTuple
 
 from stockade.plan.links import refuse_planted
@@ -11,6 +10,7 @@ from stockade.policy.credentials import in_a_store, looks_secret
 from stockade.policy.model import Rule
 from stockade.system import files
 from stockade.util import folders, tokens
+from stockade.util.debug import suppress
 from stockade.util.errors import PolicyError
 from stockade.util.paths import Resolved, ancestors, inside, resolve
 from stockade.util.text import word

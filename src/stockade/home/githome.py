@@ -2,7 +2,6 @@
 
 import os
 import re
-from contextlib import suppress
 
 from stockade.git import identity
 from stockade.guard.project import ProjectSurvey
@@ -10,6 +9,7 @@ from stockade.home.homefiles import load, store
 from stockade.plan.model import WRITE, BuiltIn, Plan
 from stockade.policy.model import Settings
 from stockade.util import folders, tokens
+from stockade.util.debug import suppress
 from stockade.util.paths import escape, inside, nearest, parent
 
 _MAX_FILE = 1 << 20

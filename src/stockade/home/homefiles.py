@@ -6,10 +6,11 @@ A sandbox wrote this folder, and may be writing it now. So every step goes by de
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from stockade.system.files import replacing
 from stockade.system.libc import open_exact
+from stockade.util.debug import suppress
 
 
 def kind(folder: int, name: str) -> int:

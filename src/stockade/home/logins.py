@@ -8,13 +8,14 @@ import fcntl
 import os
 import stat
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import NamedTuple
 
 from stockade.home import homefiles
 from stockade.system import files, replaced
 from stockade.system.libc import open_exact
 from stockade.util import folders
+from stockade.util.debug import suppress
 from stockade.util.paths import ancestors
 
 _MAX_SIZE = 1 << 20

@@ -14,12 +14,13 @@ import stat
 import struct
 import time
 import zlib
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 
 from stockade.home import homefiles
 from stockade.plan.model import HomeEntry
 from stockade.system.spawn import contents
 from stockade.util import folders
+from stockade.util.debug import suppress
 from stockade.util.errors import StockadeError
 from stockade.util.paths import ancestors
 

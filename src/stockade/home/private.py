@@ -2,7 +2,7 @@
 
 import os
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 from stockade.home import strays
@@ -12,6 +12,7 @@ from stockade.policy.model import Settings
 from stockade.system import watcher
 from stockade.system.disk import TICK
 from stockade.util import folders
+from stockade.util.debug import suppress
 from stockade.util.paths import nearest
 
 if TYPE_CHECKING:

@@ -3,13 +3,13 @@
 import os
 from _blake2 import blake2b
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
 
 from stockade.home import homefiles
 from stockade.home.copies import Copies
 from stockade.system import files
 from stockade.util import atomic, folders
+from stockade.util.debug import suppress
 from stockade.util.paths import ancestors
 
 

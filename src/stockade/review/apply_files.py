@@ -10,7 +10,7 @@ import os
 import stat
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import cache
 
 from stockade.guard import scan
@@ -18,6 +18,7 @@ from stockade.review import layers
 from stockade.review.layers import ABSENT, FILE, FOLDER, Change, State
 from stockade.review.swap import Swapper
 from stockade.system import files
+from stockade.util.debug import suppress
 from stockade.util.paths import inside, parent
 
 # Files are examined a batch after they were taken out, so that a save that was just beginning has shown itself.

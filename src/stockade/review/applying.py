@@ -1,7 +1,6 @@
 """`review apply`: the files, then the commits, then what becomes of the review."""
 
 import os
-from contextlib import suppress
 from typing import NamedTuple
 
 from stockade.review import apply_files, lifecycle, swap
@@ -11,6 +10,7 @@ from stockade.review.layers import Change
 from stockade.review.store import Review
 from stockade.system import files, replaced
 from stockade.util import folders
+from stockade.util.debug import suppress
 from stockade.util.errors import StockadeError
 
 

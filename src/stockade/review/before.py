@@ -8,7 +8,6 @@ import json
 import os
 import time
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from typing import Any
 
 from stockade.guard.scan import entries
@@ -17,6 +16,7 @@ from stockade.review.layers import ABSENT, FOLDER, UNKNOWN, State
 from stockade.system import files
 from stockade.system.disk import TICK, status_of
 from stockade.util import atomic
+from stockade.util.debug import suppress
 from stockade.util.paths import nearest, parent
 
 

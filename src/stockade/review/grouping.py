@@ -6,7 +6,6 @@ tracks, or a program outside acts on, is always shown.
 
 import os
 from collections.abc import Callable
-from contextlib import suppress
 
 from stockade.git import gitindex
 from stockade.git.ignored import MARKS, Ignored
@@ -14,6 +13,7 @@ from stockade.guard import autorun
 from stockade.review import layers
 from stockade.review.layers import FOLDER, Change
 from stockade.system import files
+from stockade.util.debug import suppress
 from stockade.util.paths import parent
 
 _IN_A_VENV = {"pyvenv.cfg", "bin", "lib", "lib64", "include", "share", "etc", ".gitignore", ".lock", "CACHEDIR.TAG"}

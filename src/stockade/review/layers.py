@@ -4,10 +4,10 @@ import hashlib
 import os
 import stat
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from typing import NamedTuple
 
 from stockade.system import files
+from stockade.util.debug import suppress
 
 FOLDER, FILE, LINK, OTHER = "folder", "file", "link", "other"
 OPAQUE = "user.overlay.opaque"

@@ -4,7 +4,6 @@ import errno
 import os
 import shutil
 import stat
-from contextlib import suppress
 from itertools import product
 
 from stockade.backends.base import Compiled
@@ -17,6 +16,7 @@ from stockade.review.swap import write_copy
 from stockade.system import files
 from stockade.system.files import put, remove_tree
 from stockade.util import folders
+from stockade.util.debug import suppress
 from stockade.util.errors import StockadeError
 from stockade.util.paths import ancestors, inside, parent
 

@@ -2,11 +2,11 @@
 
 import os
 import stat
-from contextlib import suppress
 
 from stockade.review import layers
 from stockade.review.layers import FOLDER
 from stockade.system import files
+from stockade.util.debug import suppress
 from stockade.util.paths import ancestors
 
 

@@ -8,7 +8,6 @@ import fcntl
 import json
 import os
 import shutil
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 from stockade.review import before, layers
@@ -16,6 +15,7 @@ from stockade.review.grouping import Grouping
 from stockade.review.layers import ABSENT, Change, State
 from stockade.system import files
 from stockade.util import atomic, folders
+from stockade.util.debug import suppress
 from stockade.util.errors import StockadeError
 from stockade.util.paths import inside, nearest
 

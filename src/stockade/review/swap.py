@@ -11,12 +11,12 @@ import os
 import shutil
 import signal
 import stat
-from contextlib import suppress
 from hashlib import blake2b
 
 from stockade.review import layers
 from stockade.review.layers import ABSENT, FILE, FOLDER, LINK, Change
 from stockade.system import files, replaced
+from stockade.util.debug import suppress
 
 _RENAME_NOREPLACE, _RENAME_EXCHANGE = 1, 2
 _libc = ctypes.CDLL(None, use_errno=True)

@@ -5,7 +5,6 @@ files. If it still names a file's exact content, it knew it already. Whatever go
 """
 
 import os
-from contextlib import suppress
 
 from stockade.backends.base import Caller
 from stockade.guard import standins
@@ -15,6 +14,7 @@ from stockade.policy.model import Rule, Settings
 from stockade.runtime.confined_git import ConfinedGit
 from stockade.system import files
 from stockade.system.disk import Disk
+from stockade.util.debug import suppress
 from stockade.util.errors import StockadeError
 from stockade.util.paths import ancestors, inside
 

@@ -4,11 +4,11 @@ import os
 import re
 import time
 from collections.abc import Callable
-from contextlib import suppress
 
 from stockade import __version__
 from stockade.policy.show import to_toml
 from stockade.runtime.session import Session
+from stockade.util.debug import suppress
 from stockade.util.errors import StockadeError, reason
 from stockade.util.text import printable
 

@@ -4,10 +4,10 @@ import os
 import stat
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 from stockade.system import files
+from stockade.util.debug import suppress
 from stockade.util.paths import Resolved, resolve
 
 _MAX_FILE = 1 << 20

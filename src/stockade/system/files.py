@@ -3,7 +3,9 @@
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
+
+from stockade.util.debug import suppress
 
 _STEP = os.O_PATH | os.O_NOFOLLOW | os.O_DIRECTORY
 # An entry has gone, or is another user's. Any other error, such as a shortage, must not pass for "nothing there".

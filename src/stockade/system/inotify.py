@@ -1,9 +1,9 @@
 """Hearing of changes in folders."""
 
 import os
-from contextlib import suppress
 
 from stockade.system.libc import call
+from stockade.util.debug import suppress
 
 _MODIFY, _ATTRIB, _MOVED_FROM, _MOVED_TO, _CREATE, _DELETE = 0x2, 0x4, 0x40, 0x80, 0x100, 0x200
 _DONT_FOLLOW = 0x2000000

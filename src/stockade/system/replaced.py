@@ -3,10 +3,10 @@
 import os
 import time
 from collections.abc import Callable
-from contextlib import suppress
 
 from stockade.system.files import remove_tree
 from stockade.util import folders
+from stockade.util.debug import suppress
 
 DAYS = 14
 _TIME = "%Y-%m-%d-%H%M%S-"

@@ -4,9 +4,10 @@ import fcntl
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from stockade.system.files import open_folder, remove_tree
+from stockade.util.debug import suppress
 from stockade.util.errors import StockadeError
 
 _held: set[str] = set()  # by this process, whose sweeps need not try their locks

@@ -9,10 +9,11 @@ import os
 import select
 import time
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 
 from stockade.system import inotify
 from stockade.util import greenlets
+from stockade.util.debug import suppress
 
 # Does what there is to do. Returns the folders to watch, and whether it must be called again in any case.
 Check = Callable[[], tuple[Iterable[str], bool]]

@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Callable
-from contextlib import suppress
+
+from stockade.util.debug import suppress
 
 
 def replace(path: str, data: bytes, commit: Callable[[str, str], None] = os.replace) -> None:

@@ -4,11 +4,11 @@ import os
 import posixpath
 import shutil
 import stat
-from contextlib import suppress
 from pathlib import PurePath
 from typing import Any
 
 from stockade.system import files
+from stockade.util.debug import suppress
 from stockade.util.errors import StockadeError, reason
 from stockade.workspace import forward, programs, ssh, terminal
 from stockade.workspace.git import syncing

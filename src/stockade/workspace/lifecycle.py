@@ -2,9 +2,9 @@
 
 import os
 import time
-from contextlib import suppress
 from typing import Any
 
+from stockade.util.debug import suppress
 from stockade.util.errors import StockadeError
 from stockade.workspace import access, backends, control, daemon, disk, programs, routes, store, sync
 from stockade.workspace.backends import Say

@@ -3,10 +3,11 @@
 import os
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import Any
 
 from stockade.gateway.handle import listen_on_loopback
+from stockade.util.debug import suppress
 from stockade.util.errors import StockadeError
 from stockade.workspace import routes
 from stockade.workspace.ssh import Link

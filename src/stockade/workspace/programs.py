@@ -5,11 +5,11 @@ import select
 import shutil
 import subprocess
 import time
-from contextlib import suppress
 from typing import Any
 
 from stockade.system.files import remove_tree
 from stockade.system.spawn import in_memory
+from stockade.util.debug import suppress
 from stockade.util.errors import StockadeError
 
 # Its package in Debian and Ubuntu, or None; and what needs it.

@@ -2,13 +2,13 @@
 
 import os
 import shlex
-from contextlib import suppress
 from pathlib import Path
 
 from stockade.git import gitconfig, safe_keys
 from stockade.git.gitconfig import Setting
 from stockade.plan import environment
 from stockade.policy.model import AGENTS, Settings
+from stockade.util.debug import suppress
 from stockade.util.errors import StockadeError
 from stockade.workspace import access
 from stockade.workspace.git import Git

@@ -6,10 +6,11 @@ interface either. It lives while some workspace claims the port; a stopped one k
 
 import os
 from collections.abc import Iterable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import Any
 
 from stockade.gateway.handle import listen_on_loopback
+from stockade.util.debug import suppress
 from stockade.util.errors import StockadeError
 from stockade.workspace import daemon, disk, programs, store
 from stockade.workspace.store import Spec

@@ -1,8 +1,8 @@
 """What a workspace holds that the host does not."""
 
-from contextlib import suppress
 from typing import Any
 
+from stockade.util.debug import suppress
 from stockade.util.errors import StockadeError
 from stockade.workspace import answers, backends, disk, lifecycle, store, sync
 from stockade.workspace.backends import Say

@@ -1,8 +1,8 @@
 """`stop` and `destroy`, which first ask what the workspace holds."""
 
-from contextlib import suppress
 from typing import Any
 
+from stockade.util.debug import suppress
 from stockade.util.errors import StockadeError
 from stockade.workspace import backends, control, disk, lifecycle, store
 from stockade.workspace.backends import Say

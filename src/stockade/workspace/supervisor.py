@@ -11,10 +11,11 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from stockade.gateway import protocol
+from stockade.util.debug import suppress
 from stockade.util.errors import StockadeError, reason
 from stockade.util.text import printable
 from stockade.workspace import answers, backends, control, daemon, disk, provision, store

@@ -6,9 +6,9 @@ import re
 import shlex
 import subprocess
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
+from stockade.util.debug import suppress
 from stockade.util.errors import StockadeError
 from stockade.workspace.ssh import OWN, Link
 from stockade.workspace.store import Spec

@@ -3,8 +3,8 @@
 import os
 import re
 import socket
-from contextlib import suppress
 
+from stockade.util.debug import suppress
 from stockade.util.errors import StockadeError
 from stockade.workspace import control, daemon, routes, terminal
 from stockade.workspace.ssh import Link

@@ -11,7 +11,6 @@ import os
 import pickle
 import re
 import select
-from contextlib import suppress
 from typing import NoReturn
 
 from stockade.backends.linux import wire
@@ -20,6 +19,7 @@ from stockade.backends.linux.supervisor import main as supervisor
 from stockade.backends.linux.wire import PAIR, Socket
 from stockade.system.libc import call, child_signals, close_all_but, signal
 from stockade.system.spawn import contents, in_memory, spawn
+from stockade.util.debug import suppress
 
 _BY_PIDFD = 3
 _IDLE = 60_000  # ms

@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Iterable
-from contextlib import suppress
 
 from stockade.system.libc import call
+from stockade.util.debug import suppress
 
 KILL = 9
 ALL_CHILDREN = 0x40000000  # __WALL

@@ -3,13 +3,13 @@
 import errno
 import os
 import stat
-from contextlib import suppress
 
 from stockade.plan.links import refuse_planted
 from stockade.plan.model import Flag, Plan
 from stockade.plan.request import Request
 from stockade.policy.model import Settings
 from stockade.system.libc import open_exact, signal
+from stockade.util.debug import suppress
 from stockade.util.errors import StockadeError
 from stockade.util.paths import nearest, resolve
 

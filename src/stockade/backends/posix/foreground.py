@@ -3,7 +3,6 @@
 import os
 import select
 from collections.abc import Callable
-from contextlib import suppress
 from typing import TYPE_CHECKING, cast
 
 from stockade.backends.base import Caller, Child, Recorder
@@ -11,6 +10,7 @@ from stockade.backends.posix.protocols import PosixChild, PosixInstance
 from stockade.plan.request import NULL, Request
 from stockade.policy.model import Settings
 from stockade.system.libc import signal
+from stockade.util.debug import suppress
 
 if TYPE_CHECKING:
     from stockade.backends.posix.terminal import Terminal

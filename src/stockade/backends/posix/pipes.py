@@ -4,11 +4,11 @@ import os
 import select
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from typing import IO, Any
 
 from stockade.backends.output import GRACE, Capture
 from stockade.backends.posix.protocols import PosixChild
+from stockade.util.debug import suppress
 
 _CHUNK = 1 << 16
 _DAY = 86400  # the longest wait that `poll` is given

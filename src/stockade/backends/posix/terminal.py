@@ -9,10 +9,10 @@ import select
 import termios
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 from stockade.system.libc import signal
+from stockade.util.debug import suppress
 from stockade.util.platform import write_all
 
 _IFLAG, _OFLAG, _LFLAG, _CC = 0, 1, 3, 6

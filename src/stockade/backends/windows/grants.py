@@ -1,6 +1,6 @@
 """Makes a wall's grants, and asks Windows whether the sandbox's token now has them and no more."""
 
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 
 from stockade.backends.windows import constants as c
 from stockade.backends.windows import journal
@@ -8,6 +8,7 @@ from stockade.backends.windows.acl import Secured
 from stockade.backends.windows.security import Token
 from stockade.backends.windows.spec import Grant, LaunchSpec
 from stockade.plan.model import Gap
+from stockade.util.debug import suppress
 from stockade.util.errors import reason
 
 _NEEDS_USER = "Your own account needs those rights there by name, which a folder from Python's mkdtemp lacks"

@@ -4,7 +4,7 @@ import errno
 import os
 import threading
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 
 from stockade.backends.base import TierFailure
 from stockade.backends.windows import commandline, grants, minifilter
@@ -16,6 +16,7 @@ from stockade.backends.windows.process import Command, Start
 from stockade.backends.windows.spec import LaunchSpec
 from stockade.plan.model import Denial, refused_fork
 from stockade.plan.request import Request
+from stockade.util.debug import suppress
 from stockade.util.errors import EnforcementError, StockadeError, reason
 from stockade.util.text import printable
 

@@ -4,11 +4,12 @@ import ctypes
 import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import Any
 
 from stockade.backends.windows import constants as c
 from stockade.backends.windows.win32 import call, new, owned
+from stockade.util.debug import suppress
 
 KILLED = 137
 _INVALID_HANDLE, _FROM_JOB, _FROM_US = -1, 1, 2

@@ -7,7 +7,7 @@ import os
 import string
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 
 from stockade.backends.windows import constants as c
 from stockade.backends.windows import messages
@@ -16,6 +16,7 @@ from stockade.backends.windows.spec import LaunchSpec
 from stockade.backends.windows.win32 import MAX_TEXT, call, ctype, final_path, new, owned
 from stockade.plan.model import Denial, Plan
 from stockade.plan.request import NULL
+from stockade.util.debug import suppress
 from stockade.util.errors import reason
 from stockade.util.paths import from_windows
 

@@ -4,11 +4,11 @@ import os
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from typing import IO, Any
 
 from stockade.backends.base import Child
 from stockade.backends.output import GRACE, Capture
+from stockade.util.debug import suppress
 
 _CHUNK = 1 << 16
 

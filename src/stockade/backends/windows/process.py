@@ -5,7 +5,7 @@ import msvcrt
 import os
 import threading
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import IO, Any, NamedTuple, Protocol
 
 from stockade.backends.output import Capture
@@ -15,6 +15,7 @@ from stockade.backends.windows.pipes import Pipes
 from stockade.backends.windows.security import Token
 from stockade.backends.windows.win32 import call, ctype, new, owned
 from stockade.plan.request import NULL
+from stockade.util.debug import suppress
 
 _SLICE = 0.2  # seconds. Python sees Ctrl-C only between two waits.
 

@@ -4,7 +4,7 @@ import fnmatch
 import os
 import tempfile
 from collections.abc import Container, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import PurePath
 
 from stockade.backends.windows import security
@@ -16,6 +16,7 @@ from stockade.policy import globs
 from stockade.policy.expand import no_project
 from stockade.policy.model import GRANTS, Rule, Settings
 from stockade.util import folders, tokens
+from stockade.util.debug import suppress
 from stockade.util.errors import PolicyError, reason
 from stockade.util.paths import from_windows, inside, nearest
 from stockade.util.text import word

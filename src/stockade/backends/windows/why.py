@@ -1,7 +1,6 @@
 """Windows' part of `why`: which path is meant, remarks on the answer, and the network."""
 
 import os
-from contextlib import suppress
 
 from stockade.backends.windows import commandline
 from stockade.backends.windows.plan import INTERNET, PRIVATE_NETWORK, WindowsCompiled
@@ -9,6 +8,7 @@ from stockade.gateway.why import parse
 from stockade.plan.model import Answer, Flag, Plan
 from stockade.plan.why import Target
 from stockade.policy.model import RESTRICTIONS
+from stockade.util.debug import suppress
 from stockade.util.paths import from_windows, inside
 
 _BY_ITSELF = "Windows allows it all the same if its own permissions let in {}"

@@ -4,10 +4,11 @@ import errno
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from stockade.system import files
 from stockade.system.disk import Stamp, stamp
+from stockade.util.debug import suppress
 
 MAX_FILE = 64 << 20
 DRAFT = "stockade-draft"  # at the top; one name will do, as one process at a time writes a mirror

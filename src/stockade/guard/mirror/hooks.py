@@ -6,13 +6,13 @@ commit was there before the first run or is none that a sandbox has built on.
 
 import os
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
 from stockade.guard.mirror.folder import DRAFT, Folder, Listing
 from stockade.guard.mirror.pair import Pair, Step, digest
 from stockade.guard.mirror.plain import Files, Held
+from stockade.util.debug import suppress
 
 _LOG_OPTIONS = (
     *("--stdin", "--ignore-missing", "--no-show-signature", "--no-follow", "--full-history", "--format="),

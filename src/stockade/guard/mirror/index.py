@@ -10,7 +10,6 @@ import re
 import stat
 import time
 from collections.abc import Container, Sequence, Set
-from contextlib import suppress
 
 from stockade.git import gitindex
 from stockade.git.gitindex import ASSUME_UNCHANGED, FOLDER, SKIP_WORKTREE, Entry, Index, key, meaning
@@ -20,6 +19,7 @@ from stockade.guard.mirror.pair import Pair, Step, digest, identity, settled, un
 from stockade.system import files
 from stockade.system.disk import status_of
 from stockade.util import folders
+from stockade.util.debug import suppress
 
 _NAME = "index"
 _USUAL_LOCK = 1  # s. One that is older waits for an editor, or was left by a killed git.

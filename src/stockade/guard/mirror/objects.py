@@ -6,12 +6,12 @@ The sandbox reads the host's through a read-only mount named SHARED, and writes 
 import os
 import stat
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from functools import partial
 from typing import IO
 
 from stockade.guard.mirror.folder import DRAFT, Folder, absent_is_fine
 from stockade.guard.mirror.pair import Pair, settled
+from stockade.util.debug import suppress
 
 SHARED = "shared"
 STORES = {"objects": f"objects/{SHARED}", "lfs/objects": f"lfs/{SHARED}"}  # on the host, and its mount inside

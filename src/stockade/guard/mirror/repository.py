@@ -8,7 +8,6 @@ import os
 import stat
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -18,6 +17,7 @@ from stockade.guard.mirror.folder import Busy, Folder
 from stockade.guard.mirror.index import IndexMerge
 from stockade.guard.mirror.pair import Pair, Pass, Progress, Step, is_settled, settled
 from stockade.system.disk import unchanged
+from stockade.util.debug import suppress
 
 KNOWN_FOLDERS = (*plain.FOLDERS, "logs", "objects", "refs", "reftable", "lfs", "modules", "worktrees")
 _NEW = "stockade-new"  # a git folder is filled under this name, since git would take half of one for damage

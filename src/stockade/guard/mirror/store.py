@@ -11,7 +11,7 @@ import os
 import stat
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from stockade.guard.mirror import hooks
@@ -22,6 +22,7 @@ from stockade.guard.mirror.repository import Repository, is_sound, is_usable
 from stockade.system import files
 from stockade.system.disk import Stamp, stamp, status_of, unchanged
 from stockade.util import atomic, folders
+from stockade.util.debug import suppress
 from stockade.util.errors import StockadeError, reason
 from stockade.util.paths import inside
 

@@ -2,13 +2,13 @@
 
 import os
 import stat
-from contextlib import suppress
 
 from stockade.review import largefiles
 from stockade.review.commits.bundle import Commits, at, object_format, on_host, refs, unpack
 from stockade.review.store import Review
 from stockade.runtime.confined_git import ConfinedGit, GitError
 from stockade.system import files
+from stockade.util.debug import suppress
 
 _REFLOG = "refs/stockade/reflog"
 

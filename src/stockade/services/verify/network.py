@@ -6,13 +6,13 @@ import socket
 import subprocess
 import threading
 from collections.abc import Iterator
-from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from typing import Any
 
 from stockade.api.sandbox import Sandbox
 from stockade.services.verify.fixture import Fixture
 from stockade.services.verify.outcome import Action, Outcome, judge, skip, variables
+from stockade.util.debug import suppress
 
 _GROUP = "gateway"
 _ALLOWED, _OTHER = "allowed.localhost", "other.localhost"  # such names mean the loopback, and are never looked up

@@ -12,10 +12,11 @@ import shutil
 import socket
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+from stockade.util.debug import suppress
 from stockade.util.errors import StockadeError, reason
 from stockade.workspace import daemon, disk, images, programs, shares
 from stockade.workspace.backends import Say, cpu, read_line, virtiofs

@@ -9,9 +9,10 @@ import tempfile
 import time
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import IO, Any
 
+from stockade.util.debug import suppress
 from stockade.util.errors import StockadeError, reason
 from stockade.workspace import daemon, disk, images, programs
 from stockade.workspace.imaging import debian, oci, rootfs

@@ -8,12 +8,13 @@ import subprocess
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
 from stockade.gateway import trust
 from stockade.policy import values
+from stockade.util.debug import suppress
 from stockade.util.errors import StockadeError
 from stockade.workspace import images, programs
 

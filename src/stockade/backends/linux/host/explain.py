@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable
-from contextlib import suppress
 
 from stockade.backends.linux.compile.mount_table import MOVED
 from stockade.backends.linux.facts import Survey
@@ -12,6 +11,7 @@ from stockade.plan.model import Denial, Plan
 from stockade.plan.why import Target, answer
 from stockade.system import files
 from stockade.system.table import Row
+from stockade.util.debug import suppress
 from stockade.util.paths import ancestors, inside, nearest, parent, resolve
 
 _NEEDS = {"read": os.R_OK, "execute": os.X_OK, "connect": os.W_OK}

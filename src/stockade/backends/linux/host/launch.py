@@ -6,7 +6,6 @@ import os
 import select
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from typing import IO, TYPE_CHECKING, Any
 
 from stockade.backends.linux import wire
@@ -15,6 +14,7 @@ from stockade.backends.linux.supervisor import main as supervisor
 from stockade.backends.linux.wire import PAIR, Socket
 from stockade.plan.request import Request
 from stockade.system.libc import signal
+from stockade.util.debug import suppress
 from stockade.util.errors import EnforcementError, StockadeError
 
 if TYPE_CHECKING:

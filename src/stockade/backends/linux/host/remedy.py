@@ -3,10 +3,10 @@
 import errno
 import os
 import sys
-from contextlib import suppress
 
 from stockade.policy import toml
 from stockade.util import atomic, folders
+from stockade.util.debug import suppress
 from stockade.util.errors import PolicyError
 from stockade.util.text import word
 

@@ -8,7 +8,6 @@ import fcntl
 import os
 import select
 import time
-from contextlib import suppress
 from functools import partial
 
 from stockade.backends.linux import wire
@@ -19,6 +18,7 @@ from stockade.backends.linux.tree import ALL_CHILDREN, Tree
 from stockade.backends.linux.wire import PAIR, Socket
 from stockade.plan.request import Request
 from stockade.system.libc import child_signals, signal
+from stockade.util.debug import suppress
 
 _ENDING = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 

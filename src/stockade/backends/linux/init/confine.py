@@ -5,7 +5,6 @@ import fcntl
 import os
 import stat
 import struct
-from contextlib import suppress
 
 from stockade.backends.linux.compile import seccomp
 from stockade.backends.linux.landlock import Ruleset
@@ -13,6 +12,7 @@ from stockade.backends.linux.spec import LaunchSpec
 from stockade.backends.linux.supervisor import mounts
 from stockade.plan.model import READ, VIEW, WRITE, Network
 from stockade.system.libc import call, open_exact
+from stockade.util.debug import suppress
 
 _PR_CAPBSET_DROP, _PR_SET_NO_NEW_PRIVS = 24, 38
 

@@ -4,10 +4,10 @@ import os
 import select
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from typing import NamedTuple
 
 from stockade.backends.linux.tree import Tree
+from stockade.util.debug import suppress
 
 _PATIENCE, _AFTER_A_SIGNAL = 5.0, 1.0  # s
 _FOR_A_DAEMON = 0.1  # s, if it is running and would be killed: git's upkeep after a commit mostly ends at once

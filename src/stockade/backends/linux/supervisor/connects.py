@@ -11,7 +11,6 @@ import os
 import select
 import struct
 from collections.abc import Callable
-from contextlib import suppress
 
 from stockade.backends.linux import wire
 from stockade.backends.linux.spec import LaunchSpec
@@ -20,6 +19,7 @@ from stockade.backends.linux.tree import Tree
 from stockade.backends.linux.wire import Socket
 from stockade.gateway import protocol
 from stockade.system.libc import call, signal
+from stockade.util.debug import suppress
 
 _INET, _INET6, _STREAM = _socket.AF_INET, _socket.AF_INET6, _socket.SOCK_STREAM
 _PROTOCOLS = {b"TCP\0": _INET, b"TCPv6\0": _INET6, b"MPTCP\0": _INET, b"MPTCPv6\0": _INET6}

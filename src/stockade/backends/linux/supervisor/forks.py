@@ -7,11 +7,11 @@ arrives while a fork waits for it makes the fork fail with EINTR, and dash then 
 import errno
 import struct
 from collections.abc import Callable
-from contextlib import suppress
 
 from stockade.backends.linux.supervisor.tracer import CONT, SYSCALL
 from stockade.backends.linux.tree import Tree
 from stockade.system.libc import MACHINE, address, call
+from stockade.util.debug import suppress
 
 _GETEVENTMSG, _GETREGSET, _SETREGSET = 0x4201, 0x4204, 0x4205
 _BIRTHS = 1, 2, 3  # the events of fork, vfork and clone

@@ -11,7 +11,6 @@ import os
 import select
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, NoReturn
 
@@ -29,6 +28,7 @@ from stockade.plan.model import READ, WRITE
 from stockade.system.files import open_folder
 from stockade.system.libc import call, child_signals, close_all_but, number, signal
 from stockade.system.spawn import in_memory
+from stockade.util.debug import suppress
 from stockade.util.errors import reason
 from stockade.util.paths import nearest
 

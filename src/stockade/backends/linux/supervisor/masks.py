@@ -8,7 +8,7 @@ import errno
 import os
 import stat
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 
 from stockade.backends.linux.spec import LaunchSpec, Mount
 from stockade.backends.linux.supervisor import mounts
@@ -16,6 +16,7 @@ from stockade.guard import standins
 from stockade.plan.model import Hide
 from stockade.system import dnotify, mount_calls
 from stockade.system.libc import open_exact
+from stockade.util.debug import suppress
 from stockade.util.paths import ancestors, parent, resolve
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY

@@ -5,10 +5,10 @@ An rlimit would count what is only reserved, and a sanitizer reserves terabytes.
 
 import os
 import stat
-from contextlib import suppress
 
 from stockade.backends.linux.tree import KILL, Tree
 from stockade.system.libc import call
+from stockade.util.debug import suppress
 
 _FASTEST_GROWTH = (4 << 30) * (os.cpu_count() or 1)  # bytes a second
 _QUICK = "status", (b"RssAnon:", b"VmSwap:"), (b"RssShmem:",)  # counts a page once for each process that has it

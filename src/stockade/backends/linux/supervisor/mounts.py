@@ -5,7 +5,6 @@ import fcntl
 import os
 import stat
 import struct
-from contextlib import suppress
 
 from stockade.backends.linux.spec import OURS, LaunchSpec, Mount
 from stockade.plan.model import Network
@@ -25,6 +24,7 @@ from stockade.system.mount_calls import (
     set_attributes,
     unshare,
 )
+from stockade.util.debug import suppress
 from stockade.util.paths import inside, nearest, parent
 
 _NEW_MOUNT_UTS_IPC_PID = 0x20000 | 0x4000000 | 0x8000000 | 0x20000000

@@ -5,9 +5,9 @@ import fcntl
 import os
 import select
 import struct
-from contextlib import suppress
 
 from stockade.system.libc import address, call
+from stockade.util.debug import suppress
 
 _RECEIVE, _SEND, _IS_VALID, _ADD_FD, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082102, 0x40182103, 0x40082104
 _SYNC_WAKE_UP = 1

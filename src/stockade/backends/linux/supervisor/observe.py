@@ -3,13 +3,13 @@
 import errno
 import os
 from collections.abc import Collection
-from contextlib import suppress
 from typing import NamedTuple
 
 from stockade.backends.linux.tree import Tree
 from stockade.plan.model import ALL, VIEW
 from stockade.system.libc import AT_FDCWD, number
 from stockade.system.table import Table
+from stockade.util.debug import suppress
 from stockade.util.paths import inside, nearest, parent, resolve
 
 # For each path of a call: the action, and the argument that holds it. In an `at` call, its folder comes just before.

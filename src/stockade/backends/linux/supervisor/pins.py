@@ -4,13 +4,14 @@ import errno
 import fcntl
 import os
 import struct
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 
 from stockade.backends.linux.supervisor import mounts
 from stockade.home.mountpoints import IN_USE, lock, open_list
 from stockade.system import mount_calls
 from stockade.system.libc import call, open_exact, signal
 from stockade.system.spawn import contents
+from stockade.util.debug import suppress
 
 
 class Pins:

@@ -1,10 +1,10 @@
 """The supervisor as tracer of the whole sandbox, for the calls that the filter stops: see `forks` and `observe`."""
 
 import struct
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from stockade.system.libc import call, number
+from stockade.util.debug import suppress
 
 if TYPE_CHECKING:
     from stockade.backends.linux.supervisor.forks import Gate

@@ -3,10 +3,10 @@
 import getpass
 import json
 import socket
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from stockade.util.debug import suppress
 from stockade.util.errors import StockadeError
 from stockade.workspace import answers, disk, programs
 from stockade.workspace.backends import Say, read_line

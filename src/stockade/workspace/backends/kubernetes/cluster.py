@@ -6,9 +6,10 @@ import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
+from stockade.util.debug import suppress
 from stockade.util.errors import StockadeError, reason
 from stockade.workspace import programs
 from stockade.workspace.backends import SignedOut

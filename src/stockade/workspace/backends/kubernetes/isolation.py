@@ -5,9 +5,9 @@ second policy allows that, which shows that the probe can connect, and then with
 """
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
+from stockade.util.debug import suppress
 from stockade.util.errors import EnforcementError, StockadeError
 from stockade.workspace.backends.kubernetes import manifests
 from stockade.workspace.backends.kubernetes.cluster import Cluster

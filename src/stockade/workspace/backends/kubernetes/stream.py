@@ -5,8 +5,10 @@ import select
 import socket
 import threading
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import closing
 from typing import Any
+
+from stockade.util.debug import suppress
 
 _STDIN, _STDOUT = b"\0", b"\1"
 _BINARY, _CLOSE = 2, 8  # kinds of websocket frame

@@ -1,8 +1,8 @@
 """Waiting for a Pod to run, and saying why it does not."""
 
 import time
-from contextlib import suppress
 
+from stockade.util.debug import suppress
 from stockade.util.errors import StockadeError
 from stockade.workspace import programs
 from stockade.workspace.backends import Say
