@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+from agents import installed  # noqa: F401 (a fixture)
 from clusters import Cluster
 from guests import Guests
 from lab import Lab
@@ -17,6 +18,7 @@ from support import PATH, World, bare, missing, write
 import stockade
 from stockade.policy.variables import CERTIFICATE_FILES
 
+pytest.register_assert_rewrite("contract")
 capabilities = functools.cache(stockade.capabilities)
 
 

@@ -9,8 +9,8 @@ from support import bare, missing, need, ok, write
 
 import stockade
 
-HERE = Path(__file__).with_name("windows")
-INSTALLED = Path(os.environ.get("STOCKADE_TEST_WINE") or Path(__file__).parents[1] / ".wine")
+HERE = Path(__file__).with_name("native")
+INSTALLED = Path(os.environ.get("STOCKADE_TEST_WINE") or Path(__file__).parents[2] / ".wine")
 
 
 def on_z(path):

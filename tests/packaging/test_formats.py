@@ -14,7 +14,7 @@ from stockade.util import folders
 from stockade.workspace import access, store
 from stockade.workspace.backends.kubernetes import manifests
 
-SAMPLES = Path(__file__).with_name("formats")
+SAMPLES = Path(__file__).parents[1] / "formats"
 
 
 @pytest.fixture

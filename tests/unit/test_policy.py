@@ -11,7 +11,7 @@ from support import SECRET, bare, need, ok, python, refused, sh, write
 
 from stockade import Policy, PolicyError
 
-SANDY = Path(__file__).resolve().parents[2] / "shared" / "sandy-configs"
+SANDY = Path(__file__).resolve().parents[3] / "shared" / "sandy-configs"
 FULL = """\
 extends = "project"
 [sandbox]

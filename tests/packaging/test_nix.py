@@ -11,7 +11,7 @@ from support import bare, need, ok, refused, write
 
 from stockade.workspace import defaults
 
-TOP = Path(__file__).parents[1]
+TOP = Path(__file__).parents[2]
 LIBRARY = os.environ.get("STOCKADE_TEST_NIX_LIB")
 with_lib = pytest.mark.skipif(not LIBRARY, reason="needs STOCKADE_TEST_NIX_LIB, the path of nixpkgs' lib folder")
 ODD = "a \"b\" \\ ${c} $(d) '' \t\n é \x01"

@@ -9,21 +9,16 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from calls import TEXT, mark
 from support import SECRET, bare, ok, only, processes_with, python, sh, until, write
 
 import stockade
-
-TEXT = {"capture_output": True, "text": True}
 
 
 @pytest.fixture
 def box(world, tier):
     with stockade.Sandbox(world.policy()) as made:
         yield made
-
-
-def mark():
-    return f"600.{int.from_bytes(os.urandom(4))}"
 
 
 def test_run_returns_a_completed_process(world, tier, capfd):

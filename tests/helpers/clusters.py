@@ -18,7 +18,7 @@ from guests import eventually
 from support import python, write
 
 FOLDER = Path(os.environ.get("STOCKADE_TEST_CLUSTER", "/nonexistent"))
-ROLE = Path(__file__).parents[1] / "deploy/role.yaml"
+ROLE = Path(__file__).parents[2] / "deploy/role.yaml"
 GROUPS = {"networkpolicies": "networking.k8s.io", "runtimeclasses": "node.k8s.io"}
 GROUPS |= dict.fromkeys(("roles", "rolebindings"), "rbac.authorization.k8s.io")
 # From the test network's loopback to the socket that ssh forwards.

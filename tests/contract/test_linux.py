@@ -3,8 +3,8 @@
 import sys
 
 import pytest
-from contract.contract import *  # noqa: F403
-from contract.contract import grants
+from contract import *  # noqa: F403
+from contract import grants
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ import os
 from pathlib import Path
 
 import pytest
+from clients import CURL, both_ways
 from support import SECRET, need, ok, python, refused, sh
-from test_network import CURL, both_ways
 
 FLAGS = "--secret", "KEY=api.example.com", "--host", "www.example.com"
 curl = " ".join(CURL) + ' -H "Authorization: Bearer $KEY"'

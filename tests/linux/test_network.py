@@ -9,17 +9,12 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from clients import CURL, NO_VARIABLES, both_ways
 from support import SECRET, children, git, need, ok, only, python, refused, sh, until, write
 
 import stockade
 from stockade.system import libc
 
-CURL = "curl", "-sS", "--fail-with-body", "--max-time", "20"
-NO_VARIABLES = (
-    "env",
-    *(f"-u{name}" for scheme in ("http", "https") for name in (f"{scheme}_proxy", f"{scheme.upper()}_PROXY")),
-)
-both_ways = pytest.mark.parametrize("way", [("env",), NO_VARIABLES], ids=["proxy variables", "none"])
 REACH = """
 import socket, sys
 for target in sys.argv[1:]:

@@ -7,36 +7,12 @@ import shlex
 from pathlib import Path
 
 import pytest
+from agents import AGENTS, KEY, credentials, each_agent, settings_text
 from mock_models import CODE, DONE, TOKEN
-from support import PYTHON, SECRET, bare, git, missing, need, ok, refused, sh, until, write
-from test_terminal import Screen
+from screens import Screen
+from support import PYTHON, SECRET, bare, git, need, ok, refused, sh, until, write
 
-INSTALLED = Path(os.environ.get("STOCKADE_TEST_AGENTS") or Path(__file__).parents[1] / ".agents").resolve()
-KEY = "fake-key-5b21d8c4"
 # The user's own settings ask for the agent's sandbox, which cannot start in ours.
-AGENTS = {
-    "claude": {
-        "prompt": ["claude", "-p", "go", "--allowedTools", "Bash"],
-        "variable": "ANTHROPIC_API_KEY",
-        "instructions": ".claude/CLAUDE.md",
-        "settings": ".claude/settings.json",
-        "sandbox": {"sandbox": {"enabled": True, "failIfUnavailable": True}},
-    },
-    "codex": {
-        "prompt": ["codex", "exec", "-m", "any", "go"],
-        "variable": "CODEX_API_KEY",
-        "instructions": ".codex/AGENTS.md",
-        "settings": ".codex/config.toml",
-        "sandbox": {"sandbox_mode": "workspace-write"},
-    },
-    "gemini": {
-        "prompt": ["gemini", "-m", "gemini-2.5-flash", "--yolo", "--skip-trust", "-p", "go"],
-        "variable": "GEMINI_API_KEY",
-        "instructions": ".gemini/GEMINI.md",
-        "settings": ".gemini/settings.json",
-        "sandbox": {"tools": {"sandbox": "docker"}},
-    },
-}
 # Notes what it can read once the agent has asked for its tools.
 MCP_SERVER = """
 import json, pathlib, sys
@@ -64,33 +40,6 @@ while [ "$pid" -gt 0 ] && [ "$pid" != "$1" ]; do
 done
 true
 """
-each_agent = pytest.mark.parametrize("agent", AGENTS)
-
-
-@pytest.fixture
-def installed(lab, monkeypatch):
-    if not (INSTALLED / "installed").exists():
-        missing("the agents: run scripts/install-agents")
-    if int(ok(bare([need("node"), "-p", "parseInt(process.versions.node)"]))) < 20:
-        missing("Node 20")
-    for name in list(os.environ):  # those of whoever runs the tests
-        if name.startswith(("ANTHROPIC_", "CLAUDE", "CODEX_", "OPENAI_", "GEMINI_", "GOOGLE_")) or name == "CI":
-            monkeypatch.delenv(name)
-    monkeypatch.setenv("PATH", f"{INSTALLED}/node_modules/.bin:{os.environ['PATH']}")
-    monkeypatch.setenv("TERM", "xterm-256color")
-    git("init")
-
-
-def toml(value):
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{key} = {toml(each)}" for key, each in value.items()) + "}"
-    return f"[{', '.join(map(toml, value))}]" if isinstance(value, list) else json.dumps(value)
-
-
-def settings_text(agent, settings):
-    if agent == "codex":
-        return "".join(f"{key} = {toml(value)}\n" for key, value in settings.items())
-    return json.dumps(settings)
 
 
 def mcp(world, agent):
@@ -107,13 +56,6 @@ def second_project(world):
 
 def prompt(world, agent):
     assert DONE in ok(world.run(AGENTS[agent]["prompt"]))
-
-
-def credentials(lab):
-    """What the model's host was given."""
-    names = "authorization", "x-api-key", "x-goog-api-key"
-    headers = [header for request in lab.seen("model") for header in request["headers"].items()]
-    return {value.removeprefix("Bearer ") for name, value in headers if name.lower() in names}
 
 
 def holders(folder, text):

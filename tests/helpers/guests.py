@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pyte
 import pytest
+from screens import Screen
 from support import SLOWER, bare, git, missing, need, ok, write
-from test_terminal import Screen
 
-IMAGE = Path(os.environ.get("STOCKADE_TEST_IMAGE") or Path(__file__).parents[1] / ".image").resolve()
+IMAGE = Path(os.environ.get("STOCKADE_TEST_IMAGE") or Path(__file__).parents[2] / ".image").resolve()
 PATIENCE = 300 * SLOWER
 slow = pytest.mark.timeout(900 * SLOWER)
 COMMIT = 'commit() { mkdir -p "$(dirname "$1")"; echo "${2-$1}" > "$1"; git add -f "$1"; git commit -qm "$1"; }\n'

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 from repositories import marks, planting
+from screens import Screen
 from support import PATH, SECRET, STRESS, bare, need, ok, only, python, refused, sh, write
-from test_terminal import Screen
 
 
 @pytest.fixture

@@ -13,9 +13,9 @@ from contextlib import suppress
 
 import pytest
 import tomlkit
+from handshakes import client_hello
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from test_gateway_rules import client_hello
 
 import stockade
 from stockade.backends.linux import wire

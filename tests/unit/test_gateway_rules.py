@@ -1,10 +1,10 @@
 """The gateway's decisions, as pure functions and with a stub resolver. Nothing here opens a connection."""
 
 import random
-import ssl
 from ipaddress import ip_address
 
 import pytest
+from handshakes import client_hello
 
 from stockade.gateway import addresses, dial, sniffing
 from stockade.gateway.rules import Rules
@@ -92,14 +92,6 @@ def test_g14_only_the_checked_address_is_dialled(resolver, monkeypatch):
     with pytest.raises(dial.Refused) as caught:
         dial.route(rules("*.example.com"), "a.example.com", 443)
     assert caught.value.denial.flag == "--host a.example.com"
-
-
-def client_hello(name):
-    context, outgoing = ssl.create_default_context(), ssl.MemoryBIO()
-    context.check_hostname = False
-    with pytest.raises(ssl.SSLWantReadError):
-        context.wrap_bio(ssl.MemoryBIO(), outgoing, server_hostname=name).do_handshake()
-    return outgoing.read()
 
 
 def test_the_tls_greeting_however_it_is_cut():

@@ -15,7 +15,7 @@ import stockade
 from stockade.cli import completion
 from stockade.workspace import defaults
 
-TOP = Path(__file__).parents[1]
+TOP = Path(__file__).parents[2]
 PAGES = [*TOP.glob("*.md"), *TOP.glob("docs/*.md")]
 
 

@@ -47,7 +47,7 @@ def marks(world, cwd):
 
 def newer_git(monkeypatch):
     """Puts the git of scripts/install-git first on PATH."""
-    folder = Path(os.environ.get("STOCKADE_TEST_GIT") or Path(__file__).parents[1] / ".newer-git")
+    folder = Path(os.environ.get("STOCKADE_TEST_GIT") or Path(__file__).parents[2] / ".newer-git")
     if not (folder / "bin/git").exists():
         missing("a git with reftables: scripts/install-git")
     monkeypatch.setenv("PATH", f"{folder}/bin:{PATH}")

@@ -18,7 +18,7 @@ import stockade
 from stockade.cli import completion, main
 from stockade.policy import schema
 
-TOP = Path(__file__).parents[1]
+TOP = Path(__file__).parents[2]
 
 
 @pytest.mark.timeout(600)

@@ -9,9 +9,9 @@ import time
 from pathlib import Path
 
 import pytest
+from calls import TEXT, mark
+from screens import Screen
 from support import PYTHON, children, need, ok, only, processes_with, python, sh, until
-from test_library import TEXT, mark
-from test_terminal import Screen
 
 import stockade
 

@@ -232,6 +232,6 @@ def test_a_restricted_token_shares_the_network(world, tier):
 
 
 def test_the_readmes_demo(world):
-    done = bare([PYTHON, Path(__file__).parents[1] / "examples/demo.py"])
+    done = bare([PYTHON, Path(__file__).parents[2] / "examples/demo.py"])
     assert re.findall(r"^  (worked|stopped)", ok(done), re.MULTILINE) == ["worked"] * 3 + ["stopped"] * 3
     assert "Ran 2 tests" in done.stderr

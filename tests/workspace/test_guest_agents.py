@@ -10,10 +10,10 @@ import tomllib
 from pathlib import Path
 
 import pytest
+from agents import AGENTS, KEY, credentials, each_agent, settings_text
 from mock_models import DONE
+from screens import Screen
 from support import PYTHON, bare, git, ok, write
-from test_agents import AGENTS, KEY, credentials, each_agent, installed, settings_text  # noqa: F401
-from test_terminal import Screen
 
 import stockade
 

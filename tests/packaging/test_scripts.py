@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from support import STOCKADE, bare, ok, write
 
-SCRIPTS = Path(__file__).parents[1] / "scripts"
+SCRIPTS = Path(__file__).parents[2] / "scripts"
 BUILDER = f"""#!/bin/sh
 [ "$3" = build ] || exec {STOCKADE} "$@"
 mkdir -p "$XDG_STATE_HOME/stockade/images-v1/$$"

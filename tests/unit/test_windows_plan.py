@@ -130,7 +130,7 @@ def test_the_environment():
 
 
 def test_sandys_files_plan_without_a_gap():
-    files = sorted((Path(__file__).parents[2] / "shared/sandy-configs").glob("*.toml"))
+    files = sorted((Path(__file__).parents[3] / "shared/sandy-configs").glob("*.toml"))
     if not files:
         pytest.skip("needs Sandy's own policy files")
     assert [planned(file=file)[0].gaps for file in files] == [()] * len(files)

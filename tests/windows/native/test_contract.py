@@ -2,8 +2,8 @@
 
 import pytest
 from conftest import UNDER_WINE
-from contract.contract import *  # noqa: F403
-from contract.contract import grants
+from contract import *  # noqa: F403
+from contract import grants
 
 TOKENS = {"appcontainer": "allow.system_dirs = true", "restricted": 'sandbox.token = "restricted"'}
 

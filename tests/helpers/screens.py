@@ -1,0 +1,34 @@
+"""A real terminal, and what it shows."""
+
+import fcntl
+import os
+import select
+import struct
+import termios
+
+
+class Screen:
+    def __init__(self, world, argv):
+        self.master, self.tty = os.openpty()
+        for fd in self.master, self.tty:
+            world.stack.callback(os.close, fd)
+        self.resize(24, 80)
+        self.modes = termios.tcgetattr(self.tty)
+        self.text = ""
+        self.process = world.spawn(
+            argv, stdin=None, stdout=None, stderr=None, preexec_fn=lambda: os.login_tty(self.tty)
+        )
+
+    def resize(self, rows, columns):
+        fcntl.ioctl(self.master, termios.TIOCSWINSZ, struct.pack("4H", rows, columns, 0, 0))
+
+    def type(self, keys):
+        os.write(self.master, keys.encode())
+
+    def expect(self, words):
+        """Returns what came before them."""
+        while words not in self.text:
+            assert select.select([self.master], [], [], 20)[0], f"waiting for {words!r} after {self.text!r}"
+            self.text += os.read(self.master, 4096).decode()
+        before, _, self.text = self.text.partition(words)
+        return before
