@@ -12,6 +12,7 @@ from agents import installed  # noqa: F401 (a fixture)
 from clusters import Cluster
 from guests import Guests
 from lab import Lab
+from needs import pytest_addoption, pytest_collection_finish, pytest_unconfigure  # noqa: F401 (hooks)
 from repositories import IDENTITY, make_repo
 from support import PATH, World, bare, missing, write
 
@@ -123,3 +124,4 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "only(tier): run in this tier alone")
     config.addinivalue_line("markers", "cluster: needs the cluster of scripts/test-cluster")
     config.addinivalue_line("markers", "long: left out of CI, to keep that under 30 minutes")
+    config.addinivalue_line("markers", "confines: a test of the contract that needs a real wall")

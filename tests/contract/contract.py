@@ -173,6 +173,7 @@ def test_why_gives_each_rule_its_meaning(world, text, file, rules, allowed):
 
 
 @pytest.mark.parametrize(("rules", "allowed"), MEANINGS)
+@pytest.mark.confines
 def test_the_wall_gives_each_rule_its_meaning(text, confining, file, rules, allowed):
     for code in ACTIONS.values():
         subprocess.run(python(code, file), check=True)
@@ -182,6 +183,7 @@ def test_the_wall_gives_each_rule_its_meaning(text, confining, file, rules, allo
     assert found == allowed.split()
 
 
+@pytest.mark.confines
 def test_this_machines_ports_are_closed(box, confining):
     import socket
 
@@ -191,6 +193,7 @@ def test_this_machines_ports_are_closed(box, confining):
         assert box.run(command, **TEXT).returncode == 1
 
 
+@pytest.mark.confines
 def test_the_process_limit_holds(policy, confining):
     child = python(f"import subprocess; subprocess.run({python('pass')!r})")
     done = [stockade.run(child, policy=policy.extend(processes=limit), **TEXT) for limit in (2, 1)]

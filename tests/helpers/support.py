@@ -9,6 +9,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
+from needs import how_to_get
 
 import stockade
 from stockade.backends.linux import landlock
@@ -28,7 +29,7 @@ def missing(what):
 
 
 def need(program):
-    return shutil.which(program, path=f"{BIN}:{PATH}:/usr/sbin") or missing(program)
+    return shutil.which(program, path=f"{BIN}:{PATH}:/usr/sbin") or missing(how_to_get(program))
 
 
 def until(condition, seconds=20):

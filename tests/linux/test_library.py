@@ -216,7 +216,7 @@ def test_appended_text_is_there_when_run_returns(world, tier):
             assert log.read_text() == "x" * count
 
 
-def test_g5_what_a_command_leaves_does_not_hold_up_its_result_and_ends_with_the_sandbox(world, tier):
+def test_what_a_command_leaves_does_not_hold_up_its_result_and_ends_with_the_sandbox(world, tier):
     name = mark()
     command = sh(f"setsid sleep {name} & echo so far")
     assert stockade.run(command, policy=world.policy(), **TEXT).stdout == "so far\n"
@@ -230,7 +230,7 @@ def test_g5_what_a_command_leaves_does_not_hold_up_its_result_and_ends_with_the_
         box.run(["true"])
 
 
-def test_g5_the_sandbox_ends_with_its_caller_even_if_that_has_forked(world, tier):
+def test_the_sandbox_ends_with_its_caller_even_if_that_has_forked(world, tier):
     name = mark()
     code = f"""
 import os, stockade, sys

@@ -52,15 +52,20 @@ def wine(tmp_path_factory):
 
 
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("name", sorted(path.name for path in HERE.glob("test_*.py")))
-def test_under_wine(wine, name, tmp_path):
-    out = ok(wine("-m", "pytest", "-q", "--basetemp", on_z(tmp_path / "t"), name))
-    if name == "test_confinement.py":
-        assert "needs real Windows" in out and "passed" not in out
-    elif name == "test_contract.py":
-        assert "passed" in out and all("needs real Windows" in line for line in out.splitlines() if "SKIPPED" in line)
-    else:
-        assert "passed" in out and "skipped" not in out
+@pytest.mark.parametrize(
+    ("name", "chosen"),
+    [
+        *((path.name, "") for path in sorted(HERE.glob("test_*.py")) if path.name != "test_contract.py"),
+        ("test_contract.py", "not confines"),
+        ("test_contract.py", "confines"),
+    ],
+)
+def test_under_wine(wine, name, chosen, tmp_path):
+    """Tests of confinement skip there, and so does this one then. Nothing passes for having been skipped."""
+    out = ok(wine("-m", "pytest", "-q", "--basetemp", on_z(tmp_path / "t"), "-m", chosen, name))
+    if "passed" not in out and "needs real Windows" in out:
+        pytest.skip("needs real Windows: Wine does not confine")
+    assert "passed" in out and "skipped" not in out
 
 
 @pytest.mark.timeout(900)

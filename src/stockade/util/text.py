@@ -34,7 +34,7 @@ def printable(text: str) -> str:
 
 
 def abridged(items: list[str], most: int) -> list[str]:
-    return items[:most] + [f"and {len(items) - most} more"] * (len(items) > most)
+    return [*items[:most], f"and {len(items) - most} more"] if len(items) > most else items
 
 
 def fixed_part(glob: str) -> str:
@@ -46,7 +46,7 @@ def matching(names: Collection[str], glob: str) -> list[str]:
     """`fnmatch.filter`, without the cost of compiling a glob that is simple, or whose fixed part no name has."""
     start = glob.partition("*")[0].partition("?")[0].partition("[")[0]
     if glob == start:
-        return [glob] * (glob in names)
+        return [glob] if glob in names else []
     piece = fixed_part(glob)
     likely = [name for name in names if piece in name and name.startswith(start)]
     if glob in (f"{piece}*", f"*{piece}*") or not likely:
