@@ -19,7 +19,7 @@ STEPS = (
 
 
 @pytest.mark.parametrize("step", STEPS)
-def test_g2_a_failing_step_never_leaves_the_wall_open(world, step):
+def test_a_failing_step_never_leaves_the_wall_open(world, step):
     """The kernel's answer is replaced from outside: from the first, a middle or the last such call onwards."""
     data = write(world.outside / "data/open", "open\n")
     secret = write(world.outside / "data/secret", SECRET)
@@ -47,7 +47,7 @@ for act in (lambda: open({str(secret)!r}), lambda: open({str(world.key)!r}), lam
             assert "Traceback" not in done.stderr
 
 
-def test_g3_no_other_way_leads_to_a_denied_file(world, tier):
+def test_no_other_way_leads_to_a_denied_file(world, tier):
     top = world.project if tier == "namespaces" else world.outside
     secret = write(top / "a/b/secret", SECRET)
     write(top / "a/b/plain", "plain")
@@ -67,7 +67,7 @@ def test_g3_no_other_way_leads_to_a_denied_file(world, tier):
         assert ok(bare(sh(way))) == SECRET
         assert world.run(sh(way), *flags).stdout == "", way
     assert ok(world.run(["cat", top / "link/plain"], *flags)) == "plain"
-    assert world.run(sh("cat /dev/.stockade/*/*/* /dev/.stockade/vault/pins/secret"), *flags).stdout == ""
+    assert world.run(sh("cat /dev/.stockade/*/*/* /dev/.stockade/staging/pins/secret"), *flags).stdout == ""
     for move in "mv a/b a/c", "mv a z", "mv a/b/secret a/b/x", "rm a/b/secret", "ln -sfn a link":
         assert world.run(sh(f"cd {top} && {move}"), *flags).returncode == 1, move
     assert world.run(["grep", "-rs", SECRET, top], *flags).stdout == ""
@@ -96,7 +96,7 @@ def ask(process, path, mode="r"):
 
 
 @only("namespaces")
-def test_g4_a_mask_comes_back_when_the_host_replaces_or_makes_the_file(world, tier):
+def test_a_mask_comes_back_when_the_host_replaces_or_makes_the_file(world, tier):
     """How soon it does is the benchmark's to measure."""
     write(world.project / ".env", SECRET)
     write(world.project / "locked")
@@ -111,7 +111,7 @@ def test_g4_a_mask_comes_back_when_the_host_replaces_or_makes_the_file(world, ti
         assert ask(process, name) == answer
 
 
-def test_g4_in_a_read_only_tree_there_is_no_race_at_all(world, tier):
+def test_in_a_read_only_tree_there_is_no_race_at_all(world, tier):
     secret = write(world.outside / "secret", "old")
     code = f"""
 import os
@@ -129,7 +129,7 @@ while not os.path.exists("stop"):
 
 
 @pytest.mark.parametrize("end", ["exit", "timeout", "kill stockade", "kill the supervisor", "kill init"])
-def test_g5_nothing_survives(world, tier, end):
+def test_nothing_survives(world, tier, end):
     mark = f"600.{int.from_bytes(os.urandom(4))}"
     script = f"setsid sleep {mark} & (setsid sh -c 'trap \"\" TERM HUP; sleep {mark}' &); echo so far; read _"
     process = world.start(sh(script), *["--timeout", "3"] * (end == "timeout"))
@@ -162,7 +162,7 @@ for pid in map(int, sys.stdin.readline().replace("parent", str(os.getppid())).sp
 """
 
 
-def test_g6_processes_outside_and_the_supervisors_are_out_of_reach(world, tier):
+def test_processes_outside_and_the_supervisors_are_out_of_reach(world, tier):
     world.landlock_tier_needs(6)
     victim = world.spawn(["sleep", "60"])
     assert {"signal", "environ", "files", "limits"} <= set(ok(bare(python(REACH), input=f"{victim.pid}")).split())
@@ -172,13 +172,13 @@ def test_g6_processes_outside_and_the_supervisors_are_out_of_reach(world, tier):
     assert process.returncode == 0
 
 
-def test_g6_a_signal_to_its_own_group_stays_inside(world, tier):
+def test_a_signal_to_its_own_group_stays_inside(world, tier):
     assert ok(bare(sh('"$@"; echo $?', *world.argv(sh("kill -9 0"))), start_new_session=True)) == "137\n"
 
 
 @pytest.mark.parametrize("abi", [None, 6, 2])
 @pytest.mark.parametrize("token", ["appcontainer", "restricted"])
-def test_g7_nothing_arrives_at_sockets_outside(world, tier, abi, token):
+def test_nothing_arrives_at_sockets_outside(world, tier, abi, token):
     if abi:
         world.pretend_abi(abi)
     servers = []
@@ -282,7 +282,7 @@ def test_root_does_not_get_what_only_root_may_read(world, tier):
     ],
     ids=["user namespace", "socket family", "io_uring"],
 )
-def test_the_filter_closes_side_doors(world, tier, code):
+def test_the_filter_refuses_other_ways_into_the_kernel(world, tier, code):
     command = python(f"import ctypes; libc = ctypes.CDLL(None)\n{code}")
     if bare(command).returncode:
         pytest.skip("this kernel refuses it anyway")

@@ -82,25 +82,25 @@ def names(path: str) -> list[str]:
 
 
 @contextmanager
-def replacing(folder: int, name: str, draft: str = "") -> Iterator[str]:
+def replacing(folder: int, name: str, temporary: str = "") -> Iterator[str]:
     """A name for the caller to create in `folder`. It then takes the place of `name`, or goes if anything fails."""
-    draft = draft or f".stockade-{os.urandom(6).hex()}"
+    temporary = temporary or f".stockade-{os.urandom(6).hex()}"
     try:
-        yield draft
-        os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
+        yield temporary
+        os.rename(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
     except BaseException:
         with suppress(OSError):
-            os.unlink(draft, dir_fd=folder)
+            os.unlink(temporary, dir_fd=folder)
         raise
 
 
 def put(path: str, mode: int, data: bytes) -> None:
     """Replace `path` in one step with a file, or with a link whose text is `data`."""
-    with holder(path, write=True) as (folder, name), replacing(folder, name) as draft:
+    with holder(path, write=True) as (folder, name), replacing(folder, name) as temporary:
         if stat.S_ISLNK(mode):
-            os.symlink(data, os.fsencode(draft), dir_fd=folder)
+            os.symlink(data, os.fsencode(temporary), dir_fd=folder)
         else:
-            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb") as file:
+            with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb") as file:
                 file.write(data)
                 os.fchmod(file.fileno(), mode & 0o777)
 

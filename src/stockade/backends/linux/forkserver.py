@@ -1,7 +1,7 @@
 """The library's supervisors are forked from one helper, since to start a Python for each would be most of a run's cost.
 
-It sees no policy and runs nothing: a supervisor reads its own order after the fork. It ends with the caller, or after a
-minute with no sandbox. A process inherits much from its parent, so the caller starts another once it has changed.
+It sees no policy and runs nothing: a supervisor reads its own start message after the fork. It ends with the caller,
+or after a minute with no sandbox. A process inherits much from its parent, so a caller that has changed starts another.
 """
 
 import _thread
@@ -48,7 +48,7 @@ def _inheritance() -> list[object]:
     return found
 
 
-class _Helper:
+class _Forkserver:
     def __init__(self) -> None:
         self.lock = _thread.allocate_lock()
         self._socket: Socket | None = None
@@ -93,26 +93,26 @@ class _Helper:
         raise ChildProcessError("it ended at once")
 
 
-_helper = _Helper()
+_forkserver = _Forkserver()
 
 
 def _after_fork() -> None:
-    _helper.lock = _thread.allocate_lock()
-    _helper.drop()
+    _forkserver.lock = _thread.allocate_lock()
+    _forkserver.drop()
 
 
 os.register_at_fork(after_in_child=_after_fork)
 
 
-def start_supervisor(order: StartMessage, control: Socket, status: Socket) -> int:
+def start_supervisor(start_message: StartMessage, control: Socket, status: Socket) -> int:
     """Returns its process id. It is no child of the caller."""
-    pickled = in_memory(pickle.dumps(order))
+    pickled = in_memory(pickle.dumps(start_message))
     try:
-        with _helper.lock:
+        with _forkserver.lock:
             try:
-                return _helper.ask([pickled, control.fileno(), status.fileno()])
+                return _forkserver.ask([pickled, control.fileno(), status.fileno()])
             except BaseException:
-                _helper.drop()  # its answer may still come
+                _forkserver.drop()  # its answer may still come
                 raise
     finally:
         os.close(pickled)

@@ -35,24 +35,26 @@ class LaunchSpec(NamedTuple):
     siblings: dict[str, int]  # the same, for entries beside a denied one; these may be gone by now
     mounts: tuple[Mount, ...] = ()  # parents first
     # "mask", "readonly", "pin" or "copy" (read-only, should its mount drop), and a path. Kept up while it runs.
-    covers: tuple[tuple[str, str], ...] = ()
+    overmounts: tuple[tuple[str, str], ...] = ()
     stand_ins: tuple[tuple[str, bytes], ...] = ()  # what a masked file shows, if it can be opened
     object_folders: tuple[str, ...] = ()  # git's
     changeable: dict[str, bool] | None = None  # without mounts: where modes and times may be set, by the nearest path
     home: str = ""  # where the private one is, inside
     hides: tuple[Hide, ...] = ()
-    anchors: tuple[Mount, ...] = ()  # those on the way to a cover, by their whole paths: no other run may move them
+    fixed_mounts: tuple[
+        Mount, ...
+    ] = ()  # those on the way to a cover, by their whole paths: no other run may move them
     shared_home: str | None = None  # on the host, if the command can move what other runs have mounted on there
     temp: str | None = None  # the folder of the host that is /tmp, if that is not in memory
     memory: int = 0  # bytes
     processes: int = 0
     gateway: bool = False
     name_servers: tuple[str, ...] = ()
-    observed: dict[str, int] | None = None  # to explain: the rights of each zone
+    observed: dict[str, int] | None = None  # to explain: the rights on each path
 
     def describe(self) -> list[str]:
         lines = ["mounts:", *(f"  {mount}" for mount in self.mounts)] if self.mounts else []
-        return lines + [f"  {action} {path}" for action, path in self.covers]
+        return lines + [f"  {action} {path}" for action, path in self.overmounts]
 
     @property
     def traced(self) -> bool:

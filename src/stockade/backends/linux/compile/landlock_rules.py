@@ -22,7 +22,7 @@ class LinuxResolver(Resolver):
     def __init__(self, rules: Iterable[ResolvedRule], namespaces: bool) -> None:
         super().__init__()
         self.namespaces = namespaces
-        self.covers: dict[str, str] = {}  # path: mask, readonly or pin
+        self.overmounts: dict[str, str] = {}  # path: mask, readonly or pin
         self.withheld: dict[str, int] = {}  # folder: the rights that its entries get one by one
         self.resolve(rules)
 
@@ -46,7 +46,7 @@ class LinuxResolver(Resolver):
                 rights |= above.rights
             if self.namespaces:  # so that the next run finds the same file behind this name
                 links = (link for cut in cuts for link, _ in cut.links)
-                self.covers |= {link: "pin" for link in links if self.rights(parent(link)) & (WRITE | DELETE)}
+                self.overmounts |= {link: "pin" for link in links if self.rights(parent(link)) & (WRITE | DELETE)}
         return rights
 
     def _append_only(self, path: str, rule: ResolvedRule, rights: int) -> int:
@@ -67,7 +67,7 @@ class LinuxResolver(Resolver):
         folder = cut.kind in ("folder", "absent")
         masked = self.namespaces and not rights
         if masked:
-            self.covers[path] = "mask"
+            self.overmounts[path] = "mask"
         # Our own fences make do with a mask: the folder around them, such as /etc, then stays whole as it changes.
         if not above.writable and not (masked and cut.implicit):
             # Unlike a mask, this still holds when the host replaces the file. Listing a folder shows the folders in it.
@@ -82,7 +82,7 @@ class LinuxResolver(Resolver):
             return True
         only_changes = not lost & ~CHANGE & (EVERYTHING if folder else ~LIST)
         if self.namespaces and only_changes and (not rights & CHANGE or (not folder and rights & WRITE)):
-            self.covers[path] = "pin" if rights & CHANGE else "readonly"
+            self.overmounts[path] = "pin" if rights & CHANGE else "readonly"
             return True
         self._cannot(path, cut, only_changes)
         return False
@@ -103,7 +103,7 @@ class LinuxResolver(Resolver):
             self.gaps.append(Gap(f"{cut.key} {path}", cause, f"--read {word(path)}" * (cut.key == "hide"), True))
 
     def landlock_rules(self, listings: dict[str, list[str]]) -> tuple[dict[str, int], dict[str, int]]:
-        """The rules for the zones, and those for the entries of folders that withhold a right."""
+        """The rules for the paths that the policy names, and those for the entries of folders that withhold a right."""
         rules = {
             path: path_rights.rights & ~self.withheld.get(path, 0)
             for path, path_rights in self.by_path.items()

@@ -22,7 +22,7 @@ MOVED = f"{OURS}/host"
 
 
 def _needs_landlock(path_rights: PathRights) -> bool:
-    """Whether the zone allows less than a plain read-only or writable mount does."""
+    """Whether the path allows less than a plain read-only or writable mount does."""
     if path_rights.rule.kind == "folder":
         return bool(path_rights.rights) and path_rights.rights & ALL not in (VIEW, ALL)
     return bool(path_rights.rights & WRITE) and not path_rights.rights & READ
@@ -35,9 +35,9 @@ class Layout:
         """`home` and `temp` are the host's folders for those. Without `temp`, /tmp is in memory."""
         self.resolver = resolver
         self.mounts: dict[str, Mount] = {"/": Mount("empty", "/")}
-        self.covers = dict(resolver.covers)
+        self.overmounts = dict(resolver.overmounts)
         self.private: list[str] = []
-        self.covers.pop("/dev", None)
+        self.overmounts.pop("/dev", None)
         self._add(Mount("empty", "/dev"))
         self._add(Mount("terminals", "/dev/pts"))
         self.temp = self._private(
@@ -52,7 +52,7 @@ class Layout:
             self.home = self._private(Mount("bind", real.real if usable else "/", home, True), f"{OURS}/home")
         self.moved = self._to_move()
         for path in in_order(set(resolver.by_path)):
-            self._zone(path, resolver.by_path[path])
+            self._add_grant(path, resolver.by_path[path])
         links = {**_DEVICE_LINKS, **dict(facts.home.links), **dict(link for each in facts.found for link in each.links)}
         for entry in (*(Mount("link", *link) for link in links.items()), Mount("folder", facts.cwd)):
             if not self._shown(entry.path):
@@ -86,7 +86,7 @@ class Layout:
         """The sandbox's own git folder, over the host's."""
         path = self.within(copied.path)
         self._add(Mount("bind", path, copied.copy, True))
-        self.covers[copied.path] = "copy"
+        self.overmounts[copied.path] = "copy"
         for name, source in shared.items():
             self._add(Mount("bind", f"{path}/{name}", source))
         for tree in copied.trees:
@@ -104,7 +104,7 @@ class Layout:
         path = elsewhere if mount.path == "/" or self.resolver.rights(mount.path) else mount.path
         self._add(mount._replace(path=path))
         self.private.append(path)
-        self.covers.pop(path, None)
+        self.overmounts.pop(path, None)
         return path
 
     def _to_move(self) -> set[str]:
@@ -132,14 +132,14 @@ class Layout:
         mount = self._enclosing(path)
         return mount.kind == "bind" and mount.path not in self.private
 
-    def _zone(self, path: str, path_rights: PathRights) -> None:
+    def _add_grant(self, path: str, path_rights: PathRights) -> None:
         if not path_rights.rights or path_rights.rule.kind == "absent" or inside(path, "/dev/pts") or path == "/dev":
             return
         for folder in ancestors(path):  # a grant behind a fence needs a way through
-            if self.covers.get(folder) == "mask":
-                del self.covers[folder]
+            if self.overmounts.get(folder) == "mask":
+                del self.overmounts[folder]
                 self._add(Mount("empty", self.within(folder)))
-                self.covers[parent(folder)] = self.covers.get(parent(folder), "pin")
+                self.overmounts[parent(folder)] = self.overmounts.get(parent(folder), "pin")
         # Writing to a device needs no writable mount, and changing its mode does.
         writable = bool(path_rights.rights & (WRITE | DELETE)) and path_rights.rule.kind != "device"
         if path_rights.rights == APPEND:

@@ -1,4 +1,4 @@
-"""A policy and a survey become a Plan, and the Wall that enforces it. Pure."""
+"""A policy and a survey become a Plan, and the LaunchSpec that enforces it. Pure."""
 
 import os
 import stat
@@ -62,7 +62,7 @@ class LinuxCompiled(NamedTuple):
         return self.spec.describe()
 
 
-def _lasting(settings: Settings, facts: Survey, kind: str) -> str:
+def _persistent(settings: Settings, facts: Survey, kind: str) -> str:
     if not settings.project:
         raise PolicyError(f"a private {kind} is kept for each project: {no_project(facts.cwd)}")
     return folders.lasting(kind, settings.profile, settings.project)
@@ -136,7 +136,7 @@ def _git_warnings(
 
 
 def _hides(facts: Survey, resolver: LinuxResolver) -> tuple[Hide, ...]:
-    """The patterns to keep watch for. A lifted match has a cover of its own."""
+    """The patterns to keep watch for. A lifted match has an overmount of its own."""
     granted = (each for each in facts.found if each.key in GRANTS and not each.implicit)
     lifted = {each.place for each in (*resolver.lifted, *granted)}
     return tuple(
@@ -170,17 +170,17 @@ def _links_into_home(resolver: LinuxResolver, facts: Survey) -> tuple[HomeEntry,
     )
 
 
-def _git_covers(facts: Survey, resolver: LinuxResolver, layout: Layout) -> tuple[dict[str, str], dict[str, bytes]]:
+def _git_overmounts(facts: Survey, resolver: LinuxResolver, layout: Layout) -> tuple[dict[str, str], dict[str, bytes]]:
     """For git's files that are in no copy, and that no rule can guard. And what shows of each config with a token."""
-    copies = {path for path, action in layout.covers.items() if action == "copy"}
+    copies = {path for path, action in layout.overmounts.items() if action == "copy"}
 
     def shared(path: str, right: int) -> bool:
         return bool(resolver.rights(path) & right) and not nearest(path, copies)
 
     tokens = {path: text for path, text in facts.project.git.without_tokens().items() if shared(path, READ)}
-    covers = {link: "pin" for link in facts.project.git.links() if shared(link, WRITE)}
-    covers |= {path: "readonly" for path in facts.project.git.absent() if shared(path, WRITE)}
-    return covers | dict.fromkeys(tokens, "mask"), tokens
+    overmounts = {link: "pin" for link in facts.project.git.links() if shared(link, WRITE)}
+    overmounts |= {path: "readonly" for path in facts.project.git.absent() if shared(path, WRITE)}
+    return overmounts | dict.fromkeys(tokens, "mask"), tokens
 
 
 def _with_mounts(spec: LaunchSpec, resolver: LinuxResolver, facts: Survey, layout: Layout, review: bool) -> LaunchSpec:
@@ -193,38 +193,38 @@ def _with_mounts(spec: LaunchSpec, resolver: LinuxResolver, facts: Survey, layou
     masks = {path: "mask" for path in facts.sockets if resolver.rights(path) and not resolver.rights(path) & CONNECT}
     masks |= (
         {facts.project.inner_git: "pin"}
-        if facts.project.inner_git and facts.project.inner_git not in layout.covers
+        if facts.project.inner_git and facts.project.inner_git not in layout.overmounts
         else {}
     )
-    git_covers, tokens = ({}, {}) if review else _git_covers(facts, resolver, layout)
-    masks |= git_covers
-    covers, hides = layout.covers | masks, _hides(facts, resolver)
+    git_overmounts, tokens = ({}, {}) if review else _git_overmounts(facts, resolver, layout)
+    masks |= git_overmounts
+    overmounts, hides = layout.overmounts | masks, _hides(facts, resolver)
     hidden = {path: text for path, text in facts.project.stand_ins.items() if not resolver.rights(path)}
     stores = (
         f"{folder}/{name}" for folder in facts.project.git.repos.folders for name in ("objects", STORES["objects"])
     )
     shared = layout.in_home() if layout.home == facts.home.real else {}
-    anchors = {nearest(path, shared) for path in (*covers, *(hide.folder for hide in hides))}
+    fixed_mounts = {nearest(path, shared) for path in (*overmounts, *(hide.folder for hide in hides))}
     return spec._replace(
         rules=rules | dict.fromkeys(layout.private, ALL) | {"/dev/pts": _DEVICE | LIST},
         siblings={layout.within(path): bits for path, bits in spec.siblings.items()},
         mounts=tuple(layout.mounts[path] for path in in_order(set(layout.mounts))),
-        covers=tuple((action, path) for path, action in covers.items()),
+        overmounts=tuple((action, path) for path, action in overmounts.items()),
         stand_ins=tuple((hidden | tokens).items()),
         object_folders=tuple(stores),
         home=layout.home or "",
         hides=hides,
-        anchors=tuple(mount for path, mount in shared.items() if path in anchors and mount.kind != "folder"),
+        fixed_mounts=tuple(mount for path, mount in shared.items() if path in fixed_mounts and mount.kind != "folder"),
     )
 
 
-def _for_review(spec: LaunchSpec, review: str, resolver: LinuxResolver, lasting: set[str | None]) -> LaunchSpec:
+def _for_review(spec: LaunchSpec, review: str, resolver: LinuxResolver, persistent: set[str | None]) -> LaunchSpec:
     """Every grant that can be changed gets a layer, and so do the private folders that later runs use."""
 
     def layered(mount: Mount) -> Mount:
         path_rights = resolver.by_path.get(mount.source)
         is_grant = path_rights and not path_rights.rule.implicit and path_rights.rule.kind in ("folder", "file")
-        if (is_grant or mount.source in lasting) and (mount.writable or mount.kind == "append"):
+        if (is_grant or mount.source in persistent) and (mount.writable or mount.kind == "append"):
             return mount._replace(layer=f"{review}/layers/{folders.for_project(mount.source)}")
         return mount
 
@@ -254,9 +254,11 @@ def compile_plan(settings: Settings, facts: Survey, tier: str) -> LinuxCompiled:
 
     stand_ins = environment.placeholders(settings, facts.environ, facts.salt)
     home = (
-        _lasting(settings, facts, "home") if settings.home == "project" else settings.home and f"{facts.scratch}/home"
+        _persistent(settings, facts, "home")
+        if settings.home == "project"
+        else settings.home and f"{facts.scratch}/home"
     )
-    cache = _lasting(settings, facts, "cache") if settings.cache else None
+    cache = _persistent(settings, facts, "cache") if settings.cache else None
     own_certificates = gateway and any(name in facts.environ for name in CERTIFICATE_FILES)
     bundle = f"{facts.scratch}/certificates.pem" if stand_ins or own_certificates else None
     found = [
@@ -304,7 +306,7 @@ def compile_plan(settings: Settings, facts: Survey, tier: str) -> LinuxCompiled:
         ours = environment.for_folders(temp, home, cache)
     ours |= environment.for_gateway(bundle, PROXY) if gateway else {}
 
-    held = [path for _, path in spec.covers]
+    held = [path for _, path in spec.overmounts]
     held += [mount.source for mount in spec.mounts if mount.kind == "append"]
     warnings = [*facts.warnings, *resolver.warnings]
     warnings += _git_warnings(settings, facts, resolver, namespaces, copies)

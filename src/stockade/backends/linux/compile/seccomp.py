@@ -55,7 +55,7 @@ def _sockets(spec: LaunchSpec) -> list[Rule]:
     rules = [Rule("socket", ALLOW, (Arg(0, _AF_NETLINK), Arg(2, 0)))]  # NETLINK_ROUTE lists the interfaces
     if spec.network is not Network.NONE:
         rules += [Rule("socket", ALLOW, (Arg(0, family),)) for family in (_AF_INET, _AF_INET6)]
-    elif spec.gateway:  # TCP alone, since only its connections can be held to the door
+    elif spec.gateway:  # TCP alone, since only its connections can be held to the gateway
         tcp = [(Arg(0, f), Arg(1, _SOCK_STREAM, 0xF), Arg(2, p)) for f in (_AF_INET, _AF_INET6) for p in (0, _TCP)]
         rules += [Rule("socket", ALLOW, tests) for tests in tcp]
     if spec.unix_sockets:

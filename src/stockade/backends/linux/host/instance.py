@@ -35,12 +35,12 @@ class LinuxInstance:
         self._observed: list[Denial] = []  # once it has ended
         self._told_hidden: set[bytes] = set()
         controlling = caller.terminal and self._settings.stdin
-        order = StartMessage(compiled.spec, os.getpid(), caller.terminal, controlling, caller.streams)
+        start_message = StartMessage(compiled.spec, os.getpid(), caller.terminal, controlling, caller.streams)
         try:
             for own in folders.config(), folders.state():  # a mount cannot guard what is not there
                 if compiled.spec.namespaces and self.plan.rights(parent(own)) & WRITE:
                     os.makedirs(own, 0o700, exist_ok=True)
-            self._running = Running(order, caller.is_command_line, meanwhile)
+            self._running = Running(start_message, caller.is_command_line, meanwhile)
         except SetupError as error:
             raise _failure(self.plan.tier, error) from None
         except OSError as error:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from stockade.backends.output import Capture
     from stockade.backends.posix.pipes import Pipes
 
-_START_PATIENCE = 30_000  # ms
+_START_TIMEOUT = 30_000  # ms
 _MOST_KILLS = 10
 
 
@@ -106,7 +106,7 @@ class Command:
 
 
 class Running:
-    def __init__(self, order: StartMessage, fork: bool, meanwhile: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, start_message: StartMessage, fork: bool, meanwhile: Callable[[], None] = lambda: None) -> None:
         """`fork` saves the forkserver's start, and is for the command line only: it has no threads or state to copy.
 
         `meanwhile` is called while the supervisor builds the wall.
@@ -117,17 +117,17 @@ class Running:
         self.null = -1
         self.failure, self._code = "", 0
         self.refusals: dict[bytes, int] = {}  # each that the supervisor reported, and when we last heard of it
-        self.killed: list[bytes] = []  # what init has said of its kills, for the session to take
+        self.killed: list[bytes] = []  # the messages of init about its kills, for the session to take
         try:
             try:
                 if not fork:
                     from stockade.backends.linux.forkserver import start_supervisor
 
-                    self._supervisor = start_supervisor(order, control, status)
+                    self._supervisor = start_supervisor(start_message, control, status)
                 elif pid := os.fork():
                     self._supervisor = pid
                 else:
-                    supervisor.main(order, control, status)
+                    supervisor.main(start_message, control, status)
             finally:
                 control.close()
                 status.close()
@@ -138,8 +138,10 @@ class Running:
                 self._note_failure(message)
                 raise SetupError(self.failure or "Stockade's helper process did not start", self._code)
             self.null, *self.terminal = fds  # the terminal's master and its other end
-            self.channel = wire.receive(self._status, 1)[1] if order.spec.gateway else []  # the gateway's
-            self.observed = wire.receive(self._status, 1)[1] if order.spec.observed is not None else []  # a table
+            self.channel = wire.receive(self._status, 1)[1] if start_message.spec.gateway else []  # the gateway's
+            self.observed = (
+                wire.receive(self._status, 1)[1] if start_message.spec.observed is not None else []
+            )  # a table
         except BaseException:
             self.close()
             raise
@@ -156,7 +158,7 @@ class Running:
                 theirs.close()
             answered = select.poll()
             answered.register(channel, select.POLLIN)
-            if not answered.poll(_START_PATIENCE):  # a command can stop init's child before its exec, and so init
+            if not answered.poll(_START_TIMEOUT):  # a command can stop init's child before its exec, and so init
                 self._status.shutdown(_socket.SHUT_WR)
             reply, _ = wire.receive(channel)
             if len(reply) != PAIR.size:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from stockade.backends.linux.tree import Tree
 from stockade.util.debug import suppress
 
-_PATIENCE, _AFTER_A_SIGNAL = 5.0, 1.0  # s
+_TIMEOUT, _AFTER_A_SIGNAL = 5.0, 1.0  # s
 _FOR_A_DAEMON = 0.1  # s, if it is running and would be killed: git's upkeep after a commit mostly ends at once
 _MOST_NAMES = 200
 
@@ -33,7 +33,7 @@ class Leftovers:
         """`find` gives each with its parent. `stdin` is the inode of the command's. With `last`, none may stay."""
         self._tree, self._find, self._stdin, self._last = tree, find, stdin, last
         self._began = time.monotonic()
-        self._deadline = min(self._began + _PATIENCE, deadline or float("inf"))
+        self._deadline = min(self._began + _TIMEOUT, deadline or float("inf"))
         self._killing = False
         self.killed: dict[int, bytes] = {}  # the names of those that could not stay
 
@@ -44,7 +44,7 @@ class Leftovers:
     def kill(self) -> None:
         """From now on, wait only for them to die."""
         if not self._killing:
-            self._killing, self._deadline = True, time.monotonic() + _PATIENCE
+            self._killing, self._deadline = True, time.monotonic() + _TIMEOUT
 
     def look(self, sync: Callable[[], None]) -> float | None:
         """The seconds until the next look is due, or None if the wait is over. `sync` waits for the supervisor."""

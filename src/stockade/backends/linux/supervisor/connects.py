@@ -157,7 +157,7 @@ class Connects:
         borrowed = self._borrow(notice)
         sock = borrowed or Socket(family, _STREAM)
         try:
-            self._knock(sock, protocol.REQUEST.pack(self._key, address, port))
+            self._connect_to_gateway(sock, protocol.REQUEST.pack(self._key, address, port))
         except OSError:
             sock.close()
             raise
@@ -182,7 +182,7 @@ class Connects:
         self._waiting += 1
         self._watch(sock.fileno(), on_verdict)
 
-    def _knock(self, sock: Socket, request: bytes) -> None:
+    def _connect_to_gateway(self, sock: Socket, request: bytes) -> None:
         if not self._armed:  # only now, so that init does not inherit it
             signal.signal(signal.SIGALRM, lambda number, frame: None)
             signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])

@@ -35,7 +35,7 @@ def _fail_call(thread: int) -> None:
     _registers(_SETREGSET, thread, _NT_PRSTATUS, registers)
 
 
-class Gate:
+class ForkLimit:
     """Forks go through one at a time, so the count is never behind."""
 
     def __init__(self, tree: Tree, init: int, limit: int, on_refusal: Callable[[], None]) -> None:

@@ -62,9 +62,9 @@ def _resume_on_input(sock: Socket) -> None:
 
 
 def _be_init(
-    order: StartMessage, rules: Ruleset, control: Socket, supervisor: Socket, pty: tuple[int, ...]
+    start_message: StartMessage, rules: Ruleset, control: Socket, supervisor: Socket, pty: tuple[int, ...]
 ) -> NoReturn:
-    spec, tree = order.spec, None
+    spec, tree = start_message.spec, None
     try:
         close_all_but(control.fileno(), supervisor.fileno(), rules.fd, *pty)
         os.setsid()
@@ -72,7 +72,7 @@ def _be_init(
             call("prctl", 1, KILL)  # PR_SET_PDEATHSIG; the kernel then ends the whole namespace
         else:
             tree = Tree()
-        if order.controlling:
+        if start_message.controlling:
             fcntl.ioctl(pty[1], _TIOCSCTTY, 0)
         if spec.traced and not wire.receive(supervisor)[0]:  # it must be tracing us first
             raise EOFError
@@ -81,7 +81,7 @@ def _be_init(
             wire.send(supervisor, wire.READY, [listener])
             os.close(listener)
         syncs = bool(spec.memory) or any(mount.kind == "append" for mount in spec.mounts)
-        init = Init(control, supervisor, pty[1] if order.controlling else None, tree or Tree(), syncs)
+        init = Init(control, supervisor, pty[1] if start_message.controlling else None, tree or Tree(), syncs)
         wire.send(control, wire.READY, (0, *pty))  # 0 is the null device, as opened in here
         if pty:
             os.close(pty[0])
@@ -96,24 +96,24 @@ def _be_init(
 
 
 class _Supervisor:
-    def __init__(self, order: StartMessage, status: Socket) -> None:
-        self._order, self._spec, self._status = order, order.spec, status
+    def __init__(self, start_message: StartMessage, status: Socket) -> None:
+        self._start_message, self._spec, self._status = start_message, start_message.spec, status
         self._poll = select.poll()
         self._handlers: dict[int, Callable[[], object]] = {}
         self._appends: dict[int, int] = {}
-        self._covers: Masks | None = None
+        self._masks: Masks | None = None
         self._connects: Connects | None = None
         self._metadata: Metadata | None = None
         self._shared_descriptors = False  # two processes have had one table of them, as LeakSanitizer's do
         self._tracer: Tracer | None = None
         self._observer: Observer | None = None
-        self._watchdog: MemoryMonitor | None = None
+        self._monitor: MemoryMonitor | None = None
         self.tree = Tree()
         self._on(status.fileno(), self._hear_caller)
         _resume_on_input(status)
         # The socket alone would stay open in a process that the caller has forked.
         with suppress(OSError):
-            self._on(call("pidfd_open", order.caller), self._stop)
+            self._on(call("pidfd_open", start_message.caller), self._stop)
 
     def _on(self, fd: int, handler: Callable[[], object] | None) -> None:
         if handler:
@@ -146,7 +146,7 @@ class _Supervisor:
         # Only what this run needs, and now: nothing can be imported once the root has changed.
         if spec.memory or spec.traced:
             from stockade.backends.linux.supervisor import forks, memory, observe, tracer
-        if self._order.terminal:
+        if self._start_message.terminal:
             from stockade.backends.linux.supervisor import ptys
         if spec.gateway:
             from stockade.backends.linux.supervisor import connects
@@ -171,13 +171,13 @@ class _Supervisor:
             self._on(pins.fd, pins.on_events)
         for pipe in self._appends:
             self._on(pipe, partial(self._drain, pipe))
-        rules = confine.ruleset(spec, self._order.streams)
-        if spec.covers or spec.hides:
-            self._covers = Masks(spec, placed, lower, lambda path: self._report(wire.HIDDEN + os.fsencode(path)))
-            for stand_in in self._covers.stand_ins.values():  # also where a rule keeps the folder's files closed
+        rules = confine.ruleset(spec, self._start_message.streams)
+        if spec.overmounts or spec.hides:
+            self._masks = Masks(spec, placed, lower, lambda path: self._report(wire.HIDDEN + os.fsencode(path)))
+            for stand_in in self._masks.stand_ins.values():  # also where a rule keeps the folder's files closed
                 confine.allow(rules, stand_in, READ)
-            self._on(self._covers.events.fd, self._covers.on_events)
-        pty = ptys.open_pair() if self._order.terminal else ()
+            self._on(self._masks.events.fd, self._masks.on_events)
+        pty = ptys.open_pair() if self._start_message.terminal else ()
         if pty:
             rules.allow(pty[1], READ | WRITE)
         if spec.gateway:
@@ -186,7 +186,7 @@ class _Supervisor:
             self._connects.far_end.close()
         if spec.observed is not None:
             self._observer = observe.Observer(
-                self.tree, spec.observed, table := in_memory(b""), self._covers.stand_ins if self._covers else {}
+                self.tree, spec.observed, table := in_memory(b""), self._masks.stand_ins if self._masks else {}
             )
             wire.send(self._status, wire.READY, [table])
         self._link, theirs = wire.pair()
@@ -196,9 +196,9 @@ class _Supervisor:
         if not self._init:
             with suppress(OSError):
                 _limit_descriptors(limits)
-            _be_init(self._order, rules, control, theirs, pty)
+            _be_init(self._start_message, rules, control, theirs, pty)
         theirs.close()
-        for fd in (*pty, *self._order.streams):
+        for fd in (*pty, *self._start_message.streams):
             os.close(fd)
         if spec.changeable:
             self._metadata = metadata.Metadata(spec.changeable, self.tree)
@@ -206,29 +206,29 @@ class _Supervisor:
         self._on(self._children, self._reap)
         if spec.memory:
             folders = [mount.path for mount in spec.mounts if mount.kind == "private"]
-            self._watchdog = memory.MemoryMonitor(self.tree, self._init, spec.memory, folders)
+            self._monitor = memory.MemoryMonitor(self.tree, self._init, spec.memory, folders)
         if spec.traced:
             refused = partial(self._report, wire.FORK_REFUSED)
-            gate = forks.Gate(self.tree, self._init, spec.processes, refused) if spec.processes else None
-            self._tracer = tracer.Tracer(self._init, gate, self._observer)
+            limit = forks.ForkLimit(self.tree, self._init, spec.processes, refused) if spec.processes else None
+            self._tracer = tracer.Tracer(self._init, limit, self._observer)
             wire.send(self._link, wire.READY)
 
     def watch(self) -> None:
         """Raises EOFError when the sandbox should end."""
-        watchdog = self._watchdog
+        monitor = self._monitor
         due = time.monotonic() + 0.01
         while True:
-            for fd, _ in self._poll.poll(max(due - time.monotonic(), 0) * 1000 if watchdog else None):
+            for fd, _ in self._poll.poll(max(due - time.monotonic(), 0) * 1000 if monitor else None):
                 self._handlers[fd]()
-            if watchdog and time.monotonic() >= due:
-                if (pause := watchdog.check()) is None:
-                    self._kill_for_memory(watchdog)
+            if monitor and time.monotonic() >= due:
+                if (pause := monitor.check()) is None:
+                    self._kill_for_memory(monitor)
                 due = time.monotonic() + (pause or 0.02)
 
-    def _kill_for_memory(self, watchdog: "MemoryMonitor") -> None:
+    def _kill_for_memory(self, monitor: "MemoryMonitor") -> None:
         wire.send(self._link, wire.OVER_MEMORY)
         self.tree.kill_beneath(self._init)
-        watchdog.make_room()
+        monitor.make_room()
 
     def _drain(self, pipe: int) -> None:
         with suppress(BlockingIOError):
@@ -252,8 +252,8 @@ class _Supervisor:
             self._on(fds[0], partial(self._answer, notify.Listener(fds[0])))
         elif message == wire.SYNC:
             self._catch_up()
-            if self._watchdog and self._watchdog.files_are_over():  # written since the last look
-                self._kill_for_memory(self._watchdog)
+            if self._monitor and self._monitor.files_are_over():  # written since the last look
+                self._kill_for_memory(self._monitor)
             wire.send(self._link, wire.SYNC)
 
     def _answer(self, listener: notify.Listener) -> None:
@@ -298,7 +298,7 @@ class _Supervisor:
         os.kill(os.getpid(), signal.SIGCHLD)
 
 
-def main(order: StartMessage, control: Socket, status: Socket) -> NoReturn:
+def main(start_message: StartMessage, control: Socket, status: Socket) -> NoReturn:
     """`control` goes to init. On `status` the supervisor reports, and its closing is the order to end."""
     supervisor = None
     try:
@@ -307,11 +307,11 @@ def main(order: StartMessage, control: Socket, status: Socket) -> NoReturn:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         if os.getsid(0) != os.getpid():
             os.setsid()
-        close_all_but(control.fileno(), status.fileno(), *order.streams)
+        close_all_but(control.fileno(), status.fileno(), *start_message.streams)
         for sock in control, status:
             os.set_inheritable(sock.fileno(), False)
         status.setblocking(False)
-        supervisor = _Supervisor(order, status)
+        supervisor = _Supervisor(start_message, status)
         supervisor.start(control)
         control.close()
         supervisor.watch()

@@ -1,7 +1,7 @@
 """Mounts that take rights away inside a grant, kept in place while the sandbox runs.
 
 A mount drops off when the host replaces the file under it, as editors do. So every folder on the way is watched.
-Covers go by path, so the sandbox ends if a grant in a private HOME is moved: see `mountpoints` for who cannot do that.
+Overmounts go by path, so the sandbox ends if a grant in a private HOME is moved. `home.mountpoints` says who cannot.
 """
 
 import errno
@@ -52,10 +52,12 @@ def _identity(path: str) -> object:
 class _Watched:
     def __init__(self, fd: int) -> None:
         self.fd = fd
-        self.ways: dict[str, object] = {}  # its entries that lead to a cover, each as it was
-        self.covers: list[tuple[str, str, str]] = []  # of its entries: the action, the entry, and the path in the plan
+        self.ways: dict[str, object] = {}  # its entries that lead to an overmount, each as it was
+        self.overmounts: list[
+            tuple[str, str, str]
+        ] = []  # of its entries: the action, the entry, and the path in the plan
         self.hide: Hide | None = None
-        self.anchored = False  # it leads to an anchor
+        self.leads_to_fixed = False  # it leads to one of the fixed mounts
 
 
 class Masks:
@@ -69,10 +71,10 @@ class Masks:
         """`placed` is from `mounts.build`. `lower` has the host's folders beneath a review's layers, since a watch on
         a layer does not hear of the host's changes. `on_hidden` hears of each secret that appears."""
         self.events = dnotify.Dnotify()
-        self.stand_ins: dict[str, str] = {}  # each hidden path, and the file in the vault that shows there
+        self.stand_ins: dict[str, str] = {}  # each hidden path, and the file in the staging directory that shows there
         self._spec, self._placed, self._lower, self._on_hidden = spec, placed, lower, on_hidden
         self._texts = dict(spec.stand_ins)
-        self._blank_devices = {os.stat(path).st_dev for path in (mounts.VAULT, mounts.STAND_INS)}
+        self._blank_devices = {os.stat(path).st_dev for path in (mounts.STAGING, mounts.STAND_INS)}
         self._watched: dict[str, _Watched] = {}
         self._pinned: set[tuple[int, int]] = set()
         self._tracked: set[str] = set()  # files named like a secret that git has brought
@@ -85,13 +87,13 @@ class Masks:
         for path, folder in list(self._watched.items()):
             if changed is None or changed & {folder.fd, self._lower.get(path)}:
                 self._listen(path, dnotify.ENTRIES)
-                if folder.anchored or any(_identity(way) != was for way, was in folder.ways.items()):
+                if folder.leads_to_fixed or any(_identity(way) != was for way, was in folder.ways.items()):
                     return self._refresh()
-                for action, entry, planned in folder.covers:
+                for action, entry, planned in folder.overmounts:
                     if os.path.islink(entry):
                         return self._refresh()
                     with _unless_gone():
-                        self._cover(action, entry, planned)
+                        self._overmount(action, entry, planned)
                 if folder.hide:
                     self._hide_matches(path, folder.hide)
 
@@ -105,26 +107,26 @@ class Masks:
             if folder.fd >= 0:
                 os.close(folder.fd)
         self._watched = {}
-        for anchor in self._spec.anchors:
-            if not self._holds(anchor):
-                raise _moved(anchor.path)
-        for action, path in self._spec.covers:
+        for mount in self._spec.fixed_mounts:
+            if not self._holds(mount):
+                raise _moved(mount.path)
+        for action, path in self._spec.overmounts:
             self._keep(action, path)
         for hide in self._spec.hides:
             with _unless_gone(), suppress(PermissionError):  # where the supervisor cannot go, the command cannot
                 self._watch_for(hide)
 
-    def _holds(self, anchor: Mount) -> bool:
+    def _holds(self, mount: Mount) -> bool:
         """Whether it is in its place. The way to it is watched first, so that any later move sends an event."""
         with suppress(FileNotFoundError, NotADirectoryError, KeyError), ExitStack() as stack:
-            self._walk(anchor.path, pin=False)
-            for each in ancestors(anchor.path):
-                self._watched[each].anchored = each.startswith(self._spec.home)
-            stack.callback(os.close, entry := open_exact(anchor.path, os.O_PATH | os.O_NOFOLLOW))
+            self._walk(mount.path, pin=False)
+            for each in ancestors(mount.path):
+                self._watched[each].leads_to_fixed = each.startswith(self._spec.home)
+            stack.callback(os.close, entry := open_exact(mount.path, os.O_PATH | os.O_NOFOLLOW))
             status = os.fstat(entry)
-            if anchor.kind == "link":
-                return stat.S_ISLNK(status.st_mode) and os.readlink("", dir_fd=entry) == anchor.source
-            return os.path.samestat(status, self._placed[anchor.path]) or status.st_dev in self._blank_devices
+            if mount.kind == "link":
+                return stat.S_ISLNK(status.st_mode) and os.readlink("", dir_fd=entry) == mount.source
+            return os.path.samestat(status, self._placed[mount.path]) or status.st_dev in self._blank_devices
         return False
 
     def _follow(self, path: str, pin: bool) -> tuple[str, str]:
@@ -150,9 +152,9 @@ class Masks:
             if action == "pin":
                 return self._walk(real, pin=True, whole=True)
             if folder := self._watched.get(parent(real)):
-                folder.covers.append((action, real, path))
+                folder.overmounts.append((action, real, path))
             if kind != "absent" or os.path.lexists(real):
-                self._cover(action, real, path)
+                self._overmount(action, real, path)
 
     def _watch_for(self, hide: Hide) -> None:
         """A folder is pinned only once it holds something hidden, since builds and branches remove the others."""
@@ -193,7 +195,7 @@ class Masks:
     def _keep_once(self, path: str) -> None:
         real, kind = self._follow(path, pin=True)
         if kind != "absent":
-            self._cover("mask", real, path)
+            self._overmount("mask", real, path)
 
     def _is_secret(self, path: str, templates: list[str]) -> bool:
         """Not if the command can read the same elsewhere: in a template beside it, or in the repository."""
@@ -232,7 +234,7 @@ class Masks:
     def _blank(self, target: int, stand_in: str | None = None) -> None:
         """Without a stand-in it is unreadable, not empty: git would take an empty file for an edit."""
         is_folder = stat.S_ISDIR(os.fstat(target).st_mode)
-        source = open_exact(f"{mounts.VAULT}/folder" if is_folder else stand_in or f"{mounts.VAULT}/file")
+        source = open_exact(f"{mounts.STAGING}/folder" if is_folder else stand_in or f"{mounts.STAGING}/file")
         tree = mount_calls.clone(source, mount_calls.READ_ONLY)
         try:
             mount_calls.attach(tree, target)
@@ -240,7 +242,7 @@ class Masks:
             os.close(tree)
             os.close(source)
 
-    def _cover(self, action: str, path: str, planned: str) -> None:
+    def _overmount(self, action: str, path: str, planned: str) -> None:
         with ExitStack() as stack:
             stack.callback(os.close, target := open_exact(path))
             status = os.fstat(target)
@@ -250,16 +252,16 @@ class Masks:
                         self._make_stand_in(planned, self._texts[planned])
                     self._blank(target, self.stand_ins.get(planned))
             elif _writable(target) and not (
-                action == "copy" and os.path.samestat(status, self._placed.get(path, os.stat(mounts.VAULT)))
+                action == "copy" and os.path.samestat(status, self._placed.get(path, os.stat(mounts.STAGING)))
             ):
                 stack.callback(os.close, tree := mount_calls.clone(target, mount_calls.READ_ONLY))
                 mount_calls.attach(tree, target)
 
     def _pin(self, path: str) -> None:
-        """Stop `path` being renamed, which would free what is covered beneath it.
+        """Stop `path` being renamed, which would free what is overmounted beneath it.
 
         The kernel refuses to rename what is a mount point anywhere in the namespace. So the mount goes on a second
-        view of the folder, in the vault: the command's view stays one mount, and renames within it still work.
+        view of the folder, in the staging directory: the command's view stays one mount, where renames still work.
         """
         status = os.lstat(path)
         if (status.st_dev, status.st_ino) in self._pinned:
@@ -269,8 +271,8 @@ class Masks:
             if _writable(folder):
                 stack.callback(os.close, view := mount_calls.clone(folder))
                 stack.callback(os.close, entry := open_exact(os.path.basename(path), os.O_PATH | os.O_NOFOLLOW, view))
-                stack.callback(os.close, shelf := open_exact(f"{mounts.VAULT}/pins"))
-                mount_calls.attach(view, shelf)
+                stack.callback(os.close, pins := open_exact(f"{mounts.STAGING}/pins"))
+                mount_calls.attach(view, pins)
                 self._blank(entry)
                 self._blank(view)
         open_exact(path, os.O_PATH | os.O_NOFOLLOW)  # and kept, so that no other file gets its number

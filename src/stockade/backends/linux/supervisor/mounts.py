@@ -32,9 +32,9 @@ _SIOCSIFFLAGS, _IFF_UP, _MNT_DETACH = 0x8914, 1, 2
 _ENTRIES = ("link", "folder")  # the kinds that mount nothing
 
 # Mode 0 on a read-only mount: only the supervisor, which has capabilities, can look inside.
-VAULT = f"{OURS}/vault"
-STAND_INS = f"{VAULT}/stand-ins"
-SHARED_HOME = f"{VAULT}/home"
+STAGING = f"{OURS}/staging"
+STAND_INS = f"{STAGING}/stand-ins"
+SHARED_HOME = f"{STAGING}/home"
 
 
 def enter(spec: LaunchSpec) -> None:
@@ -143,10 +143,10 @@ def build(spec: LaunchSpec) -> tuple[dict[int, int], dict[str, os.stat_result]]:
             to_seal.append(tree)
         else:
             os.close(tree)
-    for folder in VAULT, f"{VAULT}/folder", f"{VAULT}/pins", STAND_INS, SHARED_HOME:
+    for folder in STAGING, f"{STAGING}/folder", f"{STAGING}/pins", STAND_INS, SHARED_HOME:
         _make(root, folder, stat.S_IFDIR)
-    _make(root, f"{VAULT}/file", stat.S_IFREG)
-    if spec.covers or spec.hides:
+    _make(root, f"{STAGING}/file", stat.S_IFREG)
+    if spec.overmounts or spec.hides:
         attach(fresh("tmpfs", NOSUID | NODEV | NOEXEC, mode="0"), open_exact(f".{STAND_INS}", os.O_PATH, root))
     if spec.shared_home:
         attach(clone(open_exact(spec.shared_home), READ_ONLY), open_exact(f".{SHARED_HOME}", os.O_PATH, root))
@@ -164,7 +164,7 @@ def mount_proc() -> None:
     host = os.statvfs("/proc").f_flag  # the kernel insists on the same handling of access times
     times = NOATIME if host & os.ST_NOATIME else 0 if host & os.ST_RELATIME else STRICTATIME
     tree = fresh("proc", READ_ONLY | NOSUID | NODEV | NOEXEC | times | NODIRATIME * bool(host & os.ST_NODIRATIME))
-    # The kernel gave a new /proc only because the host's was in sight. Where it is locked in place, ours covers it.
+    # The kernel gave a new /proc only because the host's was in sight. Where it is locked in place, ours goes over it.
     with suppress(OSError):
         call("umount2", "/proc", _MNT_DETACH)
     attach(tree, open_exact("/proc"))

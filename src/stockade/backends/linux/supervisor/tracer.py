@@ -7,7 +7,7 @@ from stockade.system.libc import call, number
 from stockade.util.debug import suppress
 
 if TYPE_CHECKING:
-    from stockade.backends.linux.supervisor.forks import Gate
+    from stockade.backends.linux.supervisor.forks import ForkLimit
     from stockade.backends.linux.supervisor.observe import Observer
 
 CONT, SYSCALL, _SEIZE, _LISTEN, _GET_SYSCALL_INFO = 7, 24, 0x4206, 0x4208, 0x420E
@@ -24,9 +24,9 @@ def _call_info(thread: int) -> tuple[int, ...]:
 
 
 class Tracer:
-    def __init__(self, init: int, gate: "Gate | None", observer: "Observer | None") -> None:
+    def __init__(self, init: int, forks: "ForkLimit | None", observer: "Observer | None") -> None:
         call("ptrace", _SEIZE, init, 0, _OPTIONS)
-        self._gate, self._observer = gate, observer
+        self._forks, self._observer = forks, observer
 
     @staticmethod
     def is_group_stop(status: int) -> bool:
@@ -34,10 +34,10 @@ class Tracer:
 
     def on_status(self, thread: int, status: int) -> None:
         """Take what `waitpid` said about a traced thread."""
-        gate, observer = self._gate, self._observer
+        forks, observer = self._forks, self._observer
         event, signal, stopped = status >> 16, (status >> 8) & 0xFF, status & 0xFF == 0x7F
-        if gate:
-            gate.heard_from(thread, event, not stopped)
+        if forks:
+            forks.heard_from(thread, event, not stopped)
         with suppress(ProcessLookupError):  # killed meanwhile
             if event == _EVENT_SECCOMP:
                 self._on_call(thread)
@@ -48,12 +48,12 @@ class Tracer:
                     observer.ended(thread, _call_info(thread)[0] if stopped and not event else 0)
                 if stopped:
                     call("ptrace", CONT, thread, 0, 0 if event or signal == _CALL_ENDED else signal)
-        if gate:
-            gate.admit()
+        if forks:
+            forks.admit()
 
     def _on_call(self, thread: int) -> None:
         which, *args = _call_info(thread)
-        if self._gate and which in _FORKS:
-            self._gate.waiting.append(thread)
+        if self._forks and which in _FORKS:
+            self._forks.waiting.append(thread)
         else:
             call("ptrace", SYSCALL if self._observer and self._observer.began(thread, which, args) else CONT, thread)
