@@ -45,7 +45,7 @@ def repo(world):
     return make_repo(world.project, a="a\n")
 
 
-def nurseries():
+def forkservers():
     return set(children(os.getpid())) & set(processes_with(forkserver.__name__))
 
 
@@ -71,7 +71,7 @@ def test_many_runs_from_sixteen_threads(world, tier, repo):
         assert (done.stdout, done.stderr, done.returncode) == (f"{number}\n", f"{number}\n", number % 100)
 
     one(0)
-    until(lambda: not any(map(children, nurseries())))
+    until(lambda: not any(map(children, forkservers())))
     before = traces(world)
     with stockade.Sandbox(policy) as box, ThreadPoolExecutor(16) as pool:
         assert traces(world) != before
@@ -84,7 +84,7 @@ def test_many_sandboxes_at_once(world, tier, repo):
     world.stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, limits)
     resource.setrlimit(resource.RLIMIT_NOFILE, (limits[1], limits[1]))
     stockade.run(["true"], policy=policy)
-    until(lambda: not any(map(children, nurseries())))
+    until(lambda: not any(map(children, forkservers())))
     before = traces(world)
     with ExitStack() as stack, ThreadPoolExecutor(16) as pool:
         boxes = [*map(stack.enter_context, pool.map(stockade.Sandbox, [policy] * count))]
@@ -115,7 +115,7 @@ def test_a_sandbox_inherits_from_the_caller_as_it_is_now(world):
 
 def test_the_forkserver_can_be_killed_and_goes_with_its_caller(world, tier):
     with stockade.Sandbox(world.policy()) as box:
-        for pid in nurseries():
+        for pid in forkservers():
             os.kill(pid, signal.SIGKILL)
         assert stockade.run(["true"], policy=world.policy()).returncode == box.run(["true"]).returncode == 0
     code = "import stockade; stockade.run(['echo'], policy=stockade.Policy.profile('project')); input()"

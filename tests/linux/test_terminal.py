@@ -42,7 +42,7 @@ sys.exit(5)
 
 
 @pytest.mark.parametrize("flags", [None, (), ("-l", "log"), ("--processes", "9")], ids=str)
-def test_w7_a_full_screen_program(world, tier, flags):
+def test_a_full_screen_program(world, tier, flags):
     screen = Screen(world, python(FULL_SCREEN) if flags is None else world.argv(python(FULL_SCREEN), *flags))
     screen.expect("size 80 24\r\n")
     screen.resize(30, 100)
@@ -61,7 +61,7 @@ def test_w7_a_full_screen_program(world, tier, flags):
 
 
 @pytest.mark.parametrize("flags", [(), ("--processes", "9")], ids=str)
-def test_w7_ctrl_z_then_fg(world, tier, flags):
+def test_ctrl_z_then_fg(world, tier, flags):
     screen = shell(world)
     screen.type(line(world, "print('started'); print('got', input())", *flags) + "\n")
     screen.expect("started\r\n")
@@ -74,7 +74,7 @@ def test_w7_ctrl_z_then_fg(world, tier, flags):
     screen.expect("got words\r\nready> ")
 
 
-def test_w7_a_background_job_stops_for_input_and_gets_it_after_fg(world, tier):
+def test_a_background_job_stops_for_input_and_gets_it_after_fg(world, tier):
     screen = shell(world)
     screen.type("set -b; " + line(world, "print('started'); print('got', input())") + " &\n")
     screen.expect("started\r\n")
@@ -85,7 +85,7 @@ def test_w7_a_background_job_stops_for_input_and_gets_it_after_fg(world, tier):
     screen.expect("got words\r\n")
 
 
-def test_w7_in_a_pipeline_the_keys_go_to_whoever_asks(world, tier):
+def test_in_a_pipeline_the_keys_go_to_whoever_asks(world, tier):
     screen = shell(world)
     waiting = "import os, time\nprint('up', flush=True)\nwhile not os.path.exists('stop'): time.sleep(0.01)"
     pager = "{ read a; echo $a-seen; read b < /dev/tty; echo pager-$b; touch stop; }"
@@ -99,13 +99,13 @@ def test_w7_in_a_pipeline_the_keys_go_to_whoever_asks(world, tier):
     assert "hidden" not in screen.expect("piped hidden\r\n")
 
 
-def test_w7_modes_are_restored_after_a_timeout(world, tier):
+def test_modes_are_restored_after_a_timeout(world, tier):
     screen = Screen(world, world.argv(python("import time, tty; tty.setraw(0); time.sleep(60)"), "--timeout", "1"))
     screen.expect("--timeout\r\n")
     assert (screen.process.wait(20), termios.tcgetattr(screen.tty)) == (124, screen.modes)
 
 
-def test_w7_overlapping_runs_leave_the_modes_as_they_were(world, tier):
+def test_overlapping_runs_leave_the_modes_as_they_were(world, tier):
     first, second = (
         shlex.join(world.argv(["sh", "-c", f"touch {me}; until [ -e {wait} ]; do sleep 0.02; done"]))
         for me, wait in ("ab", "bc")
@@ -151,7 +151,7 @@ print("errors", sorted(errors), "done")
 """
 
 
-def test_g8_input_cannot_be_pushed_into_the_terminal(world, tier):
+def test_input_cannot_be_pushed_into_the_terminal(world, tier):
     def pushed(wrap):
         screen = Screen(world, ["sh", "-c", '"$@" "$(tty)"; echo ended; sleep 60', "sh", *wrap(python(PUSH))])
         errors = screen.expect("ended")

@@ -54,7 +54,7 @@ def install(source, target):
     shutil.copytree(source, target, symlinks=True, copy_function=os.link)
 
 
-def test_w2_the_project_gets_no_entry_but_the_commands(world, tier):
+def test_the_project_gets_no_entry_but_the_commands(world, tier):
     flags = ["--deny", "absent", "--readonly", "vendor"] if tier == "namespaces" else []
     write(world.project / "vendor/lib")
     write(world.project / (".env" if tier == "namespaces" else ".env.example"))
@@ -71,7 +71,7 @@ def test_w2_the_project_gets_no_entry_but_the_commands(world, tier):
 
 
 @pytest.mark.parametrize("manager", ["pyenv", "uv"])
-def test_w4_venv_and_pip(world, tier, stock, monkeypatch, manager):
+def test_venv_and_pip(world, tier, stock, monkeypatch, manager):
     if manager == "pyenv":
         root = world.home / ".pyenv"
         install(stock / "python", root / "versions" / VERSION)
@@ -91,7 +91,7 @@ def test_w4_venv_and_pip(world, tier, stock, monkeypatch, manager):
     assert ok(world.run(sh(script))).startswith(str(root))
 
 
-def test_w4_npm_with_node_from_nvm_and_a_lasting_cache(world, tier, stock, monkeypatch):
+def test_npm_with_node_from_nvm_and_a_persistent_cache(world, tier, stock, monkeypatch):
     install(stock / "node", node := world.home / ".nvm/versions/node/v20")
     token = write(node / "etc/npmrc", f"//example.com/:_authToken={SECRET}")
     monkeypatch.setenv("PATH", f"{node}/bin:{PATH}")
@@ -108,7 +108,7 @@ def test_w4_npm_with_node_from_nvm_and_a_lasting_cache(world, tier, stock, monke
     assert SECRET not in world.run(["cat", token]).stdout
 
 
-def test_w4_gcc_make_and_mktemp(world, tier):
+def test_gcc_make_and_mktemp(world, tier):
     need("gcc"), need("make")
     write(world.project / "hello.c", '#include <stdio.h>\nint main(void) { puts("hello"); }')
     write(world.project / "Makefile", "test: hello\n\t@t=$$(mktemp) && ./hello > $$t && cat $$t && mktemp -d")
@@ -117,7 +117,7 @@ def test_w4_gcc_make_and_mktemp(world, tier):
     assert not os.path.exists(folder)
 
 
-def test_w5_multiprocessing_threads_and_node_children(world, tier):
+def test_multiprocessing_threads_and_node_children(world, tier):
     world.landlock_tier_needs(9)
     code = """
 import asyncio, multiprocessing, time
@@ -134,14 +134,14 @@ if __name__ == "__main__":
     assert ok(world.run([need("node"), "-e", script])) == "child\n"
 
 
-def test_w6_rename_into_a_new_folder(world, tier):
+def test_rename_into_a_new_folder(world, tier):
     write(world.project / "a/file")
     flags = ["--deny", write(world.project / "a/secret")] if tier == "namespaces" else []
     ok(world.run(python("import os; os.makedirs('new/sub'); os.rename('a/file', 'new/sub/file')"), *flags))
     assert Path("new/sub/file").exists()
 
 
-def test_w8_the_private_home_lasts_and_the_real_one_is_untouched(world, tier):
+def test_the_private_home_lasts_and_the_real_one_is_untouched(world, tier):
     write(world.home / ".x.json", "real")
     ok(world.run(sh("mkdir ~/.x.lock && echo private > ~/.x.tmp && mv ~/.x.tmp ~/.x.json")))
     assert ok(world.run(sh("cat ~/.x.json; test -d ~/.x.lock"))) == "private\n"
@@ -151,12 +151,12 @@ def test_w8_the_private_home_lasts_and_the_real_one_is_untouched(world, tier):
 
 
 @only("namespaces")
-def test_w9_a_private_loopback(world, tier):
+def test_a_private_loopback(world, tier):
     code = "import socket; s = socket.create_server(('localhost', 0)); socket.create_connection(s.getsockname())"
     ok(world.run(python(code)))
 
 
-def test_w11_programs_and_dotfiles_that_are_links_into_a_store(world, tier, monkeypatch):
+def test_programs_and_dotfiles_that_are_links_into_a_store(world, tier, monkeypatch):
     store = world.top / "store"
     (store / "abc-shell/bin").mkdir(parents=True)
     shell = shutil.copy(need("sh"), store / "abc-shell/bin/storesh")
@@ -173,13 +173,13 @@ def test_w11_programs_and_dotfiles_that_are_links_into_a_store(world, tier, monk
     assert ok(world.run(["tool"], "-s", policy)) == "from the store\ncopied\ngranted\n"
 
 
-def test_w11_a_static_program_runs_with_no_system_folder_at_all(world, tier):
+def test_a_static_program_runs_with_no_system_folder_at_all(world, tier):
     source = write(world.outside / "a.c", '#include <unistd.h>\nint main(void) { return 7 + !access("/bin/sh", 0); }')
     ok(bare([need("gcc"), "-static", "-o", "static", source]))
     assert world.run(["./static"], "-s", "access.read = ['.']").returncode == (7 if tier == "namespaces" else 8)
 
 
-def test_w15_uv_in_a_monorepo_with_env_and_a_database_socket(world, tier, stock, monkeypatch):
+def test_uv_in_a_monorepo_with_env_and_a_database_socket(world, tier, stock, monkeypatch):
     world.landlock_tier_needs(9)
     install(stock / "python", world.home / UV_PYTHON)
     (world.home / ".local/bin").mkdir()
