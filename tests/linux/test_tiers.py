@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from support import SECRET, bare, missing, need, ok, only, python, refused, sh, write
 
-from stockade.system import libc
+from stockade.system import kernel, libc
 
 
 @only("landlock")
@@ -194,6 +194,36 @@ def test_system_call_numbers_match_the_kernels_headers(machine):
     for name, number in newer.items():  # older headers lack them
         found[name] = found[name] or number
     assert found == {name: libc.number(name, machine) for name in libc.NUMBERS}
+
+
+KERNEL_HEADERS = """audit bpf_common capability elf fcntl fs fsverity if inotify kcmp landlock limits mount netlink openat2
+prctl ptrace resource sched seccomp sock_diag sockios wait"""
+IN_THE_C_LIBRARY = {"MNT_DETACH", "MSG_FASTOPEN", "TCP_LISTEN"}  # whose headers do not mix with the kernel's
+SPELLED = {"WALL": "__WALL", "LINUX_CAPABILITY_VERSION_3": "_LINUX_CAPABILITY_VERSION_3"}
+AFTER_LINUX_6_1 = re.compile(
+    r"LANDLOCK_(ACCESS_FS_(TRUNCATE|IOCTL_DEV|RESOLVE_UNIX)|ACCESS_NET_.*|RULE_NET_PORT|SCOPE_.*)"
+    r"|SECCOMP_(IOCTL_NOTIF_SET_FLAGS|USER_NOTIF_FD_SYNC_WAKE_UP)|EXT4_IOC_SETVERSION"
+)
+
+
+def test_named_constants_match_the_kernels_headers(tmp_path):
+    if not os.path.exists("/usr/include/linux/landlock.h"):
+        missing("the kernel's headers")
+
+    def compile_against(headers, names):
+        lines = [f"#if __has_include(<{header}.h>)\n#include <{header}.h>\n#endif" for header in headers]
+        for name in sorted(names):
+            check = f'_Static_assert({SPELLED.get(name, name)} == {getattr(kernel, name)}LL, "{name}");'
+            if AFTER_LINUX_6_1.fullmatch(name):
+                macro = name.replace("RULE_NET_PORT", "ACCESS_NET_BIND_TCP")  # an enum's member, which came with that
+                check = f"#ifdef {macro}\n{check}\n#endif"
+            lines.append(check)
+        ok(bare([need("gcc"), "-fsyntax-only", write(tmp_path / "constants.c", "\n".join(lines))]))
+
+    names = {name for name in vars(kernel) if name.isupper()}
+    headers = [f"linux/{name}" for name in KERNEL_HEADERS.split()]
+    compile_against([*headers, "linux/ext4", "asm/ioctls"], names - IN_THE_C_LIBRARY)
+    compile_against(["sys/mount", "sys/socket", "netinet/tcp"], IN_THE_C_LIBRARY)
 
 
 SWAP = r"""

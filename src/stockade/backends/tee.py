@@ -13,7 +13,9 @@ class Tee:
         """Put pipes in place of our stdout and stderr in `fds`. If those are `merged`, one pipe keeps their order."""
         self._record = record
         self._threads: list[threading.Thread] = []
-        for fd in (fd for fd in (1, 2) if fds[fd] == fd):
+        for fd in 1, 2:
+            if fds[fd] != fd:
+                continue
             if fd == 2 and merged:
                 fds[2] = fds[1]
             else:

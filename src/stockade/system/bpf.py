@@ -4,11 +4,16 @@ import errno
 import struct
 from typing import NamedTuple
 
+from stockade.system import kernel
 from stockade.system.libc import number
 
-KILL, ERRNO, NOTIFY, TRACE, ALLOW = 0x80000000, 0x50000, 0x7FC00000, 0x7FF00000, 0x7FFF0000
-_LOAD, _AND, _IF_EQUAL, _IF_ABOVE, _RETURN = 0x20, 0x54, 0x15, 0x25, 0x06
-_AUDIT_ARCH = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
+KILL, ERRNO, ALLOW = kernel.SECCOMP_RET_KILL_PROCESS, kernel.SECCOMP_RET_ERRNO, kernel.SECCOMP_RET_ALLOW
+NOTIFY, TRACE = kernel.SECCOMP_RET_USER_NOTIF, kernel.SECCOMP_RET_TRACE
+_LOAD, _AND, _RETURN = kernel.BPF_LD | kernel.BPF_ABS, kernel.BPF_ALU | kernel.BPF_AND, kernel.BPF_RET
+_IF_EQUAL, _IF_ABOVE = kernel.BPF_JMP | kernel.BPF_JEQ, kernel.BPF_JMP | kernel.BPF_JGT
+_AUDIT_ARCH = {"x86_64": kernel.AUDIT_ARCH_X86_64, "aarch64": kernel.AUDIT_ARCH_AARCH64}
+INSTRUCTION = struct.Struct("HBBI")  # struct sock_filter: code, jt, jf, k
+_NR, _ARCH, _ARGS = 0, 4, 16  # offsets in struct seccomp_data
 # Later calls have not been read with this filter in mind, so they fail as on an older kernel. So do those of x32.
 _LAST_KNOWN = 469
 _WORD = 0xFFFFFFFF
@@ -25,7 +30,7 @@ class Arg(NamedTuple):
 
 
 class Rule(NamedTuple):
-    """For each call, the first rule whose tests all hold decides. With none, the call is allowed."""
+    """What to do with a call. The first rule whose tests all hold decides, and with none the call is allowed."""
 
     call: str
     action: int
@@ -33,14 +38,14 @@ class Rule(NamedTuple):
 
 
 def _op(code: int, value: int, yes: int = 0, no: int = 0) -> bytes:
-    return struct.pack("HBBI", code, yes, no, value & _WORD)
+    return INSTRUCTION.pack(code, yes, no, value & _WORD)
 
 
 def _block(rule: Rule) -> list[bytes]:
     ops = [_op(_RETURN, rule.action)]
     for test in reversed(rule.tests):
         jumps = (0, len(ops)) if test.equal else (len(ops), 0)
-        offset = 16 + 8 * test.position + 4 * test.high
+        offset = _ARGS + 8 * test.position + (4 if test.high else 0)
         ops[:0] = [_op(_LOAD, offset), _op(_AND, test.mask), _op(_IF_EQUAL, test.value, *jumps)]
     return ops
 
@@ -51,8 +56,8 @@ def assemble(rules: list[Rule], machine: str) -> bytes:
         if (call := number(rule.call, machine)) is not None:
             blocks.setdefault(call, []).extend(_block(rule))
     # A 32-bit call has other numbers and would slip past every rule, so it ends the process.
-    ops = [_op(_LOAD, 4), _op(_IF_EQUAL, _AUDIT_ARCH[machine], 1, 0), _op(_RETURN, KILL)]
-    ops += [_op(_LOAD, 0), _op(_IF_ABOVE, _LAST_KNOWN, 0, 1), _op(_RETURN, ERRNO | errno.ENOSYS)]
+    ops = [_op(_LOAD, _ARCH), _op(_IF_EQUAL, _AUDIT_ARCH[machine], 1, 0), _op(_RETURN, KILL)]
+    ops += [_op(_LOAD, _NR), _op(_IF_ABOVE, _LAST_KNOWN, 0, 1), _op(_RETURN, ERRNO | errno.ENOSYS)]
     for call, block in blocks.items():
         ops += [_op(_IF_EQUAL, call, 0, len(block) + 1), *block, _op(_RETURN, ALLOW)]
     return b"".join([*ops, _op(_RETURN, ALLOW)])

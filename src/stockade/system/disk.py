@@ -34,16 +34,15 @@ def status_of(path: str) -> os.stat_result | None:
 
 
 def unchanged(seen: dict[str, Stamp]) -> bool:
-    """A stamp that was cut short is compared as far as it goes."""
+    """Say whether each path still has its stamp. One that was cut short is compared as far as it goes."""
     return all(stamp(status_of(path))[: len(old) or 1] == old for path, old in seen.items())
 
 
 class Disk:
     def __init__(self, earlier: "Disk | None" = None) -> None:
-        known = earlier._digests.items() if earlier else ()
-        self._digests: dict[tuple[str, Stamp], Any] = {
-            key: result for key, result in known if earlier and earlier.seen.get(key[0]) == key[1]
-        }
+        self._digests: dict[tuple[str, Stamp], Any] = {}
+        if earlier:
+            self._digests = {key: each for key, each in earlier._digests.items() if earlier.seen.get(key[0]) == key[1]}
         self.seen: dict[str, Stamp] = {}
         self._modes: dict[str, int] = {}
         self._entries: dict[str, Entry] = {}
@@ -54,12 +53,13 @@ class Disk:
         return self._sure and unchanged(self.seen)
 
     def _look(self, path: str) -> os.stat_result | None:
-        self.seen[path] = stamp(status := status_of(path))
+        status = status_of(path)
+        self.seen[path] = stamp(status)
         self._sure &= not status or status.st_ctime_ns < self._settled
         return status
 
     def kind(self, path: str) -> int:
-        """As `stat.S_IFMT` gives it, or 0 if absent."""
+        """Return the file's type as `stat.S_IFMT` gives it, or 0 if absent."""
         known = self.seen[path] if path in self.seen else self.seen.setdefault(path, stamp(status_of(path))[:3])
         return stat.S_IFMT(known[2]) if known else 0
 
@@ -88,13 +88,15 @@ class Disk:
         return os.fsdecode(entry[1]) if entry and isinstance(entry[1], bytes) else ""
 
     def noted(self, path: str) -> str:
-        """Where `path` leads, for a caller that reads it itself."""
-        self._look(real := self.resolve(path).real)
+        """Return where `path` leads, and note its stamp, for a caller that reads it itself."""
+        real = self.resolve(path).real
+        self._look(real)
         return real
 
     def digest(self, path: str, work: Callable[[str], Any]) -> Any:
-        """What `work` makes of a large file. It is not asked again while the file stays as it is."""
-        status = self._look(path := self.resolve(path).real)
+        """Return what `work` makes of a large file. It is not asked again while the file stays as it is."""
+        path = self.resolve(path).real
+        status = self._look(path)
         if (key := (path, stamp(status))) in self._digests:
             return self._digests[key]
         looked = len(self.seen)
@@ -109,7 +111,7 @@ class Disk:
         return []
 
     def tree(self, top: str, most: int) -> list[str]:
-        """What is not a folder, at `top` or beneath it: the shallowest, as far as `most` entries."""
+        """List what is not a folder, at `top` or beneath it: the shallowest, as far as `most` entries."""
         found = [top]
         for path in found:
             if self.kind(path) == stat.S_IFDIR and len(found) < most:

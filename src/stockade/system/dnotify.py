@@ -5,22 +5,21 @@ import fcntl
 import os
 import struct
 
-from stockade.system.libc import call, signal
+from stockade.system.libc import signal, signal_fd
 
 ENTRIES, CONTENT = fcntl.DN_CREATE | fcntl.DN_DELETE | fcntl.DN_RENAME, fcntl.DN_MODIFY
 _SIGNAL = signal.SIGRTMIN + 1  # which is queued, and names the descriptor. If the queue is full, SIGIO comes instead.
-_SIGINFO = struct.Struct("I16xi104x")
+_SIGINFO = struct.Struct("I16xi104x")  # struct signalfd_siginfo: ssi_signo, ssi_fd
 
 
 class Dnotify:
-    """For a process that has these signals blocked."""
+    """Reports changes in folders by signals, which the process must have blocked."""
 
     def __init__(self) -> None:
-        wanted = struct.pack("Q", 1 << (_SIGNAL - 1) | 1 << (signal.SIGIO - 1))
-        self.fd = call("signalfd4", -1, wanted, 8, os.O_CLOEXEC | os.O_NONBLOCK)
+        self.fd = signal_fd(_SIGNAL, signal.SIGIO)
 
     def watch(self, folder: int, events: int) -> None:
-        """For one event. Call it again before looking at what has changed."""
+        """Ask for one event. Call it again before looking at what has changed."""
         fcntl.fcntl(folder, fcntl.F_SETSIG, _SIGNAL)
         try:
             fcntl.fcntl(folder, fcntl.F_NOTIFY, events)
@@ -31,7 +30,7 @@ class Dnotify:
             raise OSError(errno.EINVAL, remedy) from None
 
     def changed(self) -> set[int] | None:
-        """The descriptors of those folders, or None for any."""
+        """Return the descriptors of the folders that have changed, or None if it could be any."""
         try:
             events = list(_SIGINFO.iter_unpack(os.read(self.fd, 1024 * _SIGINFO.size)))
         except BlockingIOError:

@@ -1,5 +1,6 @@
 """Reaching a file in a tree that a sandbox wrote, and may be writing now. No step follows a link."""
 
+import errno
 import os
 import stat
 from collections.abc import Iterator
@@ -25,12 +26,14 @@ def _unlock(fd: int, bits: int, undo: ExitStack) -> None:
 
 @contextmanager
 def holder(path: str, write: bool = False) -> Iterator[tuple[int, str]]:
-    """The folder that holds `path`, and its last name. A folder whose mode locks us out is opened up meanwhile."""
+    """Yield the folder that holds `path`, and its last name. A folder that locks us out is opened up meanwhile."""
     *names, last = path.split("/")[1:]
     with ExitStack() as undo:
-        undo.callback(os.close, folder := os.open("/", _STEP))
+        folder = os.open("/", _STEP)
+        undo.callback(os.close, folder)
         for name in names:
-            undo.callback(os.close, folder := os.open(name, _STEP, dir_fd=folder))
+            folder = os.open(name, _STEP, dir_fd=folder)
+            undo.callback(os.close, folder)
             _unlock(folder, stat.S_IXUSR, undo)
         if write:
             _unlock(folder, stat.S_IWUSR, undo)
@@ -38,7 +41,7 @@ def holder(path: str, write: bool = False) -> Iterator[tuple[int, str]]:
 
 
 def status(path: str) -> os.stat_result | None:
-    """None if it is absent, or a link or a file stands where a folder above it should."""
+    """Return the status, or None if it is absent, or a link or a file stands where a folder above it should."""
     try:
         with holder(path) as (folder, name):
             return os.lstat(name, dir_fd=folder)
@@ -47,11 +50,12 @@ def status(path: str) -> os.stat_result | None:
 
 
 def open_to_read(path: str, kind: int = stat.S_IFREG) -> int:
-    """The kind is checked first, since opening a pipe or a device has effects."""
+    """Open a file or folder. Its kind is checked first, since opening a pipe or a device has effects."""
     with holder(path) as (folder, name), ExitStack() as undo:
-        undo.callback(os.close, fd := os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=folder))
+        fd = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=folder)
+        undo.callback(os.close, fd)
         if stat.S_IFMT(os.fstat(fd).st_mode) != kind:
-            raise FileNotFoundError(2, "No longer what it was", path)
+            raise FileNotFoundError(errno.ENOENT, "No longer what it was", path)
         _unlock(fd, stat.S_IRUSR, undo)
         return os.open(f"/proc/self/fd/{fd}", os.O_RDONLY | os.O_NONBLOCK)
 
@@ -69,9 +73,10 @@ def link_text(path: str) -> bytes:
 
 @contextmanager
 def listing(path: str, more: int = 0) -> Iterator[int]:
-    """A folder, open and readable, and with `more` of its owner's permissions."""
+    """Yield a folder, open and readable, and with `more` of its owner's permissions."""
     with ExitStack() as undo:
-        undo.callback(os.close, folder := open_to_read(path, stat.S_IFDIR))
+        folder = open_to_read(path, stat.S_IFDIR)
+        undo.callback(os.close, folder)
         _unlock(folder, stat.S_IRUSR | more, undo)
         yield folder
 
@@ -82,9 +87,9 @@ def names(path: str) -> list[str]:
 
 
 @contextmanager
-def replacing(folder: int, name: str, temporary: str = "") -> Iterator[str]:
-    """A name for the caller to create in `folder`. It then takes the place of `name`, or goes if anything fails."""
-    temporary = temporary or f".stockade-{os.urandom(6).hex()}"
+def replacing(folder: int, name: str) -> Iterator[str]:
+    """Yield a name to create in `folder`. That entry then takes the place of `name`, or goes if anything fails."""
+    temporary = f".stockade-{os.urandom(6).hex()}"
     try:
         yield temporary
         os.rename(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
@@ -130,7 +135,9 @@ def remove_tree(path: str, above: int | None = None) -> None:
                 folder, left = open_folder("..", folder), folder
                 os.close(left)
                 os.rmdir(done, dir_fd=folder)
-            elif stat.S_ISDIR(os.lstat(entry := names.pop(), dir_fd=folder).st_mode):
+                continue
+            entry = names.pop()
+            if stat.S_ISDIR(os.lstat(entry, dir_fd=folder).st_mode):
                 trail.append((entry, names))
                 folder, left = _opened_up(entry, folder), folder
                 os.close(left)

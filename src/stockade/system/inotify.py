@@ -1,13 +1,13 @@
 """Hearing of changes in folders."""
 
 import os
+from contextlib import suppress
 
+from stockade.system import kernel
 from stockade.system.libc import call
-from stockade.util.debug import suppress
 
-_MODIFY, _ATTRIB, _MOVED_FROM, _MOVED_TO, _CREATE, _DELETE = 0x2, 0x4, 0x40, 0x80, 0x100, 0x200
-_DONT_FOLLOW = 0x2000000
-_ANY_CHANGE = _MODIFY | _ATTRIB | _MOVED_FROM | _MOVED_TO | _CREATE | _DELETE
+_ENTRIES = kernel.IN_MOVED_FROM | kernel.IN_MOVED_TO | kernel.IN_CREATE | kernel.IN_DELETE
+_ANY_CHANGE = _ENTRIES | kernel.IN_MODIFY | kernel.IN_ATTRIB
 
 
 class Inotify:
@@ -15,11 +15,11 @@ class Inotify:
         self.fd = call("inotify_init1", os.O_CLOEXEC | os.O_NONBLOCK)
 
     def watch(self, path: str) -> int:
-        """A watch's number stands for an inode, and is not used again."""
-        return call("inotify_add_watch", self.fd, path, _ANY_CHANGE | _DONT_FOLLOW)
+        """Watch a folder, and return the watch's number. That stands for an inode, and is not used again."""
+        return call("inotify_add_watch", self.fd, path, _ANY_CHANGE | kernel.IN_DONT_FOLLOW)
 
     def discard(self) -> None:
-        """The events that are waiting."""
+        """Drop the events that are waiting."""
         with suppress(BlockingIOError):
             while len(os.read(self.fd, 1 << 16)) > 1 << 15:
                 pass

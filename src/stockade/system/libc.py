@@ -1,9 +1,13 @@
 """System calls that the standard library lacks, and the numbers of those that the filter names."""
 
+import contextlib
 import ctypes
 import os
 import struct
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
+
+from stockade.system import kernel
 
 if TYPE_CHECKING:
     import signal as signal
@@ -48,12 +52,17 @@ NUMBERS: dict[str, tuple[int, int | None]] = {
 }
 # fmt: on
 
-_COLUMN = MACHINE == "aarch64"  # any other machine is refused before a call is made
+# Any other machine is refused before a call is made.
+_COLUMN = MACHINES.index(MACHINE) if MACHINE in MACHINES else 0
 
-AT_FDCWD = -100
-CLONE_FILES = 0x400
-CLONE_THREAD, CLONE_UNTRACED, CLONE_NEWUSER, CLONE_NEWNET = 0x10000, 0x800000, 0x10000000, 0x40000000
-_RESOLVE_NO_SYMLINKS = 4
+CLONE_NEWNET = kernel.CLONE_NEWNET
+CAP_HEADER = struct.pack("Ii", kernel.LINUX_CAPABILITY_VERSION_3, 0)  # struct __user_cap_header_struct: version, pid
+CAP_DATA = struct.Struct(
+    "6I"
+)  # struct __user_cap_data_struct[2]: effective, permitted, inheritable; the low half first
+IOVEC = struct.Struct("QQ")  # struct iovec: base, len
+_RLIMIT = struct.Struct("QQ")  # struct rlimit64: cur, max
+_OPEN_HOW = struct.Struct("QQQ")  # struct open_how: flags, mode, resolve
 
 _syscall = ctypes.CDLL(None, use_errno=True).syscall
 _syscall.restype = ctypes.c_long
@@ -80,18 +89,40 @@ def call(name: str, *args: int | str | bytes | bytearray) -> int:
 
 
 def address(buffer: bytearray) -> int:
-    """Where the buffer lies, for a structure that points to it."""
+    """Return where the buffer lies, for a structure that points to it."""
     return ctypes.addressof(ctypes.c_char.from_buffer(buffer))
 
 
-def open_exact(path: str, flags: int = os.O_PATH, folder: int = AT_FDCWD) -> int:
+def as_int(argument: int) -> int:
+    """Return a system call's argument as the kernel reads an `int`: its low 32 bits, signed."""
+    return ctypes.c_int(argument).value
+
+
+def open_exact(path: str, flags: int = os.O_PATH, folder: int = kernel.AT_FDCWD) -> int:
     """Open a path that was resolved earlier. A link that has appeared in it since is an error."""
-    return call("openat2", folder, path, struct.pack("QQQ", flags | os.O_CLOEXEC, 0, _RESOLVE_NO_SYMLINKS), 24)
+    how = _OPEN_HOW.pack(flags | os.O_CLOEXEC, 0, kernel.RESOLVE_NO_SYMLINKS)
+    return call("openat2", folder, path, how, len(how))
 
 
-def child_signals() -> int:
-    """A descriptor that is readable when a child has changed state. SIGCHLD (17) must be blocked."""
-    return call("signalfd4", -1, struct.pack("Q", 1 << 16), 8, os.O_CLOEXEC | os.O_NONBLOCK)
+@contextlib.contextmanager
+def closing(fd: int) -> Iterator[int]:
+    try:
+        yield fd
+    finally:
+        os.close(fd)
+
+
+def prlimit(pid: int, resource: int, new: tuple[int, ...] = ()) -> tuple[int, ...]:
+    """Return a process's soft and hard limit, and then set any `new` ones."""
+    old = bytearray(_RLIMIT.size)
+    call("prlimit64", pid, resource, _RLIMIT.pack(*new) if new else 0, old)
+    return _RLIMIT.unpack(old)
+
+
+def signal_fd(*numbers: int) -> int:
+    """Return a descriptor that is readable when one of these signals is pending. They must be blocked."""
+    sigset = struct.pack("Q", sum(1 << (each - 1) for each in numbers))
+    return call("signalfd4", -1, sigset, len(sigset), os.O_CLOEXEC | os.O_NONBLOCK)
 
 
 def close_all_but(*keep: int) -> None:

@@ -17,7 +17,7 @@ def _top() -> str:
 
 
 def name(label: str) -> str:
-    """For a new folder, which the caller makes when it has something to keep."""
+    """Name a new folder, which the caller makes when it has something to keep."""
     return f"{_top()}/{time.strftime(_TIME)}{os.urandom(2).hex()}-{label}"
 
 
@@ -25,7 +25,8 @@ def _remove(chosen: Callable[[str], bool]) -> list[str]:
     removed = []
     for entry in os.listdir(_top()) if os.path.isdir(_top()) else ():
         with suppress(FileNotFoundError):  # another Stockade was faster
-            if chosen(folder := f"{_top()}/{entry}"):
+            folder = f"{_top()}/{entry}"
+            if chosen(folder):
                 remove_tree(folder)
                 removed.append(folder)
     return removed

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from stockade.system.files import open_folder, remove_tree
+from stockade.system.libc import closing
 from stockade.util.debug import suppress
 from stockade.util.errors import StockadeError
 
@@ -49,13 +50,12 @@ def holding(path: str) -> Iterator[None]:
     """Make the folder, with `tmp` in it, and remove it afterwards."""
     above, entry = os.path.split(path)
     try:
-        lock = _make(path)
-        _held.add(entry)
-        try:
-            yield
-        finally:
-            _held.discard(entry)
-            os.close(lock)
+        with closing(_make(path)):
+            _held.add(entry)
+            try:
+                yield
+            finally:
+                _held.discard(entry)
     finally:
         sweep(above)
 
@@ -69,12 +69,9 @@ def sweep(above: str) -> list[str]:
                 path = f"{above}/{entry}"
                 if stat.S_ISDIR(os.lstat(path).st_mode):
                     os.chmod(path, 0o700)  # the landlock tier does not stop chmod
-                lock = open_folder(path)
-                try:
+                with closing(open_folder(path)) as lock:
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     remove_tree(path)
                     removed.append(path)
-                finally:
-                    os.close(lock)
         os.rmdir(above)
     return removed

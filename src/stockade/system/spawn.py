@@ -7,16 +7,22 @@ import sys
 from collections.abc import Iterable
 from contextlib import ExitStack
 
+from stockade.system.libc import closing, signal
+
 # Pythons built for old systems, as conda's is, lack os.memfd_create.
 _libc = ctypes.CDLL(None, use_errno=True)
-_FROM_TERMINAL = (1, 2, 3, 20)  # HUP, INT, QUIT and TSTP, which could reach a helper before it has left our session
+_MFD_CLOEXEC = 1
+# These could reach a helper before it has left our session.
+_FROM_TERMINAL = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP)
 _PACKAGES = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 
 
 def in_memory(data: bytes) -> int:
-    """A file that holds `data`, which may be too long for a message."""
-    if (fd := int(_libc.memfd_create(b"stockade", 1))) < 0:  # MFD_CLOEXEC
-        raise OSError(code := ctypes.get_errno(), os.strerror(code))
+    """Make a file in memory that holds `data`, which may be too long for a message."""
+    fd: int = _libc.memfd_create(b"stockade", _MFD_CLOEXEC)
+    if fd < 0:
+        code = ctypes.get_errno()
+        raise OSError(code, os.strerror(code))
     while data:
         data = data[os.write(fd, data) :]
     return fd
@@ -36,11 +42,11 @@ def spawn(module: str, argument: object, fds: list[int], folders: Iterable[str] 
         f"import {module} as m; m.start(pickle.loads(os.pread(0, os.fstat(0).st_size, 0)))"
     )
     argv = [sys.executable, "-I", "-S", "-X", f"utf8={sys.flags.utf8_mode}", "-c", code, _PACKAGES, *folders]
-    with ExitStack() as stack:
-        stack.callback(os.close, pickled := in_memory(pickle.dumps(argument)))
+    with closing(in_memory(pickle.dumps(argument))) as pickled, ExitStack() as stack:
         actions: list[tuple[object, ...]] = []
-        for number, fd in (0, pickled), *enumerate(fds, 3):
-            stack.callback(os.close, high := fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 3 + len(fds)))
+        for number, fd in [(0, pickled), *enumerate(fds, 3)]:
+            high = fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 3 + len(fds))  # above every number that is a target
+            stack.callback(os.close, high)
             actions.append((os.POSIX_SPAWN_DUP2, high, number))
         actions += [(os.POSIX_SPAWN_OPEN, number, os.devnull, os.O_WRONLY, 0) for number in (1, 2)]
         return os.posix_spawn(sys.executable, argv, os.environ, file_actions=actions, setsigmask=_FROM_TERMINAL)

@@ -18,7 +18,7 @@ class Table:
         self.offsets: dict[object, int] = {}
 
     def add(self, key: object, row: Row) -> None:
-        """Of two rows with one key the first stays, with the time of the second."""
+        """Add a row. Of two with one key the first stays, with the time of the second."""
         end = os.fstat(self._fd).st_size
         at = self.offsets.setdefault(key, end)
         rest = os.fsencode("".join(f"{text}\0" for text in row)) if at == end else b""
@@ -30,6 +30,6 @@ class Table:
 
 
 def read(fd: int, since: int) -> list[Row]:
-    """`since` is a `time.monotonic_ns`."""
+    """Return the rows that were last added after `since`, a `time.monotonic_ns`."""
     fields = iter(os.fsdecode(contents(fd)).split("\0")[:-1])
     return [(a, b, c) for stamp, a, b, c in zip(fields, fields, fields, fields, strict=False) if int(stamp) >= since]

@@ -22,7 +22,7 @@ _FIRST_PAUSE, _PAUSE, _WITHOUT_INOTIFY = 50, 25, 100  # ms. A short run is over 
 
 
 def _watch(events: inotify.Inotify, folders: Iterable[str], watches: set[int]) -> bool:
-    """Says whether there were enough watches."""
+    """Watch the folders, and say whether there were enough watches."""
     with suppress(OSError):
         for folder in folders:
             with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
@@ -38,7 +38,7 @@ class _Thread:
         greenlets.in_background(self._main)
 
     def _wait(self, milliseconds: float | None, *fds: int) -> bool:
-        """Says whether the checks have changed."""
+        """Wait for one of `fds` or for a change to the checks, and say whether it was the second."""
         waiting = select.poll()
         for fd in self._woken, *fds:
             waiting.register(fd, select.POLLIN)
@@ -53,14 +53,16 @@ class _Thread:
             events = None
             with suppress(OSError):
                 if self.checks:
-                    stack.callback((events := inotify.Inotify()).close)
+                    events = inotify.Inotify()
+                    stack.callback(events.close)
             known: set[int] = set()
             while self.checks:
                 began, again = time.monotonic(), False
                 watches: set[int] = set()
                 if events:
                     events.discard()
-                for check in [checks[0] for each in list(self.checks.values()) if (checks := each[:1])]:
+                # From copies, since other threads add and remove checks.
+                for check in [first for checks in list(self.checks.values()) for first in checks[:1]]:
                     with greenlets.turn():
                         folders, unsettled = check()
                     again |= unsettled or not (events and _watch(events, folders, watches))
@@ -97,7 +99,7 @@ def add(key: str, check: Check) -> None:
 
 
 def remove(key: str, check: Check) -> None:
-    """It may still be called once."""
+    """Stop calling a check. It may still be called once."""
     global _running
     with _lock:
         if thread := _running:

@@ -6,4 +6,5 @@ supervisor      outside the wall, and trusted
 init            inside the wall
 
 `backend` is the way in. `spec` is what the caller tells a supervisor to build, and `wire` how the three talk.
+`compile` imports from none of the other folders, and `init` only from `compile`.
 """

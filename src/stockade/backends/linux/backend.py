@@ -1,4 +1,4 @@
-"""The Linux backend, as `base.Backend` describes it."""
+"""The Linux backend, as `base.Backend` describes it. What a plain run can do without is imported late, for speed."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -11,6 +11,7 @@ from stockade.backends.linux.compile.plan import LinuxCompiled, compile_plan
 from stockade.backends.linux.facts import Survey
 from stockade.backends.linux.host import survey, tiers
 from stockade.backends.linux.host.instance import LinuxInstance
+from stockade.backends.linux.spec import Tier
 from stockade.backends.posix.conventions import PosixConventions
 from stockade.guard import baselines
 from stockade.plan.model import WRITE, Answer, Gap
@@ -52,10 +53,10 @@ class LinuxBackend(PosixConventions):
     def tiers(self, settings: Settings) -> Sequence[str]:
         if settings.tier != "auto":
             return (settings.tier,)
-        return ("namespaces",) if settings.review else tiers.TIERS
+        return (Tier.NAMESPACES.value,) if settings.review else tiers.TIERS
 
     def compile(self, settings: Settings, survey: Survey, tier: str, failures: list[TierFailure]) -> LinuxCompiled:
-        compiled = compile_plan(settings, survey, tier)
+        compiled = compile_plan(settings, survey, Tier(tier))
         if not failures or not (gap := _unheld_guard(compiled)):
             return compiled
         from stockade.backends.linux.host import remedy
@@ -68,7 +69,7 @@ class LinuxBackend(PosixConventions):
 
     def probe(self, compiled: LinuxCompiled, caller: Caller) -> None:
         if compiled.spec.namespaces:
-            tiers.start_empty("namespaces", caller)
+            tiers.start_empty(Tier.NAMESPACES, caller)
 
     def start(
         self, compiled: LinuxCompiled, caller: Caller, stack: ExitStack, meanwhile: Callable[[], None]

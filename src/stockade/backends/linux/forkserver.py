@@ -17,11 +17,11 @@ from stockade.backends.linux import wire
 from stockade.backends.linux.spec import StartMessage
 from stockade.backends.linux.supervisor import main as supervisor
 from stockade.backends.linux.wire import PAIR, Socket
-from stockade.system.libc import call, child_signals, close_all_but, signal
+from stockade.system import kernel
+from stockade.system.libc import call, close_all_but, closing, signal, signal_fd
 from stockade.system.spawn import contents, in_memory, spawn
 from stockade.util.debug import suppress
 
-_BY_PIDFD = 3
 _IDLE = 60_000  # ms
 _INHERITED = re.compile(rb"\n(?:Umask|[UG]id|Groups|SigIgn|Cap|NoNewPrivs|Seccomp|Cpus_allowed:|Mems_allowed:).*")
 _FILES = ("limits", "cgroup", "oom_score_adj", "personality", "attr/current")
@@ -29,15 +29,12 @@ _NAMESPACES = ("user", "mnt", "net", "pid_for_children", "ipc", "uts", "cgroup",
 
 
 def _read(name: str) -> bytes:
-    fd = os.open(f"/proc/thread-self/{name}", os.O_RDONLY)
-    try:
+    with closing(os.open(f"/proc/thread-self/{name}", os.O_RDONLY)) as fd:
         return os.read(fd, 1 << 16)
-    finally:
-        os.close(fd)
 
 
 def _inheritance() -> list[object]:
-    """What a child of this thread would get."""
+    """Describe what a child of this thread would get."""
     found: list[object] = [os.getpid(), os.nice(0), os.stat("/")[1:3], _INHERITED.findall(_read("status"))]
     for name in _FILES:
         with suppress(OSError):  # not in every kernel
@@ -56,7 +53,7 @@ class _Forkserver:
         self._pidfds: list[int] = []  # not pids, which the caller may reap and get again
 
     def drop(self) -> None:
-        """It stays until its supervisors have ended, and a later call reaps it."""
+        """Let go of the process. It stays until its supervisors have ended, and a later call reaps it."""
         if self._socket:
             self._socket.close()
             self._socket = None
@@ -64,13 +61,12 @@ class _Forkserver:
     def _reap(self) -> None:
         for fd in self._pidfds[:]:
             with suppress(ChildProcessError):
-                if not os.waitid(_BY_PIDFD, fd, os.WEXITED | os.WNOHANG):
+                if not os.waitid(kernel.P_PIDFD, fd, os.WEXITED | os.WNOHANG):
                     continue
             self._pidfds.remove(fd)
             os.close(fd)
 
     def _start(self) -> Socket:
-        self.drop()
         self._reap()
         self._socket, theirs = wire.pair()
         try:
@@ -83,13 +79,18 @@ class _Forkserver:
 
     def ask(self, fds: list[int]) -> int:
         inherited = _inheritance()
-        for fresh in not self._socket or inherited != self._inherited, True:
-            sock, self._inherited = self._socket if self._socket and not fresh else self._start(), inherited
-            if wire.send(sock, b"!", fds) and (answer := wire.receive(sock)[0]):
+        if inherited != self._inherited:
+            self.drop()
+            self._inherited = inherited
+        for _ in range(2):  # it may have ended since the last time
+            sock = self._socket or self._start()
+            answer = wire.receive(sock)[0] if wire.send(sock, b"!", fds) else b""
+            if answer:
                 pid, code = PAIR.unpack(answer)
                 if code:
                     raise OSError(code, os.strerror(code))
                 return int(pid)
+            self.drop()
         raise ChildProcessError("it ended at once")
 
 
@@ -105,21 +106,17 @@ os.register_at_fork(after_in_child=_after_fork)
 
 
 def start_supervisor(start_message: StartMessage, control: Socket, status: Socket) -> int:
-    """Returns its process id. It is no child of the caller."""
-    pickled = in_memory(pickle.dumps(start_message))
-    try:
-        with _forkserver.lock:
-            try:
-                return _forkserver.ask([pickled, control.fileno(), status.fileno()])
-            except BaseException:
-                _forkserver.drop()  # its answer may still come
-                raise
-    finally:
-        os.close(pickled)
+    """Have a supervisor forked, and return its process id. It is no child of the caller."""
+    with closing(in_memory(pickle.dumps(start_message))) as pickled, _forkserver.lock:
+        try:
+            return _forkserver.ask([pickled, control.fileno(), status.fileno()])
+        except BaseException:
+            _forkserver.drop()  # its answer may still come
+            raise
 
 
 def _be_supervisor(caller: Socket, fds: list[int]) -> NoReturn:
-    """It answers for itself. So if there is no answer, there is no supervisor, and the caller can ask again."""
+    """Answer the caller, then supervise. So with no answer there is no supervisor, and the caller can ask again."""
     try:
         if wire.send(caller, PAIR.pack(os.getpid(), 0)):
             supervisor.main(pickle.loads(contents(fds[0])), Socket(fileno=fds[1]), Socket(fileno=fds[2]))
@@ -128,21 +125,27 @@ def _be_supervisor(caller: Socket, fds: list[int]) -> NoReturn:
 
 
 def start(_: None) -> NoReturn:
-    """The helper's entry point."""
+    """Be the forkserver. The caller's socket is descriptor 3."""
     signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals() - {signal.SIGTERM})
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     close_all_but(3)
     os.chdir("/")
-    caller, ended, supervisors, waiting = Socket(fileno=3), child_signals(), 0, select.poll()
+    caller, ended, supervisors, waiting = Socket(fileno=3), signal_fd(signal.SIGCHLD), 0, select.poll()
     waiting.register(caller, select.POLLIN)
     waiting.register(ended, select.POLLIN)
     gc.freeze()
-    while (supervisors or caller.fileno() >= 0) and (ready := dict(waiting.poll(None if supervisors else _IDLE))):
+    while supervisors or caller.fileno() >= 0:
+        ready = dict(waiting.poll(None if supervisors else _IDLE))
+        if not ready:
+            break
         if ended in ready:
             os.read(ended, 4096)
-            while supervisors and (event := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
-                if os.WIFSTOPPED(event[1]):  # it holds the limits
-                    os.kill(event[0], signal.SIGCONT)
+            while supervisors:
+                pid, status = os.waitpid(-1, os.WNOHANG | os.WUNTRACED)
+                if not pid:
+                    break
+                if os.WIFSTOPPED(status):  # it holds the limits
+                    os.kill(pid, signal.SIGCONT)
                 else:
                     supervisors -= 1
         if caller.fileno() in ready:

@@ -5,55 +5,53 @@ import stat
 import struct
 
 from stockade.plan import model
-from stockade.system.libc import call
-
-(
-    EXECUTE,
-    WRITE_FILE,
-    READ_FILE,
-    READ_DIR,
-    REMOVE_DIR,
-    REMOVE_FILE,
-    MAKE_CHAR,
-    MAKE_DIR,
-    MAKE_REG,
-    MAKE_SOCK,
-    MAKE_FIFO,
-    MAKE_BLOCK,
-    MAKE_SYM,
-    REFER,
-    TRUNCATE,
-    IOCTL_DEV,
-    RESOLVE_UNIX,
-) = (1 << bit for bit in range(17))
+from stockade.system import kernel
+from stockade.system.libc import call, closing, open_exact
 
 # What each ABI added. No port is ever allowed to connect to, since it would be open on every host.
 ABI_REFER, ABI_TRUNCATE, ABI_IOCTL, ABI_SCOPES, ABI_UNIX = 2, 3, 5, 6, 9
-_ADDED = {1: REFER - 1, ABI_REFER: REFER, ABI_TRUNCATE: TRUNCATE, ABI_IOCTL: IOCTL_DEV, ABI_UNIX: RESOLVE_UNIX}
-_ABI_TCP, _BIND_TCP, _CONNECT_TCP = 4, 1, 2
-_SCOPES = 0b11  # abstract sockets and signals
-
-_OURS = {
-    model.READ: READ_FILE,
-    model.LIST: READ_DIR,
-    model.EXECUTE: EXECUTE,
-    model.WRITE: WRITE_FILE | TRUNCATE | IOCTL_DEV | REFER | MAKE_REG | MAKE_DIR | MAKE_SYM | MAKE_FIFO | MAKE_SOCK,
-    model.DELETE: REMOVE_FILE | REMOVE_DIR | REFER,
-    model.CONNECT: RESOLVE_UNIX,
+_ABI_TCP = 4
+_ADDED = {
+    1: kernel.LANDLOCK_ACCESS_FS_REFER - 1,  # every right before that one
+    ABI_REFER: kernel.LANDLOCK_ACCESS_FS_REFER,
+    ABI_TRUNCATE: kernel.LANDLOCK_ACCESS_FS_TRUNCATE,
+    ABI_IOCTL: kernel.LANDLOCK_ACCESS_FS_IOCTL_DEV,
+    ABI_UNIX: kernel.LANDLOCK_ACCESS_FS_RESOLVE_UNIX,
 }
-_FOR_FILES = EXECUTE | WRITE_FILE | READ_FILE | TRUNCATE | IOCTL_DEV | RESOLVE_UNIX
+_TCP = kernel.LANDLOCK_ACCESS_NET_BIND_TCP | kernel.LANDLOCK_ACCESS_NET_CONNECT_TCP
+_SCOPES = kernel.LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET | kernel.LANDLOCK_SCOPE_SIGNAL
+
+_CHANGE = (
+    kernel.LANDLOCK_ACCESS_FS_WRITE_FILE | kernel.LANDLOCK_ACCESS_FS_TRUNCATE | kernel.LANDLOCK_ACCESS_FS_IOCTL_DEV
+)
+_MAKE = kernel.LANDLOCK_ACCESS_FS_MAKE_REG | kernel.LANDLOCK_ACCESS_FS_MAKE_DIR | kernel.LANDLOCK_ACCESS_FS_MAKE_SYM
+_MAKE |= kernel.LANDLOCK_ACCESS_FS_MAKE_FIFO | kernel.LANDLOCK_ACCESS_FS_MAKE_SOCK
+_REMOVE = kernel.LANDLOCK_ACCESS_FS_REMOVE_FILE | kernel.LANDLOCK_ACCESS_FS_REMOVE_DIR
+_OURS = {
+    model.READ: kernel.LANDLOCK_ACCESS_FS_READ_FILE,
+    model.LIST: kernel.LANDLOCK_ACCESS_FS_READ_DIR,
+    model.EXECUTE: kernel.LANDLOCK_ACCESS_FS_EXECUTE,
+    model.WRITE: _CHANGE | _MAKE | kernel.LANDLOCK_ACCESS_FS_REFER,
+    model.DELETE: _REMOVE | kernel.LANDLOCK_ACCESS_FS_REFER,
+    model.CONNECT: kernel.LANDLOCK_ACCESS_FS_RESOLVE_UNIX,
+}
+_FOR_FILES = _CHANGE | _OURS[model.READ] | _OURS[model.EXECUTE] | _OURS[model.CONNECT]
+
+_RULESET = struct.Struct("QQQ")  # struct landlock_ruleset_attr: handled_access_fs, handled_access_net, scoped
+_PATH_BENEATH = struct.Struct("=Qi")  # struct landlock_path_beneath_attr: allowed_access, parent_fd
+_NET_PORT = struct.Struct("QQ")  # struct landlock_net_port_attr: allowed_access, port
 
 
 def abi() -> int:
-    """The kernel's ABI, or 0 without Landlock."""
+    """Return the kernel's ABI, or 0 without Landlock."""
     try:
-        return call("landlock_create_ruleset", 0, 0, 1)
+        return call("landlock_create_ruleset", 0, 0, kernel.LANDLOCK_CREATE_RULESET_VERSION)
     except OSError:
         return 0
 
 
 def handled(abi: int) -> int:
-    """The rights that this ABI can deny."""
+    """Return the rights that this ABI can deny."""
     return sum(bits for since, bits in _ADDED.items() if since <= abi)
 
 
@@ -62,24 +60,29 @@ def access(rights: int, folder: bool, abi: int) -> int:
     for ours, theirs in _OURS.items():
         if rights & ours:
             bits |= theirs
-    return bits & handled(abi) & (-1 if folder else _FOR_FILES)
+    return (bits if folder else bits & _FOR_FILES) & handled(abi)
 
 
 class Ruleset:
-    """At ABI 0 this does nothing. The plan has then recorded a gap, so only best effort gets here."""
+    """Collects rules, then enforces them. At ABI 0 it does nothing: that is a gap, which only best effort passes."""
 
     def __init__(self, abi: int, tcp: bool) -> None:
         """Without `tcp`, no process can connect a TCP socket itself, or choose a port to bind."""
         self.abi = abi
-        network = 0 if tcp or abi < _ABI_TCP else _BIND_TCP | _CONNECT_TCP
-        attributes = struct.pack("QQQ", handled(abi), network, _SCOPES if abi >= ABI_SCOPES else 0)
+        network = 0 if tcp or abi < _ABI_TCP else _TCP
+        attributes = _RULESET.pack(handled(abi), network, _SCOPES if abi >= ABI_SCOPES else 0)
         self.fd = call("landlock_create_ruleset", attributes, len(attributes), 0) if abi else -1
         if network:  # port 0, as some clients bind before they connect
-            call("landlock_add_rule", self.fd, 2, struct.pack("QQ", _BIND_TCP, 0), 0)
+            rule = _NET_PORT.pack(kernel.LANDLOCK_ACCESS_NET_BIND_TCP, 0)
+            call("landlock_add_rule", self.fd, kernel.LANDLOCK_RULE_NET_PORT, rule, 0)
 
     def allow(self, fd: int, rights: int) -> None:
         if bits := access(rights, stat.S_ISDIR(os.fstat(fd).st_mode), self.abi):
-            call("landlock_add_rule", self.fd, 1, struct.pack("=Qi", bits, fd), 0)
+            call("landlock_add_rule", self.fd, kernel.LANDLOCK_RULE_PATH_BENEATH, _PATH_BENEATH.pack(bits, fd), 0)
+
+    def allow_path(self, path: str, rights: int) -> None:
+        with closing(open_exact(path)) as fd:
+            self.allow(fd, rights)
 
     def enforce(self) -> None:
         if self.abi:

@@ -1,5 +1,6 @@
 """The Linux half of a plan: the operations that the supervisor carries out, as data."""
 
+from enum import StrEnum
 from typing import NamedTuple
 
 from stockade.plan.model import Hide, Network
@@ -7,43 +8,66 @@ from stockade.plan.model import Hide, Network
 OURS = "/dev/.stockade"  # inside the namespaces tier: the one place that is always ours to fill
 
 
+class Tier(StrEnum):
+    """The ways to build the wall, the strongest first."""
+
+    NAMESPACES = "namespaces"
+    LANDLOCK = "landlock"
+
+
+class MountKind(StrEnum):
+    BIND = "bind"  # the host's `source`
+    EMPTY = "empty"  # a read-only folder that only leads to other entries
+    PRIVATE = "private"  # a fresh, writable folder in memory
+    TERMINALS = "terminals"  # a fresh /dev/pts
+    APPEND = "append"  # a pipe that ends in the host's `source`
+    LINK = "link"  # a link to `source`
+    FOLDER = "folder"  # a plain folder
+
+
+class Overmount(StrEnum):
+    """What the supervisor keeps mounted over a path inside a grant, for as long as the sandbox runs."""
+
+    MASK = "mask"  # a stand-in, or an entry that cannot be opened
+    READONLY = "readonly"
+    PIN = "pin"  # nothing that shows, but the path cannot be renamed or removed
+    COPY = "copy"  # read-only, should the mount of the sandbox's own git folder drop off
+
+
 class Mount(NamedTuple):
-    """An entry of the sandbox's file tree.
+    """An entry of the sandbox's file tree."""
 
-    bind: the host's `source`. empty: a read-only folder that only leads to other entries. private: a fresh, writable
-    folder in memory. terminals: a fresh /dev/pts. append: a pipe that ends in the host's `source`.
-    link: a link to `source`. folder: a plain folder.
-    """
-
-    kind: str
+    kind: MountKind
     path: str
     source: str = ""
     writable: bool = False
     layer: str = ""  # for bind and append: a folder whose `upper` takes the changes in place of `source`
 
+    @property
+    def is_mounted(self) -> bool:
+        return self.kind not in (MountKind.LINK, MountKind.FOLDER)
+
     def __str__(self) -> str:
         source = f" <- {self.source}" if self.source not in ("", self.path) else ""
-        return f"{self.kind} {self.path}{source}{' (for review)' if self.layer else ' (writable)' * self.writable}"
+        note = " (for review)" if self.layer else " (writable)" if self.writable else ""
+        return f"{self.kind} {self.path}{source}{note}"
 
 
 class LaunchSpec(NamedTuple):
-    namespaces: bool
+    tier: Tier
     abi: int
     network: Network
     unix_sockets: bool
     rules: dict[str, int]  # Landlock: rights by path, as seen inside
     siblings: dict[str, int]  # the same, for entries beside a denied one; these may be gone by now
     mounts: tuple[Mount, ...] = ()  # parents first
-    # "mask", "readonly", "pin" or "copy" (read-only, should its mount drop), and a path. Kept up while it runs.
-    overmounts: tuple[tuple[str, str], ...] = ()
+    overmounts: tuple[tuple[Overmount, str], ...] = ()
     stand_ins: tuple[tuple[str, bytes], ...] = ()  # what a masked file shows, if it can be opened
     object_folders: tuple[str, ...] = ()  # git's
     changeable: dict[str, bool] | None = None  # without mounts: where modes and times may be set, by the nearest path
     home: str = ""  # where the private one is, inside
     hides: tuple[Hide, ...] = ()
-    fixed_mounts: tuple[
-        Mount, ...
-    ] = ()  # those on the way to a cover, by their whole paths: no other run may move them
+    fixed_mounts: tuple[Mount, ...] = ()  # in the HOME, on the way to an overmount: no other run may move them
     shared_home: str | None = None  # on the host, if the command can move what other runs have mounted on there
     temp: str | None = None  # the folder of the host that is /tmp, if that is not in memory
     memory: int = 0  # bytes
@@ -57,6 +81,10 @@ class LaunchSpec(NamedTuple):
         return lines + [f"  {action} {path}" for action, path in self.overmounts]
 
     @property
+    def namespaces(self) -> bool:
+        return self.tier is Tier.NAMESPACES
+
+    @property
     def traced(self) -> bool:
         return bool(self.processes) or self.observed is not None
 
@@ -68,4 +96,4 @@ class StartMessage(NamedTuple):
     caller: int
     terminal: bool = False  # make one
     controlling: bool = False  # and let /dev/tty open it
-    streams: tuple[int, ...] = ()  # see `confine.ruleset`
+    streams: tuple[int, ...] = ()  # see `supervisor.ruleset`

@@ -3,22 +3,25 @@
 import os
 from collections.abc import Iterable
 
-from stockade.system.libc import call
+from stockade.system import kernel
+from stockade.system.libc import call, closing, signal
 from stockade.util.debug import suppress
 
-KILL = 9
-ALL_CHILDREN = 0x40000000  # __WALL
+
+def proc_field(text: bytes, name: bytes) -> bytes:
+    """Return a value from a file of /proc with lines of `name:<tab>value`, or nothing if it has no such line."""
+    return (b"\n" + text).partition(b"\n%b:\t" % name)[2].partition(b"\n")[0]
 
 
 class Tree:
     def __init__(self) -> None:
-        """Call this in the ancestor. The descriptor keeps working after the root has changed."""
-        call("prctl", 36, 1)  # PR_SET_CHILD_SUBREAPER
+        """Make this process the ancestor. The descriptor of /proc keeps working after the root has changed."""
+        call("prctl", kernel.PR_SET_CHILD_SUBREAPER, 1)
         self.proc = os.open("/proc", os.O_RDONLY | os.O_DIRECTORY)
         os.stat(f"self/task/{os.getpid()}/children", dir_fd=self.proc)  # CONFIG_PROC_CHILDREN, and our own /proc
 
     def read(self, path: str) -> bytes:
-        """A file of /proc, or nothing if the process has gone or keeps it to itself."""
+        """Read a file of /proc. It is empty if the process has gone or keeps it to itself."""
         try:
             with open(os.open(path, os.O_RDONLY, dir_fd=self.proc), "rb", 0) as file:
                 return file.readall()
@@ -27,11 +30,8 @@ class Tree:
 
     def names(self, path: str) -> list[str]:
         try:
-            folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY, dir_fd=self.proc)
-            try:
+            with closing(os.open(path, os.O_RDONLY | os.O_DIRECTORY, dir_fd=self.proc)) as folder:
                 return os.listdir(folder)
-            finally:
-                os.close(folder)
         except (FileNotFoundError, ProcessLookupError, PermissionError):
             return []
 
@@ -40,35 +40,37 @@ class Tree:
         return [int(child) for each in lists for child in each.split()]
 
     def descendants(self, top: int) -> dict[int, int]:
-        """Each process beneath `top`, with its parent."""
+        """Return each process beneath `top`, with its parent."""
         found: dict[int, int] = {}
         todo = [top]
         while todo:
-            for child in self.children(pid := todo.pop()):
+            pid = todo.pop()
+            for child in self.children(pid):
                 if child not in found:
                     found[child] = pid
                     todo.append(child)
         return found
 
     def kill_beneath(self, top: int) -> bool:
-        """One sweep. Says whether it found anyone."""
-        self.kill(found := self.descendants(top), top)
+        """Kill what is beneath `top` in one sweep, and say whether there was anything."""
+        found = self.descendants(top)
+        self.kill(found, top)
         return bool(found)
 
     def kill(self, found: Iterable[int], top: int) -> None:
-        """With their groups, but for ours and that of `top`."""
+        """Kill processes with their groups, but for ours and that of `top`."""
         spared = os.getpgid(top), os.getpgrp()
         for pid in found:
             with suppress(ProcessLookupError, PermissionError):
                 if (group := os.getpgid(pid)) not in spared:  # a group's signal also reaches a child being born
-                    os.kill(-group, KILL)
+                    os.kill(-group, signal.SIGKILL)
             with suppress(ProcessLookupError):
-                os.kill(pid, KILL)
+                os.kill(pid, signal.SIGKILL)
 
     def end(self) -> None:
         """Kill and reap everything beneath this process."""
         with suppress(ChildProcessError):
             while True:
-                os.waitpid(-1, ALL_CHILDREN | (0 if self.kill_beneath(os.getpid()) else os.WNOHANG))
-                while os.waitpid(-1, ALL_CHILDREN | os.WNOHANG)[0]:
+                os.waitpid(-1, kernel.WALL | (0 if self.kill_beneath(os.getpid()) else os.WNOHANG))
+                while os.waitpid(-1, kernel.WALL | os.WNOHANG)[0]:
                     pass

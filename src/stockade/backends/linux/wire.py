@@ -7,10 +7,14 @@ Only a failure of init and the names of what it has killed come as text, which i
 import _socket
 import marshal
 import os
+import select
 import struct
 
 from stockade.plan.request import Request
+from stockade.system.libc import closing
 from stockade.system.spawn import contents, in_memory
+from stockade.util.debug import suppress
+from stockade.util.errors import reason
 
 Socket = _socket.socket
 MAX_FDS = 253
@@ -31,7 +35,7 @@ def pair() -> tuple[Socket, Socket]:
 
 
 def send(sock: Socket, data: bytes, fds: list[int] | tuple[int, ...] = ()) -> bool:
-    """Says whether the other end was still there."""
+    """Send a message, and say whether the other end was still there."""
     rights = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack(f"{len(fds)}i", *fds))] if fds else []
     try:
         sock.sendmsg([data], rights, _socket.MSG_NOSIGNAL)
@@ -40,8 +44,13 @@ def send(sock: Socket, data: bytes, fds: list[int] | tuple[int, ...] = ()) -> bo
     return True
 
 
+def send_failure(sock: Socket, error: BaseException) -> None:
+    with suppress(OSError):
+        send(sock, FAILED + bytes([getattr(error, "errno", None) or 0]) + os.fsencode(reason(error))[:4000])
+
+
 def receive(sock: Socket, most_fds: int = 0, wait: bool = True) -> tuple[bytes, list[int]]:
-    """No data means that the other end has gone. Without `wait`, raises BlockingIOError if nothing is there."""
+    """Receive a message, which is empty if the other end has gone. Without `wait`, it may raise BlockingIOError."""
     flags = _socket.MSG_CMSG_CLOEXEC | (0 if wait else _socket.MSG_DONTWAIT)
     while True:
         try:
@@ -51,12 +60,17 @@ def receive(sock: Socket, most_fds: int = 0, wait: bool = True) -> tuple[bytes, 
         return data, [fd for _, _, raw in extra for fd in memoryview(raw).cast("i")]
 
 
+def is_ready(fd: int, events: int, milliseconds: float | None) -> bool:
+    """Wait for events on one descriptor, and say whether any came."""
+    waiting = select.poll()
+    waiting.register(fd, events)
+    return bool(waiting.poll(milliseconds))
+
+
 def pack(request: Request) -> int:
     return in_memory(marshal.dumps(tuple(request)))
 
 
 def unpack(fd: int) -> Request:
-    try:
+    with closing(fd):
         return Request(*marshal.loads(contents(fd)))
-    finally:
-        os.close(fd)

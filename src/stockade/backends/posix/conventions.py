@@ -8,7 +8,7 @@ from stockade.plan.links import refuse_planted
 from stockade.plan.model import Flag, Plan
 from stockade.plan.request import Request
 from stockade.policy.model import Settings
-from stockade.system.libc import open_exact, signal
+from stockade.system.libc import closing, open_exact, signal
 from stockade.util.debug import suppress
 from stockade.util.errors import StockadeError
 from stockade.util.paths import nearest, resolve
@@ -37,12 +37,9 @@ class PosixConventions:
         refuse_planted("--log", found, plan.hostile, "log to")
         if os.path.islink(path) and nearest(found.real, plan.hostile):
             raise StockadeError(f"--log: {path} is a link to a file that a sandbox may have chosen. Remove it")
-        folder = open_exact(os.path.dirname(found.real))
-        try:
-            flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND | os.O_NOFOLLOW | os.O_NONBLOCK
+        flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND | os.O_NOFOLLOW | os.O_NONBLOCK
+        with closing(open_exact(os.path.dirname(found.real))) as folder:
             fd = os.open(os.path.basename(found.real), flags, 0o600, dir_fd=folder)
-        finally:
-            os.close(folder)
         if stat.S_ISREG(os.fstat(fd).st_mode):
             with suppress(PermissionError):  # someone else's file
                 os.fchmod(fd, 0o600)

@@ -22,7 +22,7 @@ _TO_COMMAND = (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
 
 
 def _find_terminal() -> tuple[int, int] | None:
-    """The user's terminal, if there is one: where to read keys, and where to show output."""
+    """Find the user's terminal, if there is one: where to read keys, and where to show output."""
     ttys = [fd for fd in (1, 2) if os.isatty(fd)]
     if ttys and os.isatty(0):
         return 0, ttys[0]
@@ -38,7 +38,7 @@ def _is_null(fd: int) -> bool:
 
 
 def _noted(number: int, frame: object) -> None:
-    """The wake-up descriptor has its number."""
+    """Do nothing: the signal's number goes to the wake-up descriptor."""
 
 
 class Foreground:
@@ -53,7 +53,7 @@ class Foreground:
         self._told_to_stop = self._told_to_end = False
 
     def _streams(self, instance: PosixInstance, record: Recorder | None) -> list[int]:
-        """The descriptors that the command gets."""
+        """Return the descriptors that the command gets."""
         is_used = [self._stdin and not _is_null(0), *(bool(record) or not _is_null(fd) for fd in (1, 2))]
         fds, outer = [fd if is_used[fd] else NULL for fd in range(3)], self._outer
         if outer:
@@ -151,8 +151,8 @@ class Foreground:
                     if number != signal.SIGCHLD:
                         self._pass_on(number)
             elif fd == self._command.fileno():
-                if number := self._command.update() or 0:
-                    return self._stopped(number)
+                if stopped_by := self._command.update():
+                    return self._stopped(stopped_by)
             elif terminal and fd == terminal.master:
                 terminal.show()
             elif terminal and not terminal.read_keys():

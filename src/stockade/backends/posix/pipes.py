@@ -35,7 +35,7 @@ class Pipes:
             self._events.register(fd, event)
 
     def _next_wait(self) -> float | None:
-        """How long to wait for the next event: 0 if all is done, None for as long as it takes."""
+        """Return how long to wait for the next event: 0 if all is done, None for as long as it takes."""
         if self._command.returncode is None:
             return None
         if not self._reading:
@@ -61,7 +61,8 @@ class Pipes:
 
     def _read(self, fd: int) -> None:
         pipe, kept = self._reading[fd]
-        kept.add(data := os.read(fd, _CHUNK))
+        data = os.read(fd, _CHUNK)
+        kept.add(data)
         if not data:
             self._done(fd)
             del self._reading[fd]
@@ -78,7 +79,6 @@ class Pipes:
                 self._stdin.close()
 
     def finish(self, timeout: float | None = None) -> bool:
-        """Says whether it finished in time. If not, it can be called again."""
         deadline = None if timeout is None else time.monotonic() + timeout
         while (wait := self._next_wait()) != 0:
             if deadline is not None:
@@ -98,12 +98,16 @@ class Pipes:
         loop, ready = asyncio.get_running_loop(), asyncio.Event()
 
         def forget(fd: int) -> None:
-            (loop.remove_reader if self._awaited[fd] == select.POLLIN else loop.remove_writer)(fd)
+            if self._awaited[fd] == select.POLLIN:
+                loop.remove_reader(fd)
+            else:
+                loop.remove_writer(fd)
 
         self._on_done = forget
         try:
             for fd, event in self._awaited.items():
-                (loop.add_reader if event == select.POLLIN else loop.add_writer)(fd, ready.set)
+                add = loop.add_reader if event == select.POLLIN else loop.add_writer
+                add(fd, ready.set)
             while (wait := self._next_wait()) != 0:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(wait):

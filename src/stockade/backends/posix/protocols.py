@@ -10,7 +10,7 @@ class PosixChild(Child, Protocol):
     finishing: bool  # it has ended, and what it left is being waited for
 
     def fileno(self) -> int:
-        """A descriptor that is readable when there is news of it."""
+        """Return a descriptor that is readable when there is news of it."""
 
     def update(self) -> int | None:
         """Take a piece of news, if there is one. Returns the signal if that stopped the command."""

@@ -15,14 +15,14 @@ from stockade.system.libc import signal
 from stockade.util.debug import suppress
 from stockade.util.platform import write_all
 
-_IFLAG, _OFLAG, _LFLAG, _CC = 0, 1, 3, 6
+_IFLAG, _OFLAG, _LFLAG, _CC = 0, 1, 3, 6  # places in the list that `termios.tcgetattr` returns
 
 
 class Terminal:
     def __init__(
         self, keyboard: int | None, screen: int, master: int, inner: int, record: Callable[[bytes], object]
     ) -> None:
-        """`keyboard` is None if the command gets no input."""
+        """Copy the user's modes and size to the sandbox's terminal. `keyboard` is None if the command gets no input."""
         self.keyboard, self.master = keyboard, master
         self._screen, self._record = screen, record
         self._saved: list[Any] | None = None  # the user's modes, while we have changed them
@@ -65,7 +65,7 @@ class Terminal:
             return True
 
     def _lock(self, operation: int) -> bool:
-        """Runs that share a terminal take turns, or one would save the other's raw modes and restore them last."""
+        """Take or give up our turn at a shared terminal. Else one run would save another's raw modes."""
         try:
             if self._turn >= 0:
                 fcntl.flock(self._turn, operation | fcntl.LOCK_NB)
@@ -89,7 +89,8 @@ class Terminal:
             raw[_IFLAG] &= ~(
                 termios.ICRNL | termios.INLCR | termios.IGNCR | termios.IXON | termios.ISTRIP | termios.BRKINT
             )
-            raw[_OFLAG] &= ~termios.OPOST if self._alone else -1
+            if self._alone:
+                raw[_OFLAG] &= ~termios.OPOST
             raw[_LFLAG] &= ~(termios.ECHO | termios.ECHONL | termios.ICANON | termios.ISIG | termios.IEXTEN)
             raw[_CC][termios.VMIN], raw[_CC][termios.VTIME] = 1, 0
             # Lines typed ahead are read as lines: raw mode would turn a Ctrl-D among them into a NUL.
@@ -112,7 +113,7 @@ class Terminal:
         self._saved = None
 
     def read_keys(self) -> bool:
-        """Says whether the user's terminal is still there."""
+        """Read what was typed, and say whether the user's terminal is still there."""
         assert self.keyboard is not None
         try:
             self._typed = os.read(self.keyboard, 4096)
@@ -130,7 +131,7 @@ class Terminal:
             self._typed = self._typed[os.write(self.master, self._typed) :]
 
     def settle(self) -> None:
-        """Under a wrapper that has stopped at once, a full-screen program is still putting the screen back."""
+        """Show output until it pauses. Under a wrapper that stopped at once, a program may still restore the screen."""
         deadline = time.monotonic() + 1
         while time.monotonic() < deadline and select.select([self.master], [], [], 0.1)[0]:
             self.show()

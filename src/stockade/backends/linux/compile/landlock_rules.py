@@ -8,6 +8,7 @@ mount over the path.
 import os
 from collections.abc import Iterable
 
+from stockade.backends.linux.spec import Overmount
 from stockade.plan.model import APPEND, CHANGE, DELETE, LIST, READ, WRITE, BuiltIn, Gap, ResolvedRule
 from stockade.plan.rights import EVERYTHING, GIVES, Level, Resolver, named_first
 from stockade.util.paths import ancestors, parent
@@ -22,7 +23,7 @@ class LinuxResolver(Resolver):
     def __init__(self, rules: Iterable[ResolvedRule], namespaces: bool) -> None:
         super().__init__()
         self.namespaces = namespaces
-        self.overmounts: dict[str, str] = {}  # path: mask, readonly or pin
+        self.overmounts: dict[str, Overmount] = {}
         self.withheld: dict[str, int] = {}  # folder: the rights that its entries get one by one
         self.resolve(rules)
 
@@ -46,16 +47,17 @@ class LinuxResolver(Resolver):
                 rights |= above.rights
             if self.namespaces:  # so that the next run finds the same file behind this name
                 links = (link for cut in cuts for link, _ in cut.links)
-                self.overmounts |= {link: "pin" for link in links if self.rights(parent(link)) & (WRITE | DELETE)}
+                self.overmounts |= {
+                    link: Overmount.PIN for link in links if self.rights(parent(link)) & (WRITE | DELETE)
+                }
         return rights
 
     def _append_only(self, path: str, rule: ResolvedRule, rights: int) -> int:
         if rule.kind != "file":  # a hidden folder, lifted by append alone
             return rights & ~APPEND
         if not self.namespaces:
-            self.gaps.append(
-                Gap(f"append {path}", "the landlock tier cannot tell it from writing", f"--write {word(path)}", True)
-            )
+            cause = "the landlock tier cannot tell it from writing"
+            self.gaps.append(Gap(f"append {path}", cause, f"--write {word(path)}", by_tier=True))
             return rights & ~APPEND
         if rights & READ:
             self.warnings.append(f"{path} cannot be read: inside, a file granted for append is a pipe")
@@ -67,7 +69,7 @@ class LinuxResolver(Resolver):
         folder = cut.kind in ("folder", "absent")
         masked = self.namespaces and not rights
         if masked:
-            self.overmounts[path] = "mask"
+            self.overmounts[path] = Overmount.MASK
         # Our own fences make do with a mask: the folder around them, such as /etc, then stays whole as it changes.
         if not above.writable and not (masked and cut.implicit):
             # Unlike a mask, this still holds when the host replaces the file. Listing a folder shows the folders in it.
@@ -82,28 +84,26 @@ class LinuxResolver(Resolver):
             return True
         only_changes = not lost & ~CHANGE & (EVERYTHING if folder else ~LIST)
         if self.namespaces and only_changes and (not rights & CHANGE or (not folder and rights & WRITE)):
-            self.overmounts[path] = "pin" if rights & CHANGE else "readonly"
+            self.overmounts[path] = Overmount.PIN if rights & CHANGE else Overmount.READONLY
             return True
         self._cannot(path, cut, only_changes)
         return False
 
     def _cannot(self, path: str, cut: ResolvedRule, only_changes: bool) -> None:
+        rule, remedy = f"{cut.key} {path}", f"--read {word(path)}" if cut.key == "hide" else ""
         if cut.implicit:
             if path != "/dev" and not any(cut.origin is each for each in _NO_WARNING):
                 self.warnings.append(f"{cut.origin}: open to this run, which may affect others: {path}")
         elif self.namespaces:
-            remedy = f"--read {word(path)}" if cut.key == "hide" else ""
-            self.gaps.append(
-                Gap(f"{cut.key} {path}", "Linux cannot take just these rights away in a writable tree", remedy)
-            )
+            self.gaps.append(Gap(rule, "Linux cannot take just these rights away in a writable tree", remedy))
         elif cut in self.lifted and only_changes:
             self.warnings.append(f"{path} is writable as well: the landlock tier cannot protect it in a writable tree")
         else:
             cause = "the landlock tier cannot take rights away inside a writable tree"
-            self.gaps.append(Gap(f"{cut.key} {path}", cause, f"--read {word(path)}" * (cut.key == "hide"), True))
+            self.gaps.append(Gap(rule, cause, remedy, by_tier=True))
 
     def landlock_rules(self, listings: dict[str, list[str]]) -> tuple[dict[str, int], dict[str, int]]:
-        """The rules for the paths that the policy names, and those for the entries of folders that withhold a right."""
+        """Return the rules for the policy's paths, and those for the entries of folders that withhold a right."""
         rules = {
             path: path_rights.rights & ~self.withheld.get(path, 0)
             for path, path_rights in self.by_path.items()
@@ -114,6 +114,5 @@ class LinuxResolver(Resolver):
             for name in listings.get(folder, ()):
                 if (path := os.path.join(folder, name)) not in self.by_path:
                     siblings[path] = bits & ~self.withheld.get(path, 0)
-        return {path: bits for path, bits in rules.items() if bits}, {
-            path: bits for path, bits in siblings.items() if bits
-        }
+        rules = {path: bits for path, bits in rules.items() if bits}
+        return rules, {path: bits for path, bits in siblings.items() if bits}

@@ -4,7 +4,7 @@ import os
 
 from stockade.backends.linux.compile.landlock_rules import LinuxResolver
 from stockade.backends.linux.facts import Survey
-from stockade.backends.linux.spec import OURS, Mount
+from stockade.backends.linux.spec import OURS, Mount, MountKind, Overmount
 from stockade.guard.repo_survey import Copied
 from stockade.home.strays import is_for_programs
 from stockade.plan.model import ALL, APPEND, DELETE, READ, VIEW, WRITE, HomeEntry, PathRights
@@ -22,7 +22,7 @@ MOVED = f"{OURS}/host"
 
 
 def _needs_landlock(path_rights: PathRights) -> bool:
-    """Whether the path allows less than a plain read-only or writable mount does."""
+    """Say whether the path allows less than a plain read-only or writable mount does."""
     if path_rights.rule.kind == "folder":
         return bool(path_rights.rights) and path_rights.rights & ALL not in (VIEW, ALL)
     return bool(path_rights.rights & WRITE) and not path_rights.rights & READ
@@ -32,75 +32,76 @@ class Layout:
     def __init__(
         self, resolver: LinuxResolver, facts: Survey, home: str | None, temp: str | None, project: str | None
     ) -> None:
-        """`home` and `temp` are the host's folders for those. Without `temp`, /tmp is in memory."""
+        """Plan the tree. `home` and `temp` are the host's folders for those. Without `temp`, /tmp is in memory."""
         self.resolver = resolver
-        self.mounts: dict[str, Mount] = {"/": Mount("empty", "/")}
+        self.mounts: dict[str, Mount] = {"/": Mount(MountKind.EMPTY, "/")}
         self.overmounts = dict(resolver.overmounts)
         self.private: list[str] = []
         self.overmounts.pop("/dev", None)
-        self._add(Mount("empty", "/dev"))
-        self._add(Mount("terminals", "/dev/pts"))
+        self._add(Mount(MountKind.EMPTY, "/dev"))
+        self._add(Mount(MountKind.TERMINALS, "/dev/pts"))
         self.temp = self._private(
-            Mount("bind", "/tmp", temp, True) if temp else Mount("private", "/tmp"), f"{OURS}/tmp"
+            Mount(MountKind.BIND, "/tmp", temp, writable=True) if temp else Mount(MountKind.PRIVATE, "/tmp"),
+            f"{OURS}/tmp",
         )
         if not resolver.rights("/dev/shm"):
-            self._private(Mount("private", "/dev/shm"), "")
+            self._private(Mount(MountKind.PRIVATE, "/dev/shm"), "")
         self.home = None
         if home:
             real = facts.home
             usable = real.real not in self.mounts and (real.kind == "folder" or not resolver.rights(parent(real.real)))
-            self.home = self._private(Mount("bind", real.real if usable else "/", home, True), f"{OURS}/home")
+            self.home = self._private(
+                Mount(MountKind.BIND, real.real if usable else "/", home, writable=True), f"{OURS}/home"
+            )
         self.moved = self._to_move()
         for path in in_order(set(resolver.by_path)):
             self._add_grant(path, resolver.by_path[path])
         links = {**_DEVICE_LINKS, **dict(facts.home.links), **dict(link for each in facts.found for link in each.links)}
-        for entry in (*(Mount("link", *link) for link in links.items()), Mount("folder", facts.cwd)):
+        for entry in (*(Mount(MountKind.LINK, *link) for link in links.items()), Mount(MountKind.FOLDER, facts.cwd)):
             if not self._shown(entry.path):
                 self.mounts.setdefault(entry.path, entry)
         # What leads to a grant beneath /tmp is not scratch space: a write beside the grant should fail, not vanish.
         if self.temp == "/tmp":
             for path in [path for path in self.mounts if inside(parent(parent(path)), "/tmp")]:
                 first = "/".join(path.split("/")[:3])
-                if self.mounts.get(first, Mount("folder", first)).kind == "folder":
-                    self._add(Mount("empty", first))
+                if self._is_plain_folder(first):
+                    self._add(Mount(MountKind.EMPTY, first))
         if self.home == facts.home.real:
-            for path, path_rights in resolver.by_path.items():
-                if (
-                    path_rights.rights
-                    and not path_rights.rule.implicit
-                    and path_rights.rule.kind != "absent"
-                    and inside(parent(path), self.home)
-                ):
+            for path, (rights, rule) in resolver.by_path.items():
+                if rights and not rule.implicit and rule.kind != "absent" and inside(parent(path), self.home):
                     self._close_the_way(facts.home.real, path, path == project)
 
+    def _is_plain_folder(self, path: str) -> bool:
+        return path not in self.mounts or self.mounts[path].kind is MountKind.FOLDER
+
     def _close_the_way(self, home: str, grant: str, is_project: bool) -> None:
-        """Likewise in the private HOME, where `../side` would be buried. Programs' own folders stay writable."""
+        """Make the way to a grant in the private HOME read-only, or `../side` would be buried. Programs keep theirs."""
         for folder in reversed([each for each in ancestors(grant) if inside(parent(each), home)]):
             name = os.path.relpath(folder, home)
-            if self.mounts.get(folder, Mount("folder", folder)).kind != "folder" or (name[0] == "." and not is_project):
+            if not self._is_plain_folder(folder) or (name[0] == "." and not is_project):
                 return
             if not is_for_programs(name):
-                return self._add(Mount("empty", folder))
+                return self._add(Mount(MountKind.EMPTY, folder))
 
     def add_copy(self, copied: Copied, shared: dict[str, str]) -> None:
-        """The sandbox's own git folder, over the host's."""
+        """Mount the sandbox's own git folder over the host's."""
         path = self.within(copied.path)
-        self._add(Mount("bind", path, copied.copy, True))
-        self.overmounts[copied.path] = "copy"
+        self._add(Mount(MountKind.BIND, path, copied.copy, writable=True))
+        self.overmounts[copied.path] = Overmount.COPY
         for name, source in shared.items():
-            self._add(Mount("bind", f"{path}/{name}", source))
+            self._add(Mount(MountKind.BIND, f"{path}/{name}", source))
         for tree in copied.trees:
-            self._add(Mount("bind", self.within(tree), tree, True))
+            self._add(Mount(MountKind.BIND, self.within(tree), tree, writable=True))
 
     def within(self, path: str) -> str:
-        """Where the host's `path` really is, inside."""
+        """Return where the host's `path` really is, inside."""
         return MOVED + path if self.moved and nearest(path, self.moved) else path
 
     def _add(self, mount: Mount) -> None:
         self.mounts[mount.path] = mount
 
     def _private(self, mount: Mount, elsewhere: str) -> str:
-        """A private folder takes its usual place, unless the policy grants the host's folder there."""
+        """Add a private folder at its usual place, or `elsewhere` if the policy grants the host's folder there."""
         path = elsewhere if mount.path == "/" or self.resolver.rights(mount.path) else mount.path
         self._add(mount._replace(path=path))
         self.private.append(path)
@@ -108,13 +109,12 @@ class Layout:
         return path
 
     def _to_move(self) -> set[str]:
-        """Grants that would inherit a private folder's full rights. Each is mounted elsewhere, behind a link."""
+        """Find the grants that would inherit a private folder's full rights. Each goes elsewhere, behind a link."""
         needed, wished, writable = set(), set(), set()
         for path, path_rights in self.resolver.by_path.items():
             private = nearest(path, self.private)
-            top = [p for p in (path, *ancestors(path)) if private and inside(p, private) and self.resolver.rights(p)][
-                -1:
-            ]
+            way = [each for each in (path, *ancestors(path)) if private and inside(each, private)]
+            top = [each for each in way if self.resolver.rights(each)][-1:]
             if _needs_landlock(path_rights):
                 needed.update(top)
             if path_rights.rights & (WRITE | DELETE):
@@ -128,38 +128,39 @@ class Layout:
         return self.mounts[nearest(self.within(path), self.mounts) or "/"]
 
     def _shown(self, path: str) -> bool:
-        """Whether the host's `path` already shows through a mount."""
+        """Say whether the host's `path` already shows through a mount."""
         mount = self._enclosing(path)
-        return mount.kind == "bind" and mount.path not in self.private
+        return mount.kind is MountKind.BIND and mount.path not in self.private
 
     def _add_grant(self, path: str, path_rights: PathRights) -> None:
         if not path_rights.rights or path_rights.rule.kind == "absent" or inside(path, "/dev/pts") or path == "/dev":
             return
         for folder in ancestors(path):  # a grant behind a fence needs a way through
-            if self.overmounts.get(folder) == "mask":
+            if self.overmounts.get(folder) is Overmount.MASK:
                 del self.overmounts[folder]
-                self._add(Mount("empty", self.within(folder)))
-                self.overmounts[parent(folder)] = self.overmounts.get(parent(folder), "pin")
+                self._add(Mount(MountKind.EMPTY, self.within(folder)))
+                self.overmounts[parent(folder)] = self.overmounts.get(parent(folder), Overmount.PIN)
         # Writing to a device needs no writable mount, and changing its mode does.
         writable = bool(path_rights.rights & (WRITE | DELETE)) and path_rights.rule.kind != "device"
         if path_rights.rights == APPEND:
-            self._add(Mount("append", self.within(path), path))
+            self._add(Mount(MountKind.APPEND, self.within(path), path))
         elif not self._shown(path) or (writable and not self._enclosing(path).writable):
-            self._add(Mount("bind", self.within(path), path, writable))
+            self._add(Mount(MountKind.BIND, self.within(path), path, writable))
         if path in self.moved:
-            self._add(Mount("link", path, self.within(path)))
+            self._add(Mount(MountKind.LINK, path, self.within(path)))
 
     def in_home(self) -> dict[str, Mount]:
-        """The entries that lie directly in the private HOME's own folder."""
-        mounts = self.mounts.items()
-        return {
-            path: mount
-            for path, mount in mounts
-            if path != self.home and nearest(parent(path), self.mounts) == self.home
-        }
+        """Return the entries that lie directly in the private HOME's own folder."""
+        others = ((path, mount) for path, mount in self.mounts.items() if path != self.home)
+        return {path: mount for path, mount in others if nearest(parent(path), self.mounts) == self.home}
 
     def home_entries(self) -> tuple[HomeEntry, ...]:
         return tuple(
-            HomeEntry(os.path.relpath(path, self.home), mount.source, mount.kind == "link", mount.kind != "folder")
+            HomeEntry(
+                os.path.relpath(path, self.home),
+                mount.source,
+                mount.kind is MountKind.LINK,
+                mount.kind is not MountKind.FOLDER,
+            )
             for path, mount in self.in_home().items()
         )

@@ -8,7 +8,7 @@ from stockade.backends.linux import landlock
 from stockade.backends.linux.compile.landlock_rules import LinuxResolver
 from stockade.backends.linux.compile.mount_table import Layout
 from stockade.backends.linux.facts import Survey
-from stockade.backends.linux.spec import LaunchSpec, Mount
+from stockade.backends.linux.spec import LaunchSpec, Mount, MountKind, Overmount, Tier
 from stockade.gateway.protocol import PROXY
 from stockade.guard.mirror.objects import STORES
 from stockade.guard.project import ProjectSurvey
@@ -118,25 +118,23 @@ def _notes(settings: Settings, facts: Survey, namespaces: bool, unix_sockets: bo
 def _git_warnings(
     settings: Settings, facts: Survey, resolver: LinuxResolver, namespaces: bool, copies: list[Copied]
 ) -> list[str]:
+    git = facts.project.git
     if not namespaces:
-        readable = (path for path in facts.project.git.without_tokens() if resolver.rights(path) & READ)
+        readable = (path for path in git.without_tokens() if resolver.rights(path) & READ)
         return [f"{path} holds a token, which the landlock tier cannot hide" for path in readable]
-    own = {*(each.path for each in copies), *facts.project.git.loose}
-    shared = (
-        each for each in facts.project.git.repos.folders if resolver.rights(each) & WRITE and not nearest(each, own)
-    )
-    odd = (
-        each
-        for each in shared
-        if stat.S_IFLNK in (facts.project.git.disk.kind(f"{each}/{name}") for name in ("HEAD", "objects", "refs"))
-    )
+    if settings.review:
+        return []
+    own = {*(each.path for each in copies), *git.loose}
     return [
-        f"{each} is made of links, so it is checked at the end and not copied" for each in odd if not settings.review
+        f"{each} is made of links, so it is checked at the end and not copied"
+        for each in git.repos.folders
+        if resolver.rights(each) & WRITE and not nearest(each, own)
+        if stat.S_IFLNK in (git.disk.kind(f"{each}/{name}") for name in ("HEAD", "objects", "refs"))
     ]
 
 
 def _hides(facts: Survey, resolver: LinuxResolver) -> tuple[Hide, ...]:
-    """The patterns to keep watch for. A lifted match has an overmount of its own."""
+    """Return the patterns to keep watch for. A lifted match has an overmount of its own."""
     granted = (each for each in facts.found if each.key in GRANTS and not each.implicit)
     lifted = {each.place for each in (*resolver.lifted, *granted)}
     return tuple(
@@ -147,20 +145,20 @@ def _hides(facts: Survey, resolver: LinuxResolver) -> tuple[Hide, ...]:
 
 
 def _copies(facts: Survey, found: list[ResolvedRule]) -> tuple[list[Copied], list[ResolvedRule]]:
-    """The git folders that the sandbox can write and so gets a copy of, and the rules that are left to hold."""
-    if not facts.project.git.copied:
+    """Return the git folders that the sandbox can write and so gets a copy of, and the rules that are left to hold."""
+    copied = facts.project.git.copied
+    if not copied:
         return [], found
-    above = {folder for each in facts.project.git.copied for folder in (each.path, *ancestors(each.path))}
-    rights = LinuxResolver(
-        tuple(each for each in found if each.origin is not BuiltIn.GIT_GUARD and each.real in above), True
-    ).rights
-    copies = [each for each in facts.project.git.copied if rights(each.path) & WRITE]
+    above = {folder for each in copied for folder in (each.path, *ancestors(each.path))}
+    rules = (each for each in found if each.origin is not BuiltIn.GIT_GUARD and each.real in above)
+    rights = LinuxResolver(rules, namespaces=True).rights
+    copies = [each for each in copied if rights(each.path) & WRITE]
     own = {each.path: True for each in copies} | {tree: False for each in copies for tree in each.trees}
     return copies, [each for each in found if each.origin is not BuiltIn.GIT_GUARD or not holds_for(each.real, own)]
 
 
 def _links_into_home(resolver: LinuxResolver, facts: Survey) -> tuple[HomeEntry, ...]:
-    """Where the private HOME is not at the real one's path, links keep `~/granted` working."""
+    """Return links that keep `~/granted` working where the private HOME is not at the real one's path."""
     home = facts.home.real
     granted = {path for path, path_rights in resolver.by_path.items() if path_rights.rights}
     granted |= {link for each in facts.found if each.real in granted for link, _ in each.links}
@@ -170,17 +168,19 @@ def _links_into_home(resolver: LinuxResolver, facts: Survey) -> tuple[HomeEntry,
     )
 
 
-def _git_overmounts(facts: Survey, resolver: LinuxResolver, layout: Layout) -> tuple[dict[str, str], dict[str, bytes]]:
-    """For git's files that are in no copy, and that no rule can guard. And what shows of each config with a token."""
-    copies = {path for path, action in layout.overmounts.items() if action == "copy"}
+def _git_overmounts(
+    facts: Survey, resolver: LinuxResolver, layout: Layout
+) -> tuple[dict[str, Overmount], dict[str, bytes]]:
+    """Guard git's files that are in no copy, and that no rule can. Also returns each config without its tokens."""
+    copies = {path for path, action in layout.overmounts.items() if action is Overmount.COPY}
 
     def shared(path: str, right: int) -> bool:
         return bool(resolver.rights(path) & right) and not nearest(path, copies)
 
     tokens = {path: text for path, text in facts.project.git.without_tokens().items() if shared(path, READ)}
-    overmounts = {link: "pin" for link in facts.project.git.links() if shared(link, WRITE)}
-    overmounts |= {path: "readonly" for path in facts.project.git.absent() if shared(path, WRITE)}
-    return overmounts | dict.fromkeys(tokens, "mask"), tokens
+    overmounts = {link: Overmount.PIN for link in facts.project.git.links() if shared(link, WRITE)}
+    overmounts |= {path: Overmount.READONLY for path in facts.project.git.absent() if shared(path, WRITE)}
+    return overmounts | dict.fromkeys(tokens, Overmount.MASK), tokens
 
 
 def _with_mounts(spec: LaunchSpec, resolver: LinuxResolver, facts: Survey, layout: Layout, review: bool) -> LaunchSpec:
@@ -190,12 +190,12 @@ def _with_mounts(spec: LaunchSpec, resolver: LinuxResolver, facts: Survey, layou
         for path, bits in spec.rules.items()
         if path != "/dev" and not inside(path, "/dev/pts")
     }
-    masks = {path: "mask" for path in facts.sockets if resolver.rights(path) and not resolver.rights(path) & CONNECT}
-    masks |= (
-        {facts.project.inner_git: "pin"}
-        if facts.project.inner_git and facts.project.inner_git not in layout.overmounts
-        else {}
-    )
+    masks = {
+        path: Overmount.MASK for path in facts.sockets if resolver.rights(path) and not resolver.rights(path) & CONNECT
+    }
+    inner_git = facts.project.inner_git
+    if inner_git and inner_git not in layout.overmounts:
+        masks[inner_git] = Overmount.PIN
     git_overmounts, tokens = ({}, {}) if review else _git_overmounts(facts, resolver, layout)
     masks |= git_overmounts
     overmounts, hides = layout.overmounts | masks, _hides(facts, resolver)
@@ -214,17 +214,19 @@ def _with_mounts(spec: LaunchSpec, resolver: LinuxResolver, facts: Survey, layou
         object_folders=tuple(stores),
         home=layout.home or "",
         hides=hides,
-        fixed_mounts=tuple(mount for path, mount in shared.items() if path in fixed_mounts and mount.kind != "folder"),
+        fixed_mounts=tuple(
+            mount for path, mount in shared.items() if path in fixed_mounts and mount.kind is not MountKind.FOLDER
+        ),
     )
 
 
 def _for_review(spec: LaunchSpec, review: str, resolver: LinuxResolver, persistent: set[str | None]) -> LaunchSpec:
-    """Every grant that can be changed gets a layer, and so do the private folders that later runs use."""
+    """Put a layer on every grant that can be changed, and on the private folders that later runs use."""
 
     def layered(mount: Mount) -> Mount:
         path_rights = resolver.by_path.get(mount.source)
         is_grant = path_rights and not path_rights.rule.implicit and path_rights.rule.kind in ("folder", "file")
-        if (is_grant or mount.source in persistent) and (mount.writable or mount.kind == "append"):
+        if (is_grant or mount.source in persistent) and (mount.writable or mount.kind is MountKind.APPEND):
             return mount._replace(layer=f"{review}/layers/{folders.for_project(mount.source)}")
         return mount
 
@@ -243,8 +245,8 @@ def _without_mounts(spec: LaunchSpec, resolver: LinuxResolver, facts: Survey, pr
     )
 
 
-def compile_plan(settings: Settings, facts: Survey, tier: str) -> LinuxCompiled:
-    namespaces, gateway = tier == "namespaces", settings.needs_gateway
+def compile_plan(settings: Settings, facts: Survey, tier: Tier) -> LinuxCompiled:
+    namespaces, gateway = tier is Tier.NAMESPACES, settings.needs_gateway
     if settings.review and not namespaces:  # no gap, which best effort would let go
         raise EnforcementError("--review needs the namespaces tier, so nothing was run. See `stockade doctor`")
     network = Network.SHARED if settings.token == "restricted" else Network.PRIVATE if namespaces else Network.NONE
@@ -253,11 +255,9 @@ def compile_plan(settings: Settings, facts: Survey, tier: str) -> LinuxCompiled:
     unix_sockets = facts.abi >= landlock.ABI_UNIX or (namespaces and abstract_held)
 
     stand_ins = environment.placeholders(settings, facts.environ, facts.salt)
-    home = (
-        _persistent(settings, facts, "home")
-        if settings.home == "project"
-        else settings.home and f"{facts.scratch}/home"
-    )
+    home = f"{facts.scratch}/home" if settings.home else settings.home
+    if settings.home == "project":
+        home = _persistent(settings, facts, "home")
     cache = _persistent(settings, facts, "cache") if settings.cache else None
     own_certificates = gateway and any(name in facts.environ for name in CERTIFICATE_FILES)
     bundle = f"{facts.scratch}/certificates.pem" if stand_ins or own_certificates else None
@@ -272,8 +272,9 @@ def compile_plan(settings: Settings, facts: Survey, tier: str) -> LinuxCompiled:
     rules, siblings = resolver.landlock_rules(facts.listings)
     rules.pop("/proc", None)  # init adds it, since it mounts its own
 
+    observed = {path: each.rights for path, each in resolver.by_path.items()} if settings.explain else None
     spec = LaunchSpec(
-        namespaces=namespaces,
+        tier=tier,
         abi=facts.abi,
         network=network,
         unix_sockets=unix_sockets,
@@ -283,9 +284,7 @@ def compile_plan(settings: Settings, facts: Survey, tier: str) -> LinuxCompiled:
         processes=settings.processes,
         gateway=gateway,
         name_servers=facts.name_servers,
-        observed={path: path_rights.rights for path, path_rights in resolver.by_path.items()}
-        if settings.explain
-        else None,
+        observed=observed,
     )
     temp = f"{facts.scratch}/tmp"
     if namespaces:
@@ -307,7 +306,7 @@ def compile_plan(settings: Settings, facts: Survey, tier: str) -> LinuxCompiled:
     ours |= environment.for_gateway(bundle, PROXY) if gateway else {}
 
     held = [path for _, path in spec.overmounts]
-    held += [mount.source for mount in spec.mounts if mount.kind == "append"]
+    held += [mount.source for mount in spec.mounts if mount.kind is MountKind.APPEND]
     warnings = [*facts.warnings, *resolver.warnings]
     warnings += _git_warnings(settings, facts, resolver, namespaces, copies)
     if own := next((path for path in facts.project.installation if resolver.rights(path) & WRITE), None):
@@ -315,7 +314,7 @@ def compile_plan(settings: Settings, facts: Survey, tier: str) -> LinuxCompiled:
     variables, forced = environment.build(settings, facts.environ, ours, stand_ins)
     needs_scratch = settings.home == "temp" or bundle or settings.memory or not namespaces
     plan = Plan(
-        tier=tier,
+        tier=tier.value,
         enforced_by=f"{f'Landlock ABI {facts.abi}' if facts.abi else 'no Landlock'}, seccomp, no capabilities",
         rules=facts.found,
         by_path=resolver.by_path,

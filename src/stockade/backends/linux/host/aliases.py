@@ -33,7 +33,7 @@ class Mounts:
         self._repeated = [point for point, mount in self._at.items() if len(self._of[mount.device]) > 1]
 
     def aliases(self, path: str) -> list[str]:
-        """Where `path`, or a part of it, shows too."""
+        """Return where `path`, or a part of it, shows too."""
         found = []
         for part in (path, *(point for point in self._repeated if point != path and inside(point, path))):
             if not (point := nearest(part, self._at)):
@@ -42,9 +42,9 @@ class Mounts:
             within = _moved(part, point, root)
             for other in self._of[device]:
                 shown = self._at[other].root
-                alias = (
-                    _moved(within, shown, other) if inside(within, shown) else other if inside(shown, within) else ""
-                )
-                if alias and not inside(alias, path) and nearest(alias, self._at) == other:
+                if not (inside(within, shown) or inside(shown, within)):
+                    continue
+                alias = _moved(within, shown, other) if inside(within, shown) else other
+                if not inside(alias, path) and nearest(alias, self._at) == other:
                     found.append(alias)
         return found

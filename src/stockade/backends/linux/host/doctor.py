@@ -7,41 +7,37 @@ from stockade.backends.base import Caller
 from stockade.backends.linux import landlock
 from stockade.backends.linux.host import remedy
 from stockade.backends.linux.host.tiers import TIERS, failure
+from stockade.backends.linux.spec import Tier
 from stockade.backends.linux.supervisor import notify
-
-
-def _limits(tier: str) -> dict[str, bool]:
-    """The process limit needs ptrace, which a machine may forbid."""
-    return {"timeout": True, "memory": True, "processes": not failure(tier, Caller(), processes=1)}
 
 
 def capabilities() -> dict[str, Any]:
     abi = landlock.abi()
     failures = {name: failure(name, Caller()) for name in TIERS}
     tier = next((name for name in TIERS if not failures[name]), None)
-    namespaces = tier == "namespaces"
-    remedies = remedy.advice(failures["namespaces"]) if tier == "landlock" else []
-    if tier == "landlock":
-        chosen = remedy.accepts_landlock()
-        remedies.append(
-            "You have chosen the landlock tier."
-            if chosen
-            else "To use the landlock tier in a repository: stockade setup --tier landlock"
-        )
+    namespaces = tier == Tier.NAMESPACES
+    remedies = []
+    if tier == Tier.LANDLOCK:
+        remedies = remedy.advice(failures[Tier.NAMESPACES])
+        if remedy.accepts_landlock():
+            remedies.append("You have chosen the landlock tier.")
+        else:
+            remedies.append("To use the landlock tier in a repository: stockade setup --tier landlock")
     if not abi:
         remedies.append("Landlock needs Linux 5.13 or later, with `landlock` in the kernel's lsm= list.")
     enforces = {
         "files": abi > 0,
         "restrictions_in_writable_trees": namespaces,
         "append": namespaces,
-        "modes_and_times": namespaces or not notify.blinded_by_yama(False),
+        "modes_and_times": namespaces or not notify.blinded_by_yama(namespaces=False),
         "git_control_files": namespaces,
         "network_off": True,
         "private_loopback": namespaces,
         "unix_sockets_by_path": abi >= landlock.ABI_UNIX,
         "signals": namespaces or abi >= landlock.ABI_SCOPES,
-        **(_limits(tier) if tier else {}),
     }
+    if tier:
+        enforces |= {"timeout": True, "memory": True, "processes": not failure(tier, Caller(), processes=1)}
     if tier and not enforces["processes"]:
         remedies.append("The process limit needs ptrace of one's own children, which this machine forbids.")
     return {

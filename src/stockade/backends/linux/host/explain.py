@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress  # not the one that logs: these paths may be a command's arguments
 
 from stockade.backends.linux.compile.mount_table import MOVED
 from stockade.backends.linux.facts import Survey
@@ -11,7 +12,6 @@ from stockade.plan.model import Denial, Plan
 from stockade.plan.why import Target, answer
 from stockade.system import files
 from stockade.system.table import Row
-from stockade.util.debug import suppress
 from stockade.util.paths import ancestors, inside, nearest, parent, resolve
 
 _NEEDS = {"read": os.R_OK, "execute": os.X_OK, "connect": os.W_OK}
@@ -26,13 +26,13 @@ _TOOLS_OWN = [
 
 
 def _in_private_home(path: str, plan: Plan) -> str | None:
-    """What follows $HOME."""
+    """Return what follows $HOME in the path, if that is a private one."""
     home = plan.environment.get("HOME", "") if plan.home else ""
     return path[len(home) :] if home and inside(path, home) else None
 
 
 def _is_tools_own(action: str, below: str, home: str) -> bool:
-    """A cache or state, which a tool builds anew in the private HOME."""
+    """Say whether this is a cache or state, which a tool builds anew in the private HOME."""
     if nearest(below, _TOOLS_OWN):
         return True
     if not below.startswith("/."):
@@ -51,15 +51,16 @@ def _works_outside(action: str, path: str) -> bool:
 
 
 def _is_noise(path: str, plan: Plan, facts: Survey) -> bool:
-    """Python does without its caches, and a private HOME has the user's git settings in another form."""
+    """Say whether nothing is lost: Python does without its caches, and a private HOME has git's settings anyway."""
     replaced = (gitconfig.users_folder(), *gitconfig.users_files()) if plan.home else ()
     return "/__pycache__" in path or any(inside(path, each) for each in (*replaced, facts.scratch, "/dev/pts"))
 
 
 def _interpreter(program: str) -> str:
-    """A script fails to start if its interpreter is denied."""
+    """Return a script's interpreter, which may be what was denied, or else the program itself."""
     with suppress(OSError, IndexError):
-        if (start := files.read(program, 256)).startswith(b"#!"):
+        start = files.read(program, 256)
+        if start.startswith(b"#!"):
             return resolve(os.fsdecode(start[2:].split()[0])).real
     return program
 
@@ -85,6 +86,7 @@ def denials(rows: Iterable[Row], plan: Plan, facts: Survey) -> list[Denial]:
             elif action == "execute" and plan.allows(action, path):
                 path = _interpreter(path)
             if _works_outside(action, path) and not _is_noise(path, plan, facts):
-                if not (verdict := answer(plan, action, Target(path, path, via))).allowed:
+                verdict = answer(plan, action, Target(path, path, via))
+                if not verdict.allowed:
                     found.append(Denial(action, path, verdict.flag))
     return found

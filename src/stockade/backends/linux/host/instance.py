@@ -35,7 +35,9 @@ class LinuxInstance:
         self._observed: list[Denial] = []  # once it has ended
         self._told_hidden: set[bytes] = set()
         controlling = caller.terminal and self._settings.stdin
-        start_message = StartMessage(compiled.spec, os.getpid(), caller.terminal, controlling, caller.streams)
+        start_message = StartMessage(
+            compiled.spec, os.getpid(), terminal=caller.terminal, controlling=controlling, streams=caller.streams
+        )
         try:
             for own in folders.config(), folders.state():  # a mount cannot guard what is not there
                 if compiled.spec.namespaces and self.plan.rights(parent(own)) & WRITE:

@@ -11,6 +11,7 @@ from typing import IO, TYPE_CHECKING, Any
 from stockade.backends.linux import wire
 from stockade.backends.linux.spec import StartMessage
 from stockade.backends.linux.supervisor import main as supervisor
+from stockade.backends.linux.tree import proc_field
 from stockade.backends.linux.wire import PAIR, Socket
 from stockade.plan.request import Request
 from stockade.system.libc import signal
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 _START_TIMEOUT = 30_000  # ms
 _MOST_KILLS = 10
+_KILLED = -signal.SIGKILL  # as a return code
 
 
 class SetupError(EnforcementError):
@@ -80,21 +82,21 @@ class Command:
     def wait(self, timeout: float | None) -> int | None:
         deadline = None if timeout is None else time.monotonic() + timeout
         while self.returncode is None:
-            news = select.poll()
-            news.register(self, select.POLLIN)
-            if not news.poll(None if deadline is None else max(deadline - time.monotonic(), 0) * 1000):
+            left = None if deadline is None else max(deadline - time.monotonic(), 0) * 1000
+            if not wire.is_ready(self.fileno(), select.POLLIN, left):
                 break
             self.update()
         return self.returncode
 
     def _take(self, message: bytes) -> int | None:
         if len(message) != PAIR.size:
-            self.returncode, self.lost = -9, True
+            self.returncode, self.lost = _KILLED, True
             return None
         kind, value = PAIR.unpack(message)
         if kind == wire.EXITED:
-            self.returncode = -9 if self.limit == "memory" else value
-            self.limit = self.limit if self.returncode == -9 else None  # else it had ended just before its timeout
+            self.returncode = _KILLED if self.limit == "memory" else value
+            if self.returncode != _KILLED:  # it had ended just before its timeout
+                self.limit = None
         elif kind == wire.FINISHING:
             self.finishing = True
         elif kind in (wire.TIMEOUT, wire.MEMORY):
@@ -107,9 +109,9 @@ class Command:
 
 class Running:
     def __init__(self, start_message: StartMessage, fork: bool, meanwhile: Callable[[], None] = lambda: None) -> None:
-        """`fork` saves the forkserver's start, and is for the command line only: it has no threads or state to copy.
+        """Start a supervisor, call `meanwhile`, and wait until the wall stands.
 
-        `meanwhile` is called while the supervisor builds the wall.
+        `fork` saves the forkserver's start, and is for the command line only: it has no threads or state to copy.
         """
         self._control, control = wire.pair()
         self._status, status = wire.pair()
@@ -138,16 +140,15 @@ class Running:
                 self._note_failure(message)
                 raise SetupError(self.failure or "Stockade's helper process did not start", self._code)
             self.null, *self.terminal = fds  # the terminal's master and its other end
-            self.channel = wire.receive(self._status, 1)[1] if start_message.spec.gateway else []  # the gateway's
-            self.observed = (
-                wire.receive(self._status, 1)[1] if start_message.spec.observed is not None else []
-            )  # a table
+            spec = start_message.spec
+            self.channel = wire.receive(self._status, 1)[1] if spec.gateway else []  # the gateway's
+            self.observed = wire.receive(self._status, 1)[1] if spec.observed is not None else []  # a table
         except BaseException:
             self.close()
             raise
 
     def spawn(self, request: Request, fds: list[int]) -> Command:
-        """Raises OSError, as `subprocess` does, if the folder or the program is not there for the sandbox."""
+        """Have init start a command. Raises OSError, as `subprocess` does, if its folder or program is not there."""
         channel, theirs = wire.pair()
         try:
             packed = wire.pack(request)
@@ -156,23 +157,21 @@ class Running:
             finally:
                 os.close(packed)
                 theirs.close()
-            answered = select.poll()
-            answered.register(channel, select.POLLIN)
-            if not answered.poll(_START_TIMEOUT):  # a command can stop init's child before its exec, and so init
+            # A command can stop init's child before its exec, and so init.
+            if not wire.is_ready(channel.fileno(), select.POLLIN, _START_TIMEOUT):
                 self._status.shutdown(_socket.SHUT_WR)
             reply, _ = wire.receive(channel)
             if len(reply) != PAIR.size:
                 raise self.ended()
             kind, value = PAIR.unpack(reply)
             if kind != wire.STARTED:
-                raise OSError(
-                    value, os.strerror(value), {wire.NO_FOLDER: request.cwd, wire.NO_PROGRAM: request.program}.get(kind)
-                )
+                culprit = {wire.NO_FOLDER: request.cwd, wire.NO_PROGRAM: request.program}.get(kind)
+                raise OSError(value, os.strerror(value), culprit)
             if request.hold:
                 value = self._pid_outside(value)
                 wire.send(channel, PAIR.pack(0, False))
         except BaseException:
-            wire.send(channel, PAIR.pack(9, True))  # after an interrupt, it may have started all the same
+            wire.send(channel, PAIR.pack(signal.SIGKILL, True))  # after an interrupt, it may have started anyway
             channel.close()
             raise
         return Command(channel, value, self._status)
@@ -184,7 +183,7 @@ class Running:
 
         for init in map(int, read(self._supervisor, "children").split()):
             for pid in map(int, read(init, "children").split()):
-                if int(read(pid, "status").partition(b"\nNSpid:")[2].partition(b"\n")[0].split()[-1]) == inside:
+                if int(proc_field(read(pid, "status"), b"NSpid").split()[-1]) == inside:
                     return pid
         raise self.ended()
 
@@ -224,7 +223,7 @@ class Running:
                 os.kill(self._supervisor, signal.SIGCONT)
 
     def close(self) -> None:
-        """When this returns, every process of the sandbox is gone."""
+        """End the sandbox. When this returns, every process of it is gone."""
         if self._supervisor:
             self._status.shutdown(_socket.SHUT_WR)
             self._hear_supervisor(wait=True)

@@ -4,6 +4,7 @@ import errno
 import os
 import sys
 
+from stockade.backends.linux.spec import Tier
 from stockade.policy import toml
 from stockade.util import atomic, folders
 from stockade.util.debug import suppress
@@ -30,14 +31,14 @@ def _sysctl(name: str) -> str:
 
 
 def switched_off() -> list[str]:
-    """The settings with which this machine allows no namespaces at all, each as it should be."""
+    """Return the settings with which this machine allows no namespaces at all, each as it should be."""
     limits = (f"user.max_{kind}_namespaces" for kind in _NAMESPACES)
     wanted = dict.fromkeys(limits, "15000") | {"kernel.unprivileged_userns_clone": "1"}
     return [f"{name}={value}" for name, value in wanted.items() if _sysctl(name) == "0"]
 
 
 def is_withheld(code: int) -> bool:
-    """Whether this error from building the tier means that the machine does not offer it."""
+    """Say whether this error from building the tier means that the machine does not offer it."""
     return code in _WITHHELD or (code == errno.ENOSPC and bool(switched_off()))
 
 
@@ -54,7 +55,7 @@ def in_container() -> bool:
 
 
 def apparmor_command() -> str:
-    """Lets Stockade, and no other program, make user namespaces. AppArmor knows a script by its own path."""
+    """Return a command that lets only Stockade make user namespaces. AppArmor knows a script by its own path."""
     script = os.path.basename(sys.argv[0]) == "stockade" if sys.argv else False
     program = os.path.realpath(sys.argv[0] if script else sys.executable)
     # Quoted and escaped, since AppArmor reads a path as a glob.
@@ -64,7 +65,7 @@ def apparmor_command() -> str:
 
 
 def advice(failure: str | None) -> list[str]:
-    """`failure` is what went wrong when the tier was tried, or None if the policy ruled it out."""
+    """Say how to get the tier. `failure` is what went wrong when it was tried, or None if the policy ruled it out."""
     if not failure:
         return ["The policy asks for the landlock tier. For the namespaces tier, use --tier auto."]
     return [f"The namespaces tier does not start here ({failure}). To get it: stockade setup"]
@@ -83,9 +84,9 @@ def _choice_file() -> str:
 
 
 def accepts_landlock() -> bool:
-    """Whether the user has chosen the landlock tier for when the other does not start."""
+    """Say whether the user has chosen the landlock tier for when the other does not start."""
     try:
-        return bool(toml.load(_choice_file()).get("tier") == "landlock")
+        return bool(toml.load(_choice_file()).get("tier") == Tier.LANDLOCK)
     except (FileNotFoundError, NotADirectoryError):
         return False
     except ValueError as error:

@@ -61,7 +61,7 @@ def _hidden(hiding: Hiding, scans: list[Scan]) -> Iterator[tuple[Hide, list[Reso
 
 
 def _may_be_secret(match: ResolvedRule, templates: list[str]) -> bool:
-    """A virtual environment holds no secret, and a planted link must not get a folder elsewhere masked."""
+    """Say whether to hide a match. A virtual environment holds no secret, and a planted link must mask no folder."""
     if match.kind == "folder":
         named_so = os.path.basename(match.real).startswith(".env")
         return named_so and not match.links and not os.path.isfile(f"{match.real}/pyvenv.cfg")
@@ -69,7 +69,7 @@ def _may_be_secret(match: ResolvedRule, templates: list[str]) -> bool:
 
 
 def _aliases(found: list[ResolvedRule]) -> list[ResolvedRule]:
-    """A restriction holds at every mount of its path that a grant reaches."""
+    """Repeat each restriction at every mount of its path that a grant reaches."""
     mounts, granted = Mounts(), {each.real for each in found if each.key in GRANTS}
     aliases = []
     for each in found:
@@ -94,12 +94,11 @@ def _implicit(settings: Settings, named: list[ResolvedRule], hostile: set[str], 
     devices = [resolve(path, modes) for path in system_paths.DEVICES]
     found = grants("read", BuiltIn.DEVICES, [*devices, resolve("/proc")]) + grants("write", BuiltIn.DEVICES, devices)
     if settings.system_dirs or settings.token == "restricted":
-        found += grants(
-            "read",
-            BuiltIn.SYSTEM_DIRS,
-            [resolve(path, modes) for path in system_paths.FOLDERS if os.access(path, os.F_OK)],
-        )
-        private = [home] * (home != "/") + (system_paths.root_only() if os.geteuid() == 0 else [])
+        present = [resolve(path, modes) for path in system_paths.FOLDERS if os.access(path, os.F_OK)]
+        found += grants("read", BuiltIn.SYSTEM_DIRS, present)
+        private = [] if home == "/" else [home]
+        if os.geteuid() == 0:
+            private += system_paths.root_only()
         wide = {each.real for each in found} - {home}
         asked = {each.real for each in named if each.key in GRANTS}
         # An account such as `bin` has a system folder for its home.
@@ -140,7 +139,7 @@ def _installation() -> tuple[str, str]:
 def _own_repository(
     settings: Settings, named: list[ResolvedRule], disk: Disk
 ) -> tuple[list[ResolvedRule], tuple[str, ...]]:
-    """A worktree's or submodule's repository gets the rights that the project has."""
+    """Give a worktree's or submodule's repository the rights that the project has."""
     if not settings.git or not settings.project:
         return [], ()
     folder, warning = repo_survey.own_repository(
@@ -182,7 +181,7 @@ def _listings(found: list[ResolvedRule], aliased: bool) -> dict[str, list[str]]:
 
 
 def _scans(settings: Settings, writable: dict[str, str], patterns: Hiding) -> list[Scan]:
-    """Of the work trees that the command can write."""
+    """Scan the work trees that the command can write."""
     tops = [path for path, kind in writable.items() if kind == "folder" and os.path.lexists(f"{path}/.git")]
     tops += [settings.project] if settings.project and nearest(settings.project, writable) else []
     outermost = (top for top in dict.fromkeys(tops) if not nearest(parent(top), tops))
@@ -226,11 +225,8 @@ def survey(settings: Settings, cwd: str) -> Survey:
         found += [_guard(path, BuiltIn.GIT_GUARD) for path in repositories.to_protect() if nearest(path, writable)]
     aliases = _aliases(found)
     abi = landlock.abi()
-    sockets = (
-        [resolve(path) for path in system_paths.bound_sockets() if os.path.exists(path)]
-        if abi < landlock.ABI_UNIX
-        else []
-    )
+    bound = system_paths.bound_sockets() if abi < landlock.ABI_UNIX else []
+    sockets = [resolve(path) for path in bound if os.path.exists(path)]
     denied = {each.real for each in found if each.key == "deny"}
     project = ProjectSurvey(
         git=repositories,
@@ -265,7 +261,7 @@ def survey(settings: Settings, cwd: str) -> Survey:
 
 
 def spare(facts: Survey, matches: list[ResolvedRule]) -> Survey:
-    """The same survey, with these matches no longer hidden."""
+    """Return the same survey, with these matches no longer hidden."""
     if not matches:
         return facts
     hides = tuple(

@@ -23,7 +23,7 @@ CREDENTIALS = (
 
 
 def root_only() -> list[str]:
-    """Entries of /etc that root reads as their owner even without capabilities: password hashes, host keys."""
+    """List the entries of /etc that root reads as their owner even without capabilities: password hashes, host keys."""
     found = []
     for folder in ("/etc", "/etc/ssh", "/etc/ssl", "/etc/security", "/etc/pki/tls", "/etc/NetworkManager"):
         if os.access(folder, os.R_OK):
@@ -33,18 +33,18 @@ def root_only() -> list[str]:
 
 
 def name_servers() -> tuple[str, ...]:
-    """Where programs send their DNS queries."""
+    """Return the addresses to which programs send their DNS queries."""
     found = ["127.0.0.1"]
     if os.access("/etc/resolv.conf", os.R_OK):
         with open("/etc/resolv.conf", "rb") as file:
-            found += [
-                words[1].decode("latin-1") for line in file if (words := line.split())[1:] and words[0] == b"nameserver"
-            ]
+            for words in map(bytes.split, file):
+                if len(words) > 1 and words[0] == b"nameserver":
+                    found.append(words[1].decode("latin-1"))
     return tuple(dict.fromkeys(found))[:8]
 
 
 def bound_sockets() -> list[str]:
-    """The paths at which unix sockets are bound now."""
+    """List the paths at which unix sockets are bound now."""
     with open("/proc/net/unix", "rb") as table:
         rows = [line.rstrip(b"\n").split(None, 7) for line in table]
     return sorted({os.fsdecode(row[7]) for row in rows if len(row) == 8 and row[7].startswith(b"/")})

@@ -6,15 +6,16 @@ from stockade.backends.base import Caller, TierFailure
 from stockade.backends.linux.compile.plan import compile_plan
 from stockade.backends.linux.host.instance import LinuxInstance
 from stockade.backends.linux.host.survey import survey
+from stockade.backends.linux.spec import Tier
 from stockade.policy.model import Settings
 from stockade.policy.policy import working_folder
 
-TIERS = ("namespaces", "landlock")
+TIERS = tuple(tier.value for tier in Tier)
 
 
-def start_empty(tier: str, caller: Caller, processes: int = 0) -> None:
+def start_empty(tier: Tier, caller: Caller, processes: int = 0) -> None:
     """Build a sandbox that grants nothing, and end it. Raises TierFailure."""
-    settings = Settings(tier=tier, processes=processes, best_effort=True)
+    settings = Settings(tier=tier.value, processes=processes, best_effort=True)
     compiled = compile_plan(settings, survey(settings, working_folder()), tier)
     without_rules = compiled.spec._replace(rules={})  # they name a temp folder that we do not make
     with ExitStack() as stack:
@@ -22,9 +23,9 @@ def start_empty(tier: str, caller: Caller, processes: int = 0) -> None:
 
 
 def failure(tier: str, caller: Caller, processes: int = 0) -> str | None:
-    """What keeps the tier from starting, or None if it starts."""
+    """Return what keeps the tier from starting, or None if it starts."""
     try:
-        start_empty(tier, caller, processes)
+        start_empty(Tier(tier), caller, processes)
     except TierFailure as error:
         return str(error)
     return None

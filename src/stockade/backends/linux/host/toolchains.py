@@ -7,6 +7,7 @@ import os
 from collections.abc import Container, Iterator
 
 from stockade.backends.linux.host.system_paths import CREDENTIALS
+from stockade.util import debug
 from stockade.util.paths import Resolved, ancestors, inside, nearest, parent, resolve
 
 _PROGRAM_FOLDERS = ("bin", "sbin", "shims", "condabin")
@@ -43,10 +44,11 @@ class _Search:
         self.seen: set[str] = set()
 
     def follow(self, path: str) -> Resolved | None:
-        """Where `path` leads, unless a sandbox may have chosen that, or it would show the home folder or a secret."""
+        """Resolve `path`, unless a sandbox may have chosen where it leads, or it would show the home or a secret."""
         try:
             found = resolve(path, self.modes)
-        except OSError:
+        except OSError as error:
+            debug.passed_over(error)
             return None
         places = (found.real, *(link for link, _ in found.links))
         if found.kind not in ("file", "folder") or any(nearest(place, self.hostile) for place in places):
@@ -58,7 +60,8 @@ class _Search:
             self.seen.add(programs)
             for part in _installation(programs, self.home):
                 # Another project's sandbox may have written this installation, so its links stay within it.
-                if os.path.lexists(part) and (found := self.follow(part)) and inside(found.real, parent(programs)):
+                found = self.follow(part) if os.path.lexists(part) else None
+                if found and inside(found.real, parent(programs)):
                     yield found
 
     def folder(self, entry: str) -> Iterator[Resolved]:
@@ -76,15 +79,16 @@ class _Search:
                 yield from self.program(link)
 
     def packages(self, program: str) -> Iterator[Resolved]:
-        """A Node program loads its dependencies from every node_modules above it, so the outermost is the whole."""
+        """Yield the outermost node_modules above a Node program, which loads its dependencies from all of them."""
         above, modules, _ = program.partition("/node_modules/")
-        if modules and (tree := f"{above}/node_modules") not in self.seen and not nearest(tree, self.granted):
+        tree = f"{above}/node_modules"
+        if modules and tree not in self.seen and not nearest(tree, self.granted):
             self.seen.add(tree)
             if found := self.follow(tree):
                 yield found
 
     def program(self, link: str) -> Iterator[Resolved]:
-        """A link on PATH to a program installed elsewhere, as pipx, uv and npm make them."""
+        """Follow a link on PATH to a program installed elsewhere, as pipx, uv and npm make them."""
         found = self.follow(link)
         if found and found.kind == "file" and os.access(found.real, os.X_OK):
             yield found
@@ -97,7 +101,7 @@ class _Search:
 
 
 def find(environ: dict[str, str], home: str, granted: Container[str], hostile: Container[str]) -> list[Resolved]:
-    """`granted` holds trees that need no search; `hostile`, trees that a sandbox may have written."""
+    """Find the toolchains. `granted` holds trees that need no search; `hostile`, those a sandbox may have written."""
     search = _Search(home, granted, hostile)
     data = environ.get("XDG_DATA_HOME") or f"{home}/.local/share"
     # Installations that are used without being on PATH.
@@ -106,5 +110,5 @@ def find(environ: dict[str, str], home: str, granted: Container[str], hostile: C
         environ.get("RUSTUP_HOME") or f"{home}/.rustup",
     )
     entries = dict.fromkeys(entry for entry in environ.get("PATH", "").split(":") if entry.startswith("/"))
-    found = [store for path in stores if path.startswith("/") and (store := search.follow(path))]
+    found = list(filter(None, (search.follow(path) for path in stores if path.startswith("/"))))
     return found + [each for entry in entries for each in search.folder(entry)]

@@ -14,10 +14,11 @@ from stockade.backends.linux import wire
 from stockade.backends.linux.init.execute import spawn
 from stockade.backends.linux.init.leftovers import Leftovers
 from stockade.backends.linux.init.origins import Origins
-from stockade.backends.linux.tree import ALL_CHILDREN, Tree
+from stockade.backends.linux.tree import Tree
 from stockade.backends.linux.wire import PAIR, Socket
 from stockade.plan.request import Request
-from stockade.system.libc import child_signals, signal
+from stockade.system import kernel
+from stockade.system.libc import signal, signal_fd
 from stockade.util.debug import suppress
 
 _ENDING = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
@@ -54,19 +55,19 @@ class _Command:
 
 class Init:
     def __init__(self, control: Socket, supervisor: Socket, terminal: int | None, tree: Tree, syncs: bool) -> None:
-        """With `syncs`, the supervisor has work to catch up on at the end of every command."""
+        """Prepare to serve. With `syncs`, the supervisor has work to catch up on at the end of every command."""
         self._control, self._supervisor, self._terminal, self._syncs = control, supervisor, terminal, syncs
         self._tree, self._origins = tree, Origins(tree)
         self._commands: dict[int, _Command] = {}  # by process id
         self._finishing: list[_Command] = []  # ended, but for what they left
         self._listening: dict[int, _Command] = {}  # by descriptor
-        self._children = child_signals()
+        self._children = signal_fd(signal.SIGCHLD)
         self._poll = select.poll()
         for fd in control.fileno(), supervisor.fileno(), self._children:
             self._poll.register(fd, select.POLLIN)
 
     def serve(self) -> None:
-        """Raises EOFError when the sandbox should end."""
+        """Start commands and reap them. Raises EOFError when the sandbox should end."""
         self._control.setblocking(False)
         while True:
             ready = [fd for fd, _ in self._poll.poll(self._do_what_is_due())]
@@ -82,7 +83,7 @@ class Init:
                 self._accept()
 
     def _do_what_is_due(self) -> float | None:
-        """Returns the milliseconds until there is more."""
+        """Look at leftovers and timeouts. Returns the milliseconds until there is more."""
         for command in self._finishing[:]:
             if command.leftovers and command.due <= time.monotonic():
                 if (pause := command.leftovers.look(self._sync)) is None:
@@ -115,7 +116,8 @@ class Init:
         if not message:
             raise EOFError
         if message == wire.OVER_MEMORY:
-            for command in (commands := [*self._commands.values(), *self._finishing]):
+            commands = [*self._commands.values(), *self._finishing]
+            for command in commands:
                 command.tell(wire.MEMORY)
                 command.signal(signal.SIGKILL, group=True)
             if not commands:
@@ -178,18 +180,22 @@ class Init:
         os.read(self._children, 4096)
         ended, alone = [], False
         try:
-            while (event := os.waitpid(-1, os.WNOHANG | os.WUNTRACED | ALL_CHILDREN))[0]:
-                if (command := self._commands.get(event[0])) and os.WIFSTOPPED(event[1]):
-                    command.tell(wire.STOPPED, os.WSTOPSIG(event[1]))
+            while True:
+                pid, status = os.waitpid(-1, os.WNOHANG | os.WUNTRACED | kernel.WALL)
+                if not pid:
+                    break
+                command = self._commands.get(pid)
+                if command and os.WIFSTOPPED(status):
+                    command.tell(wire.STOPPED, os.WSTOPSIG(status))
                 elif command:
-                    command.code = os.waitstatus_to_exitcode(event[1])
-                    ended.append(self._commands.pop(command.pid))
+                    command.code = os.waitstatus_to_exitcode(status)
+                    ended.append(self._commands.pop(pid))
         except ChildProcessError:
             alone = True
         for command in ended:
             self._await_leftovers(command)
-        for command in self._finishing[:] if alone else ():
-            self._report(command)
+        while alone and self._finishing:
+            self._report(self._finishing[0])
 
     def _await_leftovers(self, command: _Command) -> None:
         own = partial(self._origins.processes, command.mark, self._commands, command.pid)

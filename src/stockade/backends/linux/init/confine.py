@@ -1,69 +1,84 @@
-"""The last steps before untrusted code: rules, no capabilities, no new privileges, Landlock, seccomp."""
+"""The last steps before untrusted code: /proc, no capabilities, no new privileges, Landlock, seccomp."""
 
 import errno
-import fcntl
 import os
-import stat
 import struct
 
 from stockade.backends.linux.compile import seccomp
 from stockade.backends.linux.landlock import Ruleset
 from stockade.backends.linux.spec import LaunchSpec
-from stockade.backends.linux.supervisor import mounts
-from stockade.plan.model import READ, VIEW, WRITE, Network
-from stockade.system.libc import call, open_exact
+from stockade.plan.model import VIEW
+from stockade.system import bpf, kernel
+from stockade.system.libc import CAP_DATA, CAP_HEADER, MACHINE, address, call, open_exact
+from stockade.system.mount_calls import NODEV, NOEXEC, NOSUID, READ_ONLY, attach, fresh
+from stockade.util import debug
 from stockade.util.debug import suppress
 
-_PR_CAPBSET_DROP, _PR_SET_NO_NEW_PRIVS = 24, 38
 
-
-def allow(ruleset: Ruleset, path: str, rights: int) -> None:
-    fd = open_exact(path)
-    try:
-        ruleset.allow(fd, rights)
-    finally:
-        os.close(fd)
-
-
-def ruleset(spec: LaunchSpec, streams: tuple[int, ...]) -> Ruleset:
-    """`streams` are standard descriptors that the command will get. It may open them again, as /dev/stdout."""
-    rules = Ruleset(spec.abi, tcp=spec.network is not Network.NONE)
-    for path, rights in spec.rules.items() if spec.abi else ():
-        allow(rules, path, rights)
-    for path, rights in spec.siblings.items() if spec.abi else ():
-        try:
-            allow(rules, path, rights)
-        except OSError as error:  # gone, or a link, whose target has rights of its own
-            if error.errno not in (errno.ENOENT, errno.ELOOP, errno.EACCES, errno.ENOTDIR):
-                raise
-    for fd in streams:
-        if stat.S_ISREG(os.fstat(fd).st_mode):
-            with suppress(OSError):  # a memfd, which Landlock leaves alone
-                mode = fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE
-                rules.allow(fd, READ * (mode != os.O_WRONLY) | WRITE * (mode != os.O_RDONLY))
-    return rules
+def _mount_proc() -> None:
+    """Mount the pid namespace's /proc. It is read-only, since root owns /proc/sys even without capabilities."""
+    attributes = READ_ONLY | NOSUID | NODEV | NOEXEC
+    host = os.statvfs("/proc").f_flag  # the kernel insists on the same handling of access times
+    if host & os.ST_NOATIME:
+        attributes |= kernel.MOUNT_ATTR_NOATIME
+    elif not host & os.ST_RELATIME:
+        attributes |= kernel.MOUNT_ATTR_STRICTATIME
+    if host & os.ST_NODIRATIME:
+        attributes |= kernel.MOUNT_ATTR_NODIRATIME
+    tree = fresh("proc", attributes)
+    # The kernel gave a new /proc only because the host's was in sight. Where it is locked in place, ours goes over it.
+    with suppress(OSError):
+        call("umount2", "/proc", kernel.MNT_DETACH)
+    attach(tree, open_exact("/proc"))
 
 
 def _drop_capabilities() -> None:
-    # Only a process with capabilities may shrink the bounding set. No new privileges does the same job for the rest.
-    with suppress(PermissionError):
+    try:
+        for capability in range(64):
+            call("prctl", kernel.PR_CAPBSET_DROP, capability)
+    except PermissionError:  # that takes a capability. No new privileges does the same job for the rest.
+        pass
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # past the kernel's last
+            raise
+    call("capset", CAP_HEADER, bytes(CAP_DATA.size))
+
+
+def _install_filter(spec: LaunchSpec) -> int | None:
+    program = bytearray(bpf.assemble(seccomp.rules(spec, os.getpid()), MACHINE))
+    header = struct.pack("HP", len(program) // bpf.INSTRUCTION.size, address(program))  # struct sock_fprog: len, filter
+
+    def install(flags: int) -> int:
+        return call("seccomp", kernel.SECCOMP_SET_MODE_FILTER, flags, header)
+
+    if spec.gateway or not spec.namespaces:
         try:
-            for capability in range(64):
-                call("prctl", _PR_CAPBSET_DROP, capability)
+            try:  # a signal then does not interrupt a call that the supervisor has begun on
+                return install(kernel.SECCOMP_FILTER_FLAG_NEW_LISTENER | kernel.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV)
+            except OSError as error:
+                if error.errno != errno.EINVAL:  # before Linux 5.19
+                    raise
+            return install(kernel.SECCOMP_FILTER_FLAG_NEW_LISTENER)
         except OSError as error:
-            if error.errno != errno.EINVAL:  # past the kernel's last
+            # A process may have one listener, and a container may hold it. Without ours, openpty fails.
+            if error.errno != errno.EBUSY:
                 raise
-    call("capset", struct.pack("Ii", 0x20080522, 0), bytes(24))
+            if spec.gateway or spec.changeable:
+                what = "the gateway" if spec.gateway else "the landlock tier"
+                raise OSError(errno.EBUSY, f"{what} needs a seccomp listener, and something else holds it") from None
+            debug.passed_over(error)
+    install(0)
+    return None
 
 
 def confine(spec: LaunchSpec, rules: Ruleset) -> int | None:
     """Confine this process and all that it starts. Returns the filter's listener, if it has one."""
     if spec.namespaces:
-        mounts.mount_proc()
+        _mount_proc()
     if spec.abi:
-        allow(rules, "/proc", VIEW)
+        rules.allow_path("/proc", VIEW)
     _drop_capabilities()
-    call("prctl", seccomp.PR_SET_DUMPABLE, 0)  # this process remembers the caller's environment
-    call("prctl", _PR_SET_NO_NEW_PRIVS, 1)
+    call("prctl", kernel.PR_SET_DUMPABLE, 0)  # this process remembers the caller's environment
+    call("prctl", kernel.PR_SET_NO_NEW_PRIVS, 1)
     rules.enforce()
-    return seccomp.install(spec)
+    return _install_filter(spec)

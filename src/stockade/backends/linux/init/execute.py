@@ -31,7 +31,8 @@ def _start(path: str, request: Request, fds: list[int], terminal: int | None) ->
     # posix_spawn cannot hand over the terminal before the program looks.
     failure, report = os.pipe()
     try:
-        if not (pid := os.fork()):
+        pid = os.fork()
+        if not pid:
             try:
                 os.setpgid(0, 0)
                 os.tcsetpgrp(terminal, os.getpid())

@@ -6,7 +6,9 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from stockade.backends.linux.tree import Tree
+from stockade.backends.linux import wire
+from stockade.backends.linux.tree import Tree, proc_field
+from stockade.system.libc import closing, signal
 from stockade.util.debug import suppress
 
 _TIMEOUT, _AFTER_A_SIGNAL = 5.0, 1.0  # s
@@ -22,15 +24,11 @@ class _Process(NamedTuple):
     switches: list[bytes]  # these change whenever a thread has run
 
 
-def _field(status: bytes, name: bytes) -> bytes:
-    return status.partition(b"\n%b:\t" % name)[2].partition(b"\n")[0]
-
-
 class Leftovers:
     def __init__(
         self, tree: Tree, find: Callable[[], dict[int, int]], stdin: int, last: bool, deadline: float | None
     ) -> None:
-        """`find` gives each with its parent. `stdin` is the inode of the command's. With `last`, none may stay."""
+        """Begin to wait. `find` gives each process with its parent, and `stdin` is an inode. `last` lets none stay."""
         self._tree, self._find, self._stdin, self._last = tree, find, stdin, last
         self._began = time.monotonic()
         self._deadline = min(self._began + _TIMEOUT, deadline or float("inf"))
@@ -47,7 +45,7 @@ class Leftovers:
             self._killing, self._deadline = True, time.monotonic() + _TIMEOUT
 
     def look(self, sync: Callable[[], None]) -> float | None:
-        """The seconds until the next look is due, or None if the wait is over. `sync` waits for the supervisor."""
+        """Return the seconds until the next look, or None if the wait is over. `sync` waits for the supervisor."""
         if not (found := self._find()):
             return None
         now = time.monotonic()
@@ -62,7 +60,7 @@ class Leftovers:
             return None
         # A filter finishes once those that hold its input open have gone.
         living = [pid for pid, process in seen.items() if not process.ended]
-        doomed = [pid for pid in living if seen[pid].daemon or not self._input(pid)]
+        doomed = [pid for pid in living if seen[pid].daemon or self._input_ended(pid) is None]
         if now >= self._deadline or len(doomed) in (0, len(living)):
             doomed = living
             self.kill()
@@ -70,11 +68,11 @@ class Leftovers:
             if len(self.killed) < _MOST_NAMES:
                 self.killed[pid] = seen[pid].name
             with suppress(ProcessLookupError):
-                os.kill(pid, 9)
+                os.kill(pid, signal.SIGKILL)
         return 0.001
 
     def _has_moved(self, seen: dict[int, _Process], sync: Callable[[], None]) -> bool:
-        """Two equal looks show a moment at which all were asleep. One alone can miss work that passes between them.
+        """Look again, and say whether any has run. One look alone can miss work that passes between them.
 
         A process may sleep in a call that the supervisor is about to make for it, perhaps just after answering us.
         """
@@ -86,7 +84,7 @@ class Leftovers:
         early = self._last and time.monotonic() < self._began + _FOR_A_DAEMON
         if any(process.busy and (early or not process.daemon) for process in seen.values()):
             return True
-        return any(self._input(pid) == "ended" for pid, process in seen.items() if not process.daemon)
+        return any(self._input_ended(pid) for pid, process in seen.items() if not process.daemon)
 
     def _describe(self, found: dict[int, int]) -> dict[int, _Process]:
         seen = {}
@@ -98,25 +96,22 @@ class Leftovers:
     def _process(self, pid: int, parent: int) -> _Process:
         daemon = os.getsid(pid) != os.getsid(0)
         tasks = [f"{pid}/task/{thread}" for thread in self._tree.names(f"{pid}/task")]
-        statuses = [b"\n" + self._tree.read(f"{task}/status") for task in tasks]
-        states = b"".join(_field(status, b"State")[:1] for status in statuses)
+        statuses = [self._tree.read(f"{task}/status") for task in tasks]
+        states = b"".join(proc_field(status, b"State")[:1] for status in statuses)
         ended = not states.strip(b"ZX")
         busy = (
             any(state in b"RDt" for state in states)  # t: the supervisor, as tracer, is looking at a call
             or (ended and parent == os.getpid())  # its children may have come to us since they were listed
         )
         switches = [] if daemon else [status.partition(b"\nvoluntary_ctxt_switches:")[2] for status in statuses]
-        return _Process(_field(b"".join(statuses[:1]), b"Name")[:15], busy, daemon, ended, switches)
+        return _Process(proc_field(b"".join(statuses[:1]), b"Name")[:15], busy, daemon, ended, switches)
 
-    def _input(self, pid: int) -> str | None:
-        """Whether the pipe that is its stdin is "open" or has "ended". The command's own stdin does not count."""
+    def _input_ended(self, pid: int) -> bool | None:
+        """Say whether the pipe that is its stdin has ended. None if that is no pipe, or is the command's own stdin."""
+        path, proc = f"{pid}/fd/0", self._tree.proc
         with suppress(OSError):
-            link = os.readlink(path := f"{pid}/fd/0", dir_fd=self._tree.proc)
+            link = os.readlink(path, dir_fd=proc)
             if link.startswith("pipe:") and link != f"pipe:[{self._stdin}]":
-                pipe = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY, dir_fd=self._tree.proc)
-                try:
-                    (hung_up := select.poll()).register(pipe, select.POLLHUP)
-                    return "ended" if hung_up.poll(0) else "open"
-                finally:
-                    os.close(pipe)
+                with closing(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY, dir_fd=proc)) as pipe:
+                    return wire.is_ready(pipe, select.POLLHUP, 0)
         return None

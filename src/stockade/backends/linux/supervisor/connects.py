@@ -15,42 +15,52 @@ from collections.abc import Callable
 from stockade.backends.linux import wire
 from stockade.backends.linux.spec import LaunchSpec
 from stockade.backends.linux.supervisor.notify import Notice, blinded_by_yama
-from stockade.backends.linux.tree import Tree
+from stockade.backends.linux.tree import Tree, proc_field
 from stockade.backends.linux.wire import Socket
 from stockade.gateway import protocol
-from stockade.system.libc import call, signal
+from stockade.system import kernel
+from stockade.system.libc import call, closing, signal
+from stockade.util import debug
 from stockade.util.debug import suppress
 
 _INET, _INET6, _STREAM = _socket.AF_INET, _socket.AF_INET6, _socket.SOCK_STREAM
 _PROTOCOLS = {b"TCP\0": _INET, b"TCPv6\0": _INET6, b"MPTCP\0": _INET, b"MPTCPv6\0": _INET6}
-_SIOCSIFADDR = 0x8916
+_LOOPBACK = bytes([127, 0, 0, 1])
+_IFREQ_ADDR = struct.Struct("16sH2x4s16x")  # struct ifreq: ifr_name, and of its address sin_family and sin_addr
+_SOCKADDR_IN = struct.Struct("!2sH4s8x")  # sin_family (in the machine's byte order), sin_port, sin_addr
+_SOCKADDR_IN6 = struct.Struct("!2sH4x16s4x")  # sin6_family (likewise), sin6_port, sin6_addr
+# struct nlmsghdr: len, type, flags. Then struct inet_diag_req_v2: sdiag_family, sdiag_protocol, idiag_states.
+_DIAG_REQUEST = struct.Struct("IHH8xBB2xI48x")
+_DIAG_REPLY = struct.Struct("IH10xi")  # struct nlmsghdr: len, type. Then, in the last message, an error.
+_DIAG_PORT = struct.Struct("!20xH")  # after the header, in struct inet_diag_msg: id.idiag_sport
 _MAX_WAITING = 256
 _LONGEST_STALL = 500  # ms, for a connection on the loopback; the supervisor has other duties
 
 
 def _resolver_socket(alias: int, address: str) -> Socket:
-    """The machine's name servers become addresses of the private loopback, so resolv.conf needs no change."""
+    """Bind a name server's address on the private loopback, so that resolv.conf needs no change."""
     sock = Socket(_INET, _socket.SOCK_DGRAM)
     if not address.startswith("127."):
-        request = struct.pack("16sH2x4s16x", b"lo:%d" % alias, _INET, _socket.inet_pton(_INET, address))
-        fcntl.ioctl(sock, _SIOCSIFADDR, request)
+        request = _IFREQ_ADDR.pack(b"lo:%d" % alias, _INET, _socket.inet_pton(_INET, address))
+        fcntl.ioctl(sock, kernel.SIOCSIFADDR, request)
     sock.bind((address, 53))
     return sock
 
 
 def _listening_ports() -> set[int]:
-    """In this network namespace, by sock_diag."""
+    """Ask sock_diag for the TCP ports that are listened on in this network namespace."""
     ports, sock = set(), Socket(*protocol.SOCK_DIAG)
+    flags, states = kernel.NLM_F_REQUEST | kernel.NLM_F_DUMP, 1 << kernel.TCP_LISTEN
     try:
         for family in _INET, _INET6:
-            sock.send(struct.pack("IHHIIBB2xI48x", 72, 20, 0x301, 0, 0, family, _socket.IPPROTO_TCP, 1 << 10))
-            kind = 20
-            while kind == 20:
+            kind = kernel.SOCK_DIAG_BY_FAMILY
+            sock.send(_DIAG_REQUEST.pack(_DIAG_REQUEST.size, kind, flags, family, _socket.IPPROTO_TCP, states))
+            while kind == kernel.SOCK_DIAG_BY_FAMILY:
                 data, at = sock.recv(1 << 16), 0
                 while at < len(data):
-                    size, kind, status = struct.unpack_from("IH10xi", data, at)
-                    if kind == 20:
-                        ports.add(int.from_bytes(data[at + 20 : at + 22]))
+                    size, kind, status = _DIAG_REPLY.unpack_from(data, at)
+                    if kind == kernel.SOCK_DIAG_BY_FAMILY:
+                        ports.add(_DIAG_PORT.unpack_from(data, at)[0])
                     elif status and family == _INET:
                         raise OSError(-status, os.strerror(-status), "sock_diag")
                     at += size
@@ -60,7 +70,7 @@ def _listening_ports() -> set[int]:
 
 
 def _disconnect(sock: Socket) -> None:
-    call("connect", sock.fileno(), bytes(16), 16)  # AF_UNSPEC
+    call("connect", sock.fileno(), bytes(_SOCKADDR_IN.size), _SOCKADDR_IN.size)  # the family is AF_UNSPEC
 
 
 def _is_loopback(address: bytes) -> bool:
@@ -69,7 +79,7 @@ def _is_loopback(address: bytes) -> bool:
 
 class Connects:
     def __init__(self, spec: LaunchSpec, tree: Tree, watch: Callable[[int, Callable[[], None] | None], None]) -> None:
-        """`watch` has the supervisor call a function when a descriptor is readable, or with None stop."""
+        """Make the gateway's sockets. `watch` sets the handler of a readable descriptor, or with None removes it."""
         if setting := blinded_by_yama(spec.namespaces):
             raise OSError(errno.EPERM, "the gateway cannot see where programs connect. Set it to 1", setting)
         self._spec, self._tree, self._watch = spec, tree, watch
@@ -111,10 +121,9 @@ class Connects:
         except (OSError, OverflowError, struct.error):  # a bad argument, or a process that keeps its memory private
             target = None
         if not target:
-            # Without unix sockets, the kernel may be too old for Landlock to stop a TCP connection.
-            return (
-                notice.let_through() if self._spec.namespaces or self._spec.unix_sockets else notice.reply(errno.EACCES)
-            )
+            if self._spec.namespaces or self._spec.unix_sockets:
+                return notice.let_through()
+            return notice.reply(errno.EACCES)  # the kernel may be too old for Landlock to stop a TCP connection
         try:
             if self._waiting >= _MAX_WAITING:
                 raise OSError(errno.EAGAIN, "too many at once")
@@ -123,15 +132,16 @@ class Connects:
             notice.reply(error.errno or errno.EIO)
 
     def _target(self, notice: Notice) -> tuple[int, bytes, int] | None:
-        """The socket's family and what it dials, if this connection is the gateway's to decide."""
-        fd, raw = notice.integer(0), notice.memory(1, min(max(notice.integer(2), 0), 28))
+        """Return the socket's family and what it dials, if this connection is the gateway's to decide."""
+        fd, raw = notice.integer(0), notice.memory(1, min(max(notice.integer(2), 0), _SOCKADDR_IN6.size))
         (kind,) = struct.unpack_from("H", raw)
         if kind not in (_INET, _INET6):
             return None
+        # The port and the address of _SOCKADDR_IN or _SOCKADDR_IN6. A program may leave out what follows them.
         port, address = struct.unpack_from("!2xH4s" if kind == _INET else "!2xH4x16s", raw)
         address = address if kind == _INET6 else protocol.MAPPED + address
         if address in (bytes(16), protocol.MAPPED + bytes(4)):
-            address = protocol.MAPPED + b"\x7f\0\0\1"
+            address = protocol.MAPPED + _LOOPBACK
         os.fchdir(self._tree.proc)
         if not (family := _PROTOCOLS.get(os.getxattr(f"{notice.thread}/fd/{fd}", "system.sockprotoname"))):
             return None
@@ -139,19 +149,20 @@ class Connects:
         return None if inside else (family, address, port)
 
     def _borrow(self, notice: Notice) -> Socket | None:
-        """The program's own socket, with its options and its place in epoll. Docker forbids this, and it goes
-        through the first thread, which may have ended."""
-        group = int(self._tree.read(f"{notice.thread}/status").partition(b"\nTgid:")[2].partition(b"\n")[0] or 0)
-        process = call("pidfd_open", group)
-        try:
-            notice.check()
-            return Socket(fileno=call("pidfd_getfd", process, notice.integer(0)))
-        except OSError as error:
-            if error.errno not in (errno.EPERM, errno.ENOSYS, errno.ESRCH, errno.EBADF):
-                raise
-            return None
-        finally:
-            os.close(process)
+        """Get the program's own socket, with its options and its place in epoll.
+
+        Docker forbids this, and it goes through the first thread, which may have ended.
+        """
+        group = int(proc_field(self._tree.read(f"{notice.thread}/status"), b"Tgid") or 0)
+        with closing(call("pidfd_open", group)) as process:
+            try:
+                notice.check()
+                return Socket(fileno=call("pidfd_getfd", process, notice.integer(0)))
+            except OSError as error:
+                if error.errno not in (errno.EPERM, errno.ENOSYS, errno.ESRCH, errno.EBADF):
+                    raise
+                debug.passed_over(error)
+                return None
 
     def _divert(self, notice: Notice, family: int, address: bytes, port: int) -> None:
         borrowed = self._borrow(notice)
@@ -174,7 +185,8 @@ class Connects:
                     _disconnect(sock)
                 elif not borrowed:
                     self._put_in_place(notice, sock)
-            except (OSError, ValueError, IndexError):
+            except (OSError, ValueError) as error:
+                debug.passed_over(error)
                 code = code or errno.EIO
             sock.close()
             notice.reply(code)
@@ -187,12 +199,13 @@ class Connects:
             signal.signal(signal.SIGALRM, lambda number, frame: None)
             signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
             self._armed = True
-        if sock.family == _INET6:
+        family = struct.pack("H", sock.family)
+        if sock.family == _INET:
+            where = _SOCKADDR_IN.pack(family, self._port, _LOOPBACK)
+        else:
             with suppress(OSError):  # it is connected already, as we are about to hear
                 sock.setsockopt(_socket.IPPROTO_IPV6, _socket.IPV6_V6ONLY, 0)
-        loopback = b"\x7f\0\0\1"
-        rest = loopback + bytes(8) if sock.family == _INET else bytes(4) + protocol.MAPPED + loopback + bytes(4)
-        where = struct.pack("H", sock.family) + self._port.to_bytes(2) + rest
+            where = _SOCKADDR_IN6.pack(family, self._port, protocol.MAPPED + _LOOPBACK)
         # The program decides whether its socket blocks, so an alarm ends the wait. Python's connect would wait again.
         signal.setitimer(signal.ITIMER_REAL, 0.01, 0.01)
         try:
@@ -202,11 +215,8 @@ class Connects:
                 raise
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
-        writable = select.poll()
-        writable.register(sock, select.POLLOUT)
-        code = (
-            sock.getsockopt(_socket.SOL_SOCKET, _socket.SO_ERROR) if writable.poll(_LONGEST_STALL) else errno.ETIMEDOUT
-        )
+        is_done = wire.is_ready(sock.fileno(), select.POLLOUT, _LONGEST_STALL)
+        code = sock.getsockopt(_socket.SOL_SOCKET, _socket.SO_ERROR) if is_done else errno.ETIMEDOUT
         if code:
             _disconnect(sock)
             raise OSError(code, "")
@@ -214,7 +224,7 @@ class Connects:
 
     def _put_in_place(self, notice: Notice, sock: Socket) -> None:
         fd = notice.integer(0)
-        flags = int(self._tree.read(f"{notice.thread}/fdinfo/{fd}").partition(b"flags:")[2].split()[0], 8)
+        flags = int(proc_field(self._tree.read(f"{notice.thread}/fdinfo/{fd}"), b"flags"), 8)
         sock.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_NODELAY, 1)
         sock.setblocking(not flags & os.O_NONBLOCK)
         notice.give(sock.fileno(), flags & os.O_CLOEXEC, fd)

@@ -8,35 +8,36 @@ import errno
 import struct
 from collections.abc import Callable
 
-from stockade.backends.linux.supervisor.tracer import CONT, SYSCALL
 from stockade.backends.linux.tree import Tree
-from stockade.system.libc import MACHINE, address, call
+from stockade.system import kernel
+from stockade.system.libc import IOVEC, MACHINE, address, call
 from stockade.util.debug import suppress
 
-_GETEVENTMSG, _GETREGSET, _SETREGSET = 0x4201, 0x4204, 0x4205
-_BIRTHS = 1, 2, 3  # the events of fork, vfork and clone
-_NT_PRSTATUS, _NT_ARM_SYSTEM_CALL = 1, 0x404
+_BIRTHS = kernel.PTRACE_EVENT_FORK, kernel.PTRACE_EVENT_VFORK, kernel.PTRACE_EVENT_CLONE
+# In 64-bit words: the size of struct user_regs_struct (x86-64) and of struct user_pt_regs (arm64), and places in them.
+_X86_SIZE, _RAX, _ORIG_RAX = 27, 10, 15
+_ARM_SIZE, _X0 = 34, 0
 
 
 def _registers(request: int, thread: int, kind: int, data: bytearray) -> None:
-    call("ptrace", request, thread, kind, bytearray(struct.pack("PN", address(data), len(data))))
+    call("ptrace", request, thread, kind, bytearray(IOVEC.pack(address(data), len(data))))
 
 
 def _fail_call(thread: int) -> None:
     """Skip the call by changing its number to -1, and set its result."""
     x86 = MACHINE == "x86_64"
-    registers = bytearray(8 * (27 if x86 else 34))
-    _registers(_GETREGSET, thread, _NT_PRSTATUS, registers)
-    struct.pack_into("q", registers, 8 * 10 if x86 else 0, -errno.EAGAIN)  # rax, or x0
+    registers = bytearray(8 * (_X86_SIZE if x86 else _ARM_SIZE))
+    _registers(kernel.PTRACE_GETREGSET, thread, kernel.NT_PRSTATUS, registers)
+    struct.pack_into("q", registers, 8 * (_RAX if x86 else _X0), -errno.EAGAIN)
     if x86:
-        struct.pack_into("q", registers, 8 * 15, -1)  # orig_rax
+        struct.pack_into("q", registers, 8 * _ORIG_RAX, -1)
     else:
-        _registers(_SETREGSET, thread, _NT_ARM_SYSTEM_CALL, bytearray(struct.pack("i", -1)))
-    _registers(_SETREGSET, thread, _NT_PRSTATUS, registers)
+        _registers(kernel.PTRACE_SETREGSET, thread, kernel.NT_ARM_SYSTEM_CALL, bytearray(struct.pack("i", -1)))
+    _registers(kernel.PTRACE_SETREGSET, thread, kernel.NT_PRSTATUS, registers)
 
 
 class ForkLimit:
-    """Forks go through one at a time, so the count is never behind."""
+    """Lets forks through one at a time, so that the count is never behind."""
 
     def __init__(self, tree: Tree, init: int, limit: int, on_refusal: Callable[[], None]) -> None:
         self._tree, self._init, self._limit = tree, init, limit
@@ -52,7 +53,8 @@ class ForkLimit:
             self._forking = None
             if event in _BIRTHS:
                 with suppress(ProcessLookupError):
-                    call("ptrace", _GETEVENTMSG, thread, 0, child := bytearray(8))
+                    child = bytearray(8)
+                    call("ptrace", kernel.PTRACE_GETEVENTMSG, thread, 0, child)
                     self._living.add(int.from_bytes(child, "little"))
         if thread in self.waiting:
             self.waiting.remove(thread)
@@ -67,9 +69,9 @@ class ForkLimit:
         missed = {pid for pid in self._living.difference(found) if self._tree.names(f"{pid}/task")}
         self._living = missed | self._living.intersection(found)  # we may hear of an end before the birth
         if len(found) + len(missed) < self._limit:
-            call("ptrace", SYSCALL, thread)  # so that we also hear of a fork that fails
+            call("ptrace", kernel.PTRACE_SYSCALL, thread)  # so that we also hear of a fork that fails
             self._forking = thread
         else:
             self._on_refusal()
             _fail_call(thread)
-            call("ptrace", CONT, thread)
+            call("ptrace", kernel.PTRACE_CONT, thread)

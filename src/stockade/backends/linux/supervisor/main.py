@@ -15,21 +15,19 @@ from functools import partial
 from typing import TYPE_CHECKING, NoReturn
 
 from stockade.backends.linux import wire
-from stockade.backends.linux.init import confine
-from stockade.backends.linux.init.commands import Init
-from stockade.backends.linux.landlock import Ruleset
-from stockade.backends.linux.spec import StartMessage
-from stockade.backends.linux.supervisor import mounts, notify
+from stockade.backends.linux.init import main as init
+from stockade.backends.linux.spec import MountKind, StartMessage
+from stockade.backends.linux.supervisor import mounts, notify, ruleset
 from stockade.backends.linux.supervisor.masks import Masks
 from stockade.backends.linux.supervisor.pins import Pins
-from stockade.backends.linux.tree import ALL_CHILDREN, KILL, Tree
+from stockade.backends.linux.tree import Tree
 from stockade.backends.linux.wire import Socket
 from stockade.plan.model import READ, WRITE
+from stockade.system import kernel
 from stockade.system.files import open_folder
-from stockade.system.libc import call, child_signals, close_all_but, number, signal
+from stockade.system.libc import call, close_all_but, number, prlimit, signal, signal_fd
 from stockade.system.spawn import in_memory
 from stockade.util.debug import suppress
-from stockade.util.errors import reason
 from stockade.util.paths import nearest
 
 if TYPE_CHECKING:
@@ -39,60 +37,12 @@ if TYPE_CHECKING:
     from stockade.backends.linux.supervisor.observe import Observer
     from stockade.backends.linux.supervisor.tracer import Tracer
 
-_TIOCSCTTY, _RLIMIT_NOFILE = 0x540E, 7
-
-
-def _fail(sock: Socket, error: BaseException) -> None:
-    with suppress(OSError):
-        wire.send(sock, wire.FAILED + bytes([getattr(error, "errno", None) or 0]) + os.fsencode(reason(error))[:4000])
-
-
-def _limit_descriptors(limits: bytes | None) -> bytes:
-    """Set them, or with None raise the soft limit to the hard one. Returns them as they were."""
-    call("prlimit64", 0, _RLIMIT_NOFILE, 0, old := bytearray(16))
-    call("prlimit64", 0, _RLIMIT_NOFILE, limits or bytes(old[8:] * 2))
-    return bytes(old)
-
 
 def _resume_on_input(sock: Socket) -> None:
-    """If we are stopped, whoever needs us sets us going again: the kernel sends SIGCONT with each message."""
+    """Have the kernel send SIGCONT with each message, so that whoever needs us sets us going again if stopped."""
     fcntl.fcntl(sock, fcntl.F_SETOWN, os.getpid())
     fcntl.fcntl(sock, fcntl.F_SETSIG, signal.SIGCONT)
     fcntl.fcntl(sock, fcntl.F_SETFL, fcntl.fcntl(sock, fcntl.F_GETFL) | os.O_ASYNC)
-
-
-def _be_init(
-    start_message: StartMessage, rules: Ruleset, control: Socket, supervisor: Socket, pty: tuple[int, ...]
-) -> NoReturn:
-    spec, tree = start_message.spec, None
-    try:
-        close_all_but(control.fileno(), supervisor.fileno(), rules.fd, *pty)
-        os.setsid()
-        if spec.namespaces:
-            call("prctl", 1, KILL)  # PR_SET_PDEATHSIG; the kernel then ends the whole namespace
-        else:
-            tree = Tree()
-        if start_message.controlling:
-            fcntl.ioctl(pty[1], _TIOCSCTTY, 0)
-        if spec.traced and not wire.receive(supervisor)[0]:  # it must be tracing us first
-            raise EOFError
-        listener = confine.confine(spec, rules)
-        if listener is not None:
-            wire.send(supervisor, wire.READY, [listener])
-            os.close(listener)
-        syncs = bool(spec.memory) or any(mount.kind == "append" for mount in spec.mounts)
-        init = Init(control, supervisor, pty[1] if start_message.controlling else None, tree or Tree(), syncs)
-        wire.send(control, wire.READY, (0, *pty))  # 0 is the null device, as opened in here
-        if pty:
-            os.close(pty[0])
-        init.serve()
-    except BaseException as error:
-        if not isinstance(error, EOFError):
-            _fail(control, error)
-        if tree:  # in case it is the supervisor that has gone
-            tree.end()
-    finally:
-        os._exit(0)
 
 
 class _Supervisor:
@@ -135,7 +85,7 @@ class _Supervisor:
             self._on(pipe, partial(self._discard, pipe))
 
     def _discard(self, pipe: int) -> None:
-        """The output of what a command left running. Were the pipe closed, its next write would kill it."""
+        """Drop the output of what a command left running. Were the pipe closed, its next write would kill it."""
         with suppress(BlockingIOError):
             if not os.read(pipe, 1 << 16):
                 self._on(pipe, None)
@@ -154,7 +104,8 @@ class _Supervisor:
             from stockade.backends.linux.supervisor import metadata
         if spec.hides and spec.object_folders:
             import hashlib  # noqa: F401 (for `standins`)
-        limits = _limit_descriptors(None)  # each watched folder takes one
+        soft, hard = prlimit(0, kernel.RLIMIT_NOFILE)
+        prlimit(0, kernel.RLIMIT_NOFILE, (hard, hard))  # each watched folder takes a descriptor
         placed: dict[str, os.stat_result] = {}
         layered = {mount.source for mount in spec.mounts if mount.layer}
         lower = {
@@ -171,11 +122,11 @@ class _Supervisor:
             self._on(pins.fd, pins.on_events)
         for pipe in self._appends:
             self._on(pipe, partial(self._drain, pipe))
-        rules = confine.ruleset(spec, self._start_message.streams)
+        rules = ruleset.build(spec, self._start_message.streams)
         if spec.overmounts or spec.hides:
             self._masks = Masks(spec, placed, lower, lambda path: self._report(wire.HIDDEN + os.fsencode(path)))
             for stand_in in self._masks.stand_ins.values():  # also where a rule keeps the folder's files closed
-                confine.allow(rules, stand_in, READ)
+                rules.allow_path(stand_in, READ)
             self._on(self._masks.events.fd, self._masks.on_events)
         pty = ptys.open_pair() if self._start_message.terminal else ()
         if pty:
@@ -185,18 +136,17 @@ class _Supervisor:
             wire.send(self._status, wire.READY, [self._connects.far_end.fileno()])
             self._connects.far_end.close()
         if spec.observed is not None:
-            self._observer = observe.Observer(
-                self.tree, spec.observed, table := in_memory(b""), self._masks.stand_ins if self._masks else {}
-            )
+            table, hidden = in_memory(b""), self._masks.stand_ins if self._masks else {}
+            self._observer = observe.Observer(self.tree, spec.observed, table, hidden)
             wire.send(self._status, wire.READY, [table])
         self._link, theirs = wire.pair()
         _resume_on_input(self._link)
-        self._children = child_signals()
+        self._children = signal_fd(signal.SIGCHLD)
         self._init = os.fork()
         if not self._init:
             with suppress(OSError):
-                _limit_descriptors(limits)
-            _be_init(self._start_message, rules, control, theirs, pty)
+                prlimit(0, kernel.RLIMIT_NOFILE, (soft, hard))
+            init.main(self._start_message, rules, control, theirs, pty)
         theirs.close()
         for fd in (*pty, *self._start_message.streams):
             os.close(fd)
@@ -205,7 +155,7 @@ class _Supervisor:
         self._on(self._link.fileno(), self._hear_init)
         self._on(self._children, self._reap)
         if spec.memory:
-            folders = [mount.path for mount in spec.mounts if mount.kind == "private"]
+            folders = [mount.path for mount in spec.mounts if mount.kind is MountKind.PRIVATE]
             self._monitor = memory.MemoryMonitor(self.tree, self._init, spec.memory, folders)
         if spec.traced:
             refused = partial(self._report, wire.FORK_REFUSED)
@@ -214,7 +164,7 @@ class _Supervisor:
             wire.send(self._link, wire.READY)
 
     def watch(self) -> None:
-        """Raises EOFError when the sandbox should end."""
+        """Handle events and hold the limits. Raises EOFError when the sandbox should end."""
         monitor = self._monitor
         due = time.monotonic() + 0.01
         while True:
@@ -287,7 +237,7 @@ class _Supervisor:
     def _reap(self) -> None:
         os.read(self._children, 4096)
         for _ in range(256):  # bounded, so that a flood of forks cannot starve the other duties
-            pid, status = os.waitpid(-1, os.WNOHANG | os.WUNTRACED | ALL_CHILDREN)
+            pid, status = os.waitpid(-1, os.WNOHANG | os.WUNTRACED | kernel.WALL)
             if not pid:
                 return
             tracer = self._tracer
@@ -299,7 +249,7 @@ class _Supervisor:
 
 
 def main(start_message: StartMessage, control: Socket, status: Socket) -> NoReturn:
-    """`control` goes to init. On `status` the supervisor reports, and its closing is the order to end."""
+    """Be the supervisor. `control` goes to init. It reports on `status`, and ends when the caller closes that."""
     supervisor = None
     try:
         gc.freeze()  # an object of the caller's must not close a descriptor whose number we have reused
@@ -318,7 +268,7 @@ def main(start_message: StartMessage, control: Socket, status: Socket) -> NoRetu
     except EOFError:
         pass
     except BaseException as error:
-        _fail(status, error)
+        wire.send_failure(status, error)
     finally:
         try:
             if supervisor:

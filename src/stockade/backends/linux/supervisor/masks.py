@@ -8,14 +8,14 @@ import errno
 import os
 import stat
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
-from stockade.backends.linux.spec import LaunchSpec, Mount
+from stockade.backends.linux.spec import LaunchSpec, Mount, MountKind, Overmount
 from stockade.backends.linux.supervisor import mounts
 from stockade.guard import standins
 from stockade.plan.model import Hide
 from stockade.system import dnotify, mount_calls
-from stockade.system.libc import open_exact
+from stockade.system.libc import closing, open_exact
 from stockade.util.debug import suppress
 from stockade.util.paths import ancestors, parent, resolve
 
@@ -33,7 +33,7 @@ def _moved(path: str) -> OSError:
 
 @contextmanager
 def _unless_gone() -> Iterator[None]:
-    """Whatever replaces an entry that went away meanwhile sends an event. Any other error ends the sandbox."""
+    """Pass over an entry that has gone, since whatever replaces it sends an event. Other errors end the sandbox."""
     try:
         yield
     except OSError as error:
@@ -42,7 +42,7 @@ def _unless_gone() -> Iterator[None]:
 
 
 def _identity(path: str) -> object:
-    """Of a folder that we hold open, so that its number cannot be used again, or of a link."""
+    """Identify a link by its text, or a folder by its number, which is not used again while we hold it open."""
     with _unless_gone():
         status = os.lstat(path)
         return os.readlink(path) if stat.S_ISLNK(status.st_mode) else (status.st_dev, status.st_ino)
@@ -53,9 +53,7 @@ class _Watched:
     def __init__(self, fd: int) -> None:
         self.fd = fd
         self.ways: dict[str, object] = {}  # its entries that lead to an overmount, each as it was
-        self.overmounts: list[
-            tuple[str, str, str]
-        ] = []  # of its entries: the action, the entry, and the path in the plan
+        self.overmounts: list[tuple[Overmount, str, str]] = []  # each with its entry, and the path in the plan
         self.hide: Hide | None = None
         self.leads_to_fixed = False  # it leads to one of the fixed mounts
 
@@ -68,8 +66,10 @@ class Masks:
         lower: dict[str, int],
         on_hidden: Callable[[str], None],
     ) -> None:
-        """`placed` is from `mounts.build`. `lower` has the host's folders beneath a review's layers, since a watch on
-        a layer does not hear of the host's changes. `on_hidden` hears of each secret that appears."""
+        """Mount them all. `placed` is from `mounts.build`, and `on_hidden` hears of each secret that appears.
+
+        `lower` has the host's folders beneath a review's layers, since a watch on a layer misses the host's changes.
+        """
         self.events = dnotify.Dnotify()
         self.stand_ins: dict[str, str] = {}  # each hidden path, and the file in the staging directory that shows there
         self._spec, self._placed, self._lower, self._on_hidden = spec, placed, lower, on_hidden
@@ -78,7 +78,7 @@ class Masks:
         self._watched: dict[str, _Watched] = {}
         self._pinned: set[tuple[int, int]] = set()
         self._tracked: set[str] = set()  # files named like a secret that git has brought
-        self._mount_points = {mount.path for mount in spec.mounts if mount.kind not in ("link", "folder")}
+        self._mount_points = {mount.path for mount in spec.mounts if mount.is_mounted}
         self._refresh()
         self.on_events()
 
@@ -117,15 +117,15 @@ class Masks:
                 self._watch_for(hide)
 
     def _holds(self, mount: Mount) -> bool:
-        """Whether it is in its place. The way to it is watched first, so that any later move sends an event."""
-        with suppress(FileNotFoundError, NotADirectoryError, KeyError), ExitStack() as stack:
+        """Say whether it is in its place. The way to it is watched first, so that any later move sends an event."""
+        with suppress(FileNotFoundError, NotADirectoryError, KeyError):
             self._walk(mount.path, pin=False)
             for each in ancestors(mount.path):
                 self._watched[each].leads_to_fixed = each.startswith(self._spec.home)
-            stack.callback(os.close, entry := open_exact(mount.path, os.O_PATH | os.O_NOFOLLOW))
-            status = os.fstat(entry)
-            if mount.kind == "link":
-                return stat.S_ISLNK(status.st_mode) and os.readlink("", dir_fd=entry) == mount.source
+            with closing(open_exact(mount.path, os.O_PATH | os.O_NOFOLLOW)) as entry:
+                status = os.fstat(entry)
+                if mount.kind is MountKind.LINK:
+                    return stat.S_ISLNK(status.st_mode) and os.readlink("", dir_fd=entry) == mount.source
             return os.path.samestat(status, self._placed[mount.path]) or status.st_dev in self._blank_devices
         return False
 
@@ -141,7 +141,7 @@ class Masks:
                 break
         return real, kind
 
-    def _keep(self, action: str, path: str) -> None:
+    def _keep(self, action: Overmount, path: str) -> None:
         with _unless_gone():
             try:
                 real, kind = self._follow(path, pin=True)
@@ -149,7 +149,7 @@ class Masks:
                 if error.errno == errno.EACCES:  # where the supervisor cannot go, the command cannot
                     return
                 raise
-            if action == "pin":
+            if action is Overmount.PIN:
                 return self._walk(real, pin=True, whole=True)
             if folder := self._watched.get(parent(real)):
                 folder.overmounts.append((action, real, path))
@@ -157,7 +157,7 @@ class Masks:
                 self._overmount(action, real, path)
 
     def _watch_for(self, hide: Hide) -> None:
-        """A folder is pinned only once it holds something hidden, since builds and branches remove the others."""
+        """Watch a folder for matches. It is pinned only once it has one, since builds and branches remove others."""
         real, kind = self._follow(hide.folder, pin=False)
         if kind == "folder":
             self._walk(real, pin=False, whole=True)
@@ -195,7 +195,7 @@ class Masks:
     def _keep_once(self, path: str) -> None:
         real, kind = self._follow(path, pin=True)
         if kind != "absent":
-            self._overmount("mask", real, path)
+            self._overmount(Overmount.MASK, real, path)
 
     def _is_secret(self, path: str, templates: list[str]) -> bool:
         """Not if the command can read the same elsewhere: in a template beside it, or in the repository."""
@@ -232,30 +232,24 @@ class Masks:
             os.fchmod(file.fileno(), 0o444)
 
     def _blank(self, target: int, stand_in: str | None = None) -> None:
-        """Without a stand-in it is unreadable, not empty: git would take an empty file for an edit."""
+        """Mount a stand-in, or else what cannot be read, over `target`. Git would take an empty file for an edit."""
         is_folder = stat.S_ISDIR(os.fstat(target).st_mode)
-        source = open_exact(f"{mounts.STAGING}/folder" if is_folder else stand_in or f"{mounts.STAGING}/file")
-        tree = mount_calls.clone(source, mount_calls.READ_ONLY)
-        try:
-            mount_calls.attach(tree, target)
-        finally:
-            os.close(tree)
-            os.close(source)
+        path = f"{mounts.STAGING}/folder" if is_folder else stand_in or f"{mounts.STAGING}/file"
+        with closing(open_exact(path)) as source:
+            mount_calls.bind(source, target, mount_calls.READ_ONLY)
 
-    def _overmount(self, action: str, path: str, planned: str) -> None:
-        with ExitStack() as stack:
-            stack.callback(os.close, target := open_exact(path))
+    def _overmount(self, action: Overmount, path: str, planned: str) -> None:
+        with closing(open_exact(path)) as target:
             status = os.fstat(target)
-            if action == "mask":
+            if action is Overmount.MASK:
                 if status.st_dev not in self._blank_devices:
                     if planned in self._texts and planned not in self.stand_ins:
                         self._make_stand_in(planned, self._texts[planned])
                     self._blank(target, self.stand_ins.get(planned))
-            elif _writable(target) and not (
-                action == "copy" and os.path.samestat(status, self._placed.get(path, os.stat(mounts.STAGING)))
-            ):
-                stack.callback(os.close, tree := mount_calls.clone(target, mount_calls.READ_ONLY))
-                mount_calls.attach(tree, target)
+            elif _writable(target):
+                is_placed = path in self._placed and os.path.samestat(status, self._placed[path])
+                if not (action is Overmount.COPY and is_placed):
+                    mount_calls.bind(target, target, mount_calls.READ_ONLY)
 
     def _pin(self, path: str) -> None:
         """Stop `path` being renamed, which would free what is overmounted beneath it.
@@ -266,14 +260,15 @@ class Masks:
         status = os.lstat(path)
         if (status.st_dev, status.st_ino) in self._pinned:
             return
-        with ExitStack() as stack:
-            stack.callback(os.close, folder := open_exact(parent(path)))
+        with closing(open_exact(parent(path))) as folder:
             if _writable(folder):
-                stack.callback(os.close, view := mount_calls.clone(folder))
-                stack.callback(os.close, entry := open_exact(os.path.basename(path), os.O_PATH | os.O_NOFOLLOW, view))
-                stack.callback(os.close, pins := open_exact(f"{mounts.STAGING}/pins"))
-                mount_calls.attach(view, pins)
-                self._blank(entry)
-                self._blank(view)
+                with (
+                    closing(mount_calls.clone(folder)) as view,
+                    closing(open_exact(os.path.basename(path), os.O_PATH | os.O_NOFOLLOW, view)) as entry,
+                    closing(open_exact(f"{mounts.STAGING}/pins")) as pins,
+                ):
+                    mount_calls.attach(view, pins)
+                    self._blank(entry)
+                    self._blank(view)
         open_exact(path, os.O_PATH | os.O_NOFOLLOW)  # and kept, so that no other file gets its number
         self._pinned.add((status.st_dev, status.st_ino))

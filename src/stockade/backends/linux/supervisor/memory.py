@@ -5,10 +5,11 @@ An rlimit would count what is only reserved, and a sanitizer reserves terabytes.
 
 import os
 import stat
+from contextlib import suppress  # not the one that logs: these errors are normal, and come with each look
 
-from stockade.backends.linux.tree import KILL, Tree
-from stockade.system.libc import call
-from stockade.util.debug import suppress
+from stockade.backends.linux.tree import Tree, proc_field
+from stockade.system import kernel
+from stockade.system.libc import call, signal
 
 _FASTEST_GROWTH = (4 << 30) * (os.cpu_count() or 1)  # bytes a second
 _QUICK = "status", (b"RssAnon:", b"VmSwap:"), (b"RssShmem:",)  # counts a page once for each process that has it
@@ -17,12 +18,12 @@ _EXACT = "smaps_rollup", (b"Pss_Anon:", b"SwapPss:"), (b"Pss_Shmem:",)  # walks 
 
 class MemoryMonitor:
     def __init__(self, tree: Tree, init: int, limit: int, folders: list[str]) -> None:
-        """`folders` are the private ones that live in memory."""
+        """Watch what is beneath `init`. `folders` are the private ones that live in memory."""
         self._tree, self._init, self._limit, self._folders = tree, init, limit, folders
         self._written: set[str] = set()  # in the machine's /dev/shm, where there is no private one
 
     def check(self) -> float | None:
-        """The seconds until the next look is due, or None if the tree is over its limit."""
+        """Return the seconds until the next look is due, or None if the tree is over its limit."""
         # A child between vfork and exec uses its parent's memory.
         pids = [pid for pid, parent in self._tree.descendants(self._init).items() if not _same_memory(pid, parent)]
         tasks = [self._living_task(pid) for pid in pids]
@@ -38,19 +39,19 @@ class MemoryMonitor:
         return self._files([]) > self._limit
 
     def make_room(self) -> None:
-        """After a kill. Files outlast their writers, and would cost the next command its life."""
+        """Remove the files in memory after a kill. They outlast their writers, and would get the next one killed."""
         self._written.clear()
         if self._files([]) > self._limit // 2:
             for folder in self._folders:
                 _remove_files(folder)
 
     def _dying(self, task: str) -> bool:
-        """One that was killed takes a while to free its memory, which must not cost the next command its life."""
-        pending = self._tree.read(f"{task}/status").partition(b"\nShdPnd:")[2].split()[:1]
-        return any(int(mask, 16) >> (KILL - 1) & 1 for mask in pending)
+        """Say whether it has been killed. Freeing its memory takes a while, and must not count against others."""
+        pending = int(proc_field(self._tree.read(f"{task}/status"), b"ShdPnd") or b"0", 16)
+        return bool(pending & 1 << (signal.SIGKILL - 1))
 
     def _living_task(self, pid: int) -> str:
-        """A process whose first thread has ended shows its memory only under the others."""
+        """Pick a thread that shows the process's memory, which a first thread that has ended does not."""
         return f"{pid}/task/{(self._tree.names(f'{pid}/task') or [str(pid)])[-1]}"
 
     def _figures(self, task: str, file: str, *groups: tuple[bytes, ...]) -> list[int]:
@@ -86,7 +87,7 @@ class MemoryMonitor:
 
 
 def _remove_files(top: str) -> None:
-    """Only those of its own file system: a grant may be mounted beneath it."""
+    """Remove the files on a folder's own file system only: a grant may be mounted beneath it."""
     device = os.stat(top).st_dev
     for _, folders, names, folder in os.fwalk(top):
         if os.fstat(folder).st_dev != device:
@@ -100,6 +101,6 @@ def _remove_files(top: str) -> None:
 
 def _same_memory(pid: int, other: int) -> bool:
     try:
-        return call("kcmp", pid, other, 1) == 0  # KCMP_VM
+        return call("kcmp", pid, other, kernel.KCMP_VM) == 0
     except OSError:
         return False

@@ -1,4 +1,4 @@
-"""Enters the namespaces and builds the file tree that `layout` planned."""
+"""Enters the namespaces and builds the file tree that `compile.mount_table` planned."""
 
 import _socket
 import fcntl
@@ -6,30 +6,15 @@ import os
 import stat
 import struct
 
-from stockade.backends.linux.spec import OURS, LaunchSpec, Mount
+from stockade.backends.linux.spec import OURS, LaunchSpec, Mount, MountKind
 from stockade.plan.model import Network
-from stockade.system.libc import CLONE_NEWNET, call, open_exact
-from stockade.system.mount_calls import (
-    NOATIME,
-    NODEV,
-    NODIRATIME,
-    NOEXEC,
-    NOSUID,
-    READ_ONLY,
-    RECURSIVELY_PRIVATE,
-    STRICTATIME,
-    attach,
-    clone,
-    fresh,
-    set_attributes,
-    unshare,
-)
-from stockade.util.debug import suppress
+from stockade.system import kernel, mount_calls
+from stockade.system.libc import call, closing, open_exact
+from stockade.system.mount_calls import NODEV, NOEXEC, NOSUID, READ_ONLY, attach, bind, clone, fresh
 from stockade.util.paths import inside, nearest, parent
 
-_NEW_MOUNT_UTS_IPC_PID = 0x20000 | 0x4000000 | 0x8000000 | 0x20000000
-_SIOCSIFFLAGS, _IFF_UP, _MNT_DETACH = 0x8914, 1, 2
-_ENTRIES = ("link", "folder")  # the kinds that mount nothing
+_NAMESPACES = kernel.CLONE_NEWNS | kernel.CLONE_NEWUTS | kernel.CLONE_NEWIPC | kernel.CLONE_NEWPID
+_IFREQ_FLAGS = struct.Struct("16sH22x")  # struct ifreq: ifr_name, ifr_flags
 
 # Mode 0 on a read-only mount: only the supervisor, which has capabilities, can look inside.
 STAGING = f"{OURS}/staging"
@@ -38,14 +23,13 @@ SHARED_HOME = f"{STAGING}/home"
 
 
 def enter(spec: LaunchSpec) -> None:
-    """Only a child of this process is in the new pid namespace."""
-    unshare(
-        _NEW_MOUNT_UTS_IPC_PID | (CLONE_NEWNET if spec.network is Network.PRIVATE else 0), os.geteuid(), os.getegid()
-    )
-    call("mount", 0, "/", 0, RECURSIVELY_PRIVATE)
-    if spec.network is Network.PRIVATE:
+    """Enter new namespaces. Only a child of this process is in the new pid namespace."""
+    own_network = spec.network is Network.PRIVATE
+    mount_calls.unshare(_NAMESPACES | (kernel.CLONE_NEWNET if own_network else 0), os.geteuid(), os.getegid())
+    call("mount", 0, "/", 0, mount_calls.RECURSIVELY_PRIVATE)
+    if own_network:
         handle = _socket.socket(_socket.AF_INET, _socket.SOCK_DGRAM)
-        fcntl.ioctl(handle, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
+        fcntl.ioctl(handle, kernel.SIOCSIFFLAGS, _IFREQ_FLAGS.pack(b"lo", kernel.IFF_UP))
         handle.close()
 
 
@@ -55,16 +39,13 @@ def _make(root: int, path: str, mode: int, link: str = "", way: int = 0o111) -> 
         return
     above, _, name = path.rpartition("/")
     _make(root, above, stat.S_IFDIR | way, way=way)
-    folder = open_exact(f".{above}", os.O_PATH, root)
-    try:
+    with closing(open_exact(f".{above}", os.O_PATH, root)) as folder:
         if link:
             os.symlink(link, name, dir_fd=folder)
         elif stat.S_ISDIR(mode):
             os.mkdir(name, stat.S_IMODE(mode), dir_fd=folder)
         else:
             os.mknod(name, mode, dir_fd=folder)
-    finally:
-        os.close(folder)
 
 
 def _file(mount: Mount) -> str:
@@ -72,10 +53,11 @@ def _file(mount: Mount) -> str:
 
 
 def _overlay(mount: Mount) -> int:
-    """By descriptor, so that no path needs escaping. Without `volatile`, the end would wait for the whole disk."""
+    """Make a review's layer, by descriptors, which need no escaping. `volatile` spares the end a sync of the disk."""
     paths = {"lowerdir": mount.source, "upperdir": f"{mount.layer}/upper", "workdir": f"{mount.layer}/work"}
     options = {name: f"/proc/self/fd/{open_exact(path)}" for name, path in paths.items()}
-    if os.path.isdir(masks := f"{mount.layer}/masks"):  # see `reviewing`
+    masks = f"{mount.layer}/masks"  # which the review has made
+    if os.path.isdir(masks):
         options["lowerdir"] = f"/proc/self/fd/{open_exact(masks)}:{options['lowerdir']}"
     try:
         return fresh("overlay", NOSUID | NODEV, userxattr="", volatile="", **options)
@@ -85,24 +67,22 @@ def _overlay(mount: Mount) -> int:
 
 
 def _way_mode(path: str, spec: LaunchSpec) -> int:
-    """Build tools list the folders above a project. Outside the home, no rule would allow that anyway."""
+    """Return the mode of a folder that only leads to a grant. Build tools list those above a project in the home."""
     return 0o555 if spec.home and inside(path, spec.home) else 0o111
 
 
 def _source(mount: Mount, spec: LaunchSpec) -> int:
-    if mount.kind == "empty":
+    if mount.kind is MountKind.EMPTY:
         return fresh("tmpfs", NOSUID | NODEV, mode=f"{_way_mode(mount.path, spec):o}")
-    if mount.kind == "private":
+    if mount.kind is MountKind.PRIVATE:
         return fresh("tmpfs", NOSUID | NODEV, mode="1777", **({"size": str(spec.memory * 2)} if spec.memory else {}))
-    if mount.kind == "terminals":
+    if mount.kind is MountKind.TERMINALS:
         return fresh("devpts", NOSUID | NOEXEC, ptmxmode="666", mode="620")
     if mount.layer and os.path.isdir(mount.source):
         return _overlay(mount)
-    source = open_exact(_file(mount))
     devices = mount.source.startswith("/dev/")
-    tree = clone(source, NOSUID | (0 if devices else NODEV) | (0 if mount.writable else READ_ONLY))
-    os.close(source)
-    return tree
+    with closing(open_exact(_file(mount))) as source:
+        return clone(source, NOSUID | (0 if devices else NODEV) | (0 if mount.writable else READ_ONLY))
 
 
 def build(spec: LaunchSpec) -> tuple[dict[int, int], dict[str, os.stat_result]]:
@@ -113,19 +93,19 @@ def build(spec: LaunchSpec) -> tuple[dict[int, int], dict[str, os.stat_result]]:
     # The new root goes on top of the old one, where paths from `/` do not see it.
     root = _source(spec.mounts[0], spec)
     attach(root, open_exact("/"))
-    to_seal = [root] if spec.mounts[0].kind == "empty" else []
+    to_seal = [root] if spec.mounts[0].kind is MountKind.EMPTY else []
     appends: dict[int, int] = {}
     placed: dict[str, os.stat_result] = {}
     # Entries are made in our own folders only. In the host's they exist, and the caller makes those in the HOME.
-    ours = {m.path: m.kind != "bind" or m.source == spec.temp for m in spec.mounts if m.kind not in _ENTRIES}
+    ours = {m.path: m.kind is not MountKind.BIND or m.source == spec.temp for m in spec.mounts if m.is_mounted}
     for mount in spec.mounts[1:]:
         may_make = ours[nearest(parent(mount.path), ours) or "/"]
         way = _way_mode(mount.path, spec)
-        if mount.kind in _ENTRIES:
+        if not mount.is_mounted:
             if may_make:
                 _make(root, mount.path, stat.S_IFDIR | way, mount.source, way)
             continue
-        if mount.kind == "append":
+        if mount.kind is MountKind.APPEND:
             name = f"{OURS}/append-{len(appends)}"
             _make(root, name, stat.S_IFIFO | 0o200)
             pipe = open_exact(f".{name}", os.O_RDWR | os.O_NONBLOCK, root)
@@ -137,9 +117,9 @@ def build(spec: LaunchSpec) -> tuple[dict[int, int], dict[str, os.stat_result]]:
         placed[mount.path] = status = os.fstat(tree)
         if may_make:
             _make(root, mount.path, stat.S_IFDIR | 0o111 if stat.S_ISDIR(status.st_mode) else stat.S_IFREG, way=way)
-        attach(tree, target := open_exact(f".{mount.path}", os.O_PATH, root))
-        os.close(target)
-        if mount.kind == "empty":
+        with closing(open_exact(f".{mount.path}", os.O_PATH, root)) as target:
+            attach(tree, target)
+        if mount.kind is MountKind.EMPTY:
             to_seal.append(tree)
         else:
             os.close(tree)
@@ -149,22 +129,11 @@ def build(spec: LaunchSpec) -> tuple[dict[int, int], dict[str, os.stat_result]]:
     if spec.overmounts or spec.hides:
         attach(fresh("tmpfs", NOSUID | NODEV | NOEXEC, mode="0"), open_exact(f".{STAND_INS}", os.O_PATH, root))
     if spec.shared_home:
-        attach(clone(open_exact(spec.shared_home), READ_ONLY), open_exact(f".{SHARED_HOME}", os.O_PATH, root))
+        bind(open_exact(spec.shared_home), open_exact(f".{SHARED_HOME}", os.O_PATH, root), READ_ONLY)
     for tree in to_seal:
-        set_attributes(tree, READ_ONLY)
+        mount_calls.set_attributes(tree, READ_ONLY)
     os.fchdir(root)
     call("pivot_root", ".", ".")
-    call("umount2", ".", _MNT_DETACH)
+    call("umount2", ".", kernel.MNT_DETACH)
     os.chdir("/")
     return appends, placed
-
-
-def mount_proc() -> None:
-    """For the first process of the pid namespace. Read-only, since root owns /proc/sys even without capabilities."""
-    host = os.statvfs("/proc").f_flag  # the kernel insists on the same handling of access times
-    times = NOATIME if host & os.ST_NOATIME else 0 if host & os.ST_RELATIME else STRICTATIME
-    tree = fresh("proc", READ_ONLY | NOSUID | NODEV | NOEXEC | times | NODIRATIME * bool(host & os.ST_NODIRATIME))
-    # The kernel gave a new /proc only because the host's was in sight. Where it is locked in place, ours goes over it.
-    with suppress(OSError):
-        call("umount2", "/proc", _MNT_DETACH)
-    attach(tree, open_exact("/proc"))

@@ -6,17 +6,18 @@ import os
 import select
 import struct
 
-from stockade.system.libc import address, call
+from stockade.system import kernel
+from stockade.system.libc import IOVEC, address, as_int, call
 from stockade.util.debug import suppress
 
-_RECEIVE, _SEND, _IS_VALID, _ADD_FD, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082102, 0x40182103, 0x40082104
-_SYNC_WAKE_UP = 1
-_NOTICE, _REPLY, _VECTOR = struct.Struct("=8sI4xi12x6Q"), struct.Struct("8sqiI"), struct.Struct("QQ")
+_NOTICE = struct.Struct("=8sI4xi12x6Q")  # struct seccomp_notif: id, pid, data.nr, data.args
+_REPLY = struct.Struct("8sqiI")  # struct seccomp_notif_resp: id, val, error, flags
+_ADD_FD = struct.Struct("8sIIII")  # struct seccomp_notif_addfd: id, flags, srcfd, newfd, newfd_flags
 _YAMA = "/proc/sys/kernel/yama/ptrace_scope"
 
 
 def blinded_by_yama(namespaces: bool) -> str | None:
-    """The setting's path, if it keeps the supervisor from reading a call's arguments.
+    """Return the setting's path, if it keeps the supervisor from reading a call's arguments.
 
     At scope 2 only a capability lets us read a program's memory, and at 3 nothing does.
     """
@@ -35,19 +36,19 @@ class Notice:
         self._key, self.thread, self.call, *self.args = _NOTICE.unpack(raw)
 
     def integer(self, position: int) -> int:
-        """An argument that the kernel reads as an `int`."""
-        return ((self.args[position] & 0xFFFFFFFF) ^ 0x80000000) - 0x80000000
+        """Return an argument that the kernel reads as an `int`."""
+        return as_int(self.args[position])
 
     def _read(self, position: int, size: int) -> bytes:
-        """As much as is mapped."""
+        """Read as much as is mapped."""
         buffer = bytearray(size or 1)
-        ours, theirs = _VECTOR.pack(address(buffer), size), _VECTOR.pack(self.args[position], size)
+        ours, theirs = IOVEC.pack(address(buffer), size), IOVEC.pack(self.args[position], size)
         count = call("process_vm_readv", self.thread, ours, 1, theirs, 1)
         self.check()
         return bytes(buffer[:count])
 
     def memory(self, position: int, size: int) -> bytes:
-        """What an argument points to."""
+        """Read what an argument points to."""
         if len(data := self._read(position, size)) < size:
             raise OSError(errno.EFAULT, "a bad pointer")
         return data
@@ -60,22 +61,23 @@ class Notice:
 
     def check(self) -> None:
         """Raises OSError if the thread has gone, and its number may be another's."""
-        fcntl.ioctl(self._listener.fd, _IS_VALID, self._key)
+        fcntl.ioctl(self._listener.fd, kernel.SECCOMP_IOCTL_NOTIF_ID_VALID, self._key)
 
     def give(self, fd: int, flags: int, number: int | None = None) -> int:
-        """Put a copy of our descriptor into the process."""
-        request = struct.pack("8sIIII", self._key, number is not None, fd, number or 0, flags)
-        return call("ioctl", self._listener.fd, _ADD_FD, request)
+        """Put a copy of our descriptor into the process, under `number` or any that is free."""
+        how = 0 if number is None else kernel.SECCOMP_ADDFD_FLAG_SETFD
+        request = _ADD_FD.pack(self._key, how, fd, number or 0, flags)
+        return call("ioctl", self._listener.fd, kernel.SECCOMP_IOCTL_NOTIF_ADDFD, request)
 
     def reply(self, code: int, result: int = 0, flags: int = 0) -> None:
-        try:
-            fcntl.ioctl(self._listener.fd, _SEND, _REPLY.pack(self._key, result, -code, flags))
-        except FileNotFoundError:  # it was interrupted or killed
-            pass
+        with suppress(FileNotFoundError):  # it was interrupted or killed
+            fcntl.ioctl(
+                self._listener.fd, kernel.SECCOMP_IOCTL_NOTIF_SEND, _REPLY.pack(self._key, result, -code, flags)
+            )
 
     def let_through(self) -> None:
-        """The process can still change the arguments, so this must be safe whatever they are."""
-        self.reply(0, flags=1)
+        """Let the kernel make the call. The process can still change the arguments, so any must be safe."""
+        self.reply(0, flags=kernel.SECCOMP_USER_NOTIF_FLAG_CONTINUE)
 
 
 class Listener:
@@ -84,14 +86,13 @@ class Listener:
         self._waiting = select.poll()
         self._waiting.register(fd, select.POLLIN)
         with suppress(OSError):  # from Linux 6.6, the program and the supervisor then take turns on one processor
-            call("ioctl", fd, _SET_FLAGS, _SYNC_WAKE_UP)
+            call("ioctl", fd, kernel.SECCOMP_IOCTL_NOTIF_SET_FLAGS, kernel.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
 
     def receive(self, milliseconds: int = 0) -> Notice | None:
         ready = self._waiting.poll(milliseconds)
         if ready and ready[0][1] & select.POLLIN:  # else all have ended, and asking would hang
-            try:
-                fcntl.ioctl(self.fd, _RECEIVE, raw := bytearray(_NOTICE.size))
+            raw = bytearray(_NOTICE.size)
+            with suppress(FileNotFoundError, InterruptedError):
+                fcntl.ioctl(self.fd, kernel.SECCOMP_IOCTL_NOTIF_RECV, raw)
                 return Notice(self, raw)
-            except (FileNotFoundError, InterruptedError):
-                pass
         return None

@@ -1,41 +1,24 @@
 """Notes the calls on paths that fail, for `--explain`. It only looks: the kernel decides."""
 
+import _socket
 import errno
 import os
 from collections.abc import Collection
+from contextlib import suppress  # not the one that logs: these paths may be a command's arguments
 from typing import NamedTuple
 
+from stockade.backends.linux.calls import OBSERVED
 from stockade.backends.linux.tree import Tree
 from stockade.plan.model import ALL, VIEW
-from stockade.system.libc import AT_FDCWD, number
+from stockade.system import kernel
+from stockade.system.libc import as_int, closing, number
 from stockade.system.table import Table
-from stockade.util.debug import suppress
 from stockade.util.paths import inside, nearest, parent, resolve
 
-# For each path of a call: the action, and the argument that holds it. In an `at` call, its folder comes just before.
-# In the namespaces tier what is not granted is absent, so a program may give up after a mere look.
-CALLS: dict[str, dict[int, str]] = {
-    **{name: {0: "look"} for name in ("stat", "lstat", "access", "chdir")},
-    **{name: {1: "look"} for name in ("newfstatat", "statx", "faccessat", "faccessat2")},
-    **{name: {0: "write"} for name in ("creat", "truncate", "mkdir", "mknod", "chmod")},
-    **{name: {1: "write"} for name in ("mkdirat", "mknodat", "fchmodat", "symlink", "link")},
-    **{name: {0: "delete"} for name in ("unlink", "rmdir")},
-    **{name: {1: "delete", 3: "write"} for name in ("renameat", "renameat2")},
-    "open": {0: "open"},
-    "openat": {1: "open"},
-    "openat2": {1: "open"},
-    "execve": {0: "execute"},
-    "unlinkat": {1: "delete"},
-    "rename": {0: "delete", 1: "write"},
-    "symlinkat": {2: "write"},
-    "linkat": {3: "write"},
-    "execveat": {1: "execute"},
-    "connect": {1: "connect"},
-}
-_NAMES = {number(name): name for name in CALLS}
-_AT = {name for name in CALLS if name.endswith(("at", "at2")) and name not in ("stat", "lstat", "creat")} | {"statx"}
+_NAMES = {number(name): name for name in OBSERVED}
+_AT = {name for name in OBSERVED if name.endswith(("at", "at2")) and name not in ("stat", "lstat", "creat")} | {"statx"}
 _REFUSALS = (errno.ENOENT, errno.EACCES, errno.EPERM, errno.EROFS, errno.EBUSY, errno.EXDEV)
-_UNIX = (1).to_bytes(2, "little")
+_SUN_FAMILY, _SOCKADDR_UN_SIZE = _socket.AF_UNIX.to_bytes(2, "little"), 110
 _MOST = 20_000
 OVERFLOW = "overflow"
 
@@ -48,7 +31,7 @@ class _Use(NamedTuple):
 
 class Observer:
     def __init__(self, tree: Tree, rights: dict[str, int], fd: int, hidden: Collection[str]) -> None:
-        """`rights` spares the table the many files that are simply not there. `fd` is the table's file.
+        """Keep a table in the file `fd`. `rights` spares it the many files that are simply not there.
 
         Opening a `hidden` file succeeds, and counts as denied all the same.
         """
@@ -60,23 +43,20 @@ class Observer:
         self._library_folders: dict[int, str] = {}
 
     def _memory(self, thread: int, at: int, size: int) -> bytes:
-        memory = os.open(f"{thread}/mem", os.O_RDONLY, dir_fd=self._tree.proc)
-        try:
+        with closing(os.open(f"{thread}/mem", os.O_RDONLY, dir_fd=self._tree.proc)) as memory:
             return os.pread(memory, size, at)
-        finally:
-            os.close(memory)
 
     def began(self, thread: int, which: int, args: list[int]) -> bool:
-        """Says whether the call's result is of interest."""
+        """Note a call's paths, and say whether its result is of interest."""
         name, uses = _NAMES.get(which, ""), []
         with suppress(OSError, OverflowError):  # a bad pointer, or a process that keeps its memory private
-            for at, action in CALLS.get(name, {}).items():
-                raw = self._memory(thread, args[at], min(args[2], 110) if action == "connect" else 4096)
+            for at, action in OBSERVED.get(name, {}).items():
                 if action == "connect":
-                    raw = raw[2:] if raw.startswith(_UNIX) else b""
-                folder = (
-                    int.from_bytes((args[at - 1] & 0xFFFFFFFF).to_bytes(4), signed=True) if name in _AT else AT_FDCWD
-                )
+                    raw = self._memory(thread, args[at], min(args[2], _SOCKADDR_UN_SIZE))
+                    raw = raw[2:] if raw.startswith(_SUN_FAMILY) else b""
+                else:
+                    raw = self._memory(thread, args[at], kernel.PATH_MAX)
+                folder = as_int(args[at - 1]) if name in _AT else kernel.AT_FDCWD
                 if path := os.fsdecode(raw.partition(b"\0")[0]):
                     actions = self._of_open(thread, name, args[at + 1]) if action == "open" else [action]
                     uses += [_Use(each, folder, path) for each in actions]
@@ -87,8 +67,8 @@ class Observer:
         flags = int.from_bytes(self._memory(thread, flags, 8), "little") if name == "openat2" else flags
         if flags & os.O_PATH:
             return ["look"]
-        reads = flags & os.O_ACCMODE != os.O_WRONLY
-        return ["read"] * reads + ["write"] * bool(flags & (os.O_ACCMODE | os.O_CREAT | os.O_TRUNC))
+        actions = [] if flags & os.O_ACCMODE == os.O_WRONLY else ["read"]
+        return [*actions, "write"] if flags & (os.O_ACCMODE | os.O_CREAT | os.O_TRUNC) else actions
 
     def ended(self, thread: int, result: int) -> None:
         for use in self._pending.pop(thread, ()):
@@ -108,7 +88,7 @@ class Observer:
     def _whole(self, thread: int, use: _Use) -> str:
         if use.path.startswith("/"):
             return use.path
-        base = f"{thread}/cwd" if use.folder == AT_FDCWD else f"{thread}/fd/{use.folder}"
+        base = f"{thread}/cwd" if use.folder == kernel.AT_FDCWD else f"{thread}/fd/{use.folder}"
         return os.path.join(os.readlink(base, dir_fd=self._tree.proc), use.path)
 
     def _failed(self, thread: int, use: _Use, code: int) -> None:
@@ -120,25 +100,24 @@ class Observer:
             return
         self._library_folders[thread] = parent(path) if ".so" in name else ""
         granted = self._rights.get(nearest(path, self._rights) or "", 0)
-        if (
-            kind == "absent"
-            and code == errno.ENOENT
-            and granted & (needed := VIEW if use.action != "write" else ALL) == needed
-        ):
+        needed = ALL if use.action == "write" else VIEW
+        if kind == "absent" and code == errno.ENOENT and granted & needed == needed:
             return
         if any(inside(each, "/proc") for each in (path, *dict(links))):
             return
-        if (key := (use.action, path)) not in self._table.offsets and len(self._table.offsets) >= _MOST:
+        key = use.action, path
+        if key not in self._table.offsets and len(self._table.offsets) >= _MOST:
             return self._table.add(OVERFLOW, (OVERFLOW, "", ""))
         self._table.add(key, (use.action, path, errno.errorcode[code]))
         if code == errno.ENOENT:
             self._absent.setdefault(name, {}).setdefault(os.path.normpath(whole), []).append(key)
-        if self._searches.get(thread, (None,))[0] != (wanted := os.path.basename(whole.rstrip("/"))):
+        wanted = os.path.basename(whole.rstrip("/"))
+        if thread not in self._searches or self._searches[thread][0] != wanted:
             self._searches[thread] = wanted, []
         self._searches[thread][1].append(key)
 
     def _succeeded(self, thread: int, use: _Use) -> None:
-        """What the program then made itself was not denied. Nor is a library or program that it found further on."""
+        """Drop the failures for what the program then made itself, or for a library or program found further on."""
         name = os.path.basename(use.path.rstrip("/"))
         wanted, keys = self._searches.get(thread, ("", []))
         if name in self._absent or name == wanted:

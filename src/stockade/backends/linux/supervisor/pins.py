@@ -3,14 +3,13 @@
 import errno
 import fcntl
 import os
-import struct
-from contextlib import ExitStack
 
 from stockade.backends.linux.supervisor import mounts
 from stockade.home.mountpoints import IN_USE, lock, open_list
 from stockade.system import mount_calls
-from stockade.system.libc import call, open_exact, signal
+from stockade.system.libc import open_exact, signal, signal_fd
 from stockade.system.spawn import contents
+from stockade.util import debug
 from stockade.util.debug import suppress
 
 
@@ -18,11 +17,11 @@ class Pins:
     """Mounts each listed entry on itself, in a second view of the home that no command sees."""
 
     def __init__(self, home: str) -> None:
-        """Call this while the host's files are in sight, and `on_events` once the root has changed."""
+        """Open the list, while the host's files are in sight. Call `on_events` once the root has changed."""
         self._mounted, self._done = open_list(f"{home}.mounted"), 0
         self._pinned: set[int] = set()
         lock(self._mounted, fcntl.F_RDLCK, 0, IN_USE)
-        self.fd = call("signalfd4", -1, struct.pack("Q", 1 << signal.SIGUSR1 - 1), 8, os.O_CLOEXEC | os.O_NONBLOCK)
+        self.fd = signal_fd(signal.SIGUSR1)
         beside = open_exact(os.path.dirname(home), os.O_RDONLY | os.O_DIRECTORY)
         fcntl.fcntl(beside, fcntl.F_SETSIG, signal.SIGUSR1)
         with suppress(OSError):  # a kernel without dnotify
@@ -31,22 +30,22 @@ class Pins:
     def on_events(self) -> None:
         with suppress(BlockingIOError):
             os.read(self.fd, 4096)
-        new = contents(self._mounted)[self._done :].rpartition(b"\0")
-        for entry in os.fsdecode(new[0]).split("\0") if new[1] else ():
+        new, end, _ = contents(self._mounted)[self._done :].rpartition(b"\0")
+        if not end:
+            return
+        for entry in os.fsdecode(new).split("\0"):
             try:
                 self._pin(entry.partition(" ")[2])
             except OSError as error:
                 if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):  # else its run will ask again
                     raise
-        if new[1]:
-            self._done += len(new[0]) + 1
-            lock(self._mounted, fcntl.F_UNLCK, 0, self._done)
+                debug.passed_over(error)
+        self._done += len(new) + 1
+        lock(self._mounted, fcntl.F_UNLCK, 0, self._done)
 
     def _pin(self, path: str) -> None:
         entry = open_exact(f"{mounts.SHARED_HOME}/{path}", os.O_PATH | os.O_NOFOLLOW)
         if (inode := os.fstat(entry).st_ino) in self._pinned:
             return os.close(entry)
-        with ExitStack() as stack:  # `entry` stays open, so that no other file gets its number
-            stack.callback(os.close, tree := mount_calls.clone(entry))
-            mount_calls.attach(tree, entry)
+        mount_calls.bind(entry, entry)  # `entry` stays open, so that no other file gets its number
         self._pinned.add(inode)
