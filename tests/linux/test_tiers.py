@@ -196,9 +196,9 @@ def test_system_call_numbers_match_the_kernels_headers(machine):
     assert found == {name: libc.number(name, machine) for name in libc.NUMBERS}
 
 
-KERNEL_HEADERS = """audit bpf_common capability elf fcntl fs fsverity if inotify kcmp landlock limits mount netlink openat2
-prctl ptrace resource sched seccomp sock_diag sockios wait"""
-IN_THE_C_LIBRARY = {"MNT_DETACH", "MSG_FASTOPEN", "TCP_LISTEN"}  # whose headers do not mix with the kernel's
+KERNEL_HEADERS = """audit bpf_common capability elf fcntl fs fsverity inotify kcmp landlock limits mount netlink
+openat2 prctl ptrace resource sched seccomp sock_diag sockios wait"""
+IN_THE_C_LIBRARY = {"IFF_UP", "MNT_DETACH", "MSG_FASTOPEN", "TCP_LISTEN"}  # whose headers do not mix with the kernel's
 SPELLED = {"WALL": "__WALL", "LINUX_CAPABILITY_VERSION_3": "_LINUX_CAPABILITY_VERSION_3"}
 AFTER_LINUX_6_1 = re.compile(
     r"LANDLOCK_(ACCESS_FS_(TRUNCATE|IOCTL_DEV|RESOLVE_UNIX)|ACCESS_NET_.*|RULE_NET_PORT|SCOPE_.*)"
@@ -223,7 +223,7 @@ def test_named_constants_match_the_kernels_headers(tmp_path):
     names = {name for name in vars(kernel) if name.isupper()}
     headers = [f"linux/{name}" for name in KERNEL_HEADERS.split()]
     compile_against([*headers, "linux/ext4", "asm/ioctls"], names - IN_THE_C_LIBRARY)
-    compile_against(["sys/mount", "sys/socket", "netinet/tcp"], IN_THE_C_LIBRARY)
+    compile_against(["net/if", "sys/mount", "sys/socket", "netinet/tcp"], IN_THE_C_LIBRARY)
 
 
 SWAP = r"""

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from stockade.system import files
+from stockade.util import debug
 from stockade.util.debug import suppress
 from stockade.util.paths import Resolved, resolve
 
@@ -66,7 +67,8 @@ class Disk:
     def resolve(self, path: str) -> Resolved:
         try:
             found = resolve(path, self._modes)
-        except (OSError, ValueError):  # `files` may yet get past a locked folder
+        except (OSError, ValueError) as error:  # `files` may yet get past a locked folder
+            debug.passed_over(error)
             found = Resolved(os.path.normpath(path.replace("\0", "")), "absent", ())
         for link, _ in found.links:
             self._look(link)

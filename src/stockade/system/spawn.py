@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 
 from stockade.system.libc import closing, signal
+from stockade.util import debug
 
 # Pythons built for old systems, as conda's is, lack os.memfd_create.
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -33,7 +34,10 @@ def contents(fd: int) -> bytes:
 
 
 def spawn(module: str, argument: object, fds: list[int], folders: Iterable[str] = ()) -> int:
-    """Call `module.start(argument)` in a new interpreter, with `fds` numbered from 3 and `folders` to import from."""
+    """Call `module.start(argument)` in a new interpreter, with `fds` numbered from 3 and `folders` to import from.
+
+    Its stderr is the caller's under STOCKADE_DEBUG, and else the null device.
+    """
     import pickle
 
     # Without site, so that no .pth file runs; and with our folders last, so that none shadows the standard library.
@@ -48,5 +52,6 @@ def spawn(module: str, argument: object, fds: list[int], folders: Iterable[str] 
             high = fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 3 + len(fds))  # above every number that is a target
             stack.callback(os.close, high)
             actions.append((os.POSIX_SPAWN_DUP2, high, number))
-        actions += [(os.POSIX_SPAWN_OPEN, number, os.devnull, os.O_WRONLY, 0) for number in (1, 2)]
+        silenced = [1] if debug.ON else [1, 2]
+        actions += [(os.POSIX_SPAWN_OPEN, number, os.devnull, os.O_WRONLY, 0) for number in silenced]
         return os.posix_spawn(sys.executable, argv, os.environ, file_actions=actions, setsigmask=_FROM_TERMINAL)

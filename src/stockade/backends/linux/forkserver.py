@@ -20,6 +20,7 @@ from stockade.backends.linux.wire import PAIR, Socket
 from stockade.system import kernel
 from stockade.system.libc import call, close_all_but, closing, signal, signal_fd
 from stockade.system.spawn import contents, in_memory, spawn
+from stockade.util import debug
 from stockade.util.debug import suppress
 
 _IDLE = 60_000  # ms
@@ -128,7 +129,9 @@ def start(_: None) -> NoReturn:
     """Be the forkserver. The caller's socket is descriptor 3."""
     signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals() - {signal.SIGTERM})
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    close_all_but(3)
+    close_all_but(2, 3)  # `spawn` has chosen where stderr leads
+    debug.become("forkserver", 2)
+    debug.log("started")
     os.chdir("/")
     caller, ended, supervisors, waiting = Socket(fileno=3), signal_fd(signal.SIGCHLD), 0, select.poll()
     waiting.register(caller, select.POLLIN)
@@ -156,6 +159,7 @@ def start(_: None) -> NoReturn:
                     caller.close()
                 elif os.fork():
                     supervisors += 1
+                    debug.log(f"forked a supervisor, and has {supervisors}")
                 else:
                     _be_supervisor(caller, fds)
             except OSError as error:

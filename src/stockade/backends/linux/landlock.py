@@ -7,6 +7,7 @@ import struct
 from stockade.plan import model
 from stockade.system import kernel
 from stockade.system.libc import call, closing, open_exact
+from stockade.util import debug
 
 # What each ABI added. No port is ever allowed to connect to, since it would be open on every host.
 ABI_REFER, ABI_TRUNCATE, ABI_IOCTL, ABI_SCOPES, ABI_UNIX = 2, 3, 5, 6, 9
@@ -46,7 +47,8 @@ def abi() -> int:
     """Return the kernel's ABI, or 0 without Landlock."""
     try:
         return call("landlock_create_ruleset", 0, 0, kernel.LANDLOCK_CREATE_RULESET_VERSION)
-    except OSError:
+    except OSError as error:
+        debug.passed_over(error)
         return 0
 
 

@@ -1,7 +1,7 @@
 """Messages between the caller, the supervisor and init. `_socket` spares start-up the enums of its wrapper.
 
 Requests go inward and are trusted. Replies about a command come from inside, so they are two integers and no more.
-Only a failure of init and the names of what it has killed come as text, which is hostile.
+Only init's failure, its debug log and the names of what it has killed come as text, which is hostile.
 """
 
 import _socket
@@ -28,6 +28,8 @@ FOREGROUND = -1  # in place of a signal: give the command the terminal
 READY, FAILED, FORK_REFUSED, HIDDEN, OVER_MEMORY, SYNC = b"R", b"F", b"P", b"H", b"M", b"S"
 # KILLED is followed by names, with a NUL between them. DISCARD comes with a pipe. WAKE asks for nothing.
 KILLED, DISCARD, WAKE = b"K", b"D", b"W"
+# From init to the supervisor, under STOCKADE_DEBUG. It is followed by a text.
+LOG = b"L"
 
 
 def pair() -> tuple[Socket, Socket]:

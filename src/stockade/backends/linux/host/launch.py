@@ -6,6 +6,7 @@ import os
 import select
 import time
 from collections.abc import Callable
+from contextlib import suppress  # not the one that logs: here an error is the usual answer, that there is no news
 from typing import IO, TYPE_CHECKING, Any
 
 from stockade.backends.linux import wire
@@ -15,7 +16,7 @@ from stockade.backends.linux.tree import proc_field
 from stockade.backends.linux.wire import PAIR, Socket
 from stockade.plan.request import Request
 from stockade.system.libc import signal
-from stockade.util.debug import suppress
+from stockade.util import debug
 from stockade.util.errors import EnforcementError, StockadeError
 
 if TYPE_CHECKING:
@@ -133,6 +134,7 @@ class Running:
             finally:
                 control.close()
                 status.close()
+            debug.log(f"started supervisor {self._supervisor}")
             meanwhile()
             message, fds = wire.receive(self._control, 3)
             if message != wire.READY:

@@ -18,7 +18,7 @@ from stockade.plan.model import BuiltIn, Hide, ResolvedRule
 from stockade.policy.model import GRANTS, WRITING, Rule, Settings
 from stockade.system import scratch
 from stockade.system.disk import Disk, stamp, status_of
-from stockade.util import folders
+from stockade.util import debug, folders
 from stockade.util.errors import PolicyError, reason
 from stockade.util.paths import Resolved, ancestors, inside, nearest, parent, resolve
 
@@ -30,6 +30,7 @@ def _resolve(rule: Rule, path: str) -> Resolved:
         # A restriction holds where nobody can look. But a sandbox can lock the user's own folder, and unlock it later.
         locked = isinstance(error, PermissionError) and os.stat(parent(error.filename)).st_uid != os.geteuid()
         if (rule.optional and rule.key in GRANTS) or (locked and rule.key in ("deny", "hide")):
+            debug.passed_over(error)
             return Resolved(os.path.normpath(path), "absent", ())
         raise PolicyError(f"{rule.origin}: {rule.key}: {reason(error)}. Mend that path, or remove the rule") from None
 

@@ -19,6 +19,7 @@ from stockade.backends.linux.wire import PAIR, Socket
 from stockade.plan.request import Request
 from stockade.system import kernel
 from stockade.system.libc import signal, signal_fd
+from stockade.util import debug
 from stockade.util.debug import suppress
 
 _ENDING = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
@@ -146,11 +147,13 @@ class Init:
             mark, stdin = self._origins.new_mark(), os.fstat(fds[0]).st_ino if fds else 0
             command = _Command(spawn(request, fds, self._terminal), channel, request, mark, stdin)
         except OSError as error:
+            debug.log(f"a command did not start: {os.strerror(error.errno or 0)}")
             wire.send(channel, PAIR.pack(failure, error.errno))
             channel.close()
         else:
             self._commands[command.pid] = self._listening[channel.fileno()] = command
             self._poll.register(channel, select.POLLIN)
+            debug.log(f"started command {command.pid}")
             command.tell(wire.STARTED, command.pid)
             if request.hold:
                 self._pass_signal(channel.fileno())
@@ -219,6 +222,7 @@ class Init:
         self._finishing.remove(command)
         if command.leftovers and command.leftovers.killed:
             self._announce(wire.KILLED + b"\0".join(command.leftovers.killed.values()))
+        debug.log(f"command {command.pid} ended with status {command.code}")
         command.tell(wire.EXITED, command.code)
         self._forget(command.channel.fileno())
         command.channel.close()

@@ -13,6 +13,7 @@ from stockade.backends.linux.tree import Tree
 from stockade.backends.linux.wire import Socket
 from stockade.system import kernel
 from stockade.system.libc import call, close_all_but, signal
+from stockade.util import debug
 
 
 def main(
@@ -21,6 +22,7 @@ def main(
     """Be init. `control` leads to the caller, and `pty` is a terminal's master and its other end, or empty."""
     spec, tree = start_message.spec, None
     try:
+        debug.relay_through(lambda message: wire.send(supervisor, wire.LOG + message.encode(errors="replace")))
         close_all_but(control.fileno(), supervisor.fileno(), rules.fd, *pty)
         os.setsid()
         if spec.namespaces:
@@ -36,6 +38,7 @@ def main(
         if listener is not None:
             wire.send(supervisor, wire.READY, [listener])
             os.close(listener)
+        debug.log(f"confined, with Landlock ABI {spec.abi} and seccomp")
         syncs = bool(spec.memory) or any(mount.kind is MountKind.APPEND for mount in spec.mounts)
         init = Init(control, supervisor, terminal, tree or Tree(), syncs)
         wire.send(control, wire.READY, (0, *pty))  # 0 is the null device, as opened in here

@@ -109,7 +109,8 @@ class Connects:
             return self._watch(self._channel.fileno(), None)
         try:
             sock = Socket(family[0], _STREAM)
-        except OSError:
+        except OSError as error:
+            debug.passed_over(error)
             wire.send(self._channel, b"!")
         else:
             wire.send(self._channel, b"!", [sock.fileno()])
@@ -118,7 +119,8 @@ class Connects:
     def answer(self, notice: Notice) -> None:
         try:
             target = self._target(notice)
-        except (OSError, OverflowError, struct.error):  # a bad argument, or a process that keeps its memory private
+        except (OSError, OverflowError, struct.error) as error:  # a bad argument, or a process's private memory
+            debug.passed_over(error)
             target = None
         if not target:
             if self._spec.namespaces or self._spec.unix_sockets:

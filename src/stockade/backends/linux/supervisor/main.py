@@ -27,9 +27,12 @@ from stockade.system import kernel
 from stockade.system.files import open_folder
 from stockade.system.libc import call, close_all_but, number, prlimit, signal, signal_fd
 from stockade.system.spawn import in_memory
+from stockade.util import debug
 from stockade.util.debug import suppress
 from stockade.util.paths import nearest
 
+if debug.ON or TYPE_CHECKING:
+    from stockade.backends.linux.supervisor import log
 if TYPE_CHECKING:
     from stockade.backends.linux.supervisor.connects import Connects
     from stockade.backends.linux.supervisor.memory import MemoryMonitor
@@ -58,6 +61,7 @@ class _Supervisor:
         self._tracer: Tracer | None = None
         self._observer: Observer | None = None
         self._monitor: MemoryMonitor | None = None
+        self._init_log: log.InitLog | None = None
         self.tree = Tree()
         self._on(status.fileno(), self._hear_caller)
         _resume_on_input(status)
@@ -117,17 +121,20 @@ class _Supervisor:
         if spec.namespaces:
             mounts.enter(spec)
             self._appends, placed = mounts.build(spec)
+            debug.log(f"entered the namespaces, and built a tree of {len(spec.mounts)} entries")
         if pins:
             pins.on_events()
             self._on(pins.fd, pins.on_events)
         for pipe in self._appends:
             self._on(pipe, partial(self._drain, pipe))
         rules = ruleset.build(spec, self._start_message.streams)
+        debug.log(f"made Landlock rules for {len(spec.rules) + len(spec.siblings)} paths")
         if spec.overmounts or spec.hides:
             self._masks = Masks(spec, placed, lower, lambda path: self._report(wire.HIDDEN + os.fsencode(path)))
             for stand_in in self._masks.stand_ins.values():  # also where a rule keeps the folder's files closed
                 rules.allow_path(stand_in, READ)
             self._on(self._masks.events.fd, self._masks.on_events)
+            debug.log(f"holding {len(spec.overmounts)} overmounts, and watching {len(spec.hides)} folders for secrets")
         pty = ptys.open_pair() if self._start_message.terminal else ()
         if pty:
             rules.allow(pty[1], READ | WRITE)
@@ -148,6 +155,8 @@ class _Supervisor:
                 prlimit(0, kernel.RLIMIT_NOFILE, (soft, hard))
             init.main(self._start_message, rules, control, theirs, pty)
         theirs.close()
+        if debug.ON:
+            self._init_log = log.InitLog(self._init)
         for fd in (*pty, *self._start_message.streams):
             os.close(fd)
         if spec.changeable:
@@ -176,6 +185,7 @@ class _Supervisor:
                 due = time.monotonic() + (pause or 0.02)
 
     def _kill_for_memory(self, monitor: "MemoryMonitor") -> None:
+        debug.log("over the memory limit")
         wire.send(self._link, wire.OVER_MEMORY)
         self.tree.kill_beneath(self._init)
         monitor.make_room()
@@ -189,6 +199,11 @@ class _Supervisor:
     def end(self) -> None:
         self.tree.end()
         self._catch_up()
+        if self._init_log:  # its last lines
+            while message := wire.receive(self._link, wait=False)[0]:
+                if message.startswith(wire.LOG):
+                    self._init_log.add(message[1:])
+        debug.log("every process of the sandbox has ended")
 
     def _catch_up(self) -> None:
         for pipe in self._appends:
@@ -200,6 +215,8 @@ class _Supervisor:
             raise EOFError
         if fds:
             self._on(fds[0], partial(self._answer, notify.Listener(fds[0])))
+        elif self._init_log and message.startswith(wire.LOG):
+            self._init_log.add(message[1:])
         elif message == wire.SYNC:
             self._catch_up()
             if self._monitor and self._monitor.files_are_over():  # written since the last look
@@ -257,7 +274,12 @@ def main(start_message: StartMessage, control: Socket, status: Socket) -> NoRetu
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         if os.getsid(0) != os.getpid():
             os.setsid()
-        close_all_but(control.fileno(), status.fileno(), *start_message.streams)
+        kept = [control.fileno(), status.fileno(), *start_message.streams]
+        if debug.ON:
+            stderr = log.copy_stderr()
+            debug.become("supervisor", stderr)
+            kept.append(stderr)
+        close_all_but(*kept)
         for sock in control, status:
             os.set_inheritable(sock.fileno(), False)
         status.setblocking(False)
