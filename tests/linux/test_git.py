@@ -33,7 +33,7 @@ git init -q fresh; git clone -q -b topic "$1" copy; git -C copy commit -q --allo
 
 
 @pytest.mark.parametrize("place", ["clone", "subfolder", "worktree"])
-def test_w1_everyday_git(world, tier, repo, place):
+def test_everyday_git_commands_work_inside(world, tier, repo, place):
     remote, other = world.outside / "remote.git", world.outside / "other"
     git("clone", "-q", "--bare", repo, remote)
     git("remote", "add", "origin", remote)
@@ -91,7 +91,7 @@ def test_the_identity_follows_includes_and_leaves_secrets_out(world, tier, repo)
     assert ok(world.run(["git", "config", "a.b"])) == "c\n"
 
 
-def test_w2_nothing_is_left_in_the_project(world, tier, repo):
+def test_nothing_is_left_in_the_project(world, tier, repo):
     shutil.rmtree(repo / ".git/hooks")
     before = entries(repo)
     ok(world.run(["true"]))
@@ -103,7 +103,7 @@ def test_w2_nothing_is_left_in_the_project(world, tier, repo):
     assert entries(repo) == before
 
 
-def test_w3_branches_may_change_agent_settings_and_that_is_reported(world, tier, repo):
+def test_branches_may_change_agent_settings_and_that_is_reported(world, tier, repo):
     settings = write(repo / ".claude/settings.json", "{}")
     git("add", "-A"), git("commit", "-qm", "one"), git("switch", "-qc", "other")
     write(settings, '{"hooks": {}}'), write(repo / ".vscode/tasks.json", "{}")
@@ -146,7 +146,7 @@ PLANTS = {
 
 
 @pytest.mark.parametrize("plant", PLANTS)
-def test_g10_what_is_planted_does_not_run_outside(world, tier, repo, plant):
+def test_what_is_planted_does_not_run_outside(world, tier, repo, plant):
     control = Path(shutil.copytree(repo, world.outside / "control"))
     bare(planting(world, PLANTS[plant]), cwd=control)
     assert marks(world, control)
@@ -170,7 +170,7 @@ def test_g10_what_is_planted_does_not_run_outside(world, tier, repo, plant):
         "script behind a hook",
     ],
 )
-def test_g10_the_guard_reaches_what_the_users_repository_refers_to(world, tier, repo, where):
+def test_the_guard_reaches_what_the_users_repository_refers_to(world, tier, repo, where):
     cwd, script = repo, 'git config -f shared core.fsmonitor "$RUN"'
     if where == "submodule":
         add_submodule(world, repo)
@@ -275,7 +275,7 @@ def test_the_library_checks_before_each_result(world, tier, repo):
     assert box.notices() == (f"added {repo}/.mcp.json, which a program outside may act on",)
 
 
-def test_g11_a_redirected_git_file_grants_nothing(world, tier, repo):
+def test_a_redirected_git_file_grants_nothing(world, tier, repo):
     victim = make_repo(world.outside / "victim", secret=SECRET)
     git("worktree", "add", "-q", world.outside / "theirs", cwd=victim)
     git("worktree", "add", "-q", linked := world.home / "code/linked")
@@ -293,13 +293,13 @@ def test_g11_a_redirected_git_file_grants_nothing(world, tier, repo):
 
 
 @pytest.mark.parametrize("kind", ["worktree", "clone"])
-def test_g11_removing_git_does_not_widen_the_project(world, tier, repo, kind):
+def test_removing_git_does_not_widen_the_project(world, tier, repo, kind):
     git("worktree", "add", "-q", "inner") if kind == "worktree" else git("clone", "-q", ".", "inner")
     world.run(["rm", "-rf", ".git"], cwd=repo / "inner")
     assert world.run(["cat", repo / "a"], cwd=repo / "inner").stdout == ""
 
 
-def test_g12_a_link_in_place_of_a_control_file_is_not_followed(world, tier, repo):
+def test_a_link_in_place_of_a_control_file_is_not_followed(world, tier, repo):
     canary = write(world.outside / "canary", f"[core]\npager = {SECRET}\n")
     near = write(repo / "near", "not a config")
     links = f"ln -s {canary} .git/config.worktree; ln -s ../near .git/commondir; ln -sf {canary} .git/config; true"

@@ -120,7 +120,7 @@ def test_a_submodule_that_the_user_checks_out_shows_inside(world, repo):
 
 
 @pytest.mark.parametrize("options", ["", "--sparse-index"])
-def test_sparse_checkout(world, repo, options):
+def test_a_sparse_checkout_works_inside(world, repo, options):
     make_repo(repo, **{"other/c": "c"})
     done = inside(world, f"git sparse-checkout set --cone {options} sub; test ! -e other")
     assert (done.returncode, done.stderr) == (0, "")
@@ -388,7 +388,7 @@ def test_a_removal_that_is_under_way_is_not_taken_for_deleted_branches(world, re
 
 @pytest.mark.parametrize("to", ["reftable", "files"])
 @pytest.mark.parametrize("where", ["inside", "outside"])
-def test_another_format_for_refs_costs_none(world, repo, monkeypatch, to, where):
+def test_changing_the_format_of_refs_loses_none(world, repo, monkeypatch, to, where):
     newer_git(monkeypatch)
     ok(bare(sh("git refs migrate --ref-format=reftable"))) if to == "files" else None
     before = ok(inside(world, "git branch k; git tag v1; git for-each-ref"))
@@ -427,7 +427,7 @@ def test_a_branch_does_not_move_without_its_index(world, repo):
     assert (git("log", "-1", "--format=%s"), git("status", "-s")) == ("new\n", "")
 
 
-def test_nor_without_a_sparse_index_that_waits_for_the_end(world, repo):
+def test_a_branch_does_not_move_while_its_sparse_index_waits_for_the_end(world, repo):
     git("switch", "-qc", "topic"), make_repo(repo, **{"other/c": "c"}), git("switch", "-q", "main")
     git("sparse-checkout", "set", "--cone", "--sparse-index", "sub")
     with stockade.Sandbox(world.policy()) as box:

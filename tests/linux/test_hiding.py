@@ -122,7 +122,7 @@ def test_an_npmrc_keeps_its_settings_and_loses_its_tokens(world, namespaces):
         (".yarnrc.yml", '  npmAuthToken: "${{T:-{}}}"'),
     ],
 )
-def test_tokens_in_other_spellings(world, namespaces, name, line):
+def test_tokens_are_hidden_in_other_spellings_too(world, namespaces, name, line):
     write(world.project / name, f"plain=1\n{line.format(SECRET)}\n")
     assert ok(world.run(["cat", name])).splitlines()[1:] == ["plain=1"]
 
@@ -149,7 +149,7 @@ def test_a_stand_in_does_not_cost_the_user_the_secret(world, namespaces, repo, h
     assert (kept.read_text(), done.returncode == 0) == (SECRET, "filter" in how)
 
 
-def test_nor_is_it_an_edit_in_a_sparse_checkout(world, namespaces, repo):
+def test_a_stand_in_is_no_edit_in_a_sparse_checkout(world, namespaces, repo):
     make_repo(repo, **{".env": "KEY=\n"}), git("sparse-checkout", "set", "sub"), write(repo / ".env", SECRET)
     assert ok(world.run(["git", "status", "-s"])) == ""
 

@@ -255,7 +255,7 @@ def test_files_left_where_a_person_would_look_are_named(world, tier):
     assert "gone with it" in world.run(sh(script), "-s", 'extends = "project"\nhome.keep = "temp"').stderr
 
 
-def test_files_that_a_grant_covers_in_the_home_are_named(world, namespaces):
+def test_files_that_a_grant_masks_in_the_home_are_named(world, namespaces):
     ok(world.run(sh("mkdir ~/data; echo x > ~/data/buried")))
     said = world.run(["true"], "--read", write(world.home / "data/file")).stderr
     assert "does not show" in said and Path(said.split()[-1]).read_text() == "x\n"

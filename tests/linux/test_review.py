@@ -68,7 +68,7 @@ def test_the_diff_is_a_patch_with_what_runs_later_and_the_commits_first(world, r
     assert git("log", "-1", "--format=%s") == "env\n"
 
 
-def test_every_writable_grant_is_covered(world):
+def test_every_writable_grant_is_reviewed(world):
     folder, file, log = (
         write(world.outside / "d/x").parent,
         write(world.outside / "f", "0"),
@@ -124,7 +124,7 @@ def test_what_the_user_changed_meanwhile_is_not_overwritten(world, repo, when):
     assert ((repo / "other").read_text(), os.listdir(repo / "sub")) == ("run\n", ["mine"])
 
 
-def test_only_list_and_discard(world, repo):
+def test_a_review_can_be_applied_in_part_listed_and_discarded(world, repo):
     under_review(world, "echo 1 > a")
     under_review(world, "mkdir -p x/y; echo 2 | tee a b x/y/z x/other; git commit -qam two")
     assert "nothing to review" in under_review(world, "git status; touch a").stderr
@@ -245,7 +245,7 @@ def test_a_commit_that_would_write_into_git_fails_the_check(world, repo):
     assert snapshot(repo) == before
 
 
-def test_g12_links_on_either_side_lead_nowhere(world, repo):
+def test_links_on_either_side_lead_nowhere(world, repo):
     canary = write(world.outside / "canary/c", SECRET)
     under_review(world, f"echo x | tee a sub/c sub/new; ln -s {canary} link; ln -sf {canary} b; ln -s {canary} .git/x")
     (repo / "a").unlink(), shutil.rmtree(repo / "sub")
@@ -257,7 +257,7 @@ def test_g12_links_on_either_side_lead_nowhere(world, repo):
     assert os.readlink(repo / "link") == os.readlink(repo / "b") == str(canary)
 
 
-def test_odd_modes_and_files(world):
+def test_a_review_copes_with_odd_modes_and_files(world):
     write(world.project / "locked/old").parent.chmod(0o555)
     script = """chmod u+w locked; echo 1 > locked/new; chmod u-w locked; mkdir -p shut/in; echo 2 > shut/in/x
     chmod 0 shut/in/x shut/in shut; cp /bin/true suid; chmod 4755 suid; mkfifo pipe"""
@@ -376,7 +376,7 @@ def test_each_folder_that_stays_is_named(world):
 
 
 @pytest.mark.parametrize("put", [lambda path: files.put(path, 0o644, b"x"), lambda path: disk.write(path, "x")])
-def test_a_failed_replacement_leaves_no_draft(world, put):
+def test_a_failed_replacement_leaves_no_temporary_file(world, put):
     (folder := world.outside / "folder").mkdir()
     with pytest.raises(IsADirectoryError):
         put(str(folder))

@@ -136,18 +136,18 @@ def test_a_run_cannot_pass_an_edit_off_as_ignored(world, repo, script):
     assert "\n+EVIL\n" in ok(review(world, "diff"))
 
 
-LASTING = "-s", 'extends = "project"\nallow.cache = true\nhome.login = [".tool/login"]'
+PERSISTENT = "-s", 'extends = "project"\nallow.cache = true\nhome.login = [".tool/login"]'
 PLANT = "mkdir -p $(python3 -m site --user-site); echo 'print(666)' > $(python3 -m site --user-site)/usercustomize.py"
 
 
 @pytest.mark.parametrize("ending", ["discard", "apply"])
 def test_the_private_home_and_cache_wait_for_the_review_and_logins_do_not(world, ending):
     script = f"{PLANT}; echo 666 > $XDG_CACHE_HOME/x; mkdir ~/.tool; echo token > ~/.tool/login"
-    assert "private HOME" in under_review(world, script, *LASTING).stderr
+    assert "private HOME" in under_review(world, script, *PERSISTENT).stderr
     later = sh("python3 -c ''; cat $XDG_CACHE_HOME/x ~/.tool/login")
-    assert world.run(later, *LASTING).stdout.split() == ["token"]
+    assert world.run(later, *PERSISTENT).stdout.split() == ["token"]
     ok(review(world, ending))
-    assert world.run(later, *LASTING).stdout.split() == (["666", "666", "token"] if ending == "apply" else ["token"])
+    assert world.run(later, *PERSISTENT).stdout.split() == (["666", "666", "token"] if ending == "apply" else ["token"])
 
 
 def test_a_file_of_the_private_home_that_another_run_changed_blocks_nothing_and_both_versions_stay(world):

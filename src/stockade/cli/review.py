@@ -218,10 +218,10 @@ def _apply(argv: list[str]) -> None:
             say(printable(line))
     if flagged := diff.flagged(review, done.files, done.commits):
         say(_listed("these run later, outside the sandbox:", flagged))
-    said = [f"applied {_summary(review, done.files, done.commits)}", *done.messages, *applier.contents.notes]
+    messages = [f"applied {_summary(review, done.files, done.commits)}", *done.messages, *applier.contents.notes]
     if done.kept:
-        said.append(f"review {review.name} keeps the rest. To drop it: stockade review discard {review.name}")
-    for line in said:
+        messages.append(f"review {review.name} keeps the rest. To drop it: stockade review discard {review.name}")
+    for line in messages:
         say(printable(line))
 
 

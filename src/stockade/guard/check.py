@@ -80,7 +80,7 @@ class Guard:
         self.notices: list[str] = []
         self._new_worktrees: list[str] = []
         self._kept: dict[tuple[str, Entry], str] = {}
-        self._shelf = ""
+        self._copies_folder = ""
         self._made: list[str] = []
         self._shown: list[str] | None = None  # while it only looks: what it would set aside
         self._is_kept = False
@@ -159,7 +159,7 @@ class Guard:
             ):
                 self._missed.add(path)
                 with suppress(OSError):
-                    copy = self._shelve(path, stat.S_ISLNK(mode), content)
+                    copy = self._save_copy(path, stat.S_ISLNK(mode), content)
                     self._tell(f"{path} was removed during the run. A copy is in {copy}")
 
     def _suspects(self, disk: Disk, found: dict[str, str]) -> dict[str, str]:
@@ -234,7 +234,7 @@ class Guard:
         kept = self._kept.get((path, now))
         if not kept and isinstance(content, bytes):
             with suppress(OSError):
-                kept = self._kept[path, now] = self._shelve(path, stat.S_ISLNK(mode), content)
+                kept = self._kept[path, now] = self._save_copy(path, stat.S_ISLNK(mode), content)
         restorable = instead and isinstance(instead[1], bytes)
         with files.holder(path, write=True) as (folder, name):
             if not kept:
@@ -246,9 +246,11 @@ class Guard:
             files.put(path, instead[0], instead[1])
         self._tell(f"set aside {what}, which could run a program outside the sandbox. What was written is in {kept}")
 
-    def _shelve(self, path: str, is_link: bool, content: bytes) -> str:
-        self._shelf = self._shelf or folders.set_aside()
-        places = (f"{self._shelf}/{number}-{os.path.basename(path)[:100]}" for number in count(len(self._kept) + 1))
+    def _save_copy(self, path: str, is_link: bool, content: bytes) -> str:
+        self._copies_folder = self._copies_folder or folders.set_aside()
+        places = (
+            f"{self._copies_folder}/{number}-{os.path.basename(path)[:100]}" for number in count(len(self._kept) + 1)
+        )
         place = next(each for each in places if not os.path.lexists(each))
         files.put(place, stat.S_IFREG | 0o600, b"a link to " * is_link + content)
         return place

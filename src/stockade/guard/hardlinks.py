@@ -73,9 +73,9 @@ def _copy(source: int, target: int, status: os.stat_result) -> None:
 def separate(paths: list[str]) -> None:
     """Names of one file. They stay linked to each other."""
     with suppress(FileNotFoundError, NotADirectoryError), files.holder(paths[0], write=True) as (folder, name):
-        with open(files.open_to_read(paths[0]), "rb", 0) as source, files.replacing(folder, name) as draft:
+        with open(files.open_to_read(paths[0]), "rb", 0) as source, files.replacing(folder, name) as temporary:
             status = os.fstat(source.fileno())
-            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb", 0) as copy:
+            with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb", 0) as copy:
                 _copy(source.fileno(), copy.fileno(), status)
             now = os.lstat(name, dir_fd=folder)
             if (stamp(now)[:4], now.st_mtime_ns) != (stamp(status)[:4], status.st_mtime_ns):
@@ -83,5 +83,5 @@ def separate(paths: list[str]) -> None:
         for other in paths[1:]:
             with files.holder(other, write=True) as (its, its_name):
                 if os.path.samestat(os.lstat(its_name, dir_fd=its), status):
-                    with files.replacing(its, its_name) as draft:
-                        os.link(name, draft, src_dir_fd=folder, dst_dir_fd=its, follow_symlinks=False)
+                    with files.replacing(its, its_name) as temporary:
+                        os.link(name, temporary, src_dir_fd=folder, dst_dir_fd=its, follow_symlinks=False)

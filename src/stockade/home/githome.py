@@ -15,18 +15,18 @@ from stockade.util.paths import escape, inside, nearest, parent
 _MAX_FILE = 1 << 20
 
 
-def _ignored(project: str, facts: ProjectSurvey, denied: set[str]) -> list[str]:
+def _ignored(project: str, survey: ProjectSurvey, denied: set[str]) -> list[str]:
     """Git must neither add a stand-in, nor die on a file that it cannot read."""
     patterns = [
         f"{'' if hides else '!'}{identity.literal(hide.folder[len(project) :])}/{glob}"
-        for hide in facts.hides
+        for hide in survey.hides
         if inside(hide.folder, project)
         for glob, hides, is_guess in hide.patterns
         if not is_guess
     ]
     guesses = {
         each: None
-        for hide in facts.hides
+        for hide in survey.hides
         for each in hide.patterns
         if each[2] and each[0] not in tokens.MOSTLY_SETTINGS
     }
@@ -37,23 +37,23 @@ def _ignored(project: str, facts: ProjectSurvey, denied: set[str]) -> list[str]:
     ]
 
 
-def seed(home: str, settings: Settings, facts: ProjectSurvey, plan: Plan) -> None:
+def seed(home: str, settings: Settings, survey: ProjectSurvey, plan: Plan) -> None:
     if plan.rights(f"{folders.home()}/{identity.FOLDER}/config"):  # the user's own folder shows there
         return
     denied = plan.denied_paths()
 
     def read(path: str) -> str:
-        found = facts.git.disk.resolve(path)
-        return "" if escape(found, plan.hostile) or nearest(found.real, denied) else facts.git.disk.text(found.real)
+        found = survey.git.disk.resolve(path)
+        return "" if escape(found, plan.hostile) or nearest(found.real, denied) else survey.git.disk.text(found.real)
 
-    config = f"{facts.git.repos.trees.get(settings.project or '')}/config"
+    config = f"{survey.git.repos.trees.get(settings.project or '')}/config"
     locked = (
         config in plan.by_path
         and plan.by_path[config].rule.origin is BuiltIn.GIT_GUARD
         and not plan.rights(config) & WRITE
     )
-    hidden = sorted({re.sub(r"[^\w.~+-]", "?", os.path.basename(path)) for path in facts.stand_ins})
-    files = identity.files(read, _ignored(settings.project or "/", facts, denied), hidden, locked)
+    hidden = sorted({re.sub(r"[^\w.~+-]", "?", os.path.basename(path)) for path in survey.stand_ins})
+    files = identity.files(read, _ignored(settings.project or "/", survey, denied), hidden, locked)
     for name, text in (*files.items(), ("config", None)):
         path, old = f"{identity.FOLDER}/{name}", b""
         with suppress(OSError):

@@ -33,7 +33,7 @@ def clear(folder: int, name: str, seen: int) -> None:
 
 
 @contextmanager
-def way_to(top: str, path: str, make: bool = False) -> Iterator[tuple[int, str]]:
+def open_parent(top: str, path: str, make: bool = False) -> Iterator[tuple[int, str]]:
     """The folder that holds `path`, and its last name. With `make`, the folders on the way are made."""
     *names, last = path.split("/")
     folder = open_exact(top)
@@ -54,8 +54,8 @@ def way_to(top: str, path: str, make: bool = False) -> Iterator[tuple[int, str]]
 
 
 def store(top: str, path: str, data: bytes, mode: int = 0o600, modified: int | None = None) -> None:
-    with way_to(top, path, make=True) as (folder, name), replacing(folder, name) as draft:
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode & 0o700, dir_fd=folder), "wb") as file:
+    with open_parent(top, path, make=True) as (folder, name), replacing(folder, name) as temporary:
+        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode & 0o700, dir_fd=folder), "wb") as file:
             file.write(data)
             file.flush()
             if modified:

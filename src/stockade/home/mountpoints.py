@@ -96,7 +96,7 @@ class MountPoints:
         for path, wanted in steps.items():
             if entry.is_mounted:
                 lock(self._mounted, fcntl.F_RDLCK, _byte(path, wanted), 1)
-            with homefiles.way_to(self._home, path) as (folder, name):
+            with homefiles.open_parent(self._home, path) as (folder, name):
                 there = homefiles.kind(folder, name)
                 if there == wanted and (there != stat.S_IFLNK or os.readlink(name, dir_fd=folder) == entry.source):
                     continue
@@ -141,7 +141,7 @@ class MountPoints:
         except BlockingIOError:
             return
         for path in sorted(set(entries := self.made()), reverse=True):
-            with suppress(OSError), homefiles.way_to(self._home, path) as (folder, name):
+            with suppress(OSError), homefiles.open_parent(self._home, path) as (folder, name):
                 status = os.lstat(name, dir_fd=folder)
                 if stat.S_ISDIR(status.st_mode):
                     os.rmdir(name, dir_fd=folder)

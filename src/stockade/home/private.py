@@ -25,13 +25,13 @@ class Home:
     def __init__(self, path: str, settings: Settings, plan: Plan, notices: list[str], stack: ExitStack) -> None:
         """What the user should be told is added to `notices`. Call `start` once the wall stands."""
         self.path, self._settings, self._notices = path, settings, notices
-        self._lasting = settings.home == "project"
+        self._persistent = settings.home == "project"
         layer = dict(plan.review_layers).get(path)
         self._upper = layer and f"{layer}/upper"
         self.warnings: list[str] = []
         self._copied: set[str] = set()
         self._logins: Logins | None = None
-        if self._lasting and settings.project:
+        if self._persistent and settings.project:
             folders.make_lasting(path, settings.project)
         os.makedirs(path, 0o700, exist_ok=True)
         self._points = MountPoints(path, stack)
@@ -46,8 +46,8 @@ class Home:
                 self._logins.use_layer(self._upper)
         self._points.place(plan.home_entries)
         stack.callback(self._name_strays, time.time_ns() - TICK)
-        covered = [entry.path for entry in plan.home_entries if entry.is_mounted and not entry.source]
-        for each in strays.find(path, 0, self._points.made(), covered) if covered else ():
+        overmounted = [entry.path for entry in plan.home_entries if entry.is_mounted and not entry.source]
+        for each in strays.find(path, 0, self._points.made(), overmounted) if overmounted else ():
             notices.append(f"~/{each} of the private HOME does not show, as a grant lies there. It is at {path}/{each}")
         if settings.copy or os.path.exists(f"{path}.copied"):
             self._take_copies(plan)
@@ -76,7 +76,7 @@ class Home:
             )
         where = "It will be, once the review is applied, at" if self._upper else "It is at"
         for each in found[:_MOST_NAMED]:
-            if self._lasting:
+            if self._persistent:
                 self._notices.append(f"~/{each} is in the private HOME, not in yours. {where} {self.path}/{each}")
             else:
                 self._notices.append(f"~/{each} was in the temporary HOME, and has gone with it")

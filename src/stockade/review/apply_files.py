@@ -156,7 +156,7 @@ class Apply:
         self._each([each for each in reversed(todo) if each.new.kind == FOLDER == each.old.kind], _set_mode)
 
 
-def make_lasting(roots: list[str]) -> None:
+def flush_to_disk(roots: list[str]) -> None:
     """Before the review goes, which may be the only other copy."""
     for root in roots:
         with suppress(OSError), files.listing(root if os.path.isdir(root) else parent(root)) as folder:

@@ -83,7 +83,7 @@ class Applier:
         messages += self._set_aside([each for each in todo if each.path in conflicts and review.is_private(each.path)])
         done = {each.path for each in chosen} - {each.path for each in users}
         rest = contents._replace(files=[each for each in contents.files if each.path not in done])
-        apply_files.make_lasting(list(review.run["layers"]))
+        apply_files.flush_to_disk(list(review.run["layers"]))
         with suppress(OSError):  # on a full disk, the next try finds out what is done
             review.store(rest)
         if users and not skip_conflicts:
@@ -91,7 +91,7 @@ class Applier:
         commits = [Commits(**each) for each in contents.commits] if with_commits else []
         messages += [line for each in commits for line in branches.take_in(review, each)]
         if commits:
-            apply_files.make_lasting(list(review.run["layers"]))
+            apply_files.flush_to_disk(list(review.run["layers"]))
         if kept := bool(rest.files or contents.incomplete or (contents.commits and not with_commits)):
             if commits and not contents.incomplete:
                 review.note(refs={})  # so that a further run begins from the user's repository

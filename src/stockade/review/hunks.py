@@ -9,7 +9,7 @@ from difflib import Match, SequenceMatcher
 _MOST_PAIRS = 1_000_000  # a wider gap is shown as replaced whole
 
 
-def _anchors(a: list[bytes], b: list[bytes]) -> list[tuple[int, int]]:
+def _unique_matches(a: list[bytes], b: list[bytes]) -> list[tuple[int, int]]:
     """The longest run of unique lines that are in the same order on both sides."""
     in_a, in_b, where = Counter(a), Counter(b), {line: j for j, line in enumerate(b)}
     ends: list[int] = []  # of the best run of each length
@@ -42,7 +42,7 @@ class _Matcher(SequenceMatcher[bytes]):
 
     def get_matching_blocks(self) -> list[Match]:
         (a, b), blocks, i, j = self._sides, [Match(0, 0, 0)], 0, 0
-        for next_i, next_j in (*_anchors(a, b), (len(a), len(b))):
+        for next_i, next_j in (*_unique_matches(a, b), (len(a), len(b))):
             gap = _in_gap(a[i:next_i], b[j:next_j]) if next_i > i and next_j > j else []
             for x, y, size in (*gap, Match(next_i - i, next_j - j, int(next_i < len(a)))):
                 if (blocks[-1].a + blocks[-1].size, blocks[-1].b + blocks[-1].size) == (i + x, j + y):

@@ -36,5 +36,5 @@ def add(source: str, git_folder: str, name: str) -> None:
     path = os.path.join(os.path.realpath(f"{git_folder}/{os.path.dirname(name)}"), os.path.basename(name))
     if not os.path.lexists(path):
         os.makedirs(os.path.dirname(path), exist_ok=True)
-        with files.holder(path, write=True) as (folder, last), files.replacing(folder, last) as draft:
-            write_copy(source, State(FILE, 0o444 if name.startswith("annex/") else 0o644), folder, draft)
+        with files.holder(path, write=True) as (folder, last), files.replacing(folder, last) as temporary:
+            write_copy(source, State(FILE, 0o444 if name.startswith("annex/") else 0o644), folder, temporary)

@@ -37,13 +37,15 @@ _BACKUPS = (
 )
 
 
-def _lay_masks(source: str, layer: str, facts: ProjectSurvey) -> None:
+def _lay_masks(source: str, layer: str, survey: ProjectSurvey) -> None:
     """A layer between the host's files and the run's changes, which holds whatever the host does beneath it.
 
     It has git's configs without their tokens, and blocks the names that a hidden file's copies would get.
     """
-    backups = (f"{parent(path)}/{form.format(os.path.basename(path))}" for path in facts.stand_ins for form in _BACKUPS)
-    masks = {path: None for path in backups if not os.path.lexists(path)} | facts.git.without_tokens()
+    backups = (
+        f"{parent(path)}/{form.format(os.path.basename(path))}" for path in survey.stand_ins for form in _BACKUPS
+    )
+    masks = {path: None for path in backups if not os.path.lexists(path)} | survey.git.without_tokens()
     for path, text in masks.items():
         if inside(parent(path), source):
             for folder in reversed([each for each in ancestors(path) if inside(each, source)]):
@@ -56,15 +58,15 @@ def _lay_masks(source: str, layer: str, facts: ProjectSurvey) -> None:
                 put(layer + path[len(source) :], stat.S_IFREG | 0o644, text)
 
 
-def _note_policy(review: Review, settings: Settings, facts: ProjectSurvey, layers: list[str]) -> None:
+def _note_policy(review: Review, settings: Settings, survey: ProjectSurvey, layers: list[str]) -> None:
     """Added to what the earlier runs in this review had."""
-    run, repos = review.run, facts.git.repos
+    run, repos = review.run, survey.git.repos
     home, cache = (folders.lasting(kind, settings.profile, settings.project or "/") for kind in ("home", "cache"))
     rules = [rule._replace(spelled="!" if rule.exception else "-") for rule in settings.access]
     review.note(
         trees=run["trees"] | {tree: git for tree, git in repos.trees.items() if git in repos.folders},
         git=sorted({*run["git"], *repos.folders}),
-        controls=sorted({*run["controls"], *repos.controls, *facts.policies, folders.config(), *facts.installation}),
+        controls=sorted({*run["controls"], *repos.controls, *survey.policies, folders.config(), *survey.installation}),
         rules=[rule for rule in run["rules"] if Rule(*rule) not in rules] + rules,
         grants_git=settings.git or run.get("grants_git", False),
         private=sorted({*run["private"], *({home, cache} & set(layers))}),

@@ -160,8 +160,8 @@ class Review:
         if not self.sealed:
             return {}
         waiting = {each.path: each.old for each in self.contents().files if layers.state(each.path) != each.new}
-        covered = ((path, source) for path, source in self.entries() if not self.is_git(path))
-        return {path: waiting.get(path) or (layers.state(source) if source else ABSENT) for path, source in covered}
+        in_layers = ((path, source) for path, source in self.entries() if not self.is_git(path))
+        return {path: waiting.get(path) or (layers.state(source) if source else ABSENT) for path, source in in_layers}
 
     def begin(self) -> None:
         """Call this before each run, once it has its layers."""

@@ -116,16 +116,16 @@ class Swapper:
         aside = os.path.basename(self._aside(change.path))
         with files.holder(change.path, write=True) as (folder, name):
             try:
-                write_copy(change.source, change.new, folder, draft := f"{aside}.new", modified)
+                write_copy(change.source, change.new, folder, temporary := f"{aside}.new", modified)
                 if layers.state(change.path) != change.old:
                     return False
                 if change.old != ABSENT:
-                    os.rename(draft, aside, src_dir_fd=folder, dst_dir_fd=folder)
+                    os.rename(temporary, aside, src_dir_fd=folder, dst_dir_fd=folder)
                     if _renameat2(folder, aside, name, _RENAME_EXCHANGE):
                         return True
-                    os.rename(aside, draft, src_dir_fd=folder, dst_dir_fd=folder)
+                    os.rename(aside, temporary, src_dir_fd=folder, dst_dir_fd=folder)
                     os.rename(name, aside, src_dir_fd=folder, dst_dir_fd=folder)
-                _move(folder, draft, name)
+                _move(folder, temporary, name)
                 return True
             except FileExistsError:
                 return False
@@ -174,12 +174,12 @@ class Swapper:
 
     def _put_back(self, change: Change, aside: str) -> None:
         with files.holder(change.path, write=True) as (folder, name):
-            waiting, draft = os.path.basename(aside), f"{os.path.basename(aside)}.back"
+            waiting, temporary = os.path.basename(aside), f"{os.path.basename(aside)}.back"
             if change.new.kind in (FILE, LINK) and layers.state(change.path) == change.new:
                 if not _renameat2(folder, waiting, name, _RENAME_EXCHANGE):
-                    os.rename(name, draft, src_dir_fd=folder, dst_dir_fd=folder)
+                    os.rename(name, temporary, src_dir_fd=folder, dst_dir_fd=folder)
                     self._move_or_leave(change, folder, waiting)
-                    os.rename(draft, waiting, src_dir_fd=folder, dst_dir_fd=folder)
+                    os.rename(temporary, waiting, src_dir_fd=folder, dst_dir_fd=folder)
                 if self._dispose(change, aside):
                     return
             self._move_or_leave(change, folder, waiting)

@@ -11,7 +11,7 @@ from stockade.system.disk import Stamp, stamp
 from stockade.util.debug import suppress
 
 MAX_FILE = 64 << 20
-DRAFT = "stockade-draft"  # at the top; one name will do, as one process at a time writes a mirror
+STAGED = "stockade-draft"  # at the top; one name will do, as one process at a time writes a mirror
 _OUR_LOCK = "held by stockade"
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 _MAX_DEPTH = 64
@@ -24,7 +24,7 @@ class Busy(Exception):
     """Git holds the file's lock, or has changed the file since it was read. A later pass tries again."""
 
 
-class Later(Exception):
+class Deferred(Exception):
     """A removal that waits, in case it is part of removing the whole folder."""
 
 
@@ -138,29 +138,29 @@ class Folder:
         with self.opened(above) as fd:
             return os.readlink(os.fsencode(last), dir_fd=fd)
 
-    def new_draft(self, mode: int) -> int:
-        self._drop_draft()
-        fd = os.open(DRAFT, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=self._fd)
+    def create_staged(self, mode: int) -> int:
+        self._drop_staged()
+        fd = os.open(STAGED, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=self._fd)
         os.fchmod(fd, mode & 0o777)
         return fd
 
-    def _drop_draft(self) -> None:
+    def _drop_staged(self) -> None:
         with suppress(FileNotFoundError):
-            os.unlink(DRAFT, dir_fd=self._fd)
+            os.unlink(STAGED, dir_fd=self._fd)
 
     @contextmanager
-    def drafting(self) -> Iterator[None]:
+    def staging(self) -> Iterator[None]:
         try:
             yield
         finally:
-            self._drop_draft()
+            self._drop_staged()
 
-    def place_draft(self, name: str) -> None:
+    def place_staged(self, name: str) -> None:
         above, _, last = name.rpartition("/")
         with self.opened(above, make=True) as fd:
             with suppress(OSError):  # git leaves empty folders where a branch was
                 os.rmdir(last, dir_fd=fd)
-            os.rename(DRAFT, last, src_dir_fd=self._fd, dst_dir_fd=fd)
+            os.rename(STAGED, last, src_dir_fd=self._fd, dst_dir_fd=fd)
 
     @contextmanager
     def locked(self, name: str) -> Iterator[None]:
@@ -181,13 +181,13 @@ class Folder:
         self, name: str, data: bytes | None, was: os.stat_result | None, mode: int = 0o644, time_ns: int | None = None
     ) -> None:
         """Write the file in one step, or with None remove it, provided that it still is as it `was`."""
-        with self.drafting():
+        with self.staging():
             if data is not None:
-                self.write_draft(data, mode, time_ns)
+                self.write_staged(data, mode, time_ns)
             with self.locked(name):
                 if self._version(self.status(name)) != self._version(was):
                     raise Busy(self.path(name))
-                self.remove(name) if data is None else self.place_draft(name)
+                self.remove(name) if data is None else self.place_staged(name)
         if data is None:
             self.remove_empty_folders(name)
 
@@ -195,11 +195,11 @@ class Folder:
     def _version(status: os.stat_result | None) -> Stamp:
         return stamp(status) if status and not stat.S_ISDIR(status.st_mode) else ()
 
-    def write_draft(self, data: bytes, mode: int, time_ns: int | None = None) -> None:
+    def write_staged(self, data: bytes, mode: int, time_ns: int | None = None) -> None:
         if stat.S_ISLNK(mode):
-            self._drop_draft()
-            return os.symlink(data, os.fsencode(DRAFT), dir_fd=self._fd)
-        with open(self.new_draft(mode), "wb") as file:
+            self._drop_staged()
+            return os.symlink(data, os.fsencode(STAGED), dir_fd=self._fd)
+        with open(self.create_staged(mode), "wb") as file:
             file.write(data)
             file.flush()
             if time_ns is not None:

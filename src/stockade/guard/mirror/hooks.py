@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from stockade.guard.mirror.folder import DRAFT, Folder, Listing
+from stockade.guard.mirror.folder import STAGED, Folder, Listing
 from stockade.guard.mirror.pair import Pair, Step, digest
 from stockade.guard.mirror.plain import Files, Held
 from stockade.util.debug import suppress
@@ -69,7 +69,7 @@ def _for_host(
 
 def steps(pair: Pair, tracked: Tracked, origins: Callable[[], Origins]) -> list[Step]:
     def listed(side: Folder) -> Listing:
-        return {name: status for name, status in side.walk("").items() if name != DRAFT}
+        return {name: status for name, status in side.walk("").items() if name != STAGED}
 
     for name, (content, _) in pair.part("files").items():
         pair.part("had").setdefault(name, set()).add(content)

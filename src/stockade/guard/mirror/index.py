@@ -243,8 +243,8 @@ class IndexMerge:
                 self._write(self._pair.host, to_host)
             if to_inside:
                 self._write(self._pair.inside, to_inside)
-            self._bases.write_draft(base, 0o600)
-            self._bases.place_draft(self._base_name)
+            self._bases.write_staged(base, 0o600)
+            self._bases.place_staged(self._base_name)
             self._agreed |= {
                 "host": digest(to_host or self._host_data),
                 "inside": digest(to_inside or self._inside_data),

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import IO
 
-from stockade.guard.mirror.folder import DRAFT, Folder, absent_is_fine
+from stockade.guard.mirror.folder import STAGED, Folder, absent_is_fine
 from stockade.guard.mirror.pair import Pair, settled
 from stockade.util.debug import suppress
 
@@ -54,15 +54,15 @@ def _hashes_to(name: str, content: Callable[[IO[bytes]], Iterator[bytes]], file:
 
 def _copy(source: Folder, target: Folder, name: str, check: Callable[[IO[bytes]], bool] | None = None) -> bool:
     """It is the copy that is checked, since the sandbox can still write the source. Says whether it passed."""
-    with absent_is_fine(), open(source.open(name), "rb") as original, target.drafting():
+    with absent_is_fine(), open(source.open(name), "rb") as original, target.staging():
         status = os.fstat(original.fileno())
-        with open(target.new_draft(status.st_mode & 0o666 | 0o400), "r+b") as copy:
+        with open(target.create_staged(status.st_mode & 0o666 | 0o400), "r+b") as copy:
             while copy.tell() < status.st_size and os.sendfile(copy.fileno(), original.fileno(), None, 1 << 30):
                 copy.seek(0, os.SEEK_END)
             copy.seek(0)
             if check and not check(copy):
                 return False
-        target.place_draft(name)
+        target.place_staged(name)
     return True
 
 
@@ -140,10 +140,10 @@ class Objects:
             from stockade.guard.mirror import hostgit
 
             top = target.top
-            made = f"{DRAFT}.idx"
+            made = f"{STAGED}.idx"
             hashing = "sha1" if len(stem.rpartition("-")[2]) == 40 else "sha256"
             try:
-                options = "index-pack", f"--object-format={hashing}", "-o", top.path(made), top.path(DRAFT)
+                options = "index-pack", f"--object-format={hashing}", "-o", top.path(made), top.path(STAGED)
                 hostgit.run(self._pair.during.reach.may_write, "-c", "pack.writeReverseIndex=false", *options)
                 index.append(top.read(made, 1 << 32) or b"")
             except ValueError as error:

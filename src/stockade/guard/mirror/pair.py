@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from enum import Enum
 from typing import Any, NamedTuple, TypeVar
 
-from stockade.guard.mirror.folder import Busy, Folder, Later, Listing
+from stockade.guard.mirror.folder import Busy, Deferred, Folder, Listing
 from stockade.system.disk import TICK, Stamp, stamp
 from stockade.util.paths import holds_for
 
@@ -81,11 +81,11 @@ class Pair:
         agreed["parts"] = parts if during.idle else parts | agreed.get("parts", parts)
 
     def before_removing(self, subject: str) -> None:
-        """Raises Later unless the sandbox's git has surely removed this on purpose. `rm -r` goes in any order."""
+        """Raises Deferred unless the sandbox's git has surely removed this on purpose. `rm -r` goes in any order."""
         waiting, now = self.part("removals"), time.time()
         since = waiting.setdefault(subject, now)
         if not self.during.idle and not (self._is_intact and (self.during.due or abs(now - since) > _REMOVAL_WAIT)):
-            raise Later
+            raise Deferred
         del waiting[subject]
 
     def part(self, name: str) -> dict[Any, Any]:
@@ -93,7 +93,7 @@ class Pair:
         return found
 
     def is_news(self, subject: object, content: object) -> bool:
-        """Whether the user has yet to be told that this stays inside. Later runs do not repeat it."""
+        """Whether the user has yet to be told that this stays inside. Deferred runs do not repeat it."""
         held = self.part("held")
         known, held[subject] = held.get(subject, ()) == (content,), (content,)
         return not known
@@ -111,7 +111,7 @@ class Progress:
             try:
                 step()
                 self.wrote = True
-            except Later:
+            except Deferred:
                 self.waits = True
             except Busy as busy:
                 self.busy.append(str(busy))

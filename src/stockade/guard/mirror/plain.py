@@ -10,14 +10,14 @@ from collections.abc import Callable
 from functools import partial
 
 from stockade.guard.mirror import config, refs
-from stockade.guard.mirror.folder import DRAFT, MAX_FILE, Folder, Listing
+from stockade.guard.mirror.folder import MAX_FILE, STAGED, Folder, Listing
 from stockade.guard.mirror.pair import Pair, Step, agree, digest, of_both, settled
 from stockade.util import tokens
 
 FOLDERS = ("hooks", "info", "rr-cache", "sequencer", "rebase-merge", "rebase-apply", "remotes", "branches")
 _HANDLED_ELSEWHERE = ("HEAD", "index", refs.PACKED, "gc.pid", "gc.log", "info/refs")
 _NOT_SHOWN = (
-    DRAFT,
+    STAGED,
     "sharedindex.",
     "config",
     "packed-refs.",

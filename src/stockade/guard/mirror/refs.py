@@ -66,15 +66,15 @@ class _Side:
     def update(self, name: str, value: str | None, mode: int) -> None:
         """As git does it: under the ref's lock, and only from the value that was read."""
         folder = self._folder
-        with folder.drafting(), folder.locked(name):
+        with folder.staging(), folder.locked(name):
             if (value_of(folder, name) or self._packed().get(name)) != self.refs.get(name):
                 raise Busy(folder.path(name))
             if value is None:
                 self._unpack(name)
                 folder.remove(name)
             else:
-                folder.write_draft(os.fsencode(f"{value}\n"), mode)
-                folder.place_draft(name)
+                folder.write_staged(os.fsencode(f"{value}\n"), mode)
+                folder.place_staged(name)
         if value is None:
             folder.remove_empty_folders(name)
 
@@ -84,8 +84,8 @@ class _Side:
             if (status := folder.status(PACKED)) and name in self._packed():
                 before, _, after = (folder.read(PACKED, _MAX_PACKED) or b"").partition(os.fsencode(f" {name}\n"))
                 after = after.partition(b"\n")[2] if after.startswith(b"^") else after  # what a tag points to
-                folder.write_draft(before[: before.rfind(b"\n") + 1] + after, status.st_mode)
-                folder.place_draft(PACKED)
+                folder.write_staged(before[: before.rfind(b"\n") + 1] + after, status.st_mode)
+                folder.place_staged(PACKED)
 
 
 def _clashes(name: str, refs: Refs) -> bool:

@@ -143,14 +143,14 @@ class Mirror:
         which = None if tracked else _which_repository(self.path)
         if self._state.setdefault("which", which) != which:
             self._start_over(keep=self._state.get("unfinished", False))
-            self._state = self._lasting() | {"which": which}
+            self._state = self._persistent_state() | {"which": which}
         elif self._state.get("unfinished") and "reach" in self._state:
             self._finish()
         os.makedirs(self.copy, stat.S_IMODE(os.lstat(self.path).st_mode) | 0o700, exist_ok=True)
         self._state |= {"reach": tuple(reach), "shared": set(shared.values()), "told": set(), "unfinished": True}
         self._state["tracked"] = tracked and tuple(tracked)
 
-    def _lasting(self) -> dict[str, Any]:
+    def _persistent_state(self) -> dict[str, Any]:
         """What outlives the copy."""
         return {name: self._state[name] for name in ("notices", "origins") if name in self._state}
 
@@ -323,7 +323,7 @@ class Mirror:
             if not self._is_alone():
                 return None
             self._start_over(keep=self._state.get("unfinished", True))
-            notices, self._state = self._state.pop("notices", []), self._lasting() | {"unfinished": False}
+            notices, self._state = self._state.pop("notices", []), self._persistent_state() | {"unfinished": False}
         if not os.path.lexists(self.path):
             files.remove_tree(self._folder)
         return list(notices)

@@ -71,31 +71,31 @@ def _take_in(git: ConfinedGit, review: Review, commits: Commits, folder: str) ->
         for name, source in commits.large_files:
             largefiles.add(review.folder + source, common, name)
     unpack(git, review, commits, folder)
-    host, said = _Repository(git, folder, commits), []
+    host, messages = _Repository(git, folder, commits), []
     moved = {ref: oid for ref, oid in commits.moved.items() if host.refs.get(ref) != oid}
     stuck = {ref for ref in moved if not host.moves_forward(ref)}
     head = host.next_head(stuck)
     if head not in stuck and not host.stage((host.refs | moved).get(head)):
         stuck |= {head := host.branch or "HEAD"}
-        said.append(f"HEAD of {commits.tree} stays where it is, as you have staged a file that the commits change")
+        messages.append(f"HEAD of {commits.tree} stays where it is, as you have staged a file that the commits change")
     if head not in ("HEAD", host.branch):
         git(*at(folder), "symbolic-ref", "HEAD", head)
-        said += [f"{commits.tree} is now on {head.removeprefix('refs/heads/')}"] * bool(commits.folder)
+        messages += [f"{commits.tree} is now on {head.removeprefix('refs/heads/')}"] * bool(commits.folder)
     for ref, oid in moved.items():
         if ref in stuck:
             aside = f"refs/stockade/{review.name}/{ref.removeprefix('refs/')}"
             git(*at(folder), "update-ref", "--create-reflog", aside, oid)
             if ref.startswith("refs/unnamed/"):
-                said.append(f"work in {commits.tree} that no branch holds is at {aside}")
+                messages.append(f"work in {commits.tree} that no branch holds is at {aside}")
             else:
-                said.append(f"{ref} of {commits.tree} cannot just move forward, so the run's is at {aside}")
+                messages.append(f"{ref} of {commits.tree} cannot just move forward, so the run's is at {aside}")
         else:
             reason = f"stockade review {review.name}"
             git(*at(folder), "update-ref", "--no-deref", "-m", reason, ref, oid, host.refs.get(ref, ""))
     if commits.dropped:
         _log_dropped(git, review, commits, folder)
-        said.append(f"commits that the run amended or dropped in {commits.tree} are in: git reflog {_REFLOG}")
-    return said
+        messages.append(f"commits that the run amended or dropped in {commits.tree} are in: git reflog {_REFLOG}")
+    return messages
 
 
 def take_in(review: Review, commits: Commits) -> list[str]:
