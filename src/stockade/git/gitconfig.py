@@ -8,6 +8,8 @@ from stockade.util import folders, tokens
 _NAME = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-"
 _ESCAPES = {"n": "\n", "t": "\t", "b": "\b", "\\": "\\", '"': '"', "\n": ""}
 
+REMOTES = ("remote.*.url", "remote.*.pushurl", "submodule.*.url", "branch.*.remote", "branch.*.pushremote")
+
 Values = tuple[str | None, ...]  # of one key, in order
 
 
@@ -189,6 +191,13 @@ def hash_size(settings: list[Setting]) -> int:
 
 def path_of(value: str, base: str) -> str:
     return os.path.join(base, folders.home() + value[1:] if value.startswith("~/") else value)
+
+
+def local_path(url: str) -> str | None:
+    """Return the path of a remote, if git takes its address for one."""
+    if url.startswith("file://"):
+        return "/" + url.removeprefix("file://").partition("/")[2]
+    return None if ":" in url.partition("/")[0] else url
 
 
 def users_folder() -> str:

@@ -5,7 +5,6 @@ from collections.abc import Callable
 
 from stockade.git import gitconfig
 from stockade.git.gitconfig import Setting
-from stockade.guard import repos
 
 _KEYS = {
     "core": "repositoryformatversion filemode bare logallrefupdates ignorecase precomposeunicode symlinks autocrlf eol "
@@ -57,8 +56,8 @@ def is_inert(setting: Setting, folder: str, watchable: Callable[[str], bool]) ->
         return watchable(os.path.join(folder, value))
     if setting.pattern == "submodule.*.update":
         return not value.startswith("!")
-    if setting.pattern in repos.REMOTES:
-        if (path := repos.local_path(value)) is None:  # `NAME::` and an unknown scheme start git-remote-NAME
+    if setting.pattern in gitconfig.REMOTES:
+        if (path := gitconfig.local_path(value)) is None:  # `NAME::` and an unknown scheme start git-remote-NAME
             return value.partition("://")[0] in _SCHEMES if "://" in value else "::" not in value
         plain = "%" not in value and not (path.startswith("~") and not path.startswith("~/"))
         return plain and not os.path.normpath(gitconfig.path_of(path, folder)).startswith(("/proc/", "/dev/fd/"))

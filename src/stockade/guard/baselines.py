@@ -63,7 +63,7 @@ def of_another_run(project: str) -> "Baseline | None":
 
 
 def _finish(baseline: "Baseline") -> list[str]:
-    from stockade.guard import clones, scan
+    from stockade.guard import ending, scan
     from stockade.guard.check import Guard
     from stockade.guard.mirror.store import Mirror
 
@@ -73,14 +73,9 @@ def _finish(baseline: "Baseline") -> list[str]:
         for path in found
         if path not in baseline.trees and scan.changed_since(baseline.began, path, f"{path}/.git")
     ]
-    (guard := Guard(baseline)).finish(made)
+    guard = Guard(baseline)
     mirrors = [Mirror(path) for path in baseline.copies]
-    for mirror in mirrors:
-        mirror.leave()
-    guard.finish()
-    for tree in made:
-        with suppress(OSError):
-            clones.make_whole(tree, baseline.copies)
+    ending.finish_run(guard, made, mirrors)
     return guard.notices + [notice for mirror in mirrors for notice in mirror.take_notices()]
 
 

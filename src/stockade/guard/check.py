@@ -24,6 +24,8 @@ POLICY = "policy"
 _FOLDERS = (HOOKS, REMOTE_FILES)
 _MOST_HOOKS, _KEYS_SHOWN, _EXCERPT = 5000, 8, 200
 
+Keep = Callable[[list[str]], bool]  # is shown what could run a program, and says whether the user keeps it
+
 
 class Baseline(NamedTuple):
     """How things stood before the run. Plain data, so that a later run can finish the check for one that was killed."""
@@ -98,7 +100,7 @@ class Guard:
             if (self.disk and self.disk.unchanged()) or not self._pass():
                 return
 
-    def finish(self, made: Iterable[str] = (), keep: Callable[[list[str]], bool] | None = None) -> None:
+    def finish(self, made: Iterable[str] = (), keep: Keep | None = None) -> None:
         """`made` are repositories that have appeared. `keep` is shown what could run a program, and may keep it."""
         if new := set(made).difference(self._made):
             self._made += sorted(new)

@@ -7,10 +7,8 @@ from typing import NamedTuple
 
 from stockade.git import gitconfig
 from stockade.guard import repos
-from stockade.guard.mirror.hooks import Tracked
+from stockade.guard.mirror.layout import KNOWN_FOLDERS, Tracked, copy_of
 from stockade.guard.mirror.objects import STORES
-from stockade.guard.mirror.repository import KNOWN_FOLDERS
-from stockade.guard.mirror.store import copy_of
 from stockade.plan.model import READ, PathRights
 from stockade.system.disk import Disk
 from stockade.util.paths import ancestors, inside, nearest, parent

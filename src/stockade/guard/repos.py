@@ -13,7 +13,6 @@ from stockade.util.debug import suppress
 from stockade.util.paths import Resolved, nearest, parent
 
 CONFIG, HOOKS, POINTER, REMOTE_FILES = "config", "hooks", "pointer", "remotes"
-REMOTES = ("remote.*.url", "remote.*.pushurl", "submodule.*.url", "branch.*.remote", "branch.*.pushremote")
 
 
 def pointed_at(disk: Disk, path: str) -> Resolved:
@@ -24,13 +23,6 @@ def pointed_at(disk: Disk, path: str) -> Resolved:
     text = disk.text(found.real).partition("\0")[0].rstrip("\r\n")
     target = disk.resolve(os.path.join(parent(path), text.removeprefix("gitdir: ") if path.endswith("/.git") else text))
     return target._replace(links=found.links + target.links)
-
-
-def local_path(url: str) -> str | None:
-    """The path, if git takes this remote for one."""
-    if url.startswith("file://"):
-        return "/" + url[7:].partition("/")[2]
-    return None if ":" in url.partition("/")[0] else url
 
 
 def outside(disk: Disk, project: str, hostile: Container[str]) -> str | None:
@@ -145,7 +137,9 @@ class Repos:
                 self._todo.append(tree := self._disk.resolve(os.path.join(folder, each.value)).real)
                 if tree != base and self._writable(tree) and not self._disk.kind(f"{tree}/.git"):
                     self._todo += self._nested(folder, tree, gitconfig.hash_size(settings))
-            elif each.pattern in REMOTES and (path := local_path(each.value or "")):  # a push runs its hooks
+            elif each.pattern in gitconfig.REMOTES and (
+                path := gitconfig.local_path(each.value or "")
+            ):  # a push runs its hooks
                 places = (
                     self._disk.resolve(gitconfig.path_of(path.rstrip("/") + end, base)).real for end in ("", ".git")
                 )

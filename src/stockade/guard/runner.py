@@ -7,10 +7,10 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from functools import partial
+from typing import TYPE_CHECKING
 
-from stockade.guard import autorun, baselines, check, clones, scan
-from stockade.guard.mirror.pair import Reach, identity
-from stockade.guard.mirror.store import Mirror
+from stockade.guard import autorun, baselines, check, ending, scan
+from stockade.guard.check import Keep as Keep
 from stockade.guard.project import ProjectSurvey
 from stockade.guard.repos import HOOKS
 from stockade.guard.unsharing import Installs
@@ -22,7 +22,8 @@ from stockade.util.debug import suppress
 from stockade.util.errors import reason
 from stockade.util.paths import inside, nearest, parent
 
-Keep = Callable[[list[str]], bool]  # is shown what could run a program, and says whether the user keeps it
+if TYPE_CHECKING:
+    from stockade.guard.mirror.store import Mirror
 
 
 def _writable(project: ProjectSurvey, plan: Plan) -> dict[str, bool]:
@@ -80,7 +81,8 @@ class GuardRunner:
         with suppress(OSError):  # without a state folder, only the repair after a kill is lost
             baselines.keep(baseline, self._name, stack)
         stack.callback(self._end)
-        self._join(baseline)
+        if plan.copies:
+            self._join(baseline)
 
     def _object_folders(self, top: str) -> list[str]:
         """Those that the command shares with the host. A local clone's objects are hard links to its origin's."""
@@ -119,6 +121,10 @@ class GuardRunner:
                     os.unlink(name, dir_fd=folder)
 
     def _join(self, baseline: check.Baseline) -> None:
+        """Bring each of the sandbox's copies of a git folder up to date."""
+        from stockade.guard.mirror.pair import Reach, identity  # a run without a repository starts faster for this
+        from stockade.guard.mirror.store import Mirror
+
         git, copies = self._project.git, set(self._plan.copies)
         guarded = {
             tree: identity(status_of(f"{tree}/.git"))
@@ -157,7 +163,7 @@ class GuardRunner:
         found = (each for tree in self._project.scans for each in tree.found.items())
         return [f"{folder}/{path}" for folder, names in found for path in autorun.beginning_with(names)]
 
-    def _sync(self, mirror: Mirror) -> tuple[set[str], bool]:
+    def _sync(self, mirror: "Mirror") -> tuple[set[str], bool]:
         with self._lock:
             again = not self._ended and mirror.sync()
             return _folders_of(mirror.seen), again
@@ -182,7 +188,6 @@ class GuardRunner:
         self._notices += autorun.in_words(self._autorun.changes())
 
     def _end(self) -> None:
-        """Git outside may go into what the command made only once that is harmless."""
         with self._lock:
             self._ended = True
             made: list[str] = []
@@ -191,16 +196,23 @@ class GuardRunner:
                     self._flush()
                     made = self._new_repositories()
                     self._autorun.add(self._autorun_files())
-                    self._guard.finish(made, self._keep)
-                    self._report_changes()
-                    self._notices += baselines.repair() if self._mirrors else []
+                    ending.finish_run(
+                        self._guard,
+                        made,
+                        self._mirrors,
+                        keep=self._keep,
+                        after_check=self._after_check,
+                        other_clones=self._other_clones,
+                    )
             finally:
                 for mirror in self._mirrors:
                     mirror.leave()
-            if self._started and self._mirrors:
-                self._guard.finish()
-                self._make_clones_whole(made)
             self._remember(made)
+
+    def _after_check(self) -> None:
+        self._report_changes()
+        if self._mirrors:  # a killed run may have shared them
+            self._notices += baselines.repair()
 
     def _new_repositories(self) -> list[str]:
         found = []
@@ -211,22 +223,15 @@ class GuardRunner:
                 self._notices.append(f"COULD NOT SEARCH {tree.top} for new repositories ({reason(error)})")
         return [tree for tree in found if tree not in self._project.git.repos.trees and self._guard.writable(tree)]
 
-    def _make_clones_whole(self, made: list[str]) -> None:
-        searched = {tree.top for tree in self._project.scans}
-        grants = (
-            p
-            for p, path_rights in self._plan.by_path.items()
-            if path_rights.rule.kind == "folder" and path_rights.rights & WRITE and not path_rights.rule.implicit
-        )
-        elsewhere = [
-            each
-            for top in grants
-            if not nearest(top, {*searched, *self._plan.copies})
-            for each in scan.recent_repositories(top, self._began)
-        ]
-        for tree in *made, *elsewhere, *self._project.git.loose:
-            with suppress(OSError):
-                clones.make_whole(tree, self._plan.copies)
+    def _other_clones(self) -> list[str]:
+        """List the repositories that the search does not find, and that the command may have cloned from a copy."""
+        searched = {*(tree.top for tree in self._project.scans), *self._plan.copies}
+        found = []
+        for top, granted in self._plan.by_path.items():
+            is_writable_folder = granted.rule.kind == "folder" and granted.rights & WRITE
+            if is_writable_folder and not granted.rule.implicit and not nearest(top, searched):
+                found += scan.recent_repositories(top, self._began)
+        return [*found, *self._project.git.loose]
 
     def _remember(self, made: list[str]) -> None:
         """Until the user's own git has worked in it, what a run has made stays a later run's to remove."""

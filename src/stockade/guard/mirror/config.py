@@ -24,7 +24,7 @@ def _names_own_repository(pair: Pair, setting: Setting) -> bool:
     reach = pair.during.reach
     if setting.key == "core.worktree":
         return True
-    if setting.pattern not in repos.REMOTES or (path := repos.local_path(setting.value or "")) is None:
+    if setting.pattern not in gitconfig.REMOTES or (path := gitconfig.local_path(setting.value or "")) is None:
         return False
     if setting.key.startswith("branch.") and (path == "." or f"remote.{path}.url" in pair.part("config")):
         return False  # this repository, or a remote that the host has

@@ -9,7 +9,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+from stockade.guard.mirror import hostgit
 from stockade.guard.mirror.folder import STAGED, Folder, Listing
+from stockade.guard.mirror.layout import Tracked
+from stockade.guard.mirror.objects import blob_ids
 from stockade.guard.mirror.pair import Pair, Step, digest
 from stockade.guard.mirror.plain import Files, Held
 from stockade.util.debug import suppress
@@ -18,14 +21,6 @@ _LOG_OPTIONS = (
     *("--stdin", "--ignore-missing", "--no-show-signature", "--no-follow", "--full-history", "--format="),
     *("--raw", "--no-abbrev", "--no-renames", "--root", "-c"),
 )
-
-
-class Tracked(NamedTuple):
-    """Where git would have the folder."""
-
-    mirror: str  # the git folder that is mirrored as a whole
-    git: str  # the work tree's own, which may lie in it
-    path: str  # from the top of the work tree
 
 
 class Origins(NamedTuple):
@@ -37,8 +32,6 @@ class Origins(NamedTuple):
 
 def _committed(pair: Pair, tracked: Tracked, origins: Origins, name: str) -> set[str]:
     """The ids of the versions that the user's commits gave a file."""
-    from stockade.guard.mirror import hostgit
-
     log = f"--git-dir={tracked.git}", "log", *_LOG_OPTIONS
     found: set[str] = set()
     for options, revisions in ((), origins.first), (("--all",), [f"^{each}" for each in origins.inside]):
@@ -54,8 +47,6 @@ def _committed(pair: Pair, tracked: Tracked, origins: Origins, name: str) -> set
 def _for_host(
     pair: Pair, tracked: Tracked, origins: Callable[[], Origins], name: str, data: bytes | None, own: bytes | None
 ) -> bytes | None:
-    from stockade.guard.mirror.objects import blob_ids
-
     if data is not None and digest(data) in pair.part("had").get(name, ()):
         return data
     # Removing one is harmless, if git can bring it back.

@@ -11,10 +11,10 @@ from functools import partial
 
 from stockade.guard.mirror import config, refs
 from stockade.guard.mirror.folder import MAX_FILE, STAGED, Folder, Listing
+from stockade.guard.mirror.layout import PLAIN_FOLDERS
 from stockade.guard.mirror.pair import Pair, Step, agree, digest, of_both, settled
 from stockade.util import tokens
 
-FOLDERS = ("hooks", "info", "rr-cache", "sequencer", "rebase-merge", "rebase-apply", "remotes", "branches")
 _HANDLED_ELSEWHERE = ("HEAD", "index", refs.PACKED, "gc.pid", "gc.log", "info/refs")
 _NOT_SHOWN = (
     STAGED,
@@ -179,7 +179,7 @@ def _summary(data: bytes | None, status: os.stat_result | None) -> tuple[bytes |
 def steps(pair: Pair) -> list[Step]:
     def listed(side: Folder, top: Listing) -> Listing:
         found = {name: status for name, status in top.items() if not stat.S_ISDIR(status.st_mode)}
-        for name in FOLDERS:
+        for name in PLAIN_FOLDERS:
             found |= side.walk(name) if name in top and name not in found else {}
         return {name: status for name, status in found.items() if is_ours(name, status)}
 

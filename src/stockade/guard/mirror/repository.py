@@ -16,10 +16,10 @@ from stockade.guard.mirror import config, objects, plain, refs
 from stockade.guard.mirror.folder import Busy, Folder
 from stockade.guard.mirror.index import IndexMerge
 from stockade.guard.mirror.pair import Pair, Pass, Progress, Step, is_settled, settled
+from stockade.guard.mirror.transfer import Objects
 from stockade.system.disk import unchanged
 from stockade.util.debug import suppress
 
-KNOWN_FOLDERS = (*plain.FOLDERS, "logs", "objects", "refs", "reftable", "lfs", "modules", "worktrees")
 _NEW = "stockade-new"  # a git folder is filled under this name, since git would take half of one for damage
 _IN_TABLES = "ref: refs/heads/.invalid"  # all that HEAD says where the refs are in reftables
 _OF_REFS = ("HEAD", refs.PACKED, "refs", "reftable", "logs")
@@ -161,7 +161,7 @@ class Repository:
         return self._hash_sizes[common]
 
     def _steps(self, pairs: dict[str, Pair]) -> list[Step]:
-        stores = [objects.Objects(pair, self._shared) for pair in pairs.values() if not pair.is_worktree]
+        stores = [Objects(pair, self._shared) for pair in pairs.values() if not pair.is_worktree]
         indexes = {name: IndexMerge(pair, self._bases, self._hash_size(name)) for name, pair in pairs.items()}
         self._indexes |= indexes
         steps: list[Step] = [step for index in indexes.values() for step in index.steps()]
@@ -235,5 +235,5 @@ class Repository:
     def lacks_marks(self) -> bool:
         return any(index.lacks_marks for index in self._indexes.values())
 
-    def stores(self) -> list[objects.Objects]:
-        return [objects.Objects(pair, self._shared) for pair in self._pairs.values() if not pair.is_worktree]
+    def stores(self) -> list[Objects]:
+        return [Objects(pair, self._shared) for pair in self._pairs.values() if not pair.is_worktree]

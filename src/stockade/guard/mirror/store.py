@@ -16,12 +16,13 @@ from typing import Any
 
 from stockade.guard.mirror import hooks
 from stockade.guard.mirror.folder import Folder
+from stockade.guard.mirror.layout import Tracked, copy_of, top
 from stockade.guard.mirror.objects import STORES
 from stockade.guard.mirror.pair import Pair, Pass, Progress, Reach, is_settled
 from stockade.guard.mirror.repository import Repository, is_sound, is_usable
 from stockade.system import files
 from stockade.system.disk import Stamp, stamp, status_of, unchanged
-from stockade.util import atomic, folders
+from stockade.util import atomic, debug, folders
 from stockade.util.debug import suppress
 from stockade.util.errors import StockadeError, reason
 from stockade.util.paths import inside
@@ -31,15 +32,6 @@ _RETRYING = 1_500_000_000  # ns
 _MOST_PASSES = 4  # a side that never stops changing must not hold up a result
 _MOST_NOTICES = 100
 _NOT_DAMAGE = (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EIO, errno.EROFS)
-
-
-def top() -> str:
-    return f"{folders.state()}/git-v1"
-
-
-def copy_of(path: str) -> str:
-    """Where sandboxes keep their own version of the host's `path`."""
-    return f"{top()}/{folders.for_project(path.removesuffix('/.git'))}/copy"
 
 
 def every() -> list["Mirror"]:
@@ -67,6 +59,7 @@ class Mirror:
         self.path, self.copy = path, copy_of(path)
         self._folder = os.path.dirname(self.copy)
         self._use = -1  # the shared lock
+        self._has_left = False
         self.seen: dict[str, Stamp] = {}
         self._settled = False  # `seen` tells whether there is anything to do
         self._stuck: list[str] = []  # what was in the way for as long as we waited, and is not waited for again
@@ -106,7 +99,7 @@ class Mirror:
             return True
         return False
 
-    def join(self, reach: Reach, shared: dict[str, str], tracked: hooks.Tracked | None, trees: Iterable[str]) -> None:
+    def join(self, reach: Reach, shared: dict[str, str], tracked: Tracked | None, trees: Iterable[str]) -> None:
         """Bring the copy up to date for a sandbox. The rest is as in `linux.git.Copied`."""
         os.makedirs(folders.state(), 0o700, exist_ok=True)
         os.makedirs(f"{self._folder}/bases", 0o700, exist_ok=True)
@@ -134,7 +127,7 @@ class Mirror:
             self._release()
             raise StockadeError(f"git holds {self._stuck[0]}. Let it finish, or if none is at work remove that file")
 
-    def _begin(self, reach: Reach, shared: dict[str, str], tracked: hooks.Tracked | None) -> None:
+    def _begin(self, reach: Reach, shared: dict[str, str], tracked: Tracked | None) -> None:
         """As the first of its runs."""
         if tracked:
             with suppress(FileExistsError):  # else the sandbox could make it
@@ -202,7 +195,7 @@ class Mirror:
         return progress.wrote, progress.busy
 
     def _pass_hooks(self, pair: Pair) -> Progress:
-        tracked = hooks.Tracked(*self._state["tracked"])
+        tracked = Tracked(*self._state["tracked"])
 
         def origins() -> hooks.Origins:
             known = _load(os.path.dirname(copy_of(tracked.mirror)))["origins"]
@@ -299,7 +292,14 @@ class Mirror:
             self._use = -1
 
     def leave(self) -> None:
-        """When the sandbox has ended and what it planted is harmless. Also for a run that was killed."""
+        """Carry back the last of a run's work, once, also for a run that was killed.
+
+        Call this when the sandbox has ended and what it planted is harmless.
+        """
+        if self._has_left:
+            return
+        self._has_left = True
+        debug.log(f"leave the mirror of {self.path}")
         try:
             with suppress(FileNotFoundError), self._locked(), self._reporting():
                 used = self._use >= 0

@@ -1,0 +1,26 @@
+"""What a survey must know of mirrors. It is apart from the rest, which only a run with a repository imports."""
+
+from typing import NamedTuple
+
+from stockade.util import folders
+
+# The folders in a git folder that a mirror deals with. Those of the first kind hold files that are copied whole.
+PLAIN_FOLDERS = ("hooks", "info", "rr-cache", "sequencer", "rebase-merge", "rebase-apply", "remotes", "branches")
+KNOWN_FOLDERS = (*PLAIN_FOLDERS, "logs", "objects", "refs", "reftable", "lfs", "modules", "worktrees")
+
+
+class Tracked(NamedTuple):
+    """Where git would have a folder of hooks that lies in a work tree."""
+
+    mirror: str  # the git folder that is mirrored as a whole
+    git: str  # the work tree's own, which may lie in it
+    path: str  # from the top of the work tree
+
+
+def top() -> str:
+    return f"{folders.state()}/git-v1"
+
+
+def copy_of(path: str) -> str:
+    """Return where sandboxes keep their own version of the host's `path`."""
+    return f"{top()}/{folders.for_project(path.removesuffix('/.git'))}/copy"
