@@ -15,45 +15,38 @@ from functools import cache
 
 from stockade.guard import scan
 from stockade.review import layers
-from stockade.review.layers import ABSENT, FILE, FOLDER, Change, State
+from stockade.review.layers import ABSENT, Change, Kind, State
 from stockade.review.swap import Swapper
 from stockade.system import files
+from stockade.util import debug
 from stockade.util.debug import suppress
-from stockade.util.paths import inside, parent
+from stockade.util.paths import parent
 
 # Files are examined a batch after they were taken out, so that a save that was just beginning has shown itself.
 _BATCH = 64
 _COMPILED = (b"\x7fELF", b"!<arch>\n", b"\xca\xfe\xba\xbe")  # an object or a program, a library, a Java class
 
 
-def select(changes: list[Change], only: list[str]) -> list[Change]:
-    """Those at or beneath the paths, and the folders that lead there."""
-    return [
-        each
-        for each in changes
-        if any(inside(each.path, path) or (each.new.kind == FOLDER and inside(path, each.path)) for path in only)
-    ]
-
-
 def _swaps_folder(old: State, new: State) -> bool:
-    return (old.kind == FOLDER) != (new.kind == FOLDER)
+    return (old.kind == Kind.FOLDER) != (new.kind == Kind.FOLDER)
 
 
 def pending(changes: list[Change]) -> tuple[list[Change], set[str]]:
-    """What is not applied yet, with `old` as the host has it now; and the paths that the user has changed."""
+    """Return what is not applied yet, with `old` as the host has it now; and the paths that the user has changed."""
     todo, conflicts, planned = [], set(), {each.path for each in changes}
     for change in changes:
         path, old, new, now = change.path, change.old, change.new, layers.state(change.path)
-        if now == new or (now.kind == new.kind == FOLDER != old.kind):  # if both made a folder, the user's mode stays
+        both_made_a_folder = now.kind == new.kind == Kind.FOLDER and old.kind != Kind.FOLDER  # the user's mode stays
+        if now == new or both_made_a_folder:
             continue
         todo.append(change._replace(old=now))
         if now != old and not (now == ABSENT and _swaps_folder(old, new)):  # else it is half done
             conflicts.add(path)
-        elif now.kind == FOLDER and new.kind not in (FOLDER, ABSENT.kind):  # it would have to be empty
+        elif now.kind == Kind.FOLDER and new.kind not in (Kind.FOLDER, Kind.ABSENT):  # it would have to be empty
             if any(f"{path}/{name}" not in planned for name in files.names(path)):
                 conflicts.add(path)
         elif new != ABSENT and (parent(path) not in planned or parent(path) in conflicts):
-            if layers.state(parent(path)).kind != FOLDER:
+            if layers.state(parent(path)).kind != Kind.FOLDER:
                 conflicts.add(path)
     return todo, conflicts
 
@@ -70,17 +63,18 @@ def _set_mode(change: Change) -> bool:
 
 
 def _modified(change: Change) -> int:
-    return status.st_mtime_ns if (status := files.status(change.source)) else 0
+    status = files.status(change.source)
+    return status.st_mtime_ns if status else 0
 
 
 def _sources(changes: list[Change]) -> set[str]:
-    """The files that seem written and not built. A new one must have others of its kind beside it."""
+    """Pick the files that seem written and not built. A new one must have others of its kind beside it."""
 
     @cache
     def endings(folder: str) -> set[str]:
         return {os.path.splitext(name)[1] for name in scan.entries(folder)[1]}
 
-    plain = (each for each in changes if each.new.kind == FILE and not each.group)
+    plain = (each for each in changes if each.new.kind == Kind.FILE and not each.group)
     return {
         each.path
         for each in plain
@@ -100,14 +94,15 @@ class Apply:
             batch = [each for each in changes[start : start + _BATCH] if each.path not in self.conflicts]
             with ExitStack() as afterwards:
                 for change in batch:
-                    if change.old.kind not in (ABSENT.kind, FOLDER):
+                    if change.old.kind not in (Kind.ABSENT, Kind.FOLDER):
                         afterwards.callback(self._attempt, self._swapper.settle, change)
                     self._attempt(step, change)
 
     def _attempt(self, step: Callable[[Change], bool], change: Change) -> None:
         try:
             done = step(change)
-        except (FileNotFoundError, NotADirectoryError):  # the user has taken it away, or its folder
+        except (FileNotFoundError, NotADirectoryError) as error:  # the user has taken it away, or its folder
+            debug.passed_over(error)
             done = change.new == ABSENT
         if not done:
             self.conflicts.add(change.path)
@@ -130,34 +125,36 @@ class Apply:
         )
 
     def _put_in_files(self, changes: list[Change]) -> None:
-        """Make must take nothing for up to date that is not, whoever built it.
+        """Put the files in, dated so that make takes nothing for up to date that is not, whoever built it.
 
         A source is dated now, since the user may have built from its old version. What the run built keeps its time,
         since the user may have edited a source later. In case one is taken for the other, the newest goes first.
         """
-        sources, times = _sources(changes), dict[int, int]()
+        sources = _sources(changes)
+        times: dict[int, int] = {}  # sources of one age stay so
 
         def put_in(change: Change) -> bool:
-            return self._put_in(
-                change, times.setdefault(_modified(change), time.time_ns()) if change.path in sources else None
-            )
+            modified = times.setdefault(_modified(change), time.time_ns()) if change.path in sources else None
+            return self._put_in(change, modified)
 
         self._each(sorted(changes, key=_modified, reverse=True), put_in)
 
     def run(self, todo: list[Change]) -> None:
-        """`todo` comes from `pending`."""
+        """Apply the changes that `pending` has returned."""
         going = [
             each for each in todo if each.old != ABSENT and (each.new == ABSENT or _swaps_folder(each.old, each.new))
         ]
-        self._each([each for each in going if each.old.kind != FOLDER], self._swapper.take_out)
-        self._each([each for each in reversed(going) if each.old.kind == FOLDER], self._remove_folder)
-        self._each([each for each in todo if each.new.kind == FOLDER != each.old.kind], self._put_in)
+        self._each([each for each in going if each.old.kind != Kind.FOLDER], self._swapper.take_out)
+        self._each([each for each in reversed(going) if each.old.kind == Kind.FOLDER], self._remove_folder)
+        self._each(
+            [each for each in todo if each.new.kind == Kind.FOLDER and each.old.kind != Kind.FOLDER], self._put_in
+        )
         self._put_in_files([each for each in todo if each.new.digest])
-        self._each([each for each in reversed(todo) if each.new.kind == FOLDER == each.old.kind], _set_mode)
+        self._each([each for each in reversed(todo) if each.new.kind == Kind.FOLDER == each.old.kind], _set_mode)
 
 
 def flush_to_disk(roots: list[str]) -> None:
-    """Before the review goes, which may be the only other copy."""
+    """Sync the file systems of `roots`. The review, which is about to go, may be the only other copy."""
     for root in roots:
         with suppress(OSError), files.listing(root if os.path.isdir(root) else parent(root)) as folder:
             ctypes.CDLL(None).syncfs(folder)

@@ -6,12 +6,13 @@ tracks, or a program outside acts on, is always shown.
 
 import os
 from collections.abc import Callable
+from functools import cached_property
 
 from stockade.git import gitindex
 from stockade.git.ignored import MARKS, Ignored
 from stockade.guard import autorun
 from stockade.review import layers
-from stockade.review.layers import FOLDER, Change
+from stockade.review.layers import Change, Kind
 from stockade.system import files
 from stockade.util.debug import suppress
 from stockade.util.paths import parent
@@ -21,7 +22,7 @@ _INSTALLED = ("/node_modules/", "/site-packages/")  # whose packages bring their
 
 
 def tracked(tree: str, git_folder: str) -> set[str] | None:
-    """The paths in a work tree's index, or None if that cannot be read."""
+    """Return the paths in a work tree's index, or None if that cannot be read."""
 
     def beside(name: str) -> bytes:
         return files.read(f"{git_folder}/{name}", gitindex.MAX_SIZE)
@@ -39,23 +40,22 @@ def tracked(tree: str, git_folder: str) -> set[str] | None:
 
 class Grouping:
     def __init__(self, top: str, git_folder: str | None, upper: Callable[[str], str | None]) -> None:
-        """For the changes beneath `top`, a work tree or a grant. `upper` gives a path's place in the layers."""
+        """Group the changes beneath `top`, a work tree or a grant. `upper` gives a path's place in the layers."""
         self._top, self._git_folder, self._upper = top, git_folder, upper
         self._by_user, self._by_run = Ignored(top), Ignored(top, self._as_the_run_left)
         self._groups = {top: ""}
-        self._tracked: list[set[str] | None] = []
 
     def _as_the_run_left(self, path: str) -> str:
-        return upper if (upper := self._upper(path)) and files.status(upper) else path
+        upper = self._upper(path)
+        return upper if upper and files.status(upper) else path
 
     def _is_ignored(self, folder: str) -> bool:
         if autorun.runs_later(folder.removeprefix(self._top)):
             return False
-        if layers.state(folder).kind == FOLDER:
+        if layers.state(folder).kind == Kind.FOLDER:
             return self._by_user(folder, [mark for mark in MARKS if files.status(f"{folder}/{mark}")])
-        names = (
-            set(files.names(upper)) if (upper := self._upper(folder)) and layers.state(upper).kind == FOLDER else set()
-        )
+        upper = self._upper(folder)
+        names = set(files.names(upper)) if upper and layers.state(upper).kind == Kind.FOLDER else set()
         is_cache = "CACHEDIR.TAG" in names and os.path.basename(folder).startswith(".")
         return is_cache or ("pyvenv.cfg" in names and names <= _IN_A_VENV) or self._by_run(folder, [])
 
@@ -68,17 +68,18 @@ class Grouping:
             self._groups[each] = self._groups[parent(each)] or (each if self._is_ignored(each) else "")
         return self._groups[unknown[0] if unknown else folder]
 
-    def _may_be_tracked(self, path: str) -> bool:
-        if not self._tracked:
-            self._tracked.append(tracked(self._top, self._git_folder) if self._git_folder else set())
-        return self._tracked[0] is None or path in self._tracked[0]
+    @cached_property
+    def _tracked(self) -> set[str] | None:
+        return tracked(self._top, self._git_folder) if self._git_folder else set()
 
     def group(self, change: Change) -> str:
-        """The outermost ignored folder that holds it, or nothing."""
-        is_folder = not (change.old.digest or change.new.digest) and FOLDER in (change.old.kind, change.new.kind)
-        if change.path == self._top or not (group := self._group_of(change.path if is_folder else parent(change.path))):
+        """Return the outermost ignored folder that holds the change, or ""."""
+        is_folder = not (change.old.digest or change.new.digest) and Kind.FOLDER in (change.old.kind, change.new.kind)
+        if change.path == self._top:
             return ""
+        group = self._group_of(change.path if is_folder else parent(change.path))
         own = change.path.removeprefix(self._top)
-        if autorun.runs_later(own) and not any(each in own for each in _INSTALLED):
+        if not group or (autorun.runs_later(own) and not any(each in own for each in _INSTALLED)):
             return ""
-        return "" if not is_folder and self._may_be_tracked(change.path) else group
+        may_be_tracked = not is_folder and (self._tracked is None or change.path in self._tracked)
+        return "" if may_be_tracked else group

@@ -10,13 +10,14 @@ _MOST_PAIRS = 1_000_000  # a wider gap is shown as replaced whole
 
 
 def _unique_matches(a: list[bytes], b: list[bytes]) -> list[tuple[int, int]]:
-    """The longest run of unique lines that are in the same order on both sides."""
+    """Find the longest run of unique lines that are in the same order on both sides."""
     in_a, in_b, where = Counter(a), Counter(b), {line: j for j, line in enumerate(b)}
     ends: list[int] = []  # of the best run of each length
     previous: dict[int, tuple[int, int]] = {}
     for i, line in enumerate(a):
         if in_a[line] == in_b[line] == 1:
-            length = bisect(ends, j := where[line])
+            j = where[line]
+            length = bisect(ends, j)
             previous[j] = i, ends[length - 1] if length else -1
             ends[length : length + 1] = [j]
     run, j = [], ends[-1] if ends else -1
@@ -41,10 +42,12 @@ class _Matcher(SequenceMatcher[bytes]):
         self._sides = a, b
 
     def get_matching_blocks(self) -> list[Match]:
-        (a, b), blocks, i, j = self._sides, [Match(0, 0, 0)], 0, 0
+        a, b = self._sides
+        blocks = [Match(0, 0, 0)]
+        i = j = 0
         for next_i, next_j in (*_unique_matches(a, b), (len(a), len(b))):
             gap = _in_gap(a[i:next_i], b[j:next_j]) if next_i > i and next_j > j else []
-            for x, y, size in (*gap, Match(next_i - i, next_j - j, int(next_i < len(a)))):
+            for x, y, size in (*gap, Match(next_i - i, next_j - j, 1 if next_i < len(a) else 0)):
                 if (blocks[-1].a + blocks[-1].size, blocks[-1].b + blocks[-1].size) == (i + x, j + y):
                     blocks[-1] = blocks[-1]._replace(size=blocks[-1].size + size)
                 elif size:
@@ -54,7 +57,7 @@ class _Matcher(SequenceMatcher[bytes]):
 
 
 def _range(start: int, end: int) -> bytes:
-    return b"%d,%d" % (start + (end > start), end - start)
+    return b"%d,%d" % (start + 1 if end > start else start, end - start)
 
 
 def lines(a: list[bytes], b: list[bytes]) -> Iterator[bytes]:

@@ -4,23 +4,38 @@ import hashlib
 import os
 import stat
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from enum import StrEnum
+from typing import Any, NamedTuple
 
 from stockade.system import files
 from stockade.util.debug import suppress
 
-FOLDER, FILE, LINK, OTHER = "folder", "file", "link", "other"
 OPAQUE = "user.overlay.opaque"
 
 
+class Kind(StrEnum):
+    """What is at a path. The values are stored."""
+
+    ABSENT = "absent"
+    FOLDER = "folder"
+    FILE = "file"
+    LINK = "link"
+    OTHER = "other"
+    UNKNOWN = "changed by the user during the run"
+
+
 class State(NamedTuple):
-    kind: str
+    kind: Kind
     mode: int = 0
     digest: str = ""  # git's name for the content, or for a link's text
 
+    @classmethod
+    def from_json(cls, stored: list[Any]) -> "State":
+        return cls(Kind(stored[0]), *stored[1:])
 
-ABSENT = State("absent")
-UNKNOWN = State("changed by the user during the run")  # equal to no file's state
+
+ABSENT = State(Kind.ABSENT)
+UNKNOWN = State(Kind.UNKNOWN)  # equal to no file's state
 
 
 class Change(NamedTuple):
@@ -35,19 +50,19 @@ def state(path: str) -> State:
     if not (status := files.status(path)):
         return ABSENT
     if stat.S_ISDIR(status.st_mode):
-        return State(FOLDER, status.st_mode & 0o1777)
+        return State(Kind.FOLDER, status.st_mode & 0o1777)
     digest = hashlib.sha1(b"blob %d\0" % status.st_size)
     if stat.S_ISLNK(status.st_mode):
         digest.update(files.link_text(path))
-        return State(LINK, 0, digest.hexdigest())
+        return State(Kind.LINK, 0, digest.hexdigest())
     if not stat.S_ISREG(status.st_mode):
-        return State(OTHER)
+        return State(Kind.OTHER)
     with open(files.open_to_read(path), "rb") as file:  # the mode is without setuid, which is never carried over
-        return State(FILE, status.st_mode & 0o777, hashlib.file_digest(file, lambda: digest).hexdigest())
+        return State(Kind.FILE, status.st_mode & 0o777, hashlib.file_digest(file, lambda: digest).hexdigest())
 
 
 def is_opaque(path: str) -> bool:
-    """The folder was removed and made again, so nothing of the host's shows through."""
+    """Say whether the folder was removed and made again, so that nothing of the host's shows through."""
     if not _is(path, stat.S_ISDIR):
         return False
     with files.listing(path) as folder, suppress(OSError):
@@ -60,7 +75,7 @@ def _is(path: str, kind: Callable[[int], bool]) -> bool:
 
 
 def entries(root: str, upper: str, is_git: Callable[[str], bool]) -> Iterator[tuple[str, str]]:
-    """Each path of the host that the layer speaks of, with its place in the layer, or "" if it is removed."""
+    """Yield each path of the host that the layer changes, with its place in the layer, or "" if it is removed."""
     todo = [(root, upper, False)]
     while todo:
         path, source, opaque = todo.pop()

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import IO
 
 from stockade.review import hunks
-from stockade.review.layers import ABSENT, FILE, LINK, Change, State
+from stockade.review.layers import ABSENT, Change, Kind, State
 from stockade.system import files
 
 _LONGEST_TEXT = 16 << 20
@@ -26,24 +26,24 @@ def _quoted(name: str) -> bytes:
 
 
 def _mode(state: State) -> bytes:
-    return b"120000" if state.kind == LINK else b"100755" if state.mode & 0o100 else b"100644"
+    return b"120000" if state.kind == Kind.LINK else b"100755" if state.mode & 0o100 else b"100644"
 
 
 def _opened(path: str, state: State) -> IO[bytes]:
-    if state.kind == FILE:
+    if state.kind == Kind.FILE:
         return open(files.open_to_read(path), "rb")
-    return io.BytesIO(files.link_text(path) if state.kind == LINK else b"")
+    return io.BytesIO(files.link_text(path) if state.kind == Kind.LINK else b"")
 
 
 def _text(path: str, state: State, with_nul: bool) -> bytes | None:
-    """None if it is binary, or too long to compare."""
+    """Return the content, or None if it is binary or too long to compare."""
     with _opened(path, state) as file:
         data = file.read(_LONGEST_TEXT + 1)
     return None if len(data) > _LONGEST_TEXT or (b"\0" in data and not with_nul) else data
 
 
 def _base85(data: bytes) -> Iterator[bytes]:
-    """Lines of 52 bytes each, and a shorter last one."""
+    """Encode the data in lines of 52 bytes each, and a shorter last one."""
     most, text = len(_LENGTHS), base64.b85encode(data, pad=True)
     for at in range(0, len(data), most):
         yield b"%c%s\n" % (_LENGTHS[min(len(data) - at, most) - 1], text[at // 4 * 5 : (at + most) // 4 * 5])
@@ -87,10 +87,13 @@ def _one(name: str, change: Change, old: State, new: State, as_text: bool) -> It
 
 
 def sections(name: str, change: Change, as_text: bool = False) -> list[Iterator[bytes]]:
-    """The lines of each. A patch knows no folders, and of a mode only whether it is executable."""
-    old, new = (each if each.kind in (FILE, LINK) else ABSENT for each in (change.old, change.new))
+    """Return the lines of each section for a change.
+
+    A patch knows no folders, and of a mode only whether it is executable.
+    """
+    old, new = (each if each.kind in (Kind.FILE, Kind.LINK) else ABSENT for each in (change.old, change.new))
     if (old.kind, _mode(old), old.digest) == (new.kind, _mode(new), new.digest):
         return []
-    if {old.kind, new.kind} == {FILE, LINK}:
+    if {old.kind, new.kind} == {Kind.FILE, Kind.LINK}:
         return [_one(name, change, old, ABSENT, as_text), _one(name, change, ABSENT, new, as_text)]
     return [_one(name, change, old, new, as_text)]

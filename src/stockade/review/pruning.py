@@ -4,7 +4,7 @@ import os
 import stat
 
 from stockade.review import layers
-from stockade.review.layers import FOLDER
+from stockade.review.layers import Kind
 from stockade.system import files
 from stockade.util.debug import suppress
 from stockade.util.paths import ancestors
@@ -19,9 +19,10 @@ def remove(upper: str) -> None:
 
 
 def prune(entries: dict[str, str], places: dict[str, str], waiting: set[str], spared: set[str]) -> None:
-    """`entries` are as from `layers.entries`, and `places` has each one's place in its layer, even if that is empty.
+    """Remove the entries that are neither `waiting` nor `spared`.
 
-    A folder that hid all of the host's gets a whiteout for each name instead. `spared` paths stay as they are.
+    `entries` are as from `layers.entries`, and `places` has each one's place in its layer, even if that is empty. A
+    folder that hid all of the host's gets a whiteout for each name instead. `spared` paths stay as they are.
     """
     needed = {each for path in waiting | spared for each in (path, *ancestors(path))}
     for path in [path for path in entries if path in needed and not entries[path]]:
@@ -31,6 +32,6 @@ def prune(entries: dict[str, str], places: dict[str, str], waiting: set[str], sp
     for path, source in entries.items():
         if path not in needed:
             remove(places[path])
-        elif source and path not in spared and layers.is_opaque(source) and layers.state(path).kind == FOLDER:
+        elif source and path not in spared and layers.is_opaque(source) and layers.state(path).kind == Kind.FOLDER:
             with files.listing(source, stat.S_IWUSR) as folder:
                 os.removexattr(folder, layers.OPAQUE)

@@ -8,28 +8,17 @@ import fcntl
 import json
 import os
 import shutil
-from typing import Any, NamedTuple
+from typing import Any
 
 from stockade.review import before, layers
 from stockade.review.grouping import Grouping
 from stockade.review.layers import ABSENT, Change, State
+from stockade.review.records import Commits, Contents, Run
 from stockade.system import files
 from stockade.util import atomic, folders
 from stockade.util.debug import suppress
 from stockade.util.errors import StockadeError
 from stockade.util.paths import inside, nearest
-
-_EMPTY: dict[str, Any] = {
-    "layers": {},  # by the host's path, the name of its layer
-    "copies": {},  # of each granted file, its state when it was copied
-    "private": [],  # the layers of the private HOME and cache
-    "logins": [],  # the files in those that are shared at once, and so are no part of the review
-    "trees": {},  # by work tree, its git folder
-    "refs": {},  # by work tree, its refs and its branch when the run began
-    "git": [],
-    "controls": [],
-    "rules": [],
-}
 
 
 def _top() -> str:
@@ -50,97 +39,91 @@ def _load(path: str) -> Any:
             ) from None
 
 
-class Contents(NamedTuple):
-    files: list[Change]  # each folder before what it holds
-    commits: list[dict[str, Any]]
-    notes: list[str]  # on what is left out
-    incomplete: bool  # the layers hold work that cannot be carried over, so `apply` keeps them
-    salt: str  # for `Swapper`
-
-
 class Review:
     def __init__(self, name: str) -> None:
         self.name, self.folder = name, f"{_top()}/{name}"
-        self.run: dict[str, Any] = _EMPTY | _load(f"{self.folder}/run.json")
+        self.run = Run.from_json(_load(f"{self.folder}/run.json"))
 
     @classmethod
     def create(cls, project: str | None, command: list[str]) -> "Review":
         os.makedirs(folders.state(), 0o700, exist_ok=True)
-        os.makedirs(folder := f"{_top()}/{os.urandom(4).hex()}", 0o700)
+        folder = f"{_top()}/{os.urandom(4).hex()}"
+        os.makedirs(folder, 0o700)
         _store(f"{folder}/run.json", {"project": project, "command": command, "started": os.stat(folder).st_ctime_ns})
         return cls(os.path.basename(folder))
 
     @classmethod
     def every(cls) -> list["Review"]:
-        """The oldest first."""
+        """List the reviews of all projects, the oldest first."""
         found = []
         for name in os.listdir(_top()) if os.path.isdir(_top()) else ():
             with suppress(FileNotFoundError, NotADirectoryError, StockadeError):  # half made, half removed or damaged
                 found.append(cls(name))
-        return sorted(found, key=lambda review: review.run["started"])
+        return sorted(found, key=lambda review: review.run.started)
 
     @classmethod
     def named(cls, name: str) -> "list[Review]":
         return [cls(name)] if name.isalnum() and os.path.exists(f"{_top()}/{name}/run.json") else []
 
     def hold(self) -> None:
-        """Until this process ends."""
+        """Lock the review until this process ends."""
         try:
             fcntl.flock(os.open(self.folder, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise StockadeError(f"review {self.name} is in use. Wait for its command to end") from None
 
-    def note(self, **facts: object) -> None:
-        self.run |= facts
-        _store(f"{self.folder}/run.json", self.run)
+    def save(self, run: Run) -> None:
+        self.run = run
+        _store(f"{self.folder}/run.json", run._asdict())
 
     def _add_layer(self, path: str, layer: str) -> None:
-        """A folder gets an empty layer. A file is copied whole."""
-        if path not in self.run["layers"]:
-            if os.path.exists(layer):  # half made, or half removed
-                files.remove_tree(layer)
-            os.makedirs(layer, 0o700)
-            if os.path.isdir(path):
-                os.mkdir(f"{layer}/upper")
-            else:
-                with open(files.open_to_read(path), "rb") as source, open(f"{layer}/upper", "xb") as copy:
-                    shutil.copyfileobj(source, copy)
-            os.chmod(f"{layer}/upper", os.stat(path).st_mode & 0o1777)
-            copied = {} if os.path.isdir(path) else {path: layers.state(f"{layer}/upper")}
-            self.note(layers=self.run["layers"] | {path: os.path.basename(layer)}, copies=self.run["copies"] | copied)
+        """Give a folder an empty layer, or copy a file whole."""
+        if os.path.exists(layer):  # half made, or half removed
+            files.remove_tree(layer)
+        os.makedirs(layer, 0o700)
+        upper, run = f"{layer}/upper", self.run
+        if os.path.isdir(path):
+            os.mkdir(upper)
+        else:
+            with open(files.open_to_read(path), "rb") as source, open(upper, "xb") as copy:
+                shutil.copyfileobj(source, copy)
+        os.chmod(upper, os.stat(path).st_mode & 0o1777)
+        copied = {} if os.path.isdir(path) else {path: layers.state(upper)}
+        self.save(run._replace(layers=run.layers | {path: os.path.basename(layer)}, copies=run.copies | copied))
 
     def make_mountable(self, layers: dict[str, str]) -> None:
         """Give each path of the host its layer, with a fresh `work` folder: the kernel takes a used one for damaged."""
         for path, layer in layers.items():
-            self._add_layer(path, layer)
-            if os.path.exists(work := f"{layer}/work"):
+            if path not in self.run.layers:
+                self._add_layer(path, layer)
+            work = f"{layer}/work"
+            if os.path.exists(work):
                 files.remove_tree(work)
             os.mkdir(work)
 
     def drop_layer(self, path: str) -> None:
-        """The next run that has this grant gets a fresh one."""
-        folder = f"{self.folder}/layers/{self.run['layers'][path]}"
-        self.note(**{key: {k: v for k, v in self.run[key].items() if k != path} for key in ("layers", "copies")})
-        files.remove_tree(folder)
+        """Remove a grant's layer. The next run that has this grant gets a fresh one."""
+        name = self.run.layers.pop(path)
+        self.run.copies.pop(path, None)
+        self.save(self.run)
+        files.remove_tree(f"{self.folder}/layers/{name}")
 
     def upper(self, path: str) -> str | None:
-        """Where a change to the host's `path` would be."""
-        root = nearest(path, self.run["layers"])
-        return root and f"{self.folder}/layers/{self.run['layers'][root]}/upper{path[len(root) :]}"
+        """Return where a change to the host's `path` would be."""
+        root = nearest(path, self.run.layers)
+        return root and f"{self.folder}/layers/{self.run.layers[root]}/upper{path[len(root) :]}"
 
     def is_git(self, path: str) -> bool:
-        project = self.run["project"] or "/"  # which may lie in a bare repository
-        known = nearest(path, {*self.run["git"], project}) in self.run["git"] and not inside(project, path)
+        project = self.run.project or "/"  # which may lie in a bare repository
+        known = nearest(path, {*self.run.git, project}) in self.run.git and not inside(project, path)
         return (os.path.basename(path).lower() == ".git" or known) and not self.is_private(path)
 
     def is_private(self, path: str) -> bool:
-        return any(inside(path, root) for root in self.run["private"])
+        return any(inside(path, root) for root in self.run.private)
 
     def entries(self) -> list[tuple[str, str]]:
-        """See `layers.entries`."""
-        found = (
-            each for root in self.run["layers"] for each in layers.entries(root, self.upper(root) or "", self.is_git)
-        )
+        """List the entries of all layers, in order: see `layers.entries`."""
+        found = (each for root in self.run.layers for each in layers.entries(root, self.upper(root) or "", self.is_git))
         return sorted(found, key=lambda entry: entry[0].split("/"))
 
     @property
@@ -149,14 +132,20 @@ class Review:
 
     @property
     def is_applying(self) -> bool:
-        """If no `apply` is running, one was killed, and may have left files under temporary names."""
+        """Say whether an `apply` has begun and not ended.
+
+        One that was killed may have left files under temporary names.
+        """
         return os.path.exists(f"{self.folder}/applying")
 
     def mark_applying(self, applying: bool) -> None:
-        (os.mknod if applying else os.unlink)(f"{self.folder}/applying")
+        if applying:
+            os.mknod(f"{self.folder}/applying")
+        else:
+            os.unlink(f"{self.folder}/applying")
 
     def _layer_states(self) -> dict[str, State]:
-        """For each path that the layers cover, what a further change to it begins from."""
+        """Return, for each path in the layers, what a further change to it begins from."""
         if not self.sealed:
             return {}
         waiting = {each.path: each.old for each in self.contents().files if layers.state(each.path) != each.new}
@@ -164,33 +153,34 @@ class Review:
         return {path: waiting.get(path) or (layers.state(source) if source else ABSENT) for path, source in in_layers}
 
     def begin(self) -> None:
-        """Call this before each run, once it has its layers."""
-        folders = [root for root in self.run["layers"] if root not in self.run["copies"] and os.path.isdir(root)]
-        before.record(f"{self.folder}/before.json", folders, self.run["private"], self._layer_states(), self.is_git)
+        """Record what a run begins from. Call this before each run, once it has its layers."""
+        folders = [root for root in self.run.layers if root not in self.run.copies and os.path.isdir(root)]
+        before.record(f"{self.folder}/before.json", folders, self.run.private, self._layer_states(), self.is_git)
         with suppress(FileNotFoundError):
             os.unlink(f"{self.folder}/changes.json")
 
     def _grouped(self, changes: list[Change]) -> list[Change]:
-        trees = self.run["trees"]
-        groupings = {top: Grouping(top, trees.get(top), self.upper) for top in (*trees, *self.run["layers"])}
+        trees = self.run.trees
+        groupings = {top: Grouping(top, trees.get(top), self.upper) for top in (*trees, *self.run.layers)}
 
         def group(change: Change) -> str:
-            if private := nearest(change.path, self.run["private"]):
+            if private := nearest(change.path, self.run.private):
                 return private
-            top = nearest(change.path, trees) or nearest(change.path, self.run["layers"]) or "/"
+            top = nearest(change.path, trees) or nearest(change.path, self.run.layers) or "/"
             return "" if nearest(change.path, controls) else groupings[top].group(change)
 
-        controls = set(self.run["controls"])
+        controls = set(self.run.controls)
         return [each._replace(group=group(each)) for each in changes]
 
     def changed_files(self) -> tuple[list[Change], list[str]]:
-        """What the layers hold, once the run has ended; and notes on what cannot be carried over."""
-        began = before.Before(f"{self.folder}/before.json", self.run["started"], self.run["copies"])
+        """Return what the layers hold once the run has ended, and notes on what cannot be carried over."""
+        began = before.Before(f"{self.folder}/before.json", self.run.started, self.run.copies)
         changes, notes = [], []
         for path, source in self.entries():
-            if self.is_git(path) or path in self.run["logins"] or not (change := began.change(path, source)):
+            change = None if self.is_git(path) or path in self.run.logins else began.change(path, source)
+            if not change:
                 continue
-            if change.new.kind != layers.OTHER:
+            if change.new.kind != layers.Kind.OTHER:
                 changes.append(change)
             elif not self.is_private(path):
                 notes.append(f"{path} is a pipe or a socket, which is not carried over")
@@ -198,15 +188,22 @@ class Review:
 
     def store(self, contents: Contents) -> None:
         relative = [each._replace(source=each.source.removeprefix(self.folder)) for each in contents.files]
-        _store(f"{self.folder}/changes.json", contents._replace(files=relative)._asdict())
+        commits = [each._asdict() for each in contents.commits]
+        _store(f"{self.folder}/changes.json", contents._asdict() | {"files": relative, "commits": commits})
         with suppress(FileNotFoundError):
             os.unlink(f"{self.folder}/before.json")
 
     def contents(self) -> Contents:
         stored = _load(f"{self.folder}/changes.json")
         changes = [
-            Change(path, State(*old), State(*new), source and self.folder + source, *group)
+            Change(path, State.from_json(old), State.from_json(new), source and self.folder + source, *group)
             for path, old, new, source, *group in stored["files"]
         ]
-        incomplete = stored.get("incomplete", any(note.startswith("the commits of") for note in stored["notes"]))
-        return Contents(changes, stored["commits"], stored["notes"], incomplete, stored.get("salt", self.name))
+        refused = any(note.startswith("the commits of") for note in stored["notes"])  # all that an early release stored
+        return Contents(
+            files=changes,
+            commits=[Commits(**each) for each in stored["commits"]],
+            notes=stored["notes"],
+            incomplete=stored.get("incomplete", refused),
+            salt=stored.get("salt", self.name),
+        )

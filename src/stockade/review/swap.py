@@ -14,16 +14,16 @@ import stat
 from hashlib import blake2b
 
 from stockade.review import layers
-from stockade.review.layers import ABSENT, FILE, FOLDER, LINK, Change
+from stockade.review.layers import ABSENT, Change, Kind
 from stockade.system import files, replaced
 from stockade.util.debug import suppress
 
-_RENAME_NOREPLACE, _RENAME_EXCHANGE = 1, 2
+RENAME_NOREPLACE, RENAME_EXCHANGE = 1, 2
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def _renameat2(folder: int, old: str, new: str, flags: int) -> bool:
-    """False if the file system has no such rename, as NFS has not."""
+    """Rename with flags. Returns False if the file system cannot, as NFS cannot."""
     if _libc.renameat2(folder, os.fsencode(old), folder, os.fsencode(new), flags) == 0:
         return True
     if (code := ctypes.get_errno()) != errno.EINVAL:
@@ -32,8 +32,8 @@ def _renameat2(folder: int, old: str, new: str, flags: int) -> bool:
 
 
 def _move(folder: int, old: str, new: str) -> None:
-    """Raises FileExistsError sooner than replace a file."""
-    if _renameat2(folder, old, new, _RENAME_NOREPLACE):
+    """Rename, but raise FileExistsError sooner than replace a file."""
+    if _renameat2(folder, old, new, RENAME_NOREPLACE):
         return
     if stat.S_ISDIR(os.lstat(old, dir_fd=folder).st_mode):  # which can replace only an empty folder
         os.rename(old, new, src_dir_fd=folder, dst_dir_fd=folder)
@@ -54,7 +54,7 @@ def _is_leased_out(fd: int) -> bool:
 
 
 def is_being_written(path: str) -> bool:
-    """Whether a program has the file open for writing: the kernel then refuses a lease on it."""
+    """Say whether a program has the file open for writing: the kernel then refuses a lease on it."""
     with suppress(FileNotFoundError, NotADirectoryError):
         if _is_leased_out(files.open_to_read(path)):
             with files.holder(path, write=True) as (folder, _):  # NFS refuses one on any file, even a new one
@@ -67,9 +67,9 @@ def is_being_written(path: str) -> bool:
 
 def write_copy(source: str, state: layers.State, folder: int, name: str, modified: int | None = None) -> None:
     """Make `name` as `state` describes `source`. Its time is the source's, unless `modified` gives one."""
-    if state.kind == LINK:
+    if state.kind == Kind.LINK:
         return os.symlink(files.link_text(source), os.fsencode(name), dir_fd=folder)
-    if state.kind == FOLDER:
+    if state.kind == Kind.FOLDER:
         os.mkdir(name, 0o700, dir_fd=folder)
         return os.chmod(name, state.mode | os.lstat(name, dir_fd=folder).st_mode & stat.S_ISGID, dir_fd=folder)
     with (
@@ -99,12 +99,12 @@ class Swapper:
         self._salt = salt
 
     def _aside(self, path: str) -> str:
-        """Where the file waits to be examined. Its successor is written to that name with `.new`."""
+        """Return where the file waits to be examined. Its successor is written to that name with `.new`."""
         folder, _, name = path.rpartition("/")
         return f"{folder}/.stockade-{blake2b(os.fsencode(self._salt + name), digest_size=8).hexdigest()}"
 
     def take_out(self, change: Change) -> bool:
-        """False if it is no longer `change.old`. Call `settle` afterwards."""
+        """Move the file aside, or return False if it is no longer `change.old`. Call `settle` afterwards."""
         if layers.state(change.path) != change.old:
             return False
         with files.holder(change.path, write=True) as (folder, name):
@@ -112,16 +112,17 @@ class Swapper:
         return True
 
     def put_in(self, change: Change, modified: int | None) -> bool:
-        """False if the path is no longer `change.old`. Call `settle` afterwards."""
+        """Swap the new version in, or return False if the path is no longer `change.old`. Call `settle` afterwards."""
         aside = os.path.basename(self._aside(change.path))
+        temporary = f"{aside}.new"
         with files.holder(change.path, write=True) as (folder, name):
             try:
-                write_copy(change.source, change.new, folder, temporary := f"{aside}.new", modified)
+                write_copy(change.source, change.new, folder, temporary, modified)
                 if layers.state(change.path) != change.old:
                     return False
                 if change.old != ABSENT:
                     os.rename(temporary, aside, src_dir_fd=folder, dst_dir_fd=folder)
-                    if _renameat2(folder, aside, name, _RENAME_EXCHANGE):
+                    if _renameat2(folder, aside, name, RENAME_EXCHANGE):
                         return True
                     os.rename(aside, temporary, src_dir_fd=folder, dst_dir_fd=folder)
                     os.rename(name, aside, src_dir_fd=folder, dst_dir_fd=folder)
@@ -130,7 +131,7 @@ class Swapper:
             except FileExistsError:
                 return False
             finally:
-                _remove(folder, f"{aside}.new")
+                _remove(folder, temporary)
 
     def settle(self, change: Change) -> bool:
         """Deal with what was taken out, also by a try that was killed. False if the user had changed it."""
@@ -148,7 +149,11 @@ class Swapper:
         return False
 
     def _dispose(self, change: Change, aside: str) -> bool:
-        if is_being_written(aside) or (held := layers.state(aside)) not in (change.old, change.new):
+        """Keep or drop what was taken out. Returns False if it is a version of the user's."""
+        if is_being_written(aside):
+            return False
+        held = layers.state(aside)
+        if held not in (change.old, change.new):
             return False
         with files.holder(aside, write=True) as (folder, name):
             if held == change.old:
@@ -157,13 +162,14 @@ class Swapper:
         return True
 
     def _keep(self, change: Change, aside: str, folder: int, name: str) -> None:
-        os.makedirs(os.path.dirname(kept := self.kept_in + change.path), 0o700, exist_ok=True)
+        kept = self.kept_in + change.path
+        os.makedirs(os.path.dirname(kept), 0o700, exist_ok=True)
         try:
             os.rename(name, kept, src_dir_fd=folder)
         except OSError as error:
             if error.errno != errno.EXDEV:
                 raise OSError(error.errno, error.strerror, kept) from None
-            if change.old.kind in (FILE, LINK):
+            if change.old.kind in (Kind.FILE, Kind.LINK):
                 with files.holder(kept) as (above, last):
                     _remove(above, last)
                     try:
@@ -175,8 +181,8 @@ class Swapper:
     def _put_back(self, change: Change, aside: str) -> None:
         with files.holder(change.path, write=True) as (folder, name):
             waiting, temporary = os.path.basename(aside), f"{os.path.basename(aside)}.back"
-            if change.new.kind in (FILE, LINK) and layers.state(change.path) == change.new:
-                if not _renameat2(folder, waiting, name, _RENAME_EXCHANGE):
+            if change.new.kind in (Kind.FILE, Kind.LINK) and layers.state(change.path) == change.new:
+                if not _renameat2(folder, waiting, name, RENAME_EXCHANGE):
                     os.rename(name, temporary, src_dir_fd=folder, dst_dir_fd=folder)
                     self._move_or_leave(change, folder, waiting)
                     os.rename(temporary, waiting, src_dir_fd=folder, dst_dir_fd=folder)
@@ -189,5 +195,6 @@ class Swapper:
         try:
             _move(folder, waiting, name)
         except FileExistsError:
-            _move(folder, waiting, beside := f"{name[:50]}.yours-{os.urandom(3).hex()}")
+            beside = f"{name[:50]}.yours-{os.urandom(3).hex()}"
+            _move(folder, waiting, beside)
             self.left_beside.append(f"{above}/{beside}")

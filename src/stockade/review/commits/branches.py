@@ -4,10 +4,12 @@ import os
 import stat
 
 from stockade.review import largefiles
-from stockade.review.commits.bundle import Commits, at, object_format, on_host, refs, unpack
+from stockade.review.commits.bundle import at, object_format, on_host, refs, unpack
+from stockade.review.records import Commits
 from stockade.review.store import Review
-from stockade.runtime.confined_git import ConfinedGit, GitError
+from stockade.runtime.confined_git import ConfinedGit, GitError, GitLockError
 from stockade.system import files
+from stockade.util import debug
 from stockade.util.debug import suppress
 
 _REFLOG = "refs/stockade/reflog"
@@ -37,29 +39,32 @@ class _Repository:
         return forward is not None and not self._checked_out_elsewhere(ref)
 
     def next_head(self, stuck: set[str]) -> str:
-        """The files are those of the branch that the run ended on, so HEAD goes there, unless the user has moved it."""
-        commits, (was, wanted) = self._commits, self._commits.branches
+        """Return where HEAD goes: to the run's last branch, whose files these are, unless the user moved it.."""
+        commits = self._commits
+        was, wanted = commits.branches
         untouched = (self.branch == was or not commits.folder) and self.refs.get("HEAD") == commits.before.get("HEAD")
         free = wanted.startswith("refs/heads/") and wanted not in stuck and not self._checked_out_elsewhere(wanted)
         return wanted if untouched and free else self.branch or "HEAD"
 
     def stage(self, tip: str | None) -> bool:
         """Bring the index to the new HEAD. What the user has staged stays, or else this fails."""
-        if not tip or tip == (old := self.refs.get("HEAD")):
+        old = self.refs.get("HEAD")
+        if not tip or tip == old:
             return True
         old = old or self._git.attempt(*self._at, "mktree") or ""
         try:
             self._git(*self._at, "read-tree", "-m", "-i", "--dry-run", "--index-output=/tmp/index", old, tip)
+        except GitLockError:
+            raise
         except GitError as error:
-            if "/index.lock" in str(error):
-                raise
+            debug.passed_over(error)
             return False
         self._git(*self._at, "read-tree", "-m", "-i", old, tip)
         return True
 
 
 def _log_dropped(git: ConfinedGit, review: Review, commits: Commits, folder: str) -> None:
-    """They expire there as they would in any reflog. The ref itself ends on a commit that is in use."""
+    """Put the dropped commits into a reflog, where they expire as usual. The ref ends on a commit that is in use."""
     head = refs(git, folder)[0].get("HEAD")
     for oid in *commits.dropped, *filter(None, [head]):
         git(*at(folder), "update-ref", "--create-reflog", "-m", f"stockade review {review.name}", _REFLOG, oid)
@@ -76,11 +81,13 @@ def _take_in(git: ConfinedGit, review: Review, commits: Commits, folder: str) ->
     stuck = {ref for ref in moved if not host.moves_forward(ref)}
     head = host.next_head(stuck)
     if head not in stuck and not host.stage((host.refs | moved).get(head)):
-        stuck |= {head := host.branch or "HEAD"}
+        head = host.branch or "HEAD"
+        stuck.add(head)
         messages.append(f"HEAD of {commits.tree} stays where it is, as you have staged a file that the commits change")
     if head not in ("HEAD", host.branch):
         git(*at(folder), "symbolic-ref", "HEAD", head)
-        messages += [f"{commits.tree} is now on {head.removeprefix('refs/heads/')}"] * bool(commits.folder)
+        if commits.folder:
+            messages.append(f"{commits.tree} is now on {head.removeprefix('refs/heads/')}")
     for ref, oid in moved.items():
         if ref in stuck:
             aside = f"refs/stockade/{review.name}/{ref.removeprefix('refs/')}"
@@ -99,7 +106,7 @@ def _take_in(git: ConfinedGit, review: Review, commits: Commits, folder: str) ->
 
 
 def take_in(review: Review, commits: Commits) -> list[str]:
-    """Returns what the user should be told."""
+    """Bring one work tree's commits into the user's repository. Returns what the user should be told."""
     if commits.folder:
         with on_host(review, "all") as git:
             return _take_in(git, review, commits, commits.folder)

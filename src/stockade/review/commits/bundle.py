@@ -1,13 +1,13 @@
-"""A review's commits as they are stored, and the gits that handle them, each behind a wall of its own."""
+"""The gits that handle a review's commits, each behind a wall of its own."""
 
 import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
 
 from stockade.backends.base import Caller
 from stockade.policy.model import Rule, Settings
+from stockade.review.records import Commits, RefsAndBranch
 from stockade.review.store import Review
 from stockade.runtime.confined_git import ConfinedGit
 from stockade.system.spawn import in_memory
@@ -17,47 +17,34 @@ _CALLER = Caller(is_command_line=True)
 _REF = re.compile(r"^([0-9a-f]{40}|[0-9a-f]{64}) (refs/(?!remotes/)\S+|HEAD)$", re.MULTILINE)
 
 
-class Commits(NamedTuple):
-    """Of one work tree."""
-
-    tree: str
-    folder: str | None  # its git folder on the host, unless the run made the repository
-    before: dict[str, str]  # the refs when the run started, with HEAD
-    moved: dict[str, str]
-    branches: tuple[str, str]  # the one that was checked out at the start, and at the end; "" if none was
-    bundle: str  # in the review's folder: a pack, perhaps after a bundle's header
-    log: tuple[str, ...] = ()
-    paths: tuple[str, ...] = ()  # that the commits touch
-    upstream: tuple[str, ...] = ()  # the remotes' commits, which are not the run's work
-    dropped: tuple[str, ...] = ()  # commits that only the run's reflog holds
-    large_files: tuple[tuple[str, str], ...] = ()  # each one's place in a git folder, and in the review's folder
-    patch: str = ""  # in the review's folder: what the commits hold, and the files do not show
-
-
 def at(folder: str) -> tuple[str, str]:
     return f"--git-dir={folder}", "--work-tree=/tmp"  # the real work tree is neither needed nor there
 
 
-def refs(git: ConfinedGit, folder: str) -> tuple[dict[str, str], str]:
-    """A repository's refs, and the branch that is checked out."""
+def refs(git: ConfinedGit, folder: str) -> RefsAndBranch:
+    """Return a repository's refs, and the branch that is checked out."""
     listed = git.attempt(*at(folder), "show-ref", "--head") or ""
     return {name: oid for oid, name in _REF.findall(listed)}, git.attempt(*at(folder), "symbolic-ref", "HEAD") or ""
 
 
+def _settings(review: Review, rules: list[Rule]) -> Settings:
+    return Settings(access=tuple(rules), timeout=_TIMEOUT, tier="namespaces", project=review.run.project)
+
+
 def on_host(review: Review, key: str, *more: str) -> ConfinedGit:
-    folders = [each for each in review.run["git"] if key == "read" or review.upper(each)]
-    rules = tuple(Rule(key, path, "-", "the review") for path in (*folders, *more))
-    return ConfinedGit(
-        Settings(access=rules, timeout=_TIMEOUT, tier="namespaces", project=review.run["project"]), _CALLER
-    )
+    """Start a git that has the grant `key` on the user's own git folders, and on `more`."""
+    folders = [each for each in review.run.git if key == "read" or review.upper(each)]
+    return ConfinedGit(_settings(review, [Rule(key, path, "-", "the review") for path in (*folders, *more)]), _CALLER)
 
 
 def in_layers(review: Review) -> ConfinedGit:
-    """With the run's own rules, since the repository there can make git run anything."""
-    rules = tuple(Rule(*rule) for rule in review.run["rules"])
-    wall = Settings(access=rules, timeout=_TIMEOUT, tier="namespaces", project=review.run["project"])
+    """Start a git that sees the layers.
+
+    It has the run's own rules, since the repository there can make git run anything.
+    """
+    settings = _settings(review, review.run.rules)
     return ConfinedGit(
-        wall._replace(review=review.folder, git=review.run["grants_git"], best_effort=True),
+        settings._replace(review=review.folder, git=review.run.grants_git, best_effort=True),
         _CALLER,
         lambda compiled: review.make_mountable(dict(compiled.plan.review_layers)),
     )
@@ -71,7 +58,7 @@ def as_input(lines: Iterable[str], end: str = "\n") -> Iterator[int]:
 
 
 def objects_named(git: ConfinedGit, folder: str, names: Iterable[str], env: dict[str, str] | None = None) -> list[str]:
-    """For each name, the object's id, or nothing if there is none. No name may hold a newline."""
+    """Return for each name the object's id, or "" if there is none. No name may hold a newline."""
     with as_input(names) as listed:
         found = os.fsdecode(git(*at(folder), "cat-file", "--batch-check=%(objectname)", stdin=listed, env=env))
     return ["" if " " in line else line for line in found.split("\n")[:-1]]
@@ -83,7 +70,7 @@ def unpack(git: ConfinedGit, review: Review, commits: Commits, folder: str, env:
         while not bundle.peek().startswith(b"PACK") and bundle.readline(4096):
             pass
         start = bundle.tell()
-        if int.from_bytes(bundle.read(12)[8:]):  # the number of objects
+        if int.from_bytes(bundle.read(12)[8:]):  # after "PACK" and the version, the number of objects
             os.lseek(bundle.fileno(), start, os.SEEK_SET)
             git(*at(folder), "index-pack", "--stdin", "--strict", "--fix-thin", stdin=bundle.fileno(), env=env)
 

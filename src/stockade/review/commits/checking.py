@@ -3,8 +3,9 @@
 import os
 import re
 
-from stockade.review.commits.bundle import Commits, as_input, at, object_format, objects_named, unpack
+from stockade.review.commits.bundle import as_input, at, object_format, objects_named, unpack
 from stockade.review.layers import Change
+from stockade.review.records import Commits
 from stockade.review.store import Review
 from stockade.runtime.confined_git import ConfinedGit, GitError
 
@@ -24,7 +25,10 @@ class _Check:
         unpack(host, review, commits, self._folder, self._env)
 
     def has_all(self) -> None:
-        """`log` passes over what is missing, as a remote's commit may be in a repository that the run made."""
+        """Raise GitError if a tip is missing.
+
+        `log` passes over what is missing, as a remote's commit may be in a repository that the run made.
+        """
         if not all(objects_named(self._host, self._folder, self._commits.moved.values(), self._env)):
             raise GitError("an object is missing")
 
@@ -45,7 +49,7 @@ def _is_shown(blob: str, change: Change | None) -> bool:
 
 
 def checked(host: ConfinedGit, review: Review, commits: Commits, changes: dict[str, Change]) -> Commits:
-    """With their log, paths and patch filled in. Raises GitError."""
+    """Check the commits, and return them with their log, paths and patch filled in. Raises GitError."""
     check = _Check(host, review, commits)
     if not commits.moved:
         return commits
@@ -53,7 +57,8 @@ def checked(host: ConfinedGit, review: Review, commits: Commits, changes: dict[s
     versions = _VERSION.findall(check.log("--format=", "--raw", "--no-abbrev", "--no-renames", "-m", "-z"))
     listed = check.log("--format=%h %an: %s").split("\n")[:-1]
     commits = commits._replace(log=tuple(listed), paths=tuple(sorted({path for _, path in versions})))
-    if not (unshown := {path for blob, path in versions if not _is_shown(blob, changes.get(f"{commits.tree}/{path}"))}):
+    unshown = {path for blob, path in versions if not _is_shown(blob, changes.get(f"{commits.tree}/{path}"))}
+    if not unshown:
         return commits
     by_line = not any("\n" in path or "\r" in path for path in unshown)  # else all paths are shown
     with open(f"{review.folder}/{commits.bundle}.patch", "wb") as patch:

@@ -6,9 +6,10 @@ import stat
 from stockade.guard.repos import Repos
 from stockade.review import largefiles, layers
 from stockade.review.commits import unnamed
-from stockade.review.commits.bundle import Commits, as_input, at, in_layers, objects_named, on_host, refs
+from stockade.review.commits.bundle import as_input, at, in_layers, objects_named, on_host, refs
 from stockade.review.commits.checking import checked
 from stockade.review.layers import Change
+from stockade.review.records import Commits
 from stockade.review.store import Review
 from stockade.runtime.confined_git import GitError
 from stockade.system import files
@@ -20,10 +21,11 @@ _UNFINISHED = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", 
 
 def note_refs(review: Review) -> None:
     """Store the refs that a run begins from, unless those of an earlier run in this review still hold."""
-    trees = review.run["trees"].items()
-    if new := {tree: folder for tree, folder in trees if review.upper(folder) and tree not in review.run["refs"]}:
+    trees = review.run.trees.items()
+    if new := {tree: folder for tree, folder in trees if review.upper(folder) and tree not in review.run.refs}:
         with on_host(review, "read") as host:
-            review.note(refs=review.run["refs"] | {tree: refs(host, folder) for tree, folder in new.items()})
+            found = {tree: refs(host, folder) for tree, folder in new.items()}
+        review.save(review.run._replace(refs=review.run.refs | found))
 
 
 def _is_written(path: str | None) -> bool:
@@ -32,7 +34,7 @@ def _is_written(path: str | None) -> bool:
 
 class Export:
     def __init__(self, review: Review, changes: list[Change]) -> None:
-        """Afterwards `commits` has those of each repository that the run changed."""
+        """Pack and check the commits of each repository that the run changed, and put them in `commits`."""
         self._review = review
         self._shown = {each.path: each for each in changes}
         self.commits: list[Commits] = []
@@ -44,18 +46,19 @@ class Export:
             made = [parent(path) for path in touched if path.endswith("/.git") and not os.path.lexists(path)]
             with on_host(review, "read") as self._host, in_layers(review) as self._inside:
                 self._inside("--version")
-                for tree in *filter(review.upper, review.run["trees"]), *filter(self._is_repository, made):
+                for tree in *filter(review.upper, review.run.trees), *filter(self._is_repository, made):
                     self._export(tree)
 
     def _adopt(self, trees: list[str]) -> None:
-        """Repositories that the run changed, and that no index had led us to."""
+        """Add the repositories that the run changed, and that no index had led us to."""
         review = self._review
         found = Repos(Disk(), trees, lambda path: bool(review.upper(path)), trusted=False)
         ours = {tree: folder for tree, folder in found.trees.items() if folder and review.upper(folder)}
-        review.note(trees=ours | review.run["trees"], git=sorted({*review.run["git"], *ours.values()}))
+        run = review.run
+        review.save(run._replace(trees=ours | run.trees, git=sorted({*run.git, *ours.values()})))
 
     def _note_what_stays(self, touched: dict[str, str]) -> None:
-        review, trees = self._review, self._review.run["trees"]
+        review, trees = self._review, self._review.run.trees
         for path, source in touched.items():
             if not source:
                 self.notes.append(f"{path} was removed in the run, and stays")
@@ -64,7 +67,8 @@ class Export:
         for tree, folder in trees.items():
             if any(_is_written(review.upper(f"{folder}/{name}")) for name in _UNFINISHED):
                 self.notes.append(f"an unfinished merge or rebase in {tree} arrives as plain edits")
-            if _is_written(config := review.upper(f"{folder}/config")) and config:
+            config = review.upper(f"{folder}/config")
+            if config and _is_written(config):
                 if layers.state(config).digest != layers.state(f"{folder}/config").digest:
                     self.notes.append(f"what the run set in {folder}/config is not carried over")
 
@@ -73,11 +77,12 @@ class Export:
         return os.path.normpath(os.path.join("/", found)) if found else ""
 
     def _is_repository(self, tree: str) -> bool:
-        """One that the run made, a submodule too. A new worktree's commits are its repository's."""
+        """Say whether the run made a repository or a submodule here. A new worktree's commits are its repository's."""
         own = self._inside.attempt(*at(f"{tree}/.git"), "rev-parse", "--absolute-git-dir")
-        if not (found := bool(own) and own == self._common_folder(tree)):
-            self.notes.append(f"{tree}/.git is not carried over, so that folder holds plain files")
-        return found
+        if own and own == self._common_folder(tree):
+            return True
+        self.notes.append(f"{tree}/.git is not carried over, so that folder holds plain files")
+        return False
 
     def _large_files(self, tree: str) -> tuple[tuple[str, str], ...]:
         upper = self._review.upper(self._common_folder(tree) or "/")
@@ -91,11 +96,11 @@ class Export:
         self.incomplete = True
 
     def _find(self, tree: str) -> Commits:
-        """What the user did meanwhile shows through the layer too, and is left out."""
+        """Find the run's commits. What the user did meanwhile shows through the layer too, and is left out."""
         review, host, inside = self._review, self._host, self._inside
-        folder, theirs = review.run["trees"].get(tree), f"{tree}/.git"
+        folder, theirs = review.run.trees.get(tree), f"{tree}/.git"
         now, on_branch = refs(host, folder) if folder else ({}, "")
-        before, branch = review.run["refs"].get(tree, (now, on_branch))
+        before, branch = review.run.refs.get(tree, (now, on_branch))
         after, ended_on = refs(inside, theirs)
         users = {*before.items(), *now.items()}
         moved = {ref: oid for ref, oid in after.items() if (ref, oid) not in users}
@@ -111,10 +116,10 @@ class Export:
         for ref in sorted(before.keys() & now.keys() - {*after, "HEAD", "refs/stash"}):
             self.notes.append(f"{ref} of {tree} was deleted in the run, and stays")
         return Commits(
-            tree,
-            folder,
-            before,
-            moved,
+            tree=tree,
+            folder=folder,
+            before=before,
+            moved=moved,
             branches=(branch, branch if ended_on == on_branch else ended_on),
             bundle=f"{len(self.commits)}.bundle",
             upstream=unnamed.fetched(host, folder) if folder else unnamed.fetched(inside, theirs),
@@ -124,8 +129,8 @@ class Export:
 
     def _pack(self, commits: Commits) -> None:
         theirs = f"{commits.tree}/.git"
-        on_host = [*commits.before.values(), *commits.upstream] if commits.folder else []
-        known = filter(None, objects_named(self._inside, theirs, on_host))  # it may have pruned some
+        users = [*commits.before.values(), *commits.upstream] if commits.folder else []
+        known = filter(None, objects_named(self._inside, theirs, users))  # it may have pruned some
         with (
             open(f"{self._review.folder}/{commits.bundle}", "wb") as bundle,
             as_input([*commits.moved.values(), *commits.dropped, *(f"^{oid}" for oid in known)]) as revisions,

@@ -15,7 +15,7 @@ _AUTHOR = {
 
 
 def commits(git: ConfinedGit, folder: str) -> list[str]:
-    """Older stashes, those of an unfinished merge or rebase, and the detached HEADs of linked worktrees."""
+    """List older stashes, those of an unfinished merge or rebase, and the detached HEADs of linked worktrees."""
     linked = (git.attempt(*at(folder), "worktree", "list", "--porcelain") or "").partition("\n\n")[2]
     stashes = (git.attempt(*at(folder), "rev-list", "--walk-reflogs", "refs/stash") or "").split()
     stashes += [git.attempt(*at(folder), "rev-parse", "--quiet", "--verify", name) or "" for name in _AUTOSTASHES]
@@ -23,18 +23,18 @@ def commits(git: ConfinedGit, folder: str) -> list[str]:
 
 
 def fetched(git: ConfinedGit, folder: str) -> tuple[str, ...]:
-    """The tips of the remotes' branches."""
+    """List the tips of the remotes' branches."""
     listed = git.attempt(*at(folder), "for-each-ref", "--format=%(objectname)", "refs/remotes") or ""
     return tuple(set(re.findall(r"^[0-9a-f]{40,64}$", listed, re.MULTILINE)))
 
 
 def in_reflogs(git: ConfinedGit, folder: str) -> list[str]:
-    """The oldest first."""
+    """List the commits in all reflogs, the oldest first."""
     return (git.attempt(*at(folder), "rev-list", "--reflog", "--no-walk", "--reverse") or "").split()
 
 
 def unreachable(git: ConfinedGit, folder: str, tips: list[str], kept: list[str]) -> list[str]:
-    """Those of `tips` that neither a ref nor `kept` leads to."""
+    """List those of `tips` that neither a ref nor `kept` leads to."""
     if not tips:
         return []
     with as_input([*tips, *(f"^{oid}" for oid in kept)]) as revisions:
@@ -43,13 +43,14 @@ def unreachable(git: ConfinedGit, folder: str, tips: list[str], kept: list[str])
 
 
 def staged(inside: ConfinedGit, tree: str, host: ConfinedGit, folder: str | None) -> str | None:
-    """A commit of the files that were staged and then changed again, since only the index has those versions."""
+    """Make a commit of the files that were staged and then changed again, since only the index has those versions."""
     listing = "-C", tree, "diff", "-z", "--no-renames", "--no-ext-diff", "--ignore-submodules"
     found = _STAGED_FILE.findall(inside.attempt(*listing, "--cached", "--raw", "--no-abbrev") or "")
     changed = set(os.fsdecode(inside(*listing, "--name-only")).split("\0")) if found else set()
     found = [(mode, oid, path) for mode, oid, path in found if path in changed]
     on_host = objects_named(host, folder, (oid for _, oid, _ in found)) if folder and found else []
-    if not (entries := [f"{mode} {oid}\t{path}" for mode, oid, path in found if oid not in on_host]):
+    entries = [f"{mode} {oid}\t{path}" for mode, oid, path in found if oid not in on_host]
+    if not entries:
         return None
     env = _AUTHOR | {"GIT_INDEX_FILE": f"/tmp/.index-{os.urandom(4).hex()}"}
     with as_input(entries, "\0") as listed:
