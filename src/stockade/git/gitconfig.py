@@ -35,12 +35,17 @@ def _span(text: str, at: int, allowed: str) -> int:
 def _section(text: str, at: int) -> tuple[str, int]:
     end = _span(text, at, _NAME + ".")
     name = text[at:end].lower()
-    if text[(at := _span(text, end, " \t"))] == '"' and at > end:
+    at = _span(text, end, " \t")
+    if text[at] == '"' and at > end:
         name += "."
-        while text[(at := at + 1)] != '"':
-            if text[(at := at + (text[at] == "\\"))] == "\n":
+        at += 1
+        while text[at] != '"':
+            if text[at] == "\\":
+                at += 1
+            if text[at] == "\n":
                 raise ValueError("a section's name does not end")
             name += text[at]
+            at += 1
         end = at + 1
     if text[end] != "]" or not name:
         raise ValueError("a section's name is malformed")
@@ -86,7 +91,8 @@ def parse(text: str) -> list[Setting]:
             section, at = _section(text, at + 1)
         else:
             start, end, value = at, _span(text, at, _NAME), None
-            if end == start or not section or text[(at := _span(text, end, " \t"))] not in "=\n":
+            at = _span(text, end, " \t")
+            if end == start or not section or text[at] not in "=\n":
                 raise ValueError("a key is malformed")
             if text[at] == "=":
                 value, at = _value(text, at + 1)
@@ -95,7 +101,7 @@ def parse(text: str) -> list[Setting]:
 
 
 def lenient(text: str) -> list[Setting]:
-    """For finding what a file refers to, not for judging it."""
+    """Parse a file to find what it refers to, not to judge it. One that is malformed has no settings."""
     try:
         return parse(text.replace("\r\n", "\n").replace("\r", " "))
     except ValueError:
@@ -103,11 +109,13 @@ def lenient(text: str) -> list[Setting]:
 
 
 def without(text: str, unwanted: list[Setting]) -> str:
-    """The same text, comments and all, less some of its settings."""
+    """Return the same text, comments and all, less some of its settings."""
     text, pieces, at = _plain(text), [], 0
     for setting in unwanted:
-        pieces.append(before := text[at : setting.start].rstrip(" \t"))
-        at = setting.end + (before.endswith("\n") or (not before and text[at - 1 : at] == "\n"))
+        before = text[at : setting.start].rstrip(" \t")
+        pieces.append(before)
+        has_own_line = before.endswith("\n") or (not before and text[at - 1 : at] == "\n")
+        at = setting.end + 1 if has_own_line else setting.end
     return "".join(pieces) + text[at:]
 
 
@@ -132,7 +140,8 @@ def write(settings: list[Setting]) -> str:
     pieces, last = [], ""
     for key, value, _, _ in settings:
         if _header(key) != last:
-            pieces.append(last := _header(key))
+            last = _header(key)
+            pieces.append(last)
         pieces.append(_line(key, value))
     return "".join(pieces)
 
@@ -145,7 +154,10 @@ def by_key(settings: list[Setting]) -> dict[str, Values]:
 
 
 def edited(text: str, changes: dict[str, Values]) -> str:
-    """The same text, comments and all, with these keys set, or unset if they have no value. Raises ValueError."""
+    """Return the same text, comments and all, with these keys set, or unset if they have no value.
+
+    Raises ValueError.
+    """
     settings = parse(text)
     wanted = {key: values for key, values in (by_key(settings) | changes).items() if values}
     text = without(text, [each for each in settings if each.key in changes])
@@ -164,19 +176,15 @@ def edited(text: str, changes: dict[str, Values]) -> str:
 
 
 def without_secrets(settings: list[Setting]) -> list[Setting]:
-    """Less tokens: in addresses, in headers, and in a credential helper's own text."""
+    """Return the settings less their tokens: in addresses, in headers, and in a credential helper's own text."""
 
     def is_secret(key: str, value: str) -> bool:
         in_helper = key.startswith("credential.") and "password" in value
         return in_helper or (tokens.is_secret_name(key.rpartition(".")[2]) and value not in ("", "true", "false"))
 
     def shown(key: str, value: str) -> str:
-        """A proxy's address may have no scheme."""
-        return (
-            value.rpartition("@")[2]
-            if key.endswith(".proxy") and "://" not in value
-            else tokens.without_url_logins(value)
-        )
+        is_bare_proxy = key.endswith(".proxy") and "://" not in value
+        return value.rpartition("@")[2] if is_bare_proxy else tokens.without_url_logins(value)
 
     return [
         Setting(tokens.without_url_logins(key), value and shown(key, value))

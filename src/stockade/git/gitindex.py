@@ -9,8 +9,10 @@ from stockade.git import varint
 
 MAX_SIZE = 1 << 30
 # The flags of an entry, with the extended ones in the upper half. The name's length is left out.
-ASSUME_UNCHANGED, STAGE, SKIP_WORKTREE = 0x8000, 0x3000, 0x4000 << 16
-_EXTENDED, _LENGTH = 0x4000, 0xFFF
+ASSUME_UNCHANGED, STAGE, SKIP_WORKTREE = 0x8000, 0x3000, 0x4000 << 16  # CE_VALID, CE_STAGEMASK, CE_SKIP_WORKTREE
+CE_EXTENDED_FLAGS = 0x6000 << 16  # those of the upper half that git knows
+CE_EXTENDED, CE_NAMEMASK = 0x4000, 0xFFF
+_EXTENSION = struct.Struct("!4sI")  # an extension's header: signature, size
 GITLINK, FOLDER = 0xE0, 0x40  # kinds of entry; a folder stands for a whole tree, in a sparse index
 _GITLINK_MODE = b"\0\0\xe0\0"
 _SIGNATURE = b"DIRC\0\0\0"
@@ -31,18 +33,18 @@ def kind(entry: Entry) -> int:
 
 
 def meaning(entry: Entry | None) -> tuple[int, bytes, bytes] | None:
-    """Without the status, which git rewrites whenever it has looked at the file."""
+    """Return an entry's flags, mode and id, without the status that git rewrites whenever it has looked at the file."""
     return entry and (entry[1], entry[2][24:28], entry[2][40:])
 
 
 def _entries(data: bytes, hash_size: int) -> tuple[list[Entry], list[int]]:
-    """Also where each starts, and where the last ends."""
+    """Read the entries. Also returns where each starts, and where the last ends."""
     entries, starts, at, name = [], [12], 12, b""
     head, compressed = 40 + hash_size, data[7] == 4
     for _ in range(int.from_bytes(data[8:12])):
         start = at + head + 2
         flags = data[start - 2] << 8 | data[start - 1]
-        if flags & _EXTENDED:
+        if flags & CE_EXTENDED:
             flags |= data[start] << 24 | data[start + 1] << 16
             start += 2
         if compressed:  # a name is stored as how much to cut off the last one, and what to add
@@ -52,18 +54,22 @@ def _entries(data: bytes, hash_size: int) -> tuple[list[Entry], list[int]]:
         else:
             end = data.index(0, start)
             name, following = data[start:end], at + ((end - at + 8) & ~7)
-        if len(name) != flags & _LENGTH and min(len(name), _LENGTH) != flags & _LENGTH:
+        if len(name) != flags & CE_NAMEMASK and min(len(name), CE_NAMEMASK) != flags & CE_NAMEMASK:
             raise ValueError("a name's length is wrong")
-        entries.append((name, flags & ~(_LENGTH | _EXTENDED), data[at : at + head]))
-        starts.append(at := following)
+        entries.append((name, flags & ~(CE_NAMEMASK | CE_EXTENDED), data[at : at + head]))
+        at = following
+        starts.append(at)
     return entries, starts
 
 
 def _extensions(data: bytes, starts: list[int], hash_size: int) -> dict[bytes, bytes]:
-    """Git may read the entries in blocks, from a table of offsets. They must be the entries that we have read."""
+    """Read the extensions.
+
+    Git may read the entries in blocks, from a table of offsets. They must be the entries that we have read.
+    """
     found, at, done, name = {}, starts[-1], 0, b""
     while at + 8 + hash_size <= len(data):
-        name, size = struct.unpack_from("!4sI", data, at)
+        name, size = _EXTENSION.unpack_from(data, at)
         found[name] = body = data[at + 8 : at + 8 + size]
         if name == b"EOIE" and int.from_bytes(body[:4]) != starts[-1]:
             raise ValueError("its extensions are out of place")
@@ -84,8 +90,11 @@ def _ends_with_offsets(data: bytes, hash_size: int) -> bool:
 
 
 def _set_bits(data: bytes, at: int, most: int) -> tuple[list[int], int]:
-    """The positions in an EWAH bitmap, and where it ends. Each word is a run, and says how many literals follow."""
-    (count,) = struct.unpack_from("!4xI", data, at)
+    """Return the positions in an EWAH bitmap, and where it ends.
+
+    Each word is a run, and says how many literals follow.
+    """
+    (count,) = struct.unpack_from("!4xI", data, at)  # the header: bits, words
     words: Iterator[int] = iter(struct.unpack_from(f"!{count}Q", data, at + 8))
     found: list[int] = []
     position = 0
@@ -93,7 +102,8 @@ def _set_bits(data: bytes, at: int, most: int) -> tuple[list[int], int]:
         run = 64 * (word >> 1 & 0xFFFFFFFF)
         if position + run > most + 64:
             raise ValueError("it does not fit its shared part")
-        found += range(position, position + run) if word & 1 else ()
+        if word & 1:
+            found += range(position, position + run)
         position += run
         for _, literal in zip(range(word >> 33), words, strict=False):
             found += [position + bit for bit in range(64) if literal >> bit & 1]
@@ -102,7 +112,7 @@ def _set_bits(data: bytes, at: int, most: int) -> tuple[list[int], int]:
 
 
 def _joined(own: list[Entry], link: bytes, hash_size: int, shared: list[Entry]) -> list[Entry]:
-    """A split index lists which of the shared entries go, which it replaces, and then its new ones."""
+    """Join a split index, which lists the shared entries that go, those that it replaces, and then its new ones."""
     deleted, at = _set_bits(link, hash_size, len(shared)) if link[hash_size:] else ([], 0)
     replaced = _set_bits(link, at, len(shared))[0] if link[hash_size:] else []
     entries = dict(enumerate(shared))
@@ -122,13 +132,14 @@ def in_order(entries: dict[tuple[bytes, int], Entry]) -> list[Entry]:
 
 
 def parse(data: bytes, hash_size: int, beside: Callable[[str], bytes] = lambda name: b"") -> Index:
-    """`beside` reads another file of the index's folder, as a split index needs. Raises ValueError."""
+    """Read an index, or raise ValueError. `beside` reads another file of the index's folder, as a split index needs."""
     if data[:7] != _SIGNATURE or data[7:8] not in (b"\2", b"\3", b"\4"):
         raise ValueError("it is no index")
     try:
         entries, starts = _entries(data, hash_size)
         extensions = _extensions(data, starts, hash_size)
-        if any((link := extensions.get(b"link", b""))[:hash_size]):
+        link = extensions.get(b"link", b"")
+        if any(link[:hash_size]):
             shared = parse(beside(f"sharedindex.{link[:hash_size].hex()}"), hash_size)
             entries = _joined(entries, link, hash_size, shared.entries)
     except (struct.error, IndexError):
@@ -137,19 +148,19 @@ def parse(data: bytes, hash_size: int, beside: Callable[[str], bytes] = lambda n
 
 
 def write(index: Index, hash_size: int) -> bytes:
-    import hashlib
+    import hashlib  # slow to load, and most runs write no index
 
     version = 4 if index.version == 4 else 3 if any(flags >> 16 for _, flags, _ in index.entries) else 2
     pieces, last = [_SIGNATURE, struct.pack("!BI", version, len(index.entries))], b""
     for name, flags, head in index.entries:
-        short = flags & 0xFFFF | min(len(name), _LENGTH)
-        head += struct.pack("!HH", short | _EXTENDED, flags >> 16) if flags >> 16 else short.to_bytes(2)
+        short = flags & 0xFFFF | min(len(name), CE_NAMEMASK)
+        head += struct.pack("!HH", short | CE_EXTENDED, flags >> 16) if flags >> 16 else short.to_bytes(2)
         if version == 4:
             pieces.append(head + varint.write(len(last)) + name + b"\0")
             last = name
         else:
             pieces.append(head + name + bytes(8 - (len(head) + len(name)) % 8))
-    pieces += [struct.pack("!4sI", name, len(body)) + body for name, body in index.extensions.items()]
+    pieces += [_EXTENSION.pack(name, len(body)) + body for name, body in index.extensions.items()]
     data = b"".join(pieces)
     data += hashlib.new("sha1" if hash_size == 20 else "sha256", data).digest()
     if _ends_with_offsets(data, hash_size):
@@ -158,10 +169,13 @@ def write(index: Index, hash_size: int) -> bytes:
 
 
 def gitlinks(index: Index) -> list[str]:
-    """The nested repositories that `git status` goes into."""
-    return [os.fsdecode(name) for name, _, head in index.entries if head[26] & 0xF0 == GITLINK]
+    """List the nested repositories that `git status` goes into."""
+    return [os.fsdecode(entry[0]) for entry in index.entries if kind(entry) == GITLINK]
 
 
 def is_plain(data: bytes) -> bool:
-    """Whether it surely has no gitlink and no shared part. A quick look, which holds for an index that git wrote."""
+    """Say whether an index surely has no gitlink and no shared part.
+
+    This is a quick look, which holds for an index that git wrote.
+    """
     return _GITLINK_MODE not in data and b"link\0\0" not in data

@@ -8,11 +8,12 @@ from stockade.util import folders
 from stockade.util.paths import parent
 
 FOLDER = ".config/git"
-# What `git config --global` writes inside comes after this, and so wins and lasts.
+# What `git config --global` writes inside comes after this, and so wins and persists.
 INCLUDE = b"[include]\n\tpath = stockade\n"
+_IGNORE_FILE = Setting("core.excludesfile", f"~/{FOLDER}/stockade-ignore")
 # Git cannot record an upstream while the repository's config is read-only, and would fail a checkout for that.
-_FIRST = [Setting("push.default", "current"), Setting("core.excludesfile", f"~/{FOLDER}/stockade-ignore")]
 _NO_UPSTREAM = Setting("branch.autosetupmerge", "false")
+_PUSH_WITHOUT_UPSTREAM = Setting("push.default", "current")
 # Where a repository's own rules override the ignore file, git must still not stage a stand-in.
 _REFUSE_STAND_IN = (
     'f=$(mktemp) && cat > "$f" && if head -n 1 "$f" | grep \'^# Stockade hides\' >&2; '
@@ -29,19 +30,20 @@ _MAX_DEPTH = 10  # git's own bound
 
 
 def _condition(key: str, folder: str) -> str:
-    """Inside, `~` may be another folder, and `.` is."""
+    """Spell out `~` and `.` in an `includeIf` key, since they mean other folders inside."""
     return key.replace(":~/", f":{folders.home()}/", 1).replace(":./", f":{folder}/", 1)
 
 
 def literal(path: str) -> str:
-    """As a pattern of gitignore, which has no way to write a new line."""
+    """Escape a path as a pattern of gitignore, which has no way to write a new line."""
     return "".join("?" if c == "\n" else f"\\{c}" if c in "\\*?[ " else c for c in path)
 
 
 def files(read: Callable[[str], str], ignored: list[str], hidden: list[str], read_only: bool) -> dict[str, str]:
-    """By name in FOLDER. Git inside decides each `includeIf`, so a work address applies where it does outside.
+    """Return the text of each file in FOLDER.
 
-    `hidden` are the patterns of the files that may show a stand-in.
+    Git inside decides each `includeIf`, so a work address applies where it does outside. `hidden` are the patterns of
+    the files that may show a stand-in.
     """
     made: dict[str, str] = {}
     excludes = [f"{gitconfig.users_folder()}/ignore"]
@@ -54,16 +56,21 @@ def files(read: Callable[[str], str], ignored: list[str], hidden: list[str], rea
                 kept += carried(named, depth + 1, conditional)
             elif each.pattern == "includeif.*.path":
                 text = gitconfig.write(carried(named, depth + 1, conditional=True))
-                made[name := f"stockade-{len(made)}"] = text
+                name = f"stockade-{len(made)}"
+                made[name] = text
                 kept.append(Setting(_condition(each.key, parent(path)), name))
             elif each.key == "core.excludesfile":
-                excludes.extend([named] * (not conditional))
+                if not conditional:
+                    excludes.append(named)
             elif safe_keys.is_listed(each) or each.key.startswith(("filter.lfs.", "safe.directory")):
                 kept.append(each)
         return kept
 
-    users = [each for path in gitconfig.users_files() for each in carried(path, 0)]
-    settings = [*_FIRST[not read_only :], *users, *[_NO_UPSTREAM] * read_only, *(_FOR_STAND_INS if hidden else ())]
+    settings = [_IGNORE_FILE, *(each for path in gitconfig.users_files() for each in carried(path, 0))]
+    if read_only:
+        settings = [_PUSH_WITHOUT_UPSTREAM, *settings, _NO_UPSTREAM]
+    if hidden:
+        settings += _FOR_STAND_INS
     ignore = "".join(f"{line}\n" for line in ignored) + read(excludes[-1])
     attributes = "".join(f"{pattern} filter=stockade\n" for pattern in hidden)
     return made | {"stockade": gitconfig.write(settings), "stockade-ignore": ignore, "stockade-attributes": attributes}

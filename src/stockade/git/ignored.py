@@ -20,7 +20,8 @@ def _parse(folder: str, path: str) -> list[_Rule]:
     rules = []
     with suppress(OSError):
         for line in os.fsdecode(files.read(path, _MAX_FILE)).removeprefix("\ufeff").splitlines():
-            if (text := line.rstrip().removeprefix("!").rstrip("/")) and not line.startswith("#"):
+            text = line.rstrip().removeprefix("!").rstrip("/")
+            if text and not line.startswith("#"):
                 *above, name = text.lstrip("/").split("/")
                 folders = tuple(above) if "/" in text else ("**",)
                 rules.append((Pattern(folder, (*folders, "**") if name == "**" else folders, name), line[0] != "!"))
@@ -37,12 +38,13 @@ class Ignored:
         if folder not in self._rules:
             is_top = folder == self._top or os.path.lexists(f"{folder}/.git")
             above = _parse(folder, f"{folder}/.git/info/exclude") if is_top else self._in_force(parent(folder))
-            own = _parse(folder, file) if os.path.lexists(file := self._place(f"{folder}/.gitignore")) else []
+            file = self._place(f"{folder}/.gitignore")
+            own = _parse(folder, file) if os.path.lexists(file) else []
             self._rules[folder] = above + own if own else above
         return self._rules[folder]
 
     def __call__(self, path: str, entries: list[str]) -> bool:
-        """`entries` are the names in it."""
+        """Say whether git ignores the folder at `path`, whose names are `entries`."""
         folder, _, name = path.rpartition("/")
         if name in _INSTALLED or any(mark in entries for mark in MARKS):
             return True

@@ -10,6 +10,8 @@ from stockade.git import varint
 
 _DELETED, _OBJECT, _PEELED, _SYMBOLIC = range(4)  # kinds of ref; a log's entry is deleted, or else of kind 1
 _REFS, _LOGS = b"r", b"g"
+_HEADER = struct.Struct("!4sB3sQQ")  # magic, version, block_size, min_update_index, max_update_index
+_POSITIONS = struct.Struct("!24xQ8x")  # in the footer; of the five, only log_position is set
 _FOOTER = 44  # after a second copy of the header
 _NEWEST_FIRST = (1 << 64) - 1
 
@@ -29,7 +31,7 @@ def _skip_text(block: bytes, at: int) -> int:
 
 
 def _records(block: bytes, at: int, value_end: Callable[[int, int], int]) -> Iterator[tuple[bytes, int, bytes]]:
-    """Each with its key, its kind and its value. `value_end` is given the kind, and where the value starts."""
+    """Yield each record's key, kind and value. `value_end` is given the kind, and where the value starts."""
     end = len(block) - 2 - 3 * int.from_bytes(block[-2:])  # after that come offsets for a binary search
     key = b""
     while at < end:
@@ -37,7 +39,8 @@ def _records(block: bytes, at: int, value_end: Callable[[int, int], int]) -> Ite
         size_and_kind, at = varint.read(block, at)
         size, kind = divmod(size_and_kind, 8)
         key, start = key[:shared] + block[at : at + size], at + size
-        yield key, kind, block[start : (at := value_end(kind, start))]
+        at = value_end(kind, start)
+        yield key, kind, block[start:at]
     if at != end:
         raise ValueError("a block is cut short")
 
@@ -59,7 +62,7 @@ def _refs(block: bytes, at: int, hash_size: int) -> Iterator[tuple[str, str | No
 
 def _logs(block: bytes, at: int, hash_size: int) -> Iterator[tuple[tuple[str, int], bytes | None]]:
     def value_end(kind: int, start: int) -> int:
-        """Two ids, a name, an address, a time, its zone, and a message."""
+        """Skip two ids, a name, an address, a time, its zone, and a message."""
         if kind == _DELETED:
             return start
         time = _skip_text(block, _skip_text(block, start + 2 * hash_size))
@@ -70,9 +73,9 @@ def _logs(block: bytes, at: int, hash_size: int) -> Iterator[tuple[tuple[str, in
 
 
 def parse(data: bytes) -> Table:
-    """Raises ValueError."""
+    """Read a table, or raise ValueError."""
     try:
-        magic, version, first, last = struct.unpack_from("!4sB3xQQ", data)
+        magic, version, block_size, first, last = _HEADER.unpack_from(data)
         header = 24 if version == 1 else 28
         body, footer = data[: -header - _FOOTER], data[-header - _FOOTER :]
         if magic != b"REFT" or footer[:header] != data[:header] or zlib.crc32(footer[:-4]).to_bytes(4) != footer[-4:]:
@@ -81,10 +84,11 @@ def parse(data: bytes) -> Table:
         table = Table(first, last, {}, {})
         start, at = 0, header  # the first block counts the header as its own
         while body[at : at + 1] == _REFS:
-            if (end := start + int.from_bytes(data[at + 1 : at + 4])) <= at:
+            end = start + int.from_bytes(data[at + 1 : at + 4])
+            if end <= at:
                 raise ValueError("a block is cut short")
             table.refs.update(_refs(data[start:end], at + 4 - start, hash_size))
-            start = at = max(start + int.from_bytes(data[5:8]), end) if data[end] == 0 else end
+            start = at = max(start + int.from_bytes(block_size), end) if data[end] == 0 else end
         at = int.from_bytes(footer[header + 24 : header + 32]) or header
         while body[at : at + 1] == _LOGS:
             stream = zlib.decompressobj()
@@ -98,19 +102,20 @@ def parse(data: bytes) -> Table:
 
 
 def _block(records: Iterable[tuple[bytes, int, bytes]], start: int) -> bytes:
-    """With a single offset for the binary search, which is `start`."""
+    """Write a block's records, with `start` as the single offset for the binary search."""
     written = (b"\0" + varint.write(8 * len(key) + kind) + key + value for key, kind, value in sorted(records))
     return b"".join(written) + start.to_bytes(3) + (1).to_bytes(2)
 
 
 def _ref_record(name: str, value: str | None) -> tuple[bytes, int, bytes]:
     if value and value.startswith("ref: "):
-        return os.fsencode(name), _SYMBOLIC, b"\0" + varint.write(len(target := os.fsencode(value[5:]))) + target
+        target = os.fsencode(value.removeprefix("ref: "))
+        return os.fsencode(name), _SYMBOLIC, b"\0" + varint.write(len(target)) + target
     return os.fsencode(name), _OBJECT if value else _DELETED, b"\0" + bytes.fromhex(value or "")
 
 
 def write(table: Table, hash_size: int) -> bytes:
-    """One block of refs, of which there must be one at least, and one of logs."""
+    """Write a table as one block of refs, of which there must be one at least, and one of logs."""
     hashing = b"" if hash_size == 20 else b"s256"
     start = 24 + len(hashing) + 4
     refs = _block((_ref_record(*each) for each in table.refs.items()), start)
@@ -119,9 +124,11 @@ def write(table: Table, hash_size: int) -> bytes:
     )
     logs = _block(((key, _OBJECT if entry else _DELETED, entry or b"") for key, entry in keyed), 4)
     packed = zlib.compress(logs)
-    if (size := max(end := start + len(refs), 4 + len(logs), 4 + len(packed))) >> 24:
+    end = start + len(refs)
+    size = max(end, 4 + len(logs), 4 + len(packed))
+    if size >> 24:
         raise ValueError("too many refs changed at once")
-    header = struct.pack("!4sB3sQQ", b"REFT", 2 if hashing else 1, size.to_bytes(3), table.first, table.last) + hashing
+    header = _HEADER.pack(b"REFT", 2 if hashing else 1, size.to_bytes(3), table.first, table.last) + hashing
     log_block = _LOGS + (4 + len(logs)).to_bytes(3) + packed if table.logs else b""
-    footer = header + struct.pack("!24xQ8x", end if table.logs else 0)
+    footer = header + _POSITIONS.pack(end if table.logs else 0)
     return header + _REFS + end.to_bytes(3) + refs + log_block + footer + zlib.crc32(footer).to_bytes(4)

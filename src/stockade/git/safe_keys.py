@@ -36,6 +36,7 @@ _KEYS = {
     "lfs": "repositoryformatversion",
     "lfs.*": "access locksverify",
 }
+_MOST_SHOWN = 8
 _SCHEMES = ("https", "http", "ssh", "git")
 # Every hook in githooks(5) has a name that starts in one of these ways.
 HOOK_NAMES = (
@@ -44,13 +45,20 @@ HOOK_NAMES = (
 )
 
 
+def in_words(keys: list[str]) -> str:
+    return ", ".join(keys[:_MOST_SHOWN]) + (" and more" if len(keys) > _MOST_SHOWN else "")
+
+
 def is_listed(setting: Setting) -> bool:
     section, _, name = setting.pattern.rpartition(".")
     return name in _KEYS.get(section, "").split()
 
 
 def is_inert(setting: Setting, folder: str, watchable: Callable[[str], bool]) -> bool:
-    """`folder` holds the file. A setting may name a path where the guard can look as git would: see `watchable`."""
+    """Say whether a setting of a config in `folder` can start no program.
+
+    It may name a path that is `watchable`: one where the guard can look as git would.
+    """
     value = setting.value or ""
     if setting.key == "core.worktree":
         return watchable(os.path.join(folder, value))

@@ -2,7 +2,7 @@
 
 
 def read(data: bytes, at: int) -> tuple[int, int]:
-    """The number, and where it ends."""
+    """Return the number at `at`, and where it ends."""
     number = data[at] & 0x7F
     while data[at] & 0x80:
         if number >> 64:

@@ -4,6 +4,7 @@ writable, and every change is reported."""
 import stat
 from collections import Counter
 from collections.abc import Callable
+from enum import StrEnum
 
 from stockade.system.disk import Disk, Entry
 from stockade.util.paths import parent
@@ -21,8 +22,17 @@ _MOST_LISTED = 8
 _MOST = 1000  # entries of one folder, with those beneath it
 
 
+class Verb(StrEnum):
+    ADDED = "added"
+    CHANGED = "changed"
+    REMOVED = "removed"
+
+
 def runs_later(path: str) -> bool:
-    """At any depth, since any folder can be opened. With a HEAD, git takes a folder for a repository."""
+    """Say whether a program outside may act on this path.
+
+    That holds at any depth, since any folder can be opened. With a HEAD, git takes a folder for a repository.
+    """
     return any(f"/{each}/" in f"{path}/" for each in PATHS) or path.rpartition("/")[2] in (*FIRST_NAMES, "HEAD")
 
 
@@ -48,11 +58,12 @@ class Monitor:
             for each in (*(link for link, _ in links), *(disk.tree(real, _MOST) if self._writable(real) else ())):
                 if each not in found and self._writable(each):
                     found[each] = disk.entry(each)
-                    todo += [each] * (disk.kind(each) == stat.S_IFLNK)
+                    if disk.kind(each) == stat.S_IFLNK:
+                        todo.append(each)
         return found
 
     def add(self, paths: list[str]) -> None:
-        """Files that were not there at the last look."""
+        """Also watch these files, which were not there at the last look."""
         if new := set(paths).difference(self._more):
             self._more += new
             self._stale = True
@@ -60,22 +71,22 @@ class Monitor:
     def paths(self) -> list[str]:
         return list(self._entries)
 
-    def changes(self) -> list[tuple[str, str]]:
-        """What happened to each file since the last call."""
+    def changes(self) -> list[tuple[Verb, str]]:
+        """Return what happened to each file since the last call."""
         if not self._stale and self._disk.unchanged():
             return []
         old, self._entries = self._entries, self._look()
+        changed = sorted(path for path in old.keys() | self._entries if old.get(path) != self._entries.get(path))
         return [
-            ("removed" if path not in self._entries else "changed" if path in old else "added", path)
-            for path in sorted(old.keys() | self._entries.keys())
-            if old.get(path) != self._entries.get(path)
+            (Verb.REMOVED if path not in self._entries else Verb.CHANGED if path in old else Verb.ADDED, path)
+            for path in changed
         ]
 
 
-def in_words(changes: list[tuple[str, str]]) -> list[str]:
-    """Many that were added to one folder, as by an installer, get one line."""
-    added = Counter(parent(path) for verb, path in changes if verb == "added")
+def in_words(changes: list[tuple[Verb, str]]) -> list[str]:
+    """Describe the changes. Many that were added to one folder, as by an installer, get one line."""
+    added = Counter(parent(path) for verb, path in changes if verb is Verb.ADDED)
     many = {folder: count for folder, count in added.items() if count > _MOST_LISTED}
-    lines = [f"{verb} {path}" for verb, path in changes if verb != "added" or parent(path) not in many]
+    lines = [f"{verb} {path}" for verb, path in changes if verb is not Verb.ADDED or parent(path) not in many]
     lines += [f"added {count} files to {folder}" for folder, count in many.items()]
     return [f"{line}, which a program outside may act on" for line in lines]

@@ -5,7 +5,7 @@ import os
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
-from stockade.util import folders
+from stockade.util import debug, folders
 from stockade.util.debug import suppress
 
 if TYPE_CHECKING:
@@ -19,6 +19,7 @@ def _folder() -> str:
 
 
 def keep(baseline: tuple[object, ...], project: str, until: ExitStack) -> None:
+    """Store and lock a baseline until the stack closes."""
     os.makedirs(folders.state(), 0o700, exist_ok=True)
     os.makedirs(_folder(), 0o700, exist_ok=True)
     name = f"{folders.for_project(project)}-{os.urandom(8).hex()}"
@@ -41,18 +42,22 @@ def _names() -> set[str]:
 
 
 def _parse(stored: bytes) -> "Baseline | None":
-    from ast import literal_eval
+    from ast import literal_eval  # this and `_finish` are seldom needed, and every start imports this module
 
     from stockade.guard.check import Baseline
 
     try:
         return Baseline(*literal_eval(stored.decode()))
-    except (ValueError, SyntaxError):  # cut short, so its command has not started
+    except (ValueError, SyntaxError) as error:  # cut short, so its command has not started
+        debug.passed_over(error)
         return None
 
 
 def of_another_run(project: str) -> "Baseline | None":
-    """One is enough, as each has taken over from those before it."""
+    """Return the baseline of another run in this project.
+
+    One is enough, as each has taken over from those before it.
+    """
     start = folders.for_project(project)
     for name in _names():
         if name.startswith(start):
@@ -80,10 +85,11 @@ def _finish(baseline: "Baseline") -> list[str]:
 
 
 def repair() -> list[str]:
-    """Returns what the user should be told."""
+    """Finish the checks of the runs that were killed. Returns what the user should be told."""
     notices: list[str] = []
     for name in _names() - _held:
-        with suppress(OSError), open(path := f"{_folder()}/{name}", "rb") as file:
+        path = f"{_folder()}/{name}"
+        with suppress(OSError), open(path, "rb") as file:
             if not os.fstat(file.fileno()).st_size:  # its run may be about to lock it
                 continue
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -22,7 +22,7 @@ from stockade.util.text import word
 
 POLICY = "policy"
 _FOLDERS = (HOOKS, REMOTE_FILES)
-_MOST_HOOKS, _KEYS_SHOWN, _EXCERPT = 5000, 8, 200
+_MOST_HOOKS, _EXCERPT = 5000, 200
 
 Keep = Callable[[list[str]], bool]  # is shown what could run a program, and says whether the user keeps it
 
@@ -45,7 +45,7 @@ class Baseline(NamedTuple):
         return holds_for(path, self.writable)
 
     def beside(self, other: "Baseline") -> "Baseline":
-        """What a run that is under way could have planted must not pass for the user's."""
+        """Combine this with the baseline of a run that is under way, whose plants must not pass for the user's."""
 
         def trusted(path: str) -> bool:
             return not other.may_write(path) or bool(nearest(path, other.granted))
@@ -59,9 +59,8 @@ class Baseline(NamedTuple):
 
 def entries(disk: Disk, controls: dict[str, str]) -> dict[str, Entry]:
     trees = (disk.tree(path, _MOST_HOOKS) if kind in _FOLDERS else [path] for path, kind in controls.items())
-    return {
-        path: entry for tree in trees for path in tree if (entry := disk.entry(path)) and not stat.S_ISDIR(entry[0])
-    }
+    found = {path: disk.entry(path) for tree in trees for path in tree}
+    return {path: entry for path, entry in found.items() if entry and not stat.S_ISDIR(entry[0])}
 
 
 def _text(entry: Entry | None) -> str:
@@ -101,7 +100,10 @@ class Guard:
                 return
 
     def finish(self, made: Iterable[str] = (), keep: Keep | None = None) -> None:
-        """`made` are repositories that have appeared. `keep` is shown what could run a program, and may keep it."""
+        """Check, also in the repositories that the run has `made`.
+
+        `keep` is shown what could run a program, and may keep it.
+        """
         if new := set(made).difference(self._made):
             self._made += sorted(new)
             self.disk = None
@@ -115,20 +117,22 @@ class Guard:
             self._check_all()
 
     def _check_all(self) -> None:
-        """A new worktree's hooks must be those of the old."""
+        """Check, and then check that each new worktree's hooks are those of the old."""
         self._check()
         if not self._new_worktrees:
             return
         was, disk = self._was, Disk()
         for tree in self._new_worktrees:
             for relative, model in was.hooks_paths.items():
-                if (hooks := disk.resolve(f"{tree}/{relative}").real) not in was.controls and model not in was.granted:
-                    was.controls[os.path.normpath(f"{tree}/{relative}")], self.disk = HOOKS, None
+                hooks = disk.resolve(f"{tree}/{relative}").real
+                if hooks not in was.controls and model not in was.granted:
+                    was.controls[os.path.normpath(f"{tree}/{relative}")] = HOOKS
+                    self.disk = None
                     was.entries.update({hooks + p[len(model) :]: e for p, e in was.entries.items() if inside(p, model)})
         self._check()
 
     def _pass(self) -> bool:
-        """Says whether it changed anything."""
+        """Judge each suspect once, and say whether that changed anything."""
         self.disk = disk = Disk(self.disk)
         was, acted = self._was, False
         repos = Repos(disk, [*was.trees, *self._made], self.writable, trusted=False)
@@ -151,7 +155,10 @@ class Guard:
         return acted
 
     def _report_removed(self, disk: Disk) -> None:
-        """A config or a hook may have been what kept something safe. The user may have removed it, so it stays away."""
+        """Tell of each removed config or hook, which may have kept something safe.
+
+        The user may have removed it, so it stays away.
+        """
         for path, (mode, content) in self._was.entries.items():
             if path in self._missed or not self.writable(path) or disk.kind(path) or not isinstance(content, bytes):
                 continue
@@ -179,11 +186,12 @@ class Guard:
         return suspects
 
     def _watchable(self, disk: Disk, path: str) -> bool:
-        """Whether `path` leads to where we look. A link such as /proc/self/cwd leads elsewhere for git."""
+        """Say whether `path` leads to where we look. A link such as /proc/self/cwd leads elsewhere for git."""
         found = disk.resolve(path)
         return self.writable(found.real) and not any(inside(link, "/proc") for link, _ in found.links)
 
     def _judge(self, disk: Disk, path: str, kind: str, now: Entry) -> bool:
+        """Set a changed file aside if it could run a program, and say whether that was done."""
         before, what = self._was.entries.get(path), path
         shown = _excerpt(now[1])
         if kind == POINTER and not before and self._is_usual(disk, path):
@@ -196,7 +204,7 @@ class Guard:
                 if not active:
                     return False
                 keys = list(dict.fromkeys(each.key[:80] for each in settings if each in active))
-                what = f"{', '.join(keys[:_KEYS_SHOWN])}{' and more' * (len(keys) > _KEYS_SHOWN)} in {path}"
+                what = f"{safe_keys.in_words(keys)} in {path}"
                 shown = _excerpt(os.fsencode("\n".join(each.value or "" for each in settings if each in active)))
                 rest = gitconfig.without(_text(now), [each for each in settings if each in active])
                 if [e[:2] for e in gitconfig.parse(rest)] == [e[:2] for e in settings if e not in active]:
@@ -220,7 +228,7 @@ class Guard:
         return safe_keys.is_inert(setting, parent(path), lambda named: self._watchable(disk, named))
 
     def _is_usual(self, disk: Disk, path: str) -> bool:
-        """As `git worktree add` and `git submodule update` make them."""
+        """Say whether a pointer is as `git worktree add` and `git submodule update` make them."""
         target = pointed_at(disk, path)
         if target.links or disk.kind(path) != stat.S_IFREG:
             return False
@@ -231,7 +239,7 @@ class Guard:
         return self.writable(target.real)
 
     def _set_aside(self, path: str, what: str, now: Entry, instead: Entry | None) -> None:
-        """A copy of what was read goes to the state folder. What cannot be copied is renamed where it is."""
+        """Move a copy of what was read to the state folder. What cannot be copied is renamed where it is."""
         mode, content = now
         kept = self._kept.get((path, now))
         if not kept and isinstance(content, bytes):
@@ -254,13 +262,14 @@ class Guard:
             f"{self._copies_folder}/{number}-{os.path.basename(path)[:100]}" for number in count(len(self._kept) + 1)
         )
         place = next(each for each in places if not os.path.lexists(each))
-        files.put(place, stat.S_IFREG | 0o600, b"a link to " * is_link + content)
+        files.put(place, stat.S_IFREG | 0o600, b"a link to " + content if is_link else content)
         return place
 
     def _keep_project(self, disk: Disk) -> None:
-        """Without its `.git`, the next run's project would be a wider work tree around this one."""
+        """Put back a removed `.git`. Without it, the next run's project would be a wider work tree around this one."""
         project = self._was.project
-        if project and self.writable(project) and not disk.kind(git := f"{project}/.git"):
+        git = f"{project}/.git"
+        if project and self.writable(project) and not disk.kind(git):
             with suppress(OSError):
                 if (before := self._was.entries.get(git)) and isinstance(before[1], bytes):
                     files.put(git, before[0], before[1])

@@ -13,7 +13,10 @@ _ALTERNATES = "info/alternates"
 
 
 def make_whole(tree: str, copies: Iterable[str]) -> None:
-    """Git has copied what it borrows too, one folder too deep. After `--shared` it borrows from the host's."""
+    """Make a clone independent of the mount.
+
+    Git has copied what it borrows too, one folder too deep. After `--shared` it borrows from the host's.
+    """
     path = f"{tree}/.git/objects" if os.path.isdir(f"{tree}/.git") else f"{tree}/objects"
     with files.listing(path) as fd:
         objects = Folder(path, fd, {})

@@ -12,16 +12,17 @@ from contextlib import contextmanager
 
 from stockade.system import files
 from stockade.system.disk import stamp
+from stockade.util import debug
 from stockade.util.debug import suppress
 
-_FICLONE = 0x40049409
+FICLONE = 0x40049409
 
 Linked = dict[tuple[int, int], tuple[os.stat_result, list[str]]]  # by device and inode, with its paths
 
 
 @contextmanager
 def _opened(folder: str) -> Iterator[int]:
-    """So that its entries can be looked at, even if a sandbox has locked it or a folder above."""
+    """Open a folder so that its entries can be looked at, even if a sandbox has locked it or a folder above."""
     if not os.access(folder, os.X_OK):
         with files.holder(f"{folder}/.") as (fd, _):
             yield fd
@@ -34,7 +35,7 @@ def _opened(folder: str) -> Iterator[int]:
 
 
 def linked(listed: Iterable[tuple[str, list[str]]]) -> Linked:
-    """The files in these folders that have more names than are found here."""
+    """Find the files in these folders that have more names than are found here."""
     found: Linked = {}
     for folder, names in (each for each in listed if each[1]):
         with suppress(*files.OUT_OF_REACH), _opened(folder) as fd:
@@ -49,16 +50,17 @@ def linked(listed: Iterable[tuple[str, list[str]]]) -> Linked:
 
 
 def can_change(status: os.stat_result) -> bool:
-    """Whether a sandbox could, given a grant: it has our ids, and no capability."""
+    """Say whether a sandbox could change the file, given a grant: it has our ids, and no capability."""
     in_group = status.st_gid in (os.getegid(), *os.getgroups())
     return status.st_uid == os.geteuid() or bool(status.st_mode & (stat.S_IWGRP if in_group else stat.S_IWOTH))
 
 
 def _copy(source: int, target: int, status: os.stat_result) -> None:
-    """Where the file system can, both then share their blocks."""
+    """Copy a file with its metadata. Where the file system can, both then share their blocks."""
     try:
-        fcntl.ioctl(target, _FICLONE, source)
-    except OSError:
+        fcntl.ioctl(target, FICLONE, source)
+    except OSError as error:
+        debug.passed_over(error)
         while os.sendfile(target, source, None, 1 << 30):
             pass
     with suppress(OSError):  # not every file system has them
@@ -71,7 +73,7 @@ def _copy(source: int, target: int, status: os.stat_result) -> None:
 
 
 def separate(paths: list[str]) -> None:
-    """Names of one file. They stay linked to each other."""
+    """Give these names of one file a copy of their own. They stay linked to each other."""
     with suppress(FileNotFoundError, NotADirectoryError), files.holder(paths[0], write=True) as (folder, name):
         with open(files.open_to_read(paths[0]), "rb", 0) as source, files.replacing(folder, name) as temporary:
             status = os.fstat(source.fileno())

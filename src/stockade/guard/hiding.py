@@ -1,4 +1,4 @@
-"""The part of a survey that finds what `hide` covers, at any depth."""
+"""The part of a survey that finds what `hide` matches, at any depth."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -10,6 +10,7 @@ from stockade.plan.model import Hide
 from stockade.policy.credentials import looks_secret
 from stockade.policy.globs import Pattern, split
 from stockade.policy.model import Rule
+from stockade.util import debug
 from stockade.util.errors import PolicyError, reason
 from stockade.util.paths import Resolved, ancestors, inside, parent
 
@@ -30,12 +31,15 @@ class Hiding:
                 self._rules.append((rule, pattern._replace(top=tops[pattern.top])))
 
     def globs(self, top: str) -> tuple[str, ...]:
-        """The names to look for beneath `top`."""
+        """Return the names to look for beneath `top`."""
         deep = (pattern.name for _, pattern in self._rules if pattern.folders and pattern.top == top)
         return tuple(dict.fromkeys(deep))
 
     def scans(self, known: list[Scan]) -> Iterator[Scan]:
-        """A pattern of the user's own also holds in ignored folders, and so needs a scan of its own."""
+        """Yield the scans that the patterns need.
+
+        One of the user's own also holds in ignored folders, and so needs a scan of its own.
+        """
         deep = [(rule, pattern.top) for rule, pattern in self._rules if pattern.folders and not rule.exception]
         for top, guessed in dict.fromkeys((top, rule.guess) for rule, top in deep):
             same = (each for each in known if each.top == top and guessed)
@@ -56,7 +60,10 @@ class Hiding:
         return bool(self._of(parent(path), with_guesses=True)[0].matches([os.path.basename(path)]))
 
     def folders(self, scans: list[Scan]) -> Iterator[tuple[Hide, list[tuple[Rule, str]], list[str]]]:
-        """Those to watch, each with its matches and its templates: all that have any, packages, and the shallowest."""
+        """Yield the folders to watch, each with its matches and its templates.
+
+        Those are all that have any, packages, and the shallowest.
+        """
         shallow = {pattern.top: rule for rule, pattern in self._rules if not pattern.folders}
         names: dict[str, list[str]] = {}
         for each in scans:
@@ -82,17 +89,18 @@ def _listing(folder: str, rule: Rule) -> list[str]:
         return []
     except OSError as error:
         if os.stat(next(filter(os.path.exists, (folder, *ancestors(folder))))).st_uid != os.geteuid():
+            debug.passed_over(error)
             return []  # where nobody can look. But a sandbox can lock the user's own folder, and unlock it later.
         raise PolicyError(f"{rule.origin}: hide: cannot list {reason(error)}. Make it readable") from None
 
 
 def is_secret(path: str, templates: list[str]) -> bool:
-    """Of a match of the project profile's. An empty one is about to be filled."""
+    """Say whether a file that a guess has matched is a secret. An empty one is about to be filled."""
     data = standins.content(path)
     return not data or not standins.holds_nothing_new(path, data, templates)
 
 
 def on_path(folder: str) -> Iterator[str]:
-    """A folder of scripts may hold their secrets too."""
+    """Yield the secrets in a folder on PATH, which may lie beside its scripts."""
     for each, names in islice(scan.beneath(folder), _MOST_ON_PATH):
         yield from (f"{each}/{name}" for name in filter(looks_secret, names))

@@ -11,6 +11,7 @@ from stockade.guard.mirror.layout import KNOWN_FOLDERS, Tracked, copy_of
 from stockade.guard.mirror.objects import STORES
 from stockade.plan.model import READ, PathRights
 from stockade.system.disk import Disk
+from stockade.util import debug
 from stockade.util.paths import ancestors, inside, nearest, parent
 from stockade.util.text import word
 
@@ -25,7 +26,7 @@ class Copied(NamedTuple):
     tracked: Tracked | None = None  # for a folder of hooks in a work tree
 
     def mounts(self, by_path: dict[str, PathRights]) -> dict[str, str]:
-        """`shared`, but for a folder with a restriction, which would not hold under a second name."""
+        """Return `shared`, less each folder with a restriction, which would not hold under a second name."""
         closed = [
             path for path, path_rights in by_path.items() if not path_rights.rights & READ and inside(path, self.path)
         ]
@@ -55,12 +56,12 @@ class RepoSurvey(NamedTuple):
         return self._guarded((stat.S_IFLNK,))
 
     def absent(self) -> list[str]:
-        """Files of the work tree that git would read, or run, if they were there."""
+        """List the files of the work tree that git would read, or run, if they were there."""
         named = self.repos.included | self.repos.scripts
         return [path for path in self._guarded((0,)) if path in named and self.disk.kind(parent(path))]
 
     def without_tokens(self) -> dict[str, bytes]:
-        """The repositories' configs that hold a token, each without it."""
+        """Return the repositories' configs that hold a token, each without it."""
         found = {}
         for path, kind in self.repos.controls.items():
             if kind == repos.CONFIG and (path in self.repos.included or parent(path) in self.repos.folders):
@@ -71,7 +72,10 @@ class RepoSurvey(NamedTuple):
         return found
 
     def other_worktrees(self) -> list[str]:
-        """Their `.git` files. Without those in sight, `git worktree prune` would take them for deleted."""
+        """List the `.git` files of linked worktrees.
+
+        Without those in sight, `git worktree prune` would take them for deleted.
+        """
         linked = (
             f"{tree}/.git" for tree, git in self.repos.trees.items() if git and parent(git).endswith("/worktrees")
         )
@@ -83,7 +87,7 @@ class RepoSurvey(NamedTuple):
 
 
 def _can_be_copied(disk: Disk, folder: str) -> bool:
-    """Not where its main parts are links, as the `repo` tool lays them out."""
+    """Say whether a git folder can be mirrored: not if its main parts are links, as the `repo` tool lays them out."""
     kinds = [disk.kind(f"{folder}/{name}") for name in ("HEAD", "objects", "refs", "commondir")]
     return kinds == [stat.S_IFREG, stat.S_IFDIR, stat.S_IFDIR, 0]
 
@@ -103,9 +107,8 @@ def _copy_of_repository(disk: Disk, top: str, found: repos.Repos) -> Copied:
                 trees.append(entry.path)
             elif not entry.name.startswith("stockade-"):
                 shared[within + entry.name] = entry.path
-    return Copied(
-        top, copy_of(top), {name: path for name, path in shared.items() if not disk.resolve(path).links}, tuple(trees)
-    )
+    shared = {name: path for name, path in shared.items() if not disk.resolve(path).links}
+    return Copied(top, copy_of(top), shared, trees=tuple(trees))
 
 
 def _copies(
@@ -122,30 +125,34 @@ def _copies(
     for path, (tree, folder) in found.hook_folders.items():
         own_folder = nearest(path, writable) and not nearest(path, {*tops, *loose, *granted})
         holds_work = any(inside(each, path) for each in (*found.trees, *writable))
-        if own_folder and not holds_work and (top := nearest(folder, tops)) and disk.kind(path) in (0, stat.S_IFDIR):
-            yield Copied(path, copy_of(path), {}, (), Tracked(top, folder, os.path.relpath(path, tree)))
+        top = nearest(folder, tops)
+        if own_folder and not holds_work and top and disk.kind(path) in (0, stat.S_IFDIR):
+            yield Copied(path, copy_of(path), shared={}, tracked=Tracked(top, folder, os.path.relpath(path, tree)))
 
 
 def trees_of(writable: dict[str, str], project: str | None, cwd: str) -> list[str]:
-    """A shell's prompt runs git in the working folder, which finds the nearest repository above it."""
+    """List the folders to look for repositories in.
+
+    A shell's prompt runs git in the working folder, which finds the nearest repository above it.
+    """
     trees = [folder for folder in (cwd, *ancestors(cwd)) if folder == project or nearest(folder, writable)]
     return trees + [path for path, kind in writable.items() if kind == "folder"] + ([project] if project else [])
 
 
 def look(disk: Disk, writable: dict[str, str], trees: list[str], loose: set[str], copies: bool) -> RepoSurvey:
-    """`writable` holds the kind of each path that is granted for writing."""
+    """Survey the repositories at `trees`. `writable` holds the kind of each path that is granted for writing."""
     found = repos.Repos(disk, trees, lambda path: bool(nearest(path, writable)), trusted=True)
     above = {folder for path in writable for folder in (path, *ancestors(path))}
     granted = [path for path in found.controls if path in above]
     submodules = {tree for tree, git in found.trees.items() if git and "/modules/" in git and not inside(git, tree)}
     loose = {tree for tree in loose - submodules - found.remotes if not any(inside(each, tree) for each in writable)}
-    return RepoSurvey(
-        disk, found, granted, tuple(_copies(disk, found, granted, loose, writable) if copies else ()), frozenset(loose)
-    )
+    copied = tuple(_copies(disk, found, granted, loose, writable)) if copies else ()
+    debug.log(f"found {len(found.folders)} git folders, and {len(copied)} folders to mirror")
+    return RepoSurvey(disk, found, granted, copied, frozenset(loose))
 
 
 def own_repository(disk: Disk, project: str, hostile: set[str]) -> tuple[str | None, str | None]:
-    """The project's repository, if it lies outside and may be granted; else perhaps a warning."""
+    """Return the project's repository, if it lies outside and may be granted; else perhaps a warning."""
     target = repos.pointed_at(disk, f"{project}/.git")
     if target.kind != "folder" or inside(target.real, project):
         return None, None

@@ -16,7 +16,7 @@ CONFIG, HOOKS, POINTER, REMOTE_FILES = "config", "hooks", "pointer", "remotes"
 
 
 def pointed_at(disk: Disk, path: str) -> Resolved:
-    """The folder that a `.git`, `commondir` or `gitdir` entry stands for."""
+    """Return the folder that a `.git`, `commondir` or `gitdir` entry stands for."""
     found = disk.resolve(path)
     if disk.kind(found.real) != stat.S_IFREG:
         return found
@@ -26,7 +26,7 @@ def pointed_at(disk: Disk, path: str) -> Resolved:
 
 
 def outside(disk: Disk, project: str, hostile: Container[str]) -> str | None:
-    """The repository of a linked worktree or a submodule, if it names the project in turn.
+    """Return the repository of a linked worktree or a submodule, if it names the project in turn.
 
     A sandbox can rewrite the project's `.git` file, so that alone grants nothing.
     """
@@ -46,7 +46,10 @@ class Repos:
     """The repositories at `trees`, with their worktrees, submodules, staged nested repositories and local remotes."""
 
     def __init__(self, disk: Disk, trees: Iterable[str], writable: Callable[[str], bool], trusted: bool) -> None:
-        """Unless the files are `trusted`, an include or a hooks path is not followed: it may name any file."""
+        """Find them all.
+
+        Unless the files are `trusted`, an include or a hooks path is not followed: it may name any file.
+        """
         self._disk, self._writable, self._trusted = disk, writable, trusted
         self.controls: dict[str, str] = {}  # path, which may be absent, and its kind
         self.trees: dict[str, str | None] = {}  # each work tree, and its git folder
@@ -117,7 +120,8 @@ class Repos:
         if disk.kind(self._control(f"{folder}/commondir", POINTER)):
             common = pointed_at(disk, f"{folder}/commondir").real
             self._more.append(common)
-            self._todo += [parent(common)] * common.endswith("/.git")
+            if common.endswith("/.git"):
+                self._todo.append(parent(common))
             settings = self._config(f"{common}/config") + settings
         self._follow(settings, folder, tree or folder)
         if tree and (self._writable(tree) or self._writable(folder)):
@@ -134,20 +138,22 @@ class Repos:
                 if not each.value.startswith(("/", "~")) and self._writable(base):
                     self.relative_hooks.setdefault(each.value, real)
             elif each.key == "core.worktree" and each.value:
-                self._todo.append(tree := self._disk.resolve(os.path.join(folder, each.value)).real)
+                tree = self._disk.resolve(os.path.join(folder, each.value)).real
+                self._todo.append(tree)
                 if tree != base and self._writable(tree) and not self._disk.kind(f"{tree}/.git"):
                     self._todo += self._nested(folder, tree, gitconfig.hash_size(settings))
-            elif each.pattern in gitconfig.REMOTES and (
-                path := gitconfig.local_path(each.value or "")
-            ):  # a push runs its hooks
-                places = (
-                    self._disk.resolve(gitconfig.path_of(path.rstrip("/") + end, base)).real for end in ("", ".git")
-                )
-                self.remotes.update(writable := list(filter(self._writable, places)))
-                self._todo += writable
+            elif each.pattern in gitconfig.REMOTES and (path := gitconfig.local_path(each.value or "")):
+                for ending in "", ".git":
+                    remote = self._disk.resolve(gitconfig.path_of(path.rstrip("/") + ending, base)).real
+                    if self._writable(remote):  # a push runs its hooks
+                        self.remotes.add(remote)
+                        self._todo.append(remote)
 
     def _gitlinks(self, index: str, hash_size: int, matters: bool) -> list[str]:
-        """An index that the user's git wrote `matters` only if the sandbox can write what it names."""
+        """List an index's gitlinks.
+
+        One that the user's git wrote `matters` only if the sandbox can write what it names.
+        """
 
         def beside(name: str) -> bytes:
             return files.read(self._disk.noted(f"{parent(index)}/{name}"), gitindex.MAX_SIZE)
@@ -169,12 +175,13 @@ class Repos:
 
     def _worktrees(self, top: str) -> None:
         for name in self._disk.names(top):
-            self._more.append(folder := self._disk.resolve(f"{top}/{name}").real)
+            folder = self._disk.resolve(f"{top}/{name}").real
+            self._more.append(folder)
             if back := self._disk.text(f"{folder}/gitdir").rstrip("\r\n").removesuffix("/.git"):
                 self._todo.append(self._disk.resolve(os.path.join(folder, back)).real)
 
     def _modules(self, top: str) -> None:
-        """A submodule's name may hold slashes, and it need not be checked out."""
+        """Find the submodules' git folders. A name may hold slashes, and need not be checked out."""
         todo = [top]
         for path in todo:
             if path != top and self._disk.kind(f"{path}/HEAD"):

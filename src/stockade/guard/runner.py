@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 
 def _writable(project: ProjectSurvey, plan: Plan) -> dict[str, bool]:
-    """What the sandbox can write on the host, by the nearest path above."""
+    """Return what the sandbox can write on the host, by the nearest path above."""
     writable = {
         path: bool(path_rights.rights & WRITE) for path, path_rights in plan.by_path.items() if not inside(path, "/dev")
     }
@@ -44,7 +44,10 @@ def _folders_of(paths: Iterable[str]) -> set[str]:
 
 
 def _hold_name(path: str) -> None:
-    """Only a file that exists can be made read-only. It is known again by being empty and dated 1970."""
+    """Make an empty file, since only one that exists can be made read-only.
+
+    It is known again by being empty and dated 1970.
+    """
     with suppress(FileExistsError), files.holder(path, write=True) as (folder, name):
         os.mknod(name, stat.S_IFREG | 0o644, dir_fd=folder)
         os.utime(name, (0, 0), dir_fd=folder, follow_symlinks=False)
@@ -60,7 +63,7 @@ class GuardRunner:
         say: Callable[[str], None],
         keep: Keep | None,
     ) -> None:
-        """Call this before the wall is built, and `start` once it stands."""
+        """Take the baseline and join the mirrors. Call this before the wall is built, and `start` once it stands."""
         self._project, self._plan = project, plan
         self._lock = _thread.RLock()
         self._began = time.time_ns() - TICK
@@ -85,7 +88,10 @@ class GuardRunner:
             self._join(baseline)
 
     def _object_folders(self, top: str) -> list[str]:
-        """Those that the command shares with the host. A local clone's objects are hard links to its origin's."""
+        """List the object folders that the command shares with the host.
+
+        A local clone's objects are hard links to its origin's.
+        """
         shared = (each for each in self._project.git.repos.folders if not nearest(each, self._plan.copies))
         return [f"{each}/objects" for each in shared if inside(each, top) and os.path.isdir(f"{each}/objects")]
 
@@ -137,7 +143,7 @@ class GuardRunner:
         guarded |= {folder: () for folder in git.repos.folders if folder in copies}
         trees = {folder: tree for tree, folder in reversed(git.repos.trees.items()) if folder}
         unchangeable = dict.fromkeys((git.repos.scripts | git.repos.included) & self._plan.fixed, b"")
-        reach = Reach(baseline.writable, guarded, unchangeable | self._project.stand_ins, trees)
+        reach = Reach(baseline.writable, guarded, hidden=unchangeable | self._project.stand_ins, trees=trees)
         for copied in git.copied:
             if copied.path in copies:
                 mirror = Mirror(copied.path)
@@ -174,7 +180,10 @@ class GuardRunner:
             return _folders_of(installs.seen), again
 
     def before_command(self) -> None:
-        """So that it sees what git outside has just done, and cannot reach a store through what was just installed."""
+        """Catch up with git and installs outside.
+
+        The command then sees what git has just done, and cannot reach a store through what was just installed.
+        """
         with self._lock:
             self._flush()
             for installs in self._installs:
@@ -234,13 +243,13 @@ class GuardRunner:
         return [*found, *self._project.git.loose]
 
     def _remember(self, made: list[str]) -> None:
-        """Until the user's own git has worked in it, what a run has made stays a later run's to remove."""
+        """Note what the run has made. Until the user's own git has worked in it, that stays a later run's to remove."""
         for tree in self._project.scans:
             its = [each for each in (*made, *self._project.git.loose) if inside(each, tree.top)]
             tree.remember_made({each: scan.last_use(each) for each in its if os.path.lexists(f"{each}/.git")})
 
     def take(self) -> list[str]:
-        """The notices that nobody has had yet."""
+        """Return the notices that nobody has had yet."""
         with self._lock:
             if not self._ended:
                 self._flush()

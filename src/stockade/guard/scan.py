@@ -32,11 +32,17 @@ _MANIFESTS = (
 )
 
 # A folder's inode and time of change (0 if too recent to rely on), the folders in it, and the names that matter.
+# It is no NamedTuple, since marshal stores it.
 _Listed = tuple[int, int, list[str], list[str]]
+
+_NOT_LISTED: _Listed = (-1, 0, [], [])
 
 
 def entries(folder: str, but: tuple[str, ...] = REPOSITORIES) -> tuple[list[str], list[str]]:
-    """The folders in it that may be entered, and all names. One that a sandbox has locked is opened up meanwhile."""
+    """List a folder's folders that may be entered, and all its names.
+
+    One that a sandbox has locked is opened up meanwhile.
+    """
 
     def read(where: str | int) -> tuple[list[str], list[str]]:
         with os.scandir(where) as listing:
@@ -57,7 +63,7 @@ def entries(folder: str, but: tuple[str, ...] = REPOSITORIES) -> tuple[list[str]
 
 
 def beneath(top: str) -> Iterator[tuple[str, list[str]]]:
-    """Every folder with its names, the shallowest first."""
+    """Yield every folder with its names, the shallowest first."""
     todo = [top]
     for folder in todo:
         inner, names = entries(folder)
@@ -95,18 +101,18 @@ class Scan:
         for folder in todo:
             if not (status := status_of(folder)) or not stat.S_ISDIR(status.st_mode):
                 continue
-            now = known.get(folder)
-            if not now or now[1] != status.st_ctime_ns or now[0] != status.st_ino:
+            inode, changed, inner, names = known.get(folder, _NOT_LISTED)
+            if (inode, changed) != (status.st_ino, status.st_ctime_ns):
                 inner, self.fresh[folder] = entries(folder)
                 changed = status.st_ctime_ns if status.st_ctime_ns < recently else 0
-                now = status.st_ino, changed, inner, self._matching(self.fresh[folder])
-            listed[folder] = now
-            if now[3]:
-                self.found[folder] = now[3]
-            if not (folder in entered or folder == self.top or self.everything) and is_ignored(folder, now[3]):
+                names = self._matching(self.fresh[folder])
+            listed[folder] = status.st_ino, changed, inner, names
+            if names:
+                self.found[folder] = names
+            if not (folder in entered or folder == self.top or self.everything) and is_ignored(folder, names):
                 self.ignored.append(folder)
-            elif now[2]:
-                todo += [f"{folder.rstrip('/')}/{name}" for name in now[2]]
+            elif inner:
+                todo += [f"{folder.rstrip('/')}/{name}" for name in inner]
         self.changed |= bool(self.fresh) or len(listed) != len(known)
         if self.changed:
             self.memory |= {"listed": listed, "entered": listed.keys() - self.ignored}
@@ -117,12 +123,15 @@ class Scan:
         return sorted({name for glob in likely for name in matching(names, glob)})
 
     def packages(self) -> list[str]:
-        """The shallowest first."""
+        """List the tops of packages, the shallowest first."""
         entered = self.memory["entered"]
         return [folder for folder, names in self.found.items() if folder in entered and set(names) & set(_MANIFESTS)]
 
     def walk_ignored(self, more: Iterable[str] = ()) -> None:
-        """Those that have changed since they were last walked. `more` are other folders that a scan does not enter."""
+        """Walk the ignored folders that have changed since they were last walked.
+
+        `more` are other folders that a scan does not enter.
+        """
         notes = self.memory.get("ignored", {})
         for folder in *self.ignored, *more:
             known = folder in notes and unchanged(notes[folder]["sample"]) and not is_linked(notes[folder]["files"])
@@ -130,7 +139,7 @@ class Scan:
                 self.walked[folder] = list(beneath(folder))
 
     def repositories(self) -> list[str]:
-        """The folders that may be one, with those deep in ignored folders."""
+        """List the folders that may be repositories, with those deep in ignored folders."""
         known = (notes for folder, notes in self.memory.get("ignored", {}).items() if folder not in self.walked)
         return [
             *(folder for folder, names in self.found.items() if set(names) & set(_SHOWS_A_REPOSITORY)),
@@ -151,7 +160,7 @@ class Scan:
         return found
 
     def made_by_runs(self) -> set[str]:
-        """Repositories and worktrees that a run made, and that git outside has not used since."""
+        """Return the repositories and worktrees that a run made, and that git outside has not used since."""
         return {tree for tree, was in self.memory.get("made", {}).items() if last_use(tree) == was}
 
     def remember_made(self, made: dict[str, Stamp]) -> None:
@@ -162,7 +171,8 @@ class Scan:
 
     def _load(self) -> dict[str, Any]:
         with suppress(OSError, EOFError, ValueError, TypeError), open(self._file, "rb") as file:
-            if (memory := dict(marshal.loads(file.read()))).get("layout") == _LAYOUT:
+            memory = dict(marshal.loads(file.read()))
+            if memory.get("layout") == _LAYOUT:
                 return memory
         return {"layout": _LAYOUT}
 
@@ -188,7 +198,10 @@ def last_use(tree: str) -> Stamp:
 
 
 def recent_repositories(top: str, since: int) -> list[str]:
-    """In a tree that may be too large to search: near its top, and wherever the folders lead that have changed."""
+    """Find repositories in a tree that may be too large to search.
+
+    It looks near the top, and wherever the folders lead that have changed.
+    """
     found, todo = [], [top]
     for count, folder in enumerate(todo):
         if count < _SAMPLE or changed_since(since, folder):
@@ -204,18 +217,20 @@ def is_linked(paths: list[str]) -> bool:
 
 
 def some_files(listed: list[tuple[str, list[str]]]) -> list[str]:
-    """A few with a single name, from all over. `cp -al` gives each a second, and changes no folder."""
+    """Pick a few files with a single name, from all over. `cp -al` gives each a second, and changes no folder."""
     spread = listed[:: max(len(listed) // _SAMPLED_FILES, 1)]
-    candidates = ([f"{folder}/{name}" for name in names[:4]] for folder, names in spread)
-    plain = (
-        [p for p in paths if (s := status_of(p)) and stat.S_ISREG(s.st_mode) and s.st_nlink == 1]
-        for paths in candidates
-    )
-    return [paths[0] for paths in plain if paths]
+    found = []
+    for folder, names in spread:
+        for name in names[:4]:
+            status = status_of(f"{folder}/{name}")
+            if status and stat.S_ISREG(status.st_mode) and status.st_nlink == 1:
+                found.append(f"{folder}/{name}")
+                break
+    return found
 
 
 def sample(listed: list[str]) -> dict[str, Stamp]:
-    """Of the folders beneath an ignored one, shallowest first, a few that any install or build changes."""
+    """Stamp a few of the folders beneath an ignored one, shallowest first, that any install or build changes."""
     chosen = listed[:_SAMPLE] + [folder for folder in listed[_SAMPLE:] if folder.endswith("/site-packages")]
     return {folder: stamp(status_of(folder)) for folder in chosen}
 

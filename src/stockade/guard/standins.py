@@ -16,7 +16,7 @@ MAX_FILE = 1 << 20
 
 
 def content(path: str) -> bytes | None:
-    """None unless it is a plain file of a secret's size. The supervisor calls this too, and has no /proc."""
+    """Read a plain file of a secret's size, or else return None. The supervisor calls this too, and has no /proc."""
     with suppress(OSError):
         if stat.S_ISREG(os.lstat(path).st_mode):
             with open(open_exact(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as file:
@@ -26,19 +26,19 @@ def content(path: str) -> bytes | None:
 
 
 def _without_tokens(path: str, data: bytes) -> bytes | None:
-    return (
-        os.fsencode(tokens.without_secret_lines(os.fsdecode(data))) if path.endswith(tokens.MOSTLY_SETTINGS) else None
-    )
+    if not path.endswith(tokens.MOSTLY_SETTINGS):
+        return None
+    return os.fsencode(tokens.without_secret_lines(os.fsdecode(data)))
 
 
 def holds_nothing_new(path: str, data: bytes, templates: Iterable[str]) -> bool:
-    """Whether a file that is named like a secret is empty, has no token, or is a copy of a template that shows."""
+    """Say whether a file that is named like a secret is empty, has no token, or is a copy of a template that shows."""
     copies = ((content(template) or b"").startswith(data) for template in templates)  # perhaps not yet whole
     return not data.strip() or _without_tokens(path, data) == data or any(copies)
 
 
 def ids_in_git(data: bytes) -> set[str]:
-    """What git would call this content, perhaps with other line endings."""
+    """Return what git would call this content, perhaps with other line endings."""
     return {each for version in (data, data.replace(b"\r\n", b"\n")) for each in objects.blob_ids(version)}
 
 
@@ -48,19 +48,17 @@ def is_in_git(data: bytes, object_folders: Sequence[str]) -> bool:
     ids = ids_in_git(data)
     for path in object_folders:
         with suppress(OSError), ExitStack() as stack:
-            stack.callback(os.close, fd := open_exact(path, os.O_PATH | os.O_DIRECTORY))
+            fd = open_exact(path, os.O_PATH | os.O_DIRECTORY)
+            stack.callback(os.close, fd)
             if any(objects.holds(Folder(path, fd, {}), each) for each in ids):
                 return True
     return False
 
 
 def text(path: str, named: str, keeps_settings: bool) -> bytes:
-    """`named` is the path that matched, which may be a link to it."""
-    kept = (
-        _without_tokens(path, content(path) or b"")
-        if keeps_settings and path.endswith(tokens.MOSTLY_SETTINGS)
-        else None
-    )
+    """Return the stand-in for a file. `named` is the path that matched, which may be a link to it."""
+    shows_settings = keeps_settings and path.endswith(tokens.MOSTLY_SETTINGS)
+    kept = _without_tokens(path, content(path) or b"") if shows_settings else None
     what = "this file" if kept is None else "the tokens in this file"
     comment = f"# Stockade hides {what}. To show it: --read {word(named)} (or --write, to change it too)\n"
     return os.fsencode(comment) + (kept or b"")

@@ -26,14 +26,20 @@ _Listed = list[tuple[str, list[str]]]  # folders, each with its entries
 
 
 def _in_ignored(listed: _Listed, since: int) -> hardlinks.Linked:
-    """A file is linked into a folder, which changes that. But its other names may be in the rest."""
+    """Find the hard links in an ignored folder.
+
+    A file is linked into a folder, which changes that. But its other names may be in the rest.
+    """
     recent = [each for each in listed if scan.changed_since(since, each[0])]
     found = hardlinks.linked(recent)
     return hardlinks.linked(listed) if found and len(recent) < len(listed) else found
 
 
 def _shared(tree: Scan, notes: dict[str, Any]) -> tuple[_Shared, _Listed]:
-    """The files with a name outside the tree, as far as it has changed; and its own folders, if all were checked."""
+    """Find the files with a name outside the tree, as far as it has changed.
+
+    Also returns the tree's own folders, if all were checked.
+    """
     anew = scan.is_linked(tree.memory.get("files", [])) or (bool(tree.fresh) and not tree.memory.get("files"))
     folders = tree.memory["entered"] if anew else tree.memory.get("unchecked", ())
     unchecked = {folder: scan.entries(folder)[1] for folder in folders if folder not in tree.fresh} | tree.fresh
@@ -47,7 +53,7 @@ def _shared(tree: Scan, notes: dict[str, Any]) -> tuple[_Shared, _Listed]:
 
 
 def _unshare(tree: Scan, plan: Plan, more: list[str], say: Callable[[str], None]) -> list[str]:
-    """Returns the ignored folders that were changing meanwhile."""
+    """Copy the linked files that the run could change, and return the ignored folders that changed meanwhile."""
     tree.walk_ignored(more)
     before = tree.memory.get("ignored", {})
     notes = {folder: before[folder] for folder in (*tree.ignored, *more) if folder in before}
@@ -62,7 +68,8 @@ def _unshare(tree: Scan, plan: Plan, more: list[str], say: Callable[[str], None]
             "checked": tree.began,
             "repositories": [path for path, names in listed if scan.is_repository(names)],
         }
-    if whole and (sampled := scan.some_files(whole)) != tree.memory.get("files"):
+    sampled = scan.some_files(whole)
+    if whole and sampled != tree.memory.get("files"):
         tree.memory["files"], tree.changed = sampled, True
     # An install may still be at work, and a later run may be allowed to write what this one is not.
     left = [path for _, paths in shared for path in paths if not plan.rights(path) & CHANGE]
@@ -79,11 +86,10 @@ def _separate(shared: _Shared, tree: Scan, say: Callable[[str], None]) -> None:
     size, ignored = sum(status.st_size for status, _ in shared), set(tree.ignored)
     places = sorted({nearest(paths[0], ignored) or os.path.dirname(paths[0]) for _, paths in shared})
     if size >= _WORTH_A_WORD:
+        where = printable(", ".join(abridged(places, 3)))
         say(
-            printable(
-                f"{len(shared):,} files ({size >> 20:,} MB) in {', '.join(abridged(places, 3))} are hard links "
-                "to files outside the project. Copying them, once, so that an edit inside changes no other"
-            )
+            f"{len(shared):,} files ({size >> 20:,} MB) in {where} are hard links "
+            "to files outside the project. Copying them, once, so that an edit inside changes no other"
         )
     try:
         for _, paths in shared:
@@ -99,7 +105,7 @@ class Installs:
     """Follows a tree's environments and packages while a run lasts, since the user may install outside meanwhile."""
 
     def __init__(self, tree: Scan, plan: Plan, more: list[str], say: Callable[[str], None]) -> None:
-        """Does the first check. `more` are folders that the scan does not enter, and that count as ignored."""
+        """Do the first check. `more` are folders that the scan does not enter, and that count as ignored."""
         self._tree, self._unshare = tree, partial(_unshare, tree, plan, more)
         self._note(self._unshare(say))
 
@@ -113,7 +119,10 @@ class Installs:
         self._unfinished = bool(tops.intersection(busy))
 
     def check(self, tell: Callable[[str], None], wait: bool) -> bool:
-        """With `wait`, not until the install seems to be over. Says whether it is waiting."""
+        """Unshare what has been installed, and say whether to come again.
+
+        With `wait`, nothing is done until the install seems to be over.
+        """
         if unchanged(self.seen) and not self._unfinished:
             return False
         if wait and scan.changed_since(time.time_ns() - _QUIET, *self.seen):

@@ -6,11 +6,11 @@ from glob import glob
 
 from stockade.home.mountpoints import keep_runs_out
 from stockade.system import files
-from stockade.util import folders
+from stockade.util import debug, folders
 
 
 def find() -> tuple[dict[str, str], list[str]]:
-    """Their folders, each with its project; and the folders whose project is not known."""
+    """Return the abandoned folders, each with its project; and the folders whose project is not known."""
     gone, unknown = {}, []
     for kind in "homes-v1", "caches-v1":
         for name in sorted(glob(f"{kind}/*/*/", root_dir=folders.state(), include_hidden=True)):
@@ -24,13 +24,13 @@ def find() -> tuple[dict[str, str], list[str]]:
                 os.stat(project)
             except (FileNotFoundError, NotADirectoryError):
                 gone[folder] = project
-            except OSError:  # it may well be there
-                pass
+            except OSError as error:  # it may well be there
+                debug.passed_over(error)
     return gone, unknown
 
 
 def remove(folder: str) -> bool:
-    """False if a run is using it."""
+    """Remove one, or return False if a run is using it."""
     with ExitStack() as stack:
         try:
             keep_runs_out(f"{folder}/home", stack)

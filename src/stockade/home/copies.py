@@ -37,7 +37,7 @@ class Copy(NamedTuple):
 
 
 def _is_literal(text: str) -> bool:
-    """Not empty, and not just the name of a variable."""
+    """Say whether a value is more than empty, or the name of a variable."""
     return not re.fullmatch(r"(Bearer )?(\$\{?\w+\}?)?", text.strip("\"'"))
 
 
@@ -49,7 +49,10 @@ def _without_assigned(text: str) -> str:
 
 
 def without_tokens(text: str) -> str:
-    """The rest stays as written, comments too. A setting goes whole, since an empty one would override a variable."""
+    """Take the tokens out of JSON or TOML, and leave the rest as written.
+
+    A setting goes whole, since an empty one would override a variable.
+    """
 
     def kept(match: re.Match[str]) -> str:
         if match["name"] and tokens.is_secret_name(match["name"].strip("\"'")) and _is_literal(match["value"]):
@@ -64,18 +67,20 @@ def without_tokens(text: str) -> str:
 
 
 def _hook_commands(settings: object, in_hooks: bool = False) -> Iterator[str]:
-    for name, value in (
-        settings.items() if isinstance(settings, dict) else enumerate(settings if isinstance(settings, list) else ())
-    ):
-        if in_hooks and name == "command" and isinstance(value, str):
-            yield value
-        else:
-            yield from _hook_commands(value, in_hooks or name in ("hooks", "statusLine"))
+    if isinstance(settings, list):
+        for value in settings:
+            yield from _hook_commands(value, in_hooks)
+    elif isinstance(settings, dict):
+        for name, value in settings.items():
+            if in_hooks and name == "command" and isinstance(value, str):
+                yield value
+            else:
+                yield from _hook_commands(value, in_hooks or name in ("hooks", "statusLine"))
 
 
 def _named_by_hooks(data: bytes) -> Iterator[tuple[str, bool]]:
-    """Each path that their commands name, and whether it is written from the home folder."""
-    import json
+    """Yield each path that the hooks in a settings file name, and whether it is written from the home folder."""
+    import json  # imports in functions are for a faster start
     import shlex
 
     text = re.sub(
@@ -93,7 +98,7 @@ def _named_by_hooks(data: bytes) -> Iterator[tuple[str, bool]]:
 
 
 def _earlier_projects(found: Resolved) -> set[str]:
-    """The folders above its links that are the project of some private HOME, as a repository of dotfiles may be."""
+    """Return the folders above a path's links that are the project of some private HOME, as dotfiles may be."""
     if not found.links:
         return set()
     from glob import glob
@@ -131,7 +136,10 @@ class Copies:
             raise PolicyError(f'{rule.origin}: copy: {source} does not exist. Create it, or put "-" before the path')
 
     def add_hooks(self, home_inside: str, can_read: Callable[[str], bool]) -> list[str]:
-        """An agent goes on without a hook that it cannot start, so each must be there. Returns the warnings."""
+        """Copy the hooks that the settings name, and return a warning for each that is missing.
+
+        An agent would go on without a hook that it cannot start.
+        """
         warnings = []
         for name, copy in list(self.files.items()):
             named = _named_by_hooks(copy.data) if name.endswith(_HOOK_FILES) and b'"command"' in copy.data else ()
@@ -150,7 +158,10 @@ class Copies:
 
 
 def _is_private(source: str, found: Resolved) -> bool:
-    """A linked skill may be a whole checkout, with its secrets and its repository."""
+    """Say whether an entry of a copied folder must stay out.
+
+    A linked skill may be a whole checkout, with its secrets and its repository.
+    """
     names = os.path.basename(source), os.path.basename(found.real)
     to_a_store = os.path.islink(source) and in_a_store(found.real)
     return to_a_store or any(looks_secret(name) or name in (".git", ".envrc") for name in names)

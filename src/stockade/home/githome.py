@@ -1,4 +1,4 @@
-"""Puts git's files into a private HOME: see `changes.identity`."""
+"""Puts git's files into a private HOME: see `git.identity`."""
 
 import os
 import re
@@ -16,7 +16,10 @@ _MAX_FILE = 1 << 20
 
 
 def _ignored(project: str, survey: ProjectSurvey, denied: set[str]) -> list[str]:
-    """Git must neither add a stand-in, nor die on a file that it cannot read."""
+    """List the patterns that git inside ignores.
+
+    It must neither add a stand-in, nor die on a file that it cannot read.
+    """
     patterns = [
         f"{'' if hides else '!'}{identity.literal(hide.folder[len(project) :])}/{glob}"
         for hide in survey.hides
@@ -25,13 +28,13 @@ def _ignored(project: str, survey: ProjectSurvey, denied: set[str]) -> list[str]
         if not is_guess
     ]
     guesses = {
-        each: None
+        (glob, hides): None
         for hide in survey.hides
-        for each in hide.patterns
-        if each[2] and each[0] not in tokens.MOSTLY_SETTINGS
+        for glob, hides, is_guess in hide.patterns
+        if is_guess and glob not in tokens.MOSTLY_SETTINGS
     }
     return [
-        *(f"{'' if hides else '!'}{glob}".replace("#", "\\#") for glob, hides, _ in guesses),
+        *(f"{'' if hides else '!'}{glob}".replace("#", "\\#") for glob, hides in guesses),
         *patterns,
         *(identity.literal(path[len(project) :]) for path in sorted(denied) if inside(parent(path), project)),
     ]
@@ -54,11 +57,21 @@ def seed(home: str, settings: Settings, survey: ProjectSurvey, plan: Plan) -> No
     )
     hidden = sorted({re.sub(r"[^\w.~+-]", "?", os.path.basename(path)) for path in survey.stand_ins})
     files = identity.files(read, _ignored(settings.project or "/", survey, denied), hidden, locked)
-    for name, text in (*files.items(), ("config", None)):
-        path, old = f"{identity.FOLDER}/{name}", b""
-        with suppress(OSError):
-            old = content[0] if (content := load(f"{home}/{path}", _MAX_FILE)) else b""
-        new = os.fsencode(text) if text is not None else identity.INCLUDE * (identity.INCLUDE not in old) + old
-        if new != old:
-            with suppress(PermissionError):  # the sandbox has locked its own folder
-                store(home, path, new)
+    for name, text in files.items():
+        _update(home, name, _content(home, name), os.fsencode(text))
+    own = _content(home, "config")
+    if identity.INCLUDE not in own:
+        _update(home, "config", own, identity.INCLUDE + own)
+
+
+def _content(home: str, name: str) -> bytes:
+    with suppress(OSError):
+        if found := load(f"{home}/{identity.FOLDER}/{name}", _MAX_FILE):
+            return found[0]
+    return b""
+
+
+def _update(home: str, name: str, old: bytes, new: bytes) -> None:
+    if new != old:
+        with suppress(PermissionError):  # the sandbox has locked its own folder
+            store(home, f"{identity.FOLDER}/{name}", new)

@@ -34,7 +34,7 @@ def clear(folder: int, name: str, seen: int) -> None:
 
 @contextmanager
 def open_parent(top: str, path: str, make: bool = False) -> Iterator[tuple[int, str]]:
-    """The folder that holds `path`, and its last name. With `make`, the folders on the way are made."""
+    """Open the folder that holds `path`, and give its last name too. With `make`, the folders on the way are made."""
     *names, last = path.split("/")
     folder = open_exact(top)
     try:

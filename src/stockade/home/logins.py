@@ -14,7 +14,7 @@ from typing import NamedTuple
 from stockade.home import homefiles
 from stockade.system import files, replaced
 from stockade.system.libc import open_exact
-from stockade.util import folders
+from stockade.util import debug, folders
 from stockade.util.debug import suppress
 from stockade.util.paths import ancestors
 
@@ -28,24 +28,24 @@ class Version(NamedTuple):
 
 
 def label(profile: str | None) -> str:
-    """Of the folders that keep the profile's replaced logins."""
+    """Return the name of the folders that keep the profile's replaced logins."""
     return f"login-{profile or '.none'}"
 
 
 def _read(path: str) -> Version | None:
-    """None for anything but a plain file of a login's size, or no file."""
+    """Read a login, which may be absent. Returns None for anything but a plain file of a login's size."""
     try:
         found = homefiles.load(path, _MAX_SIZE + 1)
     except FileNotFoundError:
         return Version(b"", 0)
-    except OSError:
+    except OSError as error:
+        debug.passed_over(error)
         return None
+    if not found or len(found[0]) > _MAX_SIZE:
+        return None
+    data, status = found
     # The sandbox sets its file's date as it likes; the time of the last change of state it cannot.
-    return (
-        Version(found[0], min(found[1].st_mtime_ns, found[1].st_ctime_ns))
-        if found and len(found[0]) <= _MAX_SIZE
-        else None
-    )
+    return Version(data, min(status.st_mtime_ns, status.st_ctime_ns))
 
 
 def _is_whole(path: str, data: bytes) -> bool:
@@ -71,7 +71,7 @@ class Logins:
         self._notices = notices
 
     def use_layer(self, upper: str) -> None:
-        """Under review, the run's logins are there from now on."""
+        """Look for the run's logins in this layer of a review from now on."""
         self._upper = upper
 
     def sync(self, ending: bool = False) -> None:
@@ -80,26 +80,27 @@ class Logins:
                 return
             self._ended = ending
             os.makedirs(self._shared, 0o700, exist_ok=True)
-            stack.callback(os.close, shared := files.open_folder(self._shared))
+            shared = files.open_folder(self._shared)
+            stack.callback(os.close, shared)
             fcntl.flock(shared, fcntl.LOCK_EX)
             for path in self._paths:
                 self._sync(path)
 
     def check(self) -> tuple[set[str], bool]:
-        """For `watcher`."""
+        """Sync for `watcher`, and return the folders to watch and whether to come again."""
         with suppress(OSError):  # the end of the run tries again, and reports it
             self.sync()
         tops = [self._shared, self._home, *filter(None, [self._upper])]
-        return {(top + way).rstrip("/") for top in tops for path in self._paths for way in ancestors(f"/{path}")}, bool(
-            self._doubted
-        )
+        watched = {(top + way).rstrip("/") for top in tops for path in self._paths for way in ancestors(f"/{path}")}
+        return watched, bool(self._doubted)
 
     def _top(self, path: str) -> str:
         return self._upper if self._upper and files.status(f"{self._upper}/{path}") else self._home
 
     def _sync(self, path: str) -> None:
         file = f"{self._top(path)}/{path}"
-        is_whiteout = self._upper and (status := files.status(file)) and stat.S_ISCHR(status.st_mode)
+        status = files.status(file) if self._upper else None
+        is_whiteout = status and stat.S_ISCHR(status.st_mode)
         ours = Version(b"", 0) if is_whiteout else _read(file)
         shared, agreed = _read(f"{self._shared}/{path}") or Version(b"", 0), self._agreed.get(path)
         doubted = self._doubted.pop(path, time.monotonic())
@@ -128,7 +129,8 @@ class Logins:
 
     def _keep(self, path: str, version: Version) -> str:
         replaced.expire()
-        os.makedirs(folder := replaced.name(label(self._profile)), 0o700)
+        folder = replaced.name(label(self._profile))
+        os.makedirs(folder, 0o700)
         homefiles.store(folder, path, version.data)
         return f"{folder}/{path} for {replaced.DAYS} days"
 
@@ -141,6 +143,7 @@ class Logins:
             self._notices.append(
                 f"this run {verb} the login that all projects share (~/{path}). The one before is kept in {kept}"
             )
+        debug.log(f"share the login in ~/{path}")
         homefiles.store(self._shared, path, ours.data)
         self._agreed[path] = ours.data
 

@@ -24,7 +24,7 @@ from stockade.util.debug import suppress
 from stockade.util.errors import StockadeError
 from stockade.util.paths import ancestors
 
-_FLOCK = struct.Struct("hhqqi4x")
+_FLOCK = struct.Struct("hhqqi4x")  # struct flock: l_type, l_whence, l_start, l_len, l_pid
 IN_USE = 1 << 40  # where those bytes begin
 _KINDS = (stat.S_IFDIR, stat.S_IFREG, stat.S_IFLNK)
 _TIMEOUT, _TRIES = 2, 20
@@ -52,18 +52,19 @@ def _entries(fd: int) -> list[str]:
 
 
 def _way(path: str) -> list[str]:
-    """The folders that lead to it, from the top."""
+    """List the folders that lead to a path, from the top."""
     return [each[1:] for each in ancestors(f"/{path}")][-2::-1]
 
 
 def keep_runs_out(home: str, stack: ExitStack) -> None:
-    """Raises BlockingIOError if one is using it."""
-    stack.callback(os.close, made := open_list(f"{home}.placeholders"))
+    """Lock a home against runs until `stack` closes. Raises BlockingIOError if one is using it."""
+    made = open_list(f"{home}.placeholders")
+    stack.callback(os.close, made)
     fcntl.flock(made, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
 class MountPoints:
-    """A run's own, from the caller's side."""
+    """Makes one run's mount points, in the caller, and removes those that no run needs."""
 
     def __init__(self, home: str, stack: ExitStack) -> None:
         self._home, self._waited = home, False
@@ -140,7 +141,8 @@ class MountPoints:
             fcntl.flock(self._made, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             return
-        for path in sorted(set(entries := self.made()), reverse=True):
+        entries = self.made()
+        for path in sorted(set(entries), reverse=True):
             with suppress(OSError), homefiles.open_parent(self._home, path) as (folder, name):
                 status = os.lstat(name, dir_fd=folder)
                 if stat.S_ISDIR(status.st_mode):

@@ -11,7 +11,7 @@ from stockade.plan.model import READ, Plan
 from stockade.policy.model import Settings
 from stockade.system import watcher
 from stockade.system.disk import TICK
-from stockade.util import folders
+from stockade.util import debug, folders
 from stockade.util.debug import suppress
 from stockade.util.paths import nearest
 
@@ -23,7 +23,7 @@ _MOST_NAMED = 8
 
 class Home:
     def __init__(self, path: str, settings: Settings, plan: Plan, notices: list[str], stack: ExitStack) -> None:
-        """What the user should be told is added to `notices`. Call `start` once the wall stands."""
+        """Fill the home, and add to `notices` what the user should be told. Call `start` once the wall stands."""
         self.path, self._settings, self._notices = path, settings, notices
         self._persistent = settings.home == "project"
         layer = dict(plan.review_layers).get(path)
@@ -37,13 +37,14 @@ class Home:
         self._points = MountPoints(path, stack)
         os.chmod(path, 0o700)
         if settings.login:
-            from stockade.home import logins
+            from stockade.home import logins  # like the copies, only when needed, for a faster start
 
             self._logins = logins.Logins(path, settings.profile, settings.login, notices)
             self._logins.sync()
             stack.callback(self._logins.sync, ending=True)
             if self._upper:
                 self._logins.use_layer(self._upper)
+        debug.log(f"private HOME at {path}, with {len(plan.home_entries)} entries")
         self._points.place(plan.home_entries)
         stack.callback(self._name_strays, time.time_ns() - TICK)
         overmounted = [entry.path for entry in plan.home_entries if entry.is_mounted and not entry.source]
@@ -65,7 +66,8 @@ class Home:
     def start(self, stack: ExitStack) -> None:
         """Keep the logins in step. This may start a thread."""
         if logins := self._logins:
-            watcher.add(key := f"logins {id(logins)}", logins.check)
+            key = f"logins {id(logins)}"
+            watcher.add(key, logins.check)
             stack.callback(watcher.remove, key, logins.check)
 
     def _name_strays(self, since: int) -> None:

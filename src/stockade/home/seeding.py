@@ -29,7 +29,7 @@ def _write_list(file: str, items: list[str]) -> None:
 
 
 def _digest_of(path: str) -> str | None:
-    """None if nothing is there, and no digest for what is no plain file."""
+    """Return a file's digest: None if nothing is there, and "" for what is no plain file."""
     if not files.status(path):
         return None
     with suppress(FileNotFoundError), open(files.open_to_read(path), "rb") as file:
@@ -41,7 +41,7 @@ def _digest_of(path: str) -> str | None:
 
 
 def seed(home: str, copies: Copies, is_mounted_on: Callable[[str], bool]) -> list[str]:
-    """What an earlier run got, and this one does not, goes. Returns what the user should be told."""
+    """Put the copies in, and remove those that only an earlier run got. Returns what the user should be told."""
     notices, aside = [], cache(folders.set_aside)
     earlier = _read_list(f"{home}.copied")
     put_there = {each.partition(" ")[2]: each.partition(" ")[0] for each in _read_list(f"{home}.digests")}
@@ -51,7 +51,8 @@ def seed(home: str, copies: Copies, is_mounted_on: Callable[[str], bool]) -> lis
         if is_mounted_on(path) or (there is None and not copy):
             continue
         if there not in (None, put_there.get(path), wanted.get(path), _digest(b"")):
-            os.makedirs(os.path.dirname(kept := f"{aside()}/{path}"), 0o700, exist_ok=True)
+            kept = f"{aside()}/{path}"
+            os.makedirs(os.path.dirname(kept), 0o700, exist_ok=True)
             with suppress(FileNotFoundError), files.holder(f"{home}/{path}", write=True) as (folder, name):
                 os.rename(name, kept, src_dir_fd=folder)
                 notices.append(

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from itertools import islice
 
 from stockade.guard import scan
@@ -14,22 +14,26 @@ _FOR_PROGRAMS = ("go", "snap", "R", "perl5", "node_modules", ".local/share", ".l
 
 
 def is_for_programs(path: str) -> bool:
-    """Whether programs keep their own files in this folder of a home, which no person then looks for."""
+    """Say whether programs keep their own files in this folder of a home, which no person then looks for."""
     return path in _FOR_PROGRAMS or (path.startswith(".") and "/" not in path)
 
 
 def _files(top: str, name: str, since: int, ours: Container[str]) -> list[str]:
-    paths = [f"{top}/{name}"]
-    if (status := status_of(paths[0])) and stat.S_ISDIR(status.st_mode):
-        paths = list(
-            islice((f"{folder}/{each}" for folder, names in scan.beneath(paths[0]) for each in names), _MOST_SEEN)
-        )
-    written = (path for path in paths if (s := status_of(path)) and stat.S_ISREG(s.st_mode) and s.st_ctime_ns >= since)
-    return [path for each in written if (path := each.removeprefix(f"{top}/")) not in ours]
+    path = f"{top}/{name}"
+    paths: Iterable[str] = [path]
+    if (status := status_of(path)) and stat.S_ISDIR(status.st_mode):
+        paths = (f"{folder}/{each}" for folder, names in scan.beneath(path) for each in names)
+    written = (each.removeprefix(f"{top}/") for each in islice(paths, _MOST_SEEN) if _is_written(each, since))
+    return [each for each in written if each not in ours]
+
+
+def _is_written(path: str, since: int) -> bool:
+    status = status_of(path)
+    return status is not None and stat.S_ISREG(status.st_mode) and status.st_ctime_ns >= since
 
 
 def find(top: str, since: int, ours: Container[str], names: list[str] | None = None) -> list[str]:
-    """For each entry at the top that holds some, the file, or the folder that holds them all.
+    """Return, for each entry at the top that holds strays, the file or the folder that holds them all.
 
     `ours` are the paths that Stockade has put there.
     """

@@ -78,7 +78,8 @@ class Before:
         return os.path.basename(path) in self._names[folder]
 
     def _is_same_folder(self, path: str) -> bool:
-        return bool((status := files.status(path)) and status.st_ino == self._folders[path][0])
+        status = files.status(path)
+        return status is not None and status.st_ino == self._folders[path][0]
 
     def _is_untouched(self, path: str, earlier: os.stat_result | None) -> bool:
         """Say whether the file has not changed since the run began.

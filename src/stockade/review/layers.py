@@ -71,7 +71,8 @@ def is_opaque(path: str) -> bool:
 
 
 def _is(path: str, kind: Callable[[int], bool]) -> bool:
-    return bool((status := files.status(path)) and kind(status.st_mode))
+    status = files.status(path)
+    return status is not None and kind(status.st_mode)
 
 
 def entries(root: str, upper: str, is_git: Callable[[str], bool]) -> Iterator[tuple[str, str]]:

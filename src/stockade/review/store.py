@@ -73,6 +73,7 @@ class Review:
             raise StockadeError(f"review {self.name} is in use. Wait for its command to end") from None
 
     def save(self, run: Run) -> None:
+        """Replace the record of the runs, here and on disk."""
         self.run = run
         _store(f"{self.folder}/run.json", run._asdict())
 

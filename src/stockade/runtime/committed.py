@@ -20,13 +20,15 @@ from stockade.util.paths import ancestors, inside
 
 
 def _git_folders(tree: str) -> list[str]:
-    found = [pointed_at(disk := Disk(), f"{tree}/.git").real]
-    found += [pointed_at(disk, f"{found[0]}/commondir").real] if disk.kind(f"{found[0]}/commondir") else []
+    disk = Disk()
+    found = [pointed_at(disk, f"{tree}/.git").real]
+    if disk.kind(f"{found[0]}/commondir"):
+        found.append(pointed_at(disk, f"{found[0]}/commondir").real)
     return found if all(disk.kind(f"{each}/HEAD") for each in found) else []
 
 
 def _may_be_committed(match: ResolvedRule, tree: str, git: list[str]) -> bool:
-    """Saves starting git for the usual, untracked .env."""
+    """Guess without git, which saves starting it for the usual, untracked .env."""
     if match.kind == "folder":
         with suppress(OSError):
             return os.fsencode(f"{match.real[len(tree) + 1 :]}/") in files.read(f"{git[0]}/index")
@@ -37,7 +39,9 @@ def _may_be_committed(match: ResolvedRule, tree: str, git: list[str]) -> bool:
 
 
 def _in_head(tree: str, matches: list[ResolvedRule], settings: Settings, caller: Caller) -> list[ResolvedRule]:
-    if not (git := _git_folders(tree)) or not (likely := [m for m in matches if _may_be_committed(m, tree, git)]):
+    git = _git_folders(tree)
+    likely = [each for each in matches if git and _may_be_committed(each, tree, git)]
+    if not likely:
         return []
     rules = [Rule("read", path, "", "git") for path in git]
     rules += [Rule("deny", each.real, "", "git") for each in matches if any(inside(each.real, path) for path in git)]

@@ -2,7 +2,6 @@
 
 import os
 import re
-import signal
 from collections.abc import Callable
 from typing import Self
 
@@ -11,6 +10,7 @@ from stockade.backends.output import Capture
 from stockade.plan.request import NULL
 from stockade.policy.model import Settings
 from stockade.runtime.bare import BareSession
+from stockade.system.libc import signal
 from stockade.util import debug
 from stockade.util.errors import StockadeError
 

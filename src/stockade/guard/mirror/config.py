@@ -8,7 +8,7 @@ from stockade.git.gitconfig import Setting, Values
 from stockade.guard import repos
 from stockade.guard.mirror.pair import Changed, Pair, Step, agree, compare, settled, unreadable
 from stockade.system.disk import Disk
-from stockade.util import tokens
+from stockade.util import debug, tokens
 from stockade.util.paths import resolve
 
 NAMES = ("config", "config.worktree")
@@ -16,15 +16,15 @@ _MOST_ADDED = 1 << 18  # bytes; it is read again at each change
 # How the folder is laid out, which we read in the same way for both sides. A new folder brings its own.
 _LAYOUT = ("core.bare", "extensions.objectformat", "extensions.refstorage")
 _ADDRESSES = ("remote.*.url", "remote.*.pushurl")
-_KEYS_SHOWN = 8
 
 
 def _names_own_repository(pair: Pair, setting: Setting) -> bool:
-    """Whether it names a path where the sandbox could still plant a repository, or a link."""
+    """Say whether a setting names a path where the sandbox could still plant a repository, or a link."""
     reach = pair.during.reach
     if setting.key == "core.worktree":
         return True
-    if setting.pattern not in gitconfig.REMOTES or (path := gitconfig.local_path(setting.value or "")) is None:
+    path = gitconfig.local_path(setting.value or "")
+    if setting.pattern not in gitconfig.REMOTES or path is None:
         return False
     if setting.key.startswith("branch.") and (path == "." or f"remote.{path}.url" in pair.part("config")):
         return False  # this repository, or a remote that the host has
@@ -48,7 +48,7 @@ def _is_harmless(pair: Pair, key: str, values: Values) -> bool:
 
 
 def _leads_back(pair: Pair, tree: str | None) -> bool:
-    """Whether it is the submodule's own work tree, which later runs cannot swap for a link."""
+    """Say whether `tree` is the submodule's own work tree, which later runs cannot swap for a link."""
     return repos.pointed_at(Disk(), os.path.join(pair.path, tree or "", ".git")).real == pair.path
 
 
@@ -69,7 +69,8 @@ class _Config:
         try:
             self._inside_text = self._read_inside()
             inside = gitconfig.by_key(gitconfig.parse(self._inside_text))
-        except ValueError:  # it is being written, or git inside cannot read it either
+        except ValueError as error:  # it is being written, or git inside cannot read it either
+            debug.passed_over(error)
             return self._restore(pair.during.idle)
         if self._name not in pair.on_inside:
             return self._restore(pair.during.idle or not self.agreed)
@@ -81,16 +82,16 @@ class _Config:
             if changed is not Changed.INSIDE:
                 inward[key] = host.get(key, ())
             elif not _is_harmless(pair, key, values or host[key]) or self._redirects_a_header(key):
-                held += [key[:80]] if pair.is_news((self._name, key), values) else []
+                if pair.is_news((self._name, key), values):
+                    held.append(key[:80])
             elif not pair.during.idle and any(_names_own_repository(pair, Setting(key, each)) for each in values):
                 self.waiting = True
             elif key != "core.worktree" or all(_leads_back(pair, each) for each in values):
                 outward[key] = values
         if held:
-            listed = ", ".join(held[:_KEYS_SHOWN]) + (" and more" if len(held) > _KEYS_SHOWN else "")
             pair.during.tell(
-                f"what the command did to {listed} holds inside only, as such a key may start a program. "
-                f"{pair.path}/{self._name} is as it was"
+                f"what the command did to {safe_keys.in_words(held)} holds inside only, "
+                f"as such a key may start a program. {pair.path}/{self._name} is as it was"
             )
         steps: list[Step] = [lambda: self._to_host(outward)] if outward else []
         return steps + ([lambda: self._to_inside(inward)] if inward else [])
@@ -106,7 +107,7 @@ class _Config:
         return [self._reset] if now else []
 
     def _redirects_a_header(self, key: str) -> bool:
-        """Git sends a header that names no host to every remote."""
+        """Say whether a new address would get the user's header. Git sends one that names no host to every remote."""
         return key.endswith("url") and any(each.key == "http.extraheader" for each in self._own)
 
     def _reset(self) -> None:
@@ -126,7 +127,7 @@ class _Config:
         self._note(changes)
 
     def _to_host(self, changes: dict[str, Values]) -> None:
-        """An address that has only moved, as by `git remote rename`, gets its token back."""
+        """Edit the host's config. An address that has only moved, as by `git remote rename`, gets its token back."""
         pair = self._pair
         moving = (each for each in self._own if each.pattern in _ADDRESSES and each.key in changes and each.value)
         with_token = {tokens.without_url_logins(each.value or ""): each.value for each in moving}
@@ -146,7 +147,10 @@ class _Config:
         self._note(changes)
 
     def _tell_of_new_addresses(self, changes: dict[str, Values]) -> None:
-        """The user's next push would go there. A remote is remembered even if it is removed first."""
+        """Tell of a remote that now leads elsewhere, as the user's next push would.
+
+        A remote is remembered even if it is removed first.
+        """
         known = self._pair.part("remotes")
         known |= {each.key[:-4]: each.value for each in self._shown if each.pattern == "remote.*.url"}
         for key, values in changes.items():
@@ -166,11 +170,11 @@ def steps(pair: Pair) -> list[Step]:
         on_host, inside = pair.on_host.get(name), pair.on_inside.get(name)
         if (not on_host and not inside) or (on_host and stat.S_ISLNK(on_host.st_mode)):  # `plain` copies a link
             continue
-        for side, status in (pair.host, on_host), (pair.inside, inside):
-            if status:
-                side.watch(name, status)
-        if not (version := settled(on_host, inside)) or versions.get(name) != version:
+        pair.watch(name, on_host, inside)
+        version = settled(on_host, inside)
+        if not version or versions.get(name) != version:
             config = _Config(pair, name)
-            found += (its := config.steps())
+            its = config.steps()
+            found += its
             versions[name] = None if its or config.waiting else version
     return found

@@ -48,7 +48,10 @@ class Folder:
 
     @contextmanager
     def opened(self, name: str = "", make: bool = False) -> Iterator[int]:
-        """The folder `name`. With `make`, a missing one gets the mode of that above, as a shared repository needs."""
+        """Open the folder `name`.
+
+        With `make`, a missing one gets the mode of that above, as a shared repository needs.
+        """
         fd = os.open(".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=self._fd)
         try:
             for part in filter(None, (self._prefix + name).split("/")):
@@ -69,6 +72,13 @@ class Folder:
         finally:
             os.close(fd)
 
+    @contextmanager
+    def _parent(self, name: str, make: bool = False) -> Iterator[tuple[int, str]]:
+        """Open the folder that holds `name`, and give its last part too."""
+        above, _, last = name.rpartition("/")
+        with self.opened(above, make) as fd:
+            yield fd, last
+
     def names(self, name: str = "", watch: bool = True) -> list[str]:
         with absent_is_fine(), self.opened(name) as fd:
             if watch:
@@ -77,7 +87,7 @@ class Folder:
         return []
 
     def listing(self, name: str = "") -> Listing:
-        """Without git's lock files. One of our own was left by a process that was killed, and goes."""
+        """List a folder without git's lock files. One of our own was left by a process that was killed, and goes."""
         found = {}
         with absent_is_fine(), self.opened(name) as fd:
             self._seen.setdefault(self.path(name), stamp(os.fstat(fd)))
@@ -95,7 +105,7 @@ class Folder:
         return found
 
     def walk(self, top: str) -> Listing:
-        """All but the folders beneath `top`."""
+        """List all but the folders beneath `top`."""
         found, todo = {}, [top]
         for folder in todo:
             for name, status in self.listing(folder).items():
@@ -107,19 +117,17 @@ class Folder:
         return found
 
     def watch(self, name: str, status: os.stat_result | None) -> None:
-        """For a file that may be written in place, which leaves its folder as it was."""
+        """Watch a file that may be written in place, which leaves its folder as it was."""
         self._seen.setdefault(self.path(name), stamp(status))
 
     def status(self, name: str) -> os.stat_result | None:
-        above, _, last = name.rpartition("/")
-        with absent_is_fine(), self.opened(above) as fd:
+        with absent_is_fine(), self._parent(name) as (fd, last):
             return os.lstat(last, dir_fd=fd)
         return None
 
     def open(self, name: str) -> int:
-        """A plain file, to read."""
-        above, _, last = name.rpartition("/")
-        with self.opened(above) as folder:
+        """Open a plain file to read."""
+        with self._parent(name) as (folder, last):
             fd = os.open(last, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY, dir_fd=folder)
         if not stat.S_ISREG(os.fstat(fd).st_mode):
             os.close(fd)
@@ -128,14 +136,14 @@ class Folder:
 
     def read(self, name: str, most: int = MAX_FILE) -> bytes | None:
         with absent_is_fine(), open(self.open(name), "rb") as file:
-            if (size := os.fstat(file.fileno()).st_size) > most:
+            size = os.fstat(file.fileno()).st_size
+            if size > most:
                 raise OSError(errno.EFBIG, f"Larger than {most >> 20} MB", self.path(name))
             return file.read(size)
         return None
 
     def link_text(self, name: str) -> bytes:
-        above, _, last = name.rpartition("/")
-        with self.opened(above) as fd:
+        with self._parent(name) as (fd, last):
             return os.readlink(os.fsencode(last), dir_fd=fd)
 
     def create_staged(self, mode: int) -> int:
@@ -156,17 +164,15 @@ class Folder:
             self._drop_staged()
 
     def place_staged(self, name: str) -> None:
-        above, _, last = name.rpartition("/")
-        with self.opened(above, make=True) as fd:
+        with self._parent(name, make=True) as (fd, last):
             with suppress(OSError):  # git leaves empty folders where a branch was
                 os.rmdir(last, dir_fd=fd)
             os.rename(STAGED, last, src_dir_fd=self._fd, dst_dir_fd=fd)
 
     @contextmanager
     def locked(self, name: str) -> Iterator[None]:
-        """Git's own lock on a file. Ours is a link, so that one left by a killed process is known for ours."""
-        above, _, last = name.rpartition("/")
-        with self.opened(above, make=True) as fd:
+        """Hold git's own lock on a file. Ours is a link, so that one left by a killed process is known for ours."""
+        with self._parent(name, make=True) as (fd, last):
             try:
                 os.symlink(_OUR_LOCK, f"{last}.lock", dir_fd=fd)
             except (FileExistsError, FileNotFoundError):
@@ -187,7 +193,10 @@ class Folder:
             with self.locked(name):
                 if self._version(self.status(name)) != self._version(was):
                     raise Busy(self.path(name))
-                self.remove(name) if data is None else self.place_staged(name)
+                if data is None:
+                    self.remove(name)
+                else:
+                    self.place_staged(name)
         if data is None:
             self.remove_empty_folders(name)
 
@@ -206,16 +215,14 @@ class Folder:
                 os.utime(file.fileno(), ns=(time_ns, time_ns))
 
     def remove(self, name: str) -> None:
-        above, _, last = name.rpartition("/")
-        with absent_is_fine(), self.opened(above) as fd, suppress(IsADirectoryError):
+        with absent_is_fine(), self._parent(name) as (fd, last), suppress(IsADirectoryError):
             os.unlink(last, dir_fd=fd)
 
     def remove_empty_folders(self, name: str) -> None:
-        """Those above `name`. An empty `rebase-merge` would still mean a rebase."""
+        """Remove the empty folders above `name`. An empty `rebase-merge` would still mean a rebase."""
         with suppress(OSError):
             while (name := name.rpartition("/")[0]) not in _ALWAYS_THERE:
-                above, _, last = name.rpartition("/")
-                with self.opened(above) as fd:
+                with self._parent(name) as (fd, last):
                     os.rmdir(last, dir_fd=fd)
 
     def make(self, name: str) -> None:
@@ -223,13 +230,11 @@ class Folder:
             pass
 
     def rename(self, old: str, new: str) -> None:
-        (old_above, _, old_last), (new_above, _, new_last) = old.rpartition("/"), new.rpartition("/")
-        with self.opened(old_above) as source, self.opened(new_above, make=True) as target:
+        with self._parent(old) as (source, old_last), self._parent(new, make=True) as (target, new_last):
             os.rename(old_last, new_last, src_dir_fd=source, dst_dir_fd=target)
 
     def remove_tree(self, name: str) -> None:
-        above, _, last = name.rpartition("/")
-        with absent_is_fine(), self.opened(above) as fd:
+        with absent_is_fine(), self._parent(name) as (fd, last):
             if stat.S_ISDIR(os.lstat(last, dir_fd=fd).st_mode):
                 files.remove_tree(last, fd)
             else:
@@ -238,7 +243,7 @@ class Folder:
 
 @contextmanager
 def absent_is_fine() -> Iterator[None]:
-    """A link, or a file in place of a folder, counts as absent."""
+    """Pass over an absent file. A link, or a file in place of a folder, counts as absent."""
     try:
         yield
     except OSError as error:

@@ -5,7 +5,7 @@ commit was there before the first run or is none that a sandbox has built on.
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
@@ -24,24 +24,26 @@ _LOG_OPTIONS = (
 
 
 class Origins(NamedTuple):
-    """Of a repository's commits. Each set has the tips."""
+    """The tips of a repository's commits, by where they come from."""
 
     first: set[str]  # before any sandbox ran
     inside: set[str]  # all that sandboxes have made a ref name
 
 
 def _committed(pair: Pair, tracked: Tracked, origins: Origins, name: str) -> set[str]:
-    """The ids of the versions that the user's commits gave a file."""
-    log = f"--git-dir={tracked.git}", "log", *_LOG_OPTIONS
-    found: set[str] = set()
-    for options, revisions in ((), origins.first), (("--all",), [f"^{each}" for each in origins.inside]):
+    """Return the ids of the versions that the user's commits gave a file."""
+
+    def logged(revisions: Iterable[str], *options: str) -> set[str]:
         asked = "".join(f"{each}\n" for each in revisions).encode()
-        if options or asked:  # else git would take HEAD
-            with suppress(ValueError):
-                path = f":(top,literal){tracked.path}/{name}"
-                lines = hostgit.run(pair.during.reach.may_write, *log, *options, "--", path, stdin=asked).split(b"\n")
-                found.update(os.fsdecode(line.partition(b"\t")[0].split()[-2]) for line in lines if line[:1] == b":")
-    return found
+        path = f":(top,literal){tracked.path}/{name}"
+        log = f"--git-dir={tracked.git}", "log", *_LOG_OPTIONS, *options, "--", path
+        with suppress(ValueError):
+            lines = hostgit.run(pair.during.reach.may_write, *log, stdin=asked).split(b"\n")
+            return {os.fsdecode(line.partition(b"\t")[0].split()[-2]) for line in lines if line[:1] == b":"}
+        return set()
+
+    first = logged(origins.first) if origins.first else set()  # given none, git would take HEAD
+    return first | logged((f"^{each}" for each in origins.inside), "--all")
 
 
 def _for_host(

@@ -8,13 +8,14 @@ _NO_PROGRAMS = ("-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false", 
 
 
 def run(may_write: Callable[[str], bool], *args: str, stdin: bytes = b"") -> bytes:
-    """Raises ValueError with git's last words."""
-    import shutil
+    """Run git and return its output, or raise ValueError with its last words."""
+    import shutil  # these are slow to load, and seldom needed
     import subprocess
 
     entries = (each for each in os.environ.get("PATH", os.defpath).split(":") if each.startswith("/"))
     found = (shutil.which("git", path=each) for each in entries if not may_write(os.path.realpath(each)))
-    if not (git := next((each for each in found if each and not may_write(os.path.realpath(each))), None)):
+    git = next((each for each in found if each and not may_write(os.path.realpath(each))), None)
+    if not git:
         raise ValueError("git is not on PATH")
     env = {"PATH": os.defpath, "GIT_CONFIG_NOSYSTEM": "1", "GIT_NO_REPLACE_OBJECTS": "1", "GIT_NO_LAZY_FETCH": "1"}
     try:

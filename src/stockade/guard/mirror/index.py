@@ -35,12 +35,15 @@ def _marked(index: Index, flag: int, names: Container[bytes], on: bool) -> Index
 
 
 def _unmarked(index: Index, flag: int, names: set[bytes]) -> set[bytes]:
-    """Those that do not have the flag of their own accord."""
+    """Return those of `names` that do not have the flag of their own accord."""
     return {name for name, flags, _ in index.entries if name in names and not flags & flag} if names else set()
 
 
 def _check(index: Index) -> None:
-    """Git checks a name when it is added, not when it is read and checked out."""
+    """Raise ValueError for an index that is unsafe.
+
+    Git checks a name when it is added, not when it is read and checked out.
+    """
     names = [name for name, _, _ in index.entries]
     if b"sdir" in index.extensions:
         names = [e[0].removesuffix(b"/") if gitindex.kind(e) == FOLDER else e[0] for e in index.entries]
@@ -48,12 +51,15 @@ def _check(index: Index) -> None:
         raise ValueError("it names a path outside the work tree, or in .git")
     if not (names == sorted(names) or b"sdir" in index.extensions):
         raise ValueError("its entries are out of order")
-    if any(flags >> 16 & ~0x6000 for _, flags, _ in index.entries):
+    if any(flags & ~(0xFFFF | gitindex.CE_EXTENDED_FLAGS) for _, flags, _ in index.entries):
         raise ValueError("it has flags that git does not know")
 
 
 def _merged(base: Index, host: Index, inside: Index) -> Index:
-    """By path, with all its stages. Where both changed one, the host's stays: the file itself is in the work tree."""
+    """Merge by path, with all its stages.
+
+    Where both changed one, the host's stays: the file itself is in the work tree.
+    """
 
     def by_name(index: Index) -> dict[bytes, list[Entry]]:
         found: dict[bytes, list[Entry]] = {}
@@ -102,7 +108,7 @@ class IndexMerge:
         self.lacks_marks = False  # the host's does, until a step has run
 
     def _to_assume(self, gitlinks: list[str]) -> set[bytes]:
-        """The gitlinks whose repositories a running sandbox can write."""
+        """Return the gitlinks whose repositories a running sandbox can write."""
         during, found = self._pair.during, set()
         for name in () if during.idle else gitlinks:
             tree = f"{self._tree}/{name}"
@@ -121,9 +127,7 @@ class IndexMerge:
 
     def steps(self) -> list[Step]:
         pair, agreed = self._pair, self._agreed
-        for side, status in (pair.host, self._on_host), (pair.inside, self._on_inside):
-            if status:
-                side.watch(_NAME, status)
+        pair.watch(_NAME, self._on_host, self._on_inside)
         if self._on_host and not stat.S_ISREG(self._on_host.st_mode):
             raise unreadable(f"{pair.path}/{_NAME}", "it is not a plain file")
         wishes = self._to_assume(agreed.get("gitlinks", [])), self._hidden
@@ -143,14 +147,15 @@ class IndexMerge:
         return self._merge()
 
     def _needs_no_marks(self, data: bytes) -> bool:
-        """Spares the usual index being parsed. Version 4 does not spell its names out."""
+        """Say so without parsing, as is usual. Version 4 does not spell its names out."""
         hidden = self._hidden
         unhidden = not hidden or (data[7:8] != b"\4" and not any(name + b"\0" in data for name in hidden))
         return unhidden and not self._agreed.get("assumed") and gitindex.is_plain(data)
 
     def _checked_inside(self) -> Index | None:
         try:
-            _check(index := self._parse(self._pair.inside, self._inside_data))
+            index = self._parse(self._pair.inside, self._inside_data)
+            _check(index)
         except ValueError as error:
             self._pair.during.tell(f"the command's index for {self._pair.path} was not carried back, as {error}")
             return None
@@ -159,17 +164,18 @@ class IndexMerge:
         return _marked(index, SKIP_WORKTREE, self._agreed.get("skipped", ()), on=False)
 
     def _save_overwritable(self, index: Index) -> None:
-        """If a stand-in was staged after all, a checkout outside would put it in place of the user's only copy."""
+        """Keep a copy of each secret whose stand-in was staged after all.
+
+        A checkout outside would put that in place of the user's only copy.
+        """
         hidden, during = self._hidden, self._pair.during
         for name, _, head in (entry for entry in index.entries if entry[0] in hidden) if hidden else ():
-            text = during.reach.hidden[path := f"{self._tree}/{os.fsdecode(name)}"]
+            path = f"{self._tree}/{os.fsdecode(name)}"
+            text = during.reach.hidden[path]
             if text and head[40:].hex() in blob_ids(text) and self._pair.is_news(name, head[40:]):
                 with suppress(FileNotFoundError):
-                    files.put(
-                        kept := f"{folders.set_aside()}/{os.path.basename(path)}",
-                        stat.S_IFREG | 0o600,
-                        files.read(path),
-                    )
+                    kept = f"{folders.set_aside()}/{os.path.basename(path)}"
+                    files.put(kept, stat.S_IFREG | 0o600, files.read(path))
                     during.tell(
                         f"the command staged its stand-in for {path}, which git outside may check out. "
                         f"Yours is also in {kept}"
@@ -193,10 +199,8 @@ class IndexMerge:
         skipped = _unmarked(merged, SKIP_WORKTREE, self._hidden)
         marked_already = merged is inside and skipped == agreed.get("skipped", set())
         # Noted before they are set, in case we are killed in between.
-        agreed["assumed"], agreed["skipped"] = (
-            assumed.union(agreed.get("assumed", ())),
-            skipped.union(agreed.get("skipped", ())),
-        )
+        agreed["assumed"] = assumed.union(agreed.get("assumed", ()))
+        agreed["skipped"] = skipped.union(agreed.get("skipped", ()))
         base_data = self._written(merged)
         for_host = _marked(merged, ASSUME_UNCHANGED, assumed, on=True)
         to_host = None if _same(for_host, found) else self._written(for_host) if assumed else base_data
@@ -218,12 +222,16 @@ class IndexMerge:
         return self._parse(self._bases, self._bases.read(self._base_name, gitindex.MAX_SIZE) if known else None)
 
     def _write(self, side: Folder, data: bytes) -> None:
-        """Git distrusts an entry that is as new as its index, so a copy must not seem newer than its sources."""
+        """Write one side's index.
+
+        Git distrusts an entry that is as new as its index, so a copy must not seem newer than its sources.
+        """
         sides = (self._on_host, self._host_changed or not self._inside_changed), (self._on_inside, self._inside_changed)
         time_ns = min((status.st_mtime_ns for status, is_source in sides if status and is_source), default=None)
         mode = next((status.st_mode & 0o666 | 0o600 for status, _ in sides if status), 0o644)
         side.replace(_NAME, data, self._on_host if side is self._pair.host else self._on_inside, mode, time_ns)
-        self.lacks_marks &= side is not self._pair.host
+        if side is self._pair.host:
+            self.lacks_marks = False
 
     def _outcome(
         self,

@@ -17,7 +17,7 @@ def is_hex(text: str, *lengths: int) -> bool:
 
 
 def holds(objects: Folder, oid: str) -> bool:
-    """Whether a folder of objects has this one, loose or packed."""
+    """Say whether a folder of objects has this one, loose or packed."""
     if objects.status(f"{oid[:2]}/{oid[2:]}"):
         return True
     packs = (name for name in objects.names("pack", watch=False) if name.endswith(".idx"))
@@ -25,7 +25,7 @@ def holds(objects: Folder, oid: str) -> bool:
 
 
 def _in_pack(objects: Folder, index: str, oid: bytes) -> bool:
-    """An index has a header, 256 running counts by first byte, and then the sorted ids."""
+    """Search a pack's index, which has a header, 256 running counts by first byte, and then the sorted ids."""
     with absent_is_fine(), open(objects.open(index), "rb", 0) as file:
         counts = bytes(4) + os.pread(file.fileno(), 1024, 8)
         low, high = (int.from_bytes(counts[at : at + 4]) for at in (4 * oid[0], 4 * oid[0] + 4))
@@ -39,8 +39,8 @@ def _in_pack(objects: Folder, index: str, oid: bytes) -> bool:
 
 
 def blob_ids(content: bytes) -> tuple[str, str]:
-    """What git would call it, by either hash."""
-    import hashlib
+    """Return what git would call this content, by either hash."""
+    import hashlib  # slow to load, and most runs need none
 
     data = b"blob %d\0%s" % (len(content), content)
     return hashlib.sha1(data).hexdigest(), hashlib.sha256(data).hexdigest()

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from stockade.guard.mirror.folder import Busy, Deferred, Folder, Listing
 from stockade.system.disk import TICK, Stamp, stamp
+from stockade.util import debug
 from stockade.util.paths import holds_for
 
 Key = TypeVar("Key")
@@ -44,12 +45,12 @@ class Reach(NamedTuple):
 
 
 def unreadable(path: str, cause: object) -> OSError:
-    """For a file of the host's. A ValueError means that the sandbox has damaged its own."""
+    """Make the error for a file of the host's. A ValueError would mean that the sandbox has damaged its own."""
     return OSError(errno.EINVAL, f"Stockade cannot read it ({cause})", path)
 
 
 def identity(status: os.stat_result | None) -> Stamp:
-    """Of a work tree's `.git`. A folder's times change with every commit."""
+    """Return what tells a work tree's `.git` from another. A folder's times change with every commit."""
     return stamp(status)[:2] if status and stat.S_ISDIR(status.st_mode) else stamp(status)
 
 
@@ -81,22 +82,30 @@ class Pair:
         agreed["parts"] = parts if during.idle else parts | agreed.get("parts", parts)
 
     def before_removing(self, subject: str) -> None:
-        """Raises Deferred unless the sandbox's git has surely removed this on purpose. `rm -r` goes in any order."""
+        """Raise Deferred unless the sandbox's git has surely removed this on purpose. `rm -r` goes in any order."""
         waiting, now = self.part("removals"), time.time()
         since = waiting.setdefault(subject, now)
         if not self.during.idle and not (self._is_intact and (self.during.due or abs(now - since) > _REMOVAL_WAIT)):
             raise Deferred
         del waiting[subject]
 
+    def watch(self, name: str, on_host: os.stat_result | None, inside: os.stat_result | None) -> None:
+        """Watch a file on each side that has it."""
+        if on_host:
+            self.host.watch(name, on_host)
+        if inside:
+            self.inside.watch(name, inside)
+
     def part(self, name: str) -> dict[Any, Any]:
         found: dict[Any, Any] = self.agreed.setdefault(name, {})
         return found
 
     def is_news(self, subject: object, content: object) -> bool:
-        """Whether the user has yet to be told that this stays inside. Deferred runs do not repeat it."""
+        """Say whether the user has yet to be told that this stays inside. Later runs do not repeat it."""
         held = self.part("held")
-        known, held[subject] = held.get(subject, ()) == (content,), (content,)
-        return not known
+        is_known = held.get(subject) == (content,)
+        held[subject] = (content,)
+        return not is_known
 
 
 class Progress:
@@ -114,6 +123,7 @@ class Progress:
             except Deferred:
                 self.waits = True
             except Busy as busy:
+                debug.log(f"the mirror waits for {busy}")
                 self.busy.append(str(busy))
             except (IsADirectoryError, NotADirectoryError) as error:  # a name that the other side has yet to give up
                 self.busy.append(error.filename)
@@ -128,7 +138,7 @@ class Changed(Enum):
 def compare(
     agreed: dict[Key, Value], host: Mapping[Key, Value], inside: Mapping[Key, Value]
 ) -> Iterator[tuple[Key, Changed]]:
-    """The keys on which the sides differ. Where they are the same, that is now agreed."""
+    """Yield the keys on which the sides differ. Where they are the same, that is now agreed."""
     for key in dict.fromkeys((*host, *inside, *agreed)):
         base, ours, theirs = agreed.get(key), host.get(key), inside.get(key)
         if ours == theirs:
@@ -145,20 +155,23 @@ def agree(agreed: dict[Key, Value], key: Key, value: Value | None) -> None:
 
 
 def of_both(host: list[bytes], inside: list[bytes]) -> list[bytes]:
-    """Of a list such as a reflog. The host's new entries go last, as its ref is the one that stays."""
+    """Merge a list such as a reflog. The host's new entries go last, as its ref is the one that stays."""
     on_host, on_inside = set(host), set(inside)
     shared = [each for each in host if each in on_inside]
     return shared + [each for each in inside if each not in on_host] + [each for each in host if each not in on_inside]
 
 
 def settled(*statuses: os.stat_result | None) -> tuple[Stamp, ...] | None:
-    """Stamps that will differ after any change, or None if the files are too new for that."""
+    """Return stamps that will differ after any change, or None if the files are too new for that."""
     recently = time.time_ns() - TICK
     return None if any(each and each.st_ctime_ns >= recently for each in statuses) else tuple(map(stamp, statuses))
 
 
 def is_settled(seen: dict[str, Stamp], began: int) -> bool:
-    """The same, of a look that `began` then. A stamp's fifth number is its time of change."""
+    """Say whether the stamps of a look that `began` then will differ after any change.
+
+    A stamp's fifth number is its time of change.
+    """
     return all(each[4] < began - TICK for each in seen.values() if len(each) > 4)
 
 

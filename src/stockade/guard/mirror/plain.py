@@ -16,17 +16,7 @@ from stockade.guard.mirror.pair import Pair, Step, agree, digest, of_both, settl
 from stockade.util import tokens
 
 _HANDLED_ELSEWHERE = ("HEAD", "index", refs.PACKED, "gc.pid", "gc.log", "info/refs")
-_NOT_SHOWN = (
-    STAGED,
-    "sharedindex.",
-    "config",
-    "packed-refs.",
-    "index.",
-    "next-index-",
-    "shallow_",
-    "fsmonitor--",
-    "tmp_",
-)
+_NOT_SHOWN = ("sharedindex.", "config", "packed-refs.", "index.", "next-index-", "shallow_", "fsmonitor--", "tmp_")
 _DATA = (
     *("ORIG_HEAD", "FETCH_HEAD", "MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "REBASE_HEAD", "AUTO_MERGE"),
     *("MERGE_MSG", "MERGE_MODE", "MERGE_RR", "MERGE_AUTOSTASH", "SQUASH_MSG", "COMMIT_EDITMSG", "TAG_EDITMSG"),
@@ -66,7 +56,10 @@ def _shown(name: str, data: bytes | None) -> bytes | None:
 
 
 def _for_host(pair: Pair, name: str, data: bytes | None, own: bytes | None) -> bytes | None:
-    """What the host gets of a file that the sandbox has changed, or with None removed. `own` is the host's version."""
+    """Return what the host gets of a file that the sandbox has changed, or with None removed.
+
+    `own` is the host's version.
+    """
     folder, _, rest = name.partition("/")
     if folder == "hooks":
         raise Held(
@@ -90,7 +83,8 @@ def _for_host(pair: Pair, name: str, data: bytes | None, own: bytes | None) -> b
     elif name == _TODO and data:
         known = set((own or b"").splitlines())
         lines = (line if line in known else re.sub(_EXEC, b"# ", line) for line in data.split(b"\n"))
-        if (safe := b"\n".join(lines)) != data and pair.during.idle:
+        safe = b"\n".join(lines)
+        if safe != data and pair.during.idle:
             pair.during.tell(f"the unfinished rebase in {pair.path} has exec lines. Outside, they are comments")
         return safe
     elif name in _DATA or re.fullmatch(_UNFINISHED_WORK, name):
@@ -120,14 +114,15 @@ class Files:
                 continue
             if any(each and each.st_size > MAX_FILE for each in (host, inside)):
                 continue
-            for side, status in (self._pair.host, host), (self._pair.inside, inside):
-                if status and not name.startswith(("logs/refs/", "rr-cache/")):  # which change along with others
-                    side.watch(name, status)
+            if not name.startswith(("logs/refs/", "rr-cache/")):  # which change along with others
+                self._pair.watch(name, host, inside)
             version = settled(host, inside)
             if not version or self._versions.get(name) != version or (name == _TODO and self._pair.during.idle):
                 step = self._step(name, host, inside)
                 agree(self._versions, name, None if step or not (host or inside) else version)
-                found += [(bool(host and inside) or name not in self._agreed, name, step)] if step else []
+                if step:
+                    is_removal = name in self._agreed and not (host and inside)
+                    found.append((not is_removal, name, step))
         return [step for _, _, step in sorted(found, key=lambda each: each[:2])]  # removals first
 
     def _step(self, name: str, host: os.stat_result | None, inside: os.stat_result | None) -> Step | None:
@@ -180,18 +175,16 @@ def steps(pair: Pair) -> list[Step]:
     def listed(side: Folder, top: Listing) -> Listing:
         found = {name: status for name, status in top.items() if not stat.S_ISDIR(status.st_mode)}
         for name in PLAIN_FOLDERS:
-            found |= side.walk(name) if name in top and name not in found else {}
+            if name in top and name not in found:
+                found |= side.walk(name)
         return {name: status for name, status in found.items() if is_ours(name, status)}
 
     def is_ours(name: str, status: os.stat_result) -> bool:
         if name in config.NAMES:
             return name in pair.on_host and stat.S_ISLNK(pair.on_host[name].st_mode)
         known = "/" in name or name in _DATA or status.st_size <= _MOST_UNKNOWN
-        return (
-            known
-            and name not in _HANDLED_ELSEWHERE
-            and not name.startswith(_NOT_SHOWN)
-            and not name.endswith(".sample")
+        return known and not (
+            name in _HANDLED_ELSEWHERE or name.startswith((STAGED, *_NOT_SHOWN)) or name.endswith(".sample")
         )
 
     return Files(pair, partial(_for_host, pair)).steps(

@@ -17,7 +17,7 @@ _MAX_PACKED = 1 << 30
 
 
 def is_name(name: str) -> bool:
-    """As git-check-ref-format(1) has it."""
+    """Say whether a ref's name is valid, as git-check-ref-format(1) has it."""
     parts = name.split("/")
     odd = any(not part or part.startswith(".") or part.endswith(".lock") for part in parts)
     return parts[0] == "refs" and len(parts) > 1 and not (odd or ".." in name or "@{" in name or _FORBIDDEN & set(name))
@@ -30,7 +30,7 @@ def is_value(value: str) -> bool:
 
 
 def value_of(folder: Folder, name: str) -> str | None:
-    """Of a loose ref."""
+    """Read a loose ref."""
     data = folder.read(name)
     return None if data is None else os.fsdecode(data[:5000]).strip()
 
@@ -42,9 +42,9 @@ def _packed(data: bytes | None) -> Refs:
 
 class _Side:
     def __init__(self, folder: Folder, top: Listing, cache: dict[str, tuple[object, object]]) -> None:
-        """Loose refs are read first, as git does: packing writes the one file before it removes the others."""
+        """Read the loose refs first, as git does: packing writes the one file before it removes the others.."""
         self._folder, self._cache = folder, cache
-        loose = folder.walk("refs") | {name: top[name] for name in ("HEAD",) if name in top}
+        loose = folder.walk("refs") | ({"HEAD": top["HEAD"]} if "HEAD" in top else {})
         values = {name: self._cached(name, status, partial(value_of, folder, name)) for name, status in loose.items()}
         for name in cache.keys() - loose.keys() - {PACKED}:
             del cache[name]
@@ -64,7 +64,7 @@ class _Side:
         return found if isinstance(found, dict) else {}
 
     def update(self, name: str, value: str | None, mode: int) -> None:
-        """As git does it: under the ref's lock, and only from the value that was read."""
+        """Set or remove a ref as git does it: under the ref's lock, and only from the value that was read."""
         folder = self._folder
         with folder.staging(), folder.locked(name):
             if (value_of(folder, name) or self._packed().get(name)) != self.refs.get(name):
@@ -89,7 +89,7 @@ class _Side:
 
 
 def _clashes(name: str, refs: Refs) -> bool:
-    """`a` and `a/b` cannot both exist."""
+    """Say whether a name is in the way of one of `refs`: `a` and `a/b` cannot both exist."""
     parts = name.split("/")
     above = ("/".join(parts[:count]) for count in range(2, len(parts)))
     return any(each in refs for each in above) or any(each.startswith(f"{name}/") for each in refs)
@@ -105,7 +105,10 @@ class Update(NamedTuple):
 
 
 def updates(pair: Pair, agreed: Refs, host: Refs, inside: Refs) -> Iterator[Update]:
-    """Removals first, since they make room. What the host cannot take under its own name is rescued before that."""
+    """Yield the updates, removals first, since they make room.
+
+    What the host cannot take under its own name is rescued before that.
+    """
     differences = list(compare(agreed, host, inside))
     new_on_host = {name: host[name] for name, changed in differences if changed is not Changed.INSIDE and name in host}
     found = []
@@ -125,15 +128,19 @@ def updates(pair: Pair, agreed: Refs, host: Refs, inside: Refs) -> Iterator[Upda
             if changed is not Changed.HOST and value and not value.startswith(SYMBOLIC):
                 kept = f"refs/stockade/{value[:12]}/{name.removeprefix('refs/')}"
                 notice = f"{name} of {pair.path} changed inside and outside at once. The command's version is {kept}"
-                yield Update(kept, value, True, notice)
+                yield Update(kept, value, to_host=True, notice=notice)
             found.append(Update(name, host.get(name), to_host=False))
     yield from sorted(found, key=lambda update: update.value is not None)
 
 
 def steps(pair: Pair, waits: Callable[[str], bool], exists: Callable[[str], bool]) -> list[Step]:
-    """A ref that `waits` is left for a later pass. `exists` says whether the host has an object."""
+    """Return a step for each update.
+
+    A ref that `waits` is left for a later pass. `exists` says whether the host has an object.
+    """
     if PACKED in pair.on_host and "HEAD" not in pair.on_inside:  # at first in one piece, as there may be very many
-        pair.inside.replace(PACKED, data := pair.host.read(PACKED, _MAX_PACKED), pair.on_inside.get(PACKED))
+        data = pair.host.read(PACKED, _MAX_PACKED)
+        pair.inside.replace(PACKED, data, pair.on_inside.get(PACKED))
         pair.agreed["refs"] = _packed(data)
     host = _Side(pair.host, pair.on_host, pair.part("host's refs"))
     inside = _Side(pair.inside, pair.on_inside, pair.part("inside's refs"))

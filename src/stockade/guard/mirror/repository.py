@@ -27,7 +27,7 @@ _MAX_DEPTH = 64
 
 
 def is_sound(git: Folder) -> bool:
-    """Whether git would use it. Half of a folder that is being made or removed must not pass for changes."""
+    """Say whether git would use this folder. Half of one that is being made or removed must not pass for changes."""
     head = refs.value_of(git, "HEAD") or ""
     return refs.is_value(head) or (head == _IN_TABLES and bool(git.status("reftable/tables.list")))
 
@@ -37,14 +37,17 @@ def uses_tables(git: Folder) -> bool:
 
 
 def is_usable(host: Folder, inside: Folder) -> bool:
-    """Whether the sandbox's can be compared with the host's. After `git refs migrate`, all refs would seem removed."""
+    """Say whether the sandbox's folder can be compared with the host's.
+
+    After `git refs migrate`, all refs would seem removed.
+    """
     return is_sound(inside) and (not host.status("HEAD") or uses_tables(host) == uses_tables(inside))
 
 
 def _git_folders(host: Folder, inside: Folder) -> dict[str, str]:
-    """Each before those in it, with the one that has its objects and config: itself, unless it is a worktree's.
+    """Map each git folder to the one that has its objects and config: itself, unless it is a worktree's.
 
-    A submodule's name may hold slashes, so its folder is the first with a HEAD.
+    Each comes before those in it. A submodule's name may hold slashes, so its folder is the first with a HEAD.
     """
 
     def beneath(name: str) -> list[str]:
@@ -66,7 +69,7 @@ def _git_folders(host: Folder, inside: Folder) -> dict[str, str]:
 
 
 def _unless_quiet(pair: Pair, ref_steps: Callable[[], list[Step]]) -> list[Step]:
-    """The steps for reflogs and refs. There may be thousands, but each change shows in its folder."""
+    """Return the steps for reflogs and refs. There may be thousands, but each change shows in its folder."""
     seen, began = pair.during.seen, time.time_ns()
     if (quiet := pair.agreed.pop("quiet", None)) and unchanged(quiet):
         pair.agreed["quiet"] = quiet
@@ -129,7 +132,8 @@ class Repository:
             agreed = self._agreed.setdefault(name, {})
             self._pairs[name] = Pair(host, inside, host.path(), agreed, self._during, is_worktree)
             return
-        host.names(), inside.names()  # to hear when that changes
+        host.names()  # to hear when that changes
+        inside.names()
         if not name:
             return
         if on_inside and not self._host.status(name):
@@ -146,7 +150,7 @@ class Repository:
             self._new.append((name, False))
 
     def _is_gone(self, worktree: Folder) -> bool:
-        """Inside, git also prunes a worktree that it merely cannot see."""
+        """Say whether a worktree is really gone. Inside, git also prunes one that it merely cannot see."""
         pointer = os.path.join(worktree.path(), os.fsdecode(worktree.read("gitdir") or b"").strip())
         return not os.path.lexists(pointer) and not worktree.status("locked")
 
@@ -154,7 +158,8 @@ class Repository:
         return self._common[name] != name
 
     def _hash_size(self, name: str) -> int:
-        if (common := self._common[name]) not in self._hash_sizes:
+        common = self._common[name]
+        if common not in self._hash_sizes:
             side = self._host if self._host.status(f"{common}/HEAD".lstrip("/")) else self._inside
             text = os.fsdecode((side / common).read("config") or b"")
             self._hash_sizes[common] = gitconfig.hash_size(gitconfig.lenient(text) if "sha256" in text else [])
@@ -184,7 +189,7 @@ class Repository:
         is_filled = "HEAD" in pair.on_host and "HEAD" in pair.on_inside
 
         def waits(ref: str) -> bool:
-            """A branch goes with its index. Else a commit on the other side would undo this one."""
+            """Say whether a branch must wait for its index. Else a commit on the other side would undo this one."""
             for other, (its, index) in indexes.items():
                 in_flux = index.is_behind or (index.is_locked and not self._force)
                 if in_flux and is_filled and name in (other, self._common[other]):
@@ -195,7 +200,7 @@ class Repository:
 
         if "reftable" not in (pair.on_inside if pair.new_on_host else pair.on_host):
             return refs.steps(pair, waits, exists)
-        from stockade.guard.mirror import tables
+        from stockade.guard.mirror import tables  # few repositories need it
 
         steps = tables.steps(pair, waits, exists, self._hash_size(name))
         for side, listing in (pair.host, pair.on_host), (pair.inside, pair.on_inside):

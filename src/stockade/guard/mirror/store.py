@@ -49,7 +49,7 @@ def _load(folder: str) -> dict[str, Any]:
 
 
 def _which_repository(path: str) -> tuple[object, ...]:
-    """Changes when another takes its place, or when git moves its refs to another format."""
+    """Return what changes when another repository takes this one's place, or git moves its refs to another format."""
     description = status_of(f"{path}/description")  # which git writes once
     return os.lstat(path).st_ino, description and description.st_mtime_ns, os.path.lexists(f"{path}/reftable")
 
@@ -69,7 +69,7 @@ class Mirror:
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
-        """Also loads the state, and saves it afterwards."""
+        """Hold the lock on the mirror, with its state loaded, and save that afterwards."""
         lock = os.open(self._folder, os.O_RDONLY | os.O_DIRECTORY)
         try:
             fcntl.flock(lock, fcntl.LOCK_EX)
@@ -100,9 +100,10 @@ class Mirror:
         return False
 
     def join(self, reach: Reach, shared: dict[str, str], tracked: Tracked | None, trees: Iterable[str]) -> None:
-        """Bring the copy up to date for a sandbox. The rest is as in `linux.git.Copied`."""
+        """Bring the copy up to date for a sandbox. The rest is as in `repo_survey.Copied`."""
         os.makedirs(folders.state(), 0o700, exist_ok=True)
         os.makedirs(f"{self._folder}/bases", 0o700, exist_ok=True)
+        debug.log(f"join the mirror of {self.path}")
         try:
             with self._locked():
                 if not os.path.exists(f"{self._folder}/path"):
@@ -128,7 +129,7 @@ class Mirror:
             raise StockadeError(f"git holds {self._stuck[0]}. Let it finish, or if none is at work remove that file")
 
     def _begin(self, reach: Reach, shared: dict[str, str], tracked: Tracked | None) -> None:
-        """As the first of its runs."""
+        """Prepare the mirror for the first of its runs."""
         if tracked:
             with suppress(FileExistsError):  # else the sandbox could make it
                 os.makedirs(self.path)
@@ -144,12 +145,13 @@ class Mirror:
         self._state["tracked"] = tracked and tuple(tracked)
 
     def _persistent_state(self) -> dict[str, Any]:
-        """What outlives the copy."""
+        """Return the part of the state that outlives the copy."""
         return {name: self._state[name] for name in ("notices", "origins") if name in self._state}
 
     def _start_over(self, keep: bool) -> None:
         if os.path.lexists(self.copy) and keep:
-            os.rename(self.copy, kept := f"{folders.set_aside()}/git")
+            kept = f"{folders.set_aside()}/git"
+            os.rename(self.copy, kept)
             with suppress(OSError):  # so that git can read it there
                 files.put(
                     f"{kept}/objects/info/alternates", stat.S_IFREG | 0o600, os.fsencode(f"{self.path}/objects\n")
@@ -166,17 +168,20 @@ class Mirror:
             yield Folder(self.path, host, seen), Folder(self.copy, copy, seen, idle)
 
     def _pass(self, idle: bool, due: bool, force: bool, prepare: bool = False) -> tuple[bool, list[str]]:
-        """Whether it wrote anything, and what was in the way."""
+        """Do one pass. Returns whether it wrote anything, and what was in the way."""
         state, began = self._state, time.time_ns()
         seen: dict[str, Stamp] = {}
         origins = state.setdefault("origins", {"first": None, "inside": set()})
-        during = Pass(Reach(*state["reach"]), idle, due, self._tell, seen, origins["inside"])
+        during = Pass(
+            Reach(*state["reach"]), idle=idle, due=due, tell=self._tell, seen=seen, from_inside=origins["inside"]
+        )
+        bases_path = f"{self._folder}/bases"
         self._lacks_marks = self._settled = False
-        with self._sides(seen, idle) as (host, copy), files.listing(path := f"{self._folder}/bases") as bases:
+        with self._sides(seen, idle) as (host, copy), files.listing(bases_path) as bases:
             if state.get("tracked"):
                 progress = self._pass_hooks(Pair(host, copy, self.path, state.setdefault("hooks", {}), during))
             else:
-                repository = Repository(host, copy, Folder(path, bases, {}), state, during, force, self._save)
+                repository = Repository(host, copy, Folder(bases_path, bases, {}), state, during, force, self._save)
                 repository.carry()
                 progress = repository.progress
                 self._lacks_marks = repository.lacks_marks()
@@ -211,7 +216,8 @@ class Mirror:
         while True:
             late = time.monotonic() >= deadline
             wrote, busy = self._pass(idle, due=True, force=late, prepare=prepare)
-            passes += wrote
+            if wrote:
+                passes += 1
             if busy and not late:
                 time.sleep(0.01)
             elif not wrote or passes >= _MOST_PASSES:
@@ -219,7 +225,7 @@ class Mirror:
                 return busy
 
     def _finish(self) -> None:
-        """When no sandbox runs."""
+        """Carry everything back, once no sandbox runs. A damaged copy is set aside."""
         try:
             busy = self._catch_up(_LONG_WAIT, idle=True)
         except (OSError, ValueError) as error:
@@ -227,6 +233,7 @@ class Mirror:
                 error.errno in _NOT_DAMAGE or not inside(str(error.filename), self.copy)
             ):
                 raise
+            debug.passed_over(error)
             self._start_over(keep=True)
             marks = {
                 name: each.get("index", {}).get("assumed") for name, each in self._state.pop("folders", {}).items()
@@ -262,7 +269,7 @@ class Mirror:
         return not (self._settled and unchanged(self.seen))
 
     def sync(self) -> bool:
-        """One pass, while commands run. Says whether another is needed even if nothing changes."""
+        """Do one pass while commands run, and say whether another is needed even if nothing changes."""
         if self.has_news():
             with self._locked(), suppress(OSError, ValueError):  # `flush` reports it, if it lasts
                 wrote, _ = self._pass(idle=False, due=False, force=False)
@@ -270,7 +277,7 @@ class Mirror:
         return False
 
     def flush(self) -> None:
-        """Before a command starts, and when one has ended."""
+        """Catch up, before a command starts and when one has ended."""
         if self.has_news():
             with self._locked(), self._reporting():
                 self._catch_up(_SHORT_WAIT)
@@ -318,7 +325,10 @@ class Mirror:
             self._release()
 
     def remove(self) -> list[str] | None:
-        """Returns the notices, or None if a run uses it. What has not been carried back is set aside."""
+        """Remove the copy and return the notices, or None if a run uses it.
+
+        What has not been carried back is set aside.
+        """
         with self._locked():
             if not self._is_alone():
                 return None

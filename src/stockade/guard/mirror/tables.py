@@ -71,7 +71,7 @@ class _Stack:
         self._add(f"0x{first:012x}-0x{last:012x}-{os.urandom(4).hex()}.ref", reftable.write(table, hash_size))
 
     def take(self, tables: dict[str, bytes]) -> None:
-        """Use these in place of its own."""
+        """Use these tables in place of its own."""
         folder, mode = self._folder, self._status.st_mode if self._status else 0o644
         new = [name for name, data in tables.items() if name not in self.names or self.tables[name] != data]
         try:
@@ -90,7 +90,7 @@ class _Stack:
 
 
 def _logs_for_host(pair: Pair, host: _Stack, inside: _Stack) -> dict[str, list[bytes]]:
-    """Stashes are the entries of a log, so none may be lost."""
+    """Return the logs that the host should have. Stashes are the entries of a log, so none may be lost."""
     return {
         ref: inside.log(ref) if changed is Changed.INSIDE else of_both(host.log(ref), inside.log(ref))
         for ref, changed in compare(pair.part("logs"), host.log_digests(), inside.log_digests())
@@ -120,7 +120,8 @@ def steps(pair: Pair, waits: Callable[[str], bool], exists: Callable[[str], bool
         if pair.agreed.get("tables", []) == host.names and checked == inside.refs and intact:
             host.take(inside.tables)
             return pair.agreed.update(inside.summary())
-        if (logs := _logs_for_host(pair, host, inside)) or outward:
+        logs = _logs_for_host(pair, host, inside)
+        if logs or outward:
             host.append(outward, logs, hash_size)
             host.take(host.tables)
             pair.agreed |= inside.summary() | {"tables": []}  # the host now has all of that, under one name or another

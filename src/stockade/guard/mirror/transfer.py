@@ -12,6 +12,7 @@ from stockade.guard.mirror.objects import SHARED, STORES, is_hex
 from stockade.guard.mirror.pair import Pair, settled
 from stockade.util.debug import suppress
 
+_ALTERNATES = "objects/info/alternates"
 _CHUNK = 1 << 20
 _EXPECTED = ("refs", "refs/heads", "refs/tags", "hooks", "info")  # by scripts, even if empty
 _WITH_A_PACK = (".promisor", ".mtimes")  # which say how git may treat its objects
@@ -22,7 +23,7 @@ def _chunks(file: IO[bytes]) -> Iterator[bytes]:
 
 
 def _inflated(file: IO[bytes]) -> Iterator[bytes]:
-    import zlib
+    import zlib  # like hashlib, only once there is an object, for a faster start
 
     stream = zlib.decompressobj()
     with suppress(zlib.error):  # it then has the wrong hash
@@ -45,7 +46,10 @@ def _hashes_to(name: str, content: Callable[[IO[bytes]], Iterator[bytes]], file:
 
 
 def _copy(source: Folder, target: Folder, name: str, check: Callable[[IO[bytes]], bool] | None = None) -> bool:
-    """It is the copy that is checked, since the sandbox can still write the source. Says whether it passed."""
+    """Copy a file, and say whether it passed.
+
+    It is the copy that is checked, since the sandbox can still write the source.
+    """
     with absent_is_fine(), open(source.open(name), "rb") as original, target.staging():
         status = os.fstat(original.fileno())
         with open(target.create_staged(status.st_mode & 0o666 | 0o400), "r+b") as copy:
@@ -66,20 +70,23 @@ class Objects:
         self._rejected = pair.part("rejected")
 
     def prepare(self) -> None:
-        """While no sandbox runs."""
+        """Make the copy's folders and its list of alternates, while no sandbox runs."""
         inside = self._pair.inside
         self._rejected.clear()
         for name in "objects/pack", *filter(self._pair.host.status, _EXPECTED):
             with absent_is_fine():
                 inside.make(name)
         wanted = os.fsencode("".join(f"{line}\n" for line in self._borrowed())) or None
-        if inside.read(name := "objects/info/alternates") != wanted:
-            inside.replace(name, wanted, inside.status(name))
+        if inside.read(_ALTERNATES) != wanted:
+            inside.replace(_ALTERNATES, wanted, inside.status(_ALTERNATES))
 
     def _borrowed(self) -> list[str]:
-        """The relative path keeps a copy of the folder whole. Git LFS takes only an absolute one, and no chain."""
+        """List the copy's alternates.
+
+        The relative path keeps a copy of the folder whole. Git LFS takes only an absolute one, and no chain.
+        """
         objects = f"{self._pair.path}/objects"
-        theirs = os.fsdecode(self._pair.host.read("objects/info/alternates") or b"").splitlines()
+        theirs = os.fsdecode(self._pair.host.read(_ALTERNATES) or b"").splitlines()
         lines = [
             line if line.startswith('"') else os.path.join(objects, line) for line in theirs if line[:1] not in "#"
         ]
@@ -110,7 +117,8 @@ class Objects:
     def _loose(self, source: Folder, target: Folder) -> None:
         for folder in (f"objects/{name}" for name in source.names("objects") if is_hex(name, 2)):
             for name in set(source.names(folder)).difference(target.names(folder, watch=False)):
-                if is_hex(oid := folder[-2:] + name, 40, 64):
+                oid = folder[-2:] + name
+                if is_hex(oid, 40, 64):
                     self._checked_copy(source, target, f"{folder}/{name}", partial(_hashes_to, oid, _inflated))
 
     def _packs(self, source: Folder, target: Folder) -> None:
@@ -125,7 +133,10 @@ class Objects:
                     self._pack(source, target, f"objects/pack/{stem}")
 
     def _pack(self, source: Folder, target: Folder, stem: str) -> None:
-        """Git finds a pack by its index, so that goes last. The host's is made anew, from the pack's real content."""
+        """Carry a pack, and last its index, by which git finds it.
+
+        The host's index is made anew, from the pack's real content.
+        """
         index: list[bytes] = []
 
         def is_sound(pack: IO[bytes]) -> bool:
@@ -150,7 +161,10 @@ class Objects:
             _copy(source, target, f"{stem}.idx")
 
     def _large_files(self) -> None:
-        """Git LFS moves each file into place from one of two folders, so those tell whether there is any news."""
+        """Carry LFS files.
+
+        Git LFS moves each into place from one of two folders, so those tell whether there is any news.
+        """
         pair, name = self._pair, "lfs/objects"
         sides = pair.host, pair.inside
         busy = ("lfs", "lfs/tmp", "lfs/incomplete", name)
@@ -175,7 +189,7 @@ class Objects:
         pair.agreed["lfs"], pair.agreed["lfs copies"] = version, any(inside.values())
 
     def drop_copies(self) -> None:
-        """While no sandbox runs, and once all has been carried: what the host has, it need not keep."""
+        """Remove from the copy what the host has, while no sandbox runs and once all has been carried."""
         pair = self._pair
         for folder in (f"objects/{name}" for name in pair.inside.names("objects") if is_hex(name, 2) or name == "pack"):
             there = set(pair.host.names(folder, watch=False))
@@ -195,7 +209,7 @@ class Objects:
 
 
 def _large_files(side: Folder) -> dict[str, bool]:
-    """Each with whether it is a plain file."""
+    """List a side's LFS files, each with whether it is a plain file."""
     found: dict[str, bool] = {}
     for first in (f"lfs/objects/{name}" for name in side.names("lfs/objects") if is_hex(name, 2)):
         for folder in (f"{first}/{name}" for name in side.names(first, watch=False) if is_hex(name, 2)):

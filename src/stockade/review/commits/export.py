@@ -29,7 +29,8 @@ def note_refs(review: Review) -> None:
 
 
 def _is_written(path: str | None) -> bool:
-    return bool(path and (status := files.status(path)) and not stat.S_ISCHR(status.st_mode))
+    status = files.status(path) if path else None
+    return status is not None and not stat.S_ISCHR(status.st_mode)
 
 
 class Export:
