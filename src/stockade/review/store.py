@@ -104,10 +104,11 @@ class Review:
 
     def drop_layer(self, path: str) -> None:
         """Remove a grant's layer. The next run that has this grant gets a fresh one."""
-        name = self.run.layers.pop(path)
-        self.run.copies.pop(path, None)
-        self.save(self.run)
-        files.remove_tree(f"{self.folder}/layers/{name}")
+        folder = f"{self.folder}/layers/{self.run.layers[path]}"
+        others = {each: name for each, name in self.run.layers.items() if each != path}
+        copies = {each: state for each, state in self.run.copies.items() if each != path}
+        self.save(self.run._replace(layers=others, copies=copies))
+        files.remove_tree(folder)
 
     def upper(self, path: str) -> str | None:
         """Return where a change to the host's `path` would be."""
