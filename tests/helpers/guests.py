@@ -14,7 +14,7 @@ from screens import Screen
 from support import SLOWER, bare, git, missing, need, ok, write
 
 IMAGE = Path(os.environ.get("STOCKADE_TEST_IMAGE") or Path(__file__).parents[2] / ".image").resolve()
-PATIENCE = 300 * SLOWER
+TIMEOUT = 300 * SLOWER
 slow = pytest.mark.timeout(900 * SLOWER)
 COMMIT = 'commit() { mkdir -p "$(dirname "$1")"; echo "${2-$1}" > "$1"; git add -f "$1"; git commit -qm "$1"; }\n'
 
@@ -45,7 +45,7 @@ class Guests:
         write(self.world.home / ".config/stockade/workspace.toml", f"memory = 1024\nvcpus = 1\ndisk = 2\n{more}")
 
     def __call__(self, *args, **options):
-        return self.world.cli("workspace", *args, timeout=PATIENCE, **options)
+        return self.world.cli("workspace", *args, timeout=TIMEOUT, **options)
 
     def spawn(self, *args, **options):
         return self.world.spawn([*self.world.launcher, "workspace", *args], **options)
@@ -93,7 +93,7 @@ def tip(ref):
 
 def eventually(condition):
     """For a condition that costs a command. The bound only keeps a failing test from hanging."""
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not (result := condition()):
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.5)
@@ -108,12 +108,12 @@ class Terminal(Screen):
         self.stream = pyte.ByteStream(self.picture)
         super().__init__(guests.world, ["env", "TERM=xterm-256color", *guests.world.launcher, "workspace", *args])
 
-    def draw(self, patience):
-        if select.select([self.master], [], [], patience)[0]:
+    def draw(self, timeout):
+        if select.select([self.master], [], [], timeout)[0]:
             self.stream.feed(os.read(self.master, 1 << 16))
 
     def shows(self, words):
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         while words not in (text := "\n".join(self.picture.display)):
             assert time.monotonic() < deadline, f"waiting for {words!r} on\n{text}"
             self.draw(1)

@@ -61,9 +61,9 @@ for line in sys.stdin:
 def puppet(process):
     def do(expression):
         print(expression, file=process.stdin, flush=True)
-        said = process.stdout.readline().strip()
-        assert said and not said.startswith("raised"), (expression, said or process.stderr.read())
-        return said
+        output = process.stdout.readline().strip()
+        assert output and not output.startswith("raised"), (expression, output or process.stderr.read())
+        return output
 
     do("0")
     return do
@@ -139,7 +139,7 @@ def test_an_upload_outlasts_its_client_until_a_slow_server_reads_it(pair):
 
 @pytest.mark.parametrize("way", ["address", "name", "connect", "proxy", "publish", SLOW])
 def test_clients_that_gave_up_block_no_host(world, namespaces, lab, monkeypatch, way):
-    """The server never accepts, and so never answers a greeting."""
+    """The server never accepts, and so never answers a ClientHello."""
     monkeypatch.setenv("KEY", SECRET)
     pair = Pair(world, lab, way)
     pair.client("any(dial().close() for _ in range(2100))")

@@ -32,7 +32,7 @@ def reached(world, targets, *flags):
 
 
 @both_ways
-def test_w12_real_programs_reach_an_allowed_name(world, tier, lab, way):
+def test_real_programs_reach_an_allowed_name(world, tier, lab, way):
     www = lab.folder / "www"
     with zipfile.ZipFile(www / "tiny-1-py3-none-any.whl", "w") as wheel:
         wheel.writestr("tiny-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: tiny\nVersion: 1\n")
@@ -116,7 +116,7 @@ def test_hosts_with_wildcards_and_ports(world, tier, lab):
 
 
 @both_ways
-def test_g13_a_denied_name_is_never_looked_up(world, tier, lab, way):
+def test_a_denied_name_is_never_looked_up(world, tier, lab, way):
     command = [*way, *sh('"$@" https://denied.example.com http://denied.example.com api.example.com:81', *CURL)]
     lab.bare(command)
     assert "denied.example.com." in {query["name"] for query in lab.seen("dns")}
@@ -188,7 +188,7 @@ def test_a_name_from_the_hosts_file_is_checked_too(world, tier, lab):
 
 
 @both_ways
-def test_w13_behind_a_company_proxy(world, tier, lab, way, monkeypatch):
+def test_behind_a_company_proxy(world, tier, lab, way, monkeypatch):
     for name in "https_proxy", "HTTP_PROXY":
         monkeypatch.setenv(name, "http://me:fake%20p%40ssword@lan.example.com:3128")
     monkeypatch.setenv("NO_PROXY", ".example.org, 10.0.0.0/8")
@@ -233,7 +233,7 @@ server.serve_forever()
 
 @only("namespaces")
 @pytest.mark.parametrize("address", ["127.0.0.1", "::1", "0.0.0.0"])
-def test_w14_publish_host_port_and_hosts_together(world, tier, lab, address):
+def test_publish_host_port_and_hosts_together(world, tier, lab, address):
     server = world.start(python(DEV_SERVER, address), "--publish=3000", "--host-port=5432", "--host=api.example.com")
     assert server.stdout.readline(), server.stderr.read()
     assert ok(lab.bare([*CURL, "127.0.0.1:3000", "http://[::1]:3000"])) == "nearhello\n" * 2
@@ -245,7 +245,7 @@ def test_w14_publish_host_port_and_hosts_together(world, tier, lab, address):
     assert lab.bare([*CURL, "127.0.0.1:3000"]).returncode == 7
 
 
-def test_w14_a_host_port_opens_that_port_on_this_machine_alone(world, tier, lab):
+def test_a_host_port_opens_that_port_on_this_machine_alone(world, tier, lab):
     targets = ["localhost:7000", "::1:7000", "localhost:5432", "10.9.0.2:7000", "203.0.113.2:7000"]
     done = world.run(python(REACH, *targets), "--host-port", "7000")
     assert ok(done).split() == targets[:2]

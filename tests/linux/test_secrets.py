@@ -45,7 +45,7 @@ print(u.urlopen(u.Request({url!r}, headers={{"Authorization": "Bearer " + os.env
 
 
 @both_ways
-def test_g15_the_value_goes_nowhere_else(world, tier, lab, way, monkeypatch):
+def test_the_value_goes_nowhere_else(world, tier, lab, way, monkeypatch):
     monkeypatch.setenv("COPY", f"token {SECRET}")
     elsewhere = [
         f"{curl} https://www.example.com/hello",
@@ -96,7 +96,7 @@ def test_plain_http_gets_it_only_at_a_port_that_the_rule_names(world, tier, lab)
 
 
 @pytest.mark.parametrize(("owner", "other"), [("pinned.test", "other.test"), ("other.test", "pinned.test")])
-def test_g15_two_names_at_one_address_are_told_apart(world, tier, lab, owner, other):
+def test_two_names_at_one_address_are_told_apart(world, tier, lab, owner, other):
     command = sh(f"{curl} --noproxy '*' http://{owner}:8080/hello http://{other}:8080/hello")
     ok(world.run(command, "--secret", f"KEY={owner}:8080", "--host", f"{other}:8080"))
     assert [SECRET in header for header in sent(lab)] == [True, False]

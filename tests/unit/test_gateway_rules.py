@@ -53,7 +53,7 @@ def test_no_policy_reaches_a_link_local_address(resolver):
         assert caught.value.denial.flag == ""
 
 
-def test_g14_a_name_has_one_spelling():
+def test_a_name_has_one_spelling():
     assert {canonical(name) for name in ("API.Example.COM", "api.example.com.")} == {"api.example.com"}
     assert {canonical(name) for name in ("127.0.0.1", "::FFFF:7f00:1", "127.0.0.1.")} == {"127.0.0.1"}
 
@@ -67,7 +67,7 @@ def test_g14_a_name_has_one_spelling():
         *("2130706433", "0x7f000001", "0x7f.1", "127.1", "0177.0.0.1", "127.0.0.01", "1.2.3.4.5", "example.0x"),
     ],
 )
-def test_g14_odd_names_are_no_names(name):
+def test_odd_names_are_no_names(name):
     with pytest.raises(ValueError):
         canonical(name)
 
@@ -75,13 +75,13 @@ def test_g14_odd_names_are_no_names(name):
 @pytest.mark.parametrize(
     "name", ["evilexample.com", "example.com.evil.test", "example.com", "a.example.co", "a.example.org"]
 )
-def test_g14_look_alikes_are_refused_without_a_lookup(resolver, name):
+def test_look_alikes_are_refused_without_a_lookup(resolver, name):
     with pytest.raises(dial.Refused):
         dial.route(rules("*.example.com", "example.org", classes=["localhost"]), name, 443)
     assert resolver[1] == []
 
 
-def test_g14_only_the_checked_address_is_dialled(resolver, monkeypatch):
+def test_only_the_checked_address_is_dialled(resolver, monkeypatch):
     answers, asked = resolver
     answers += ["10.0.0.1 203.0.113.5 127.0.0.1", "127.0.0.1"]
     monkeypatch.setattr(dial, "_first_to_answer", lambda targets, port, *_: (targets, port))
@@ -94,7 +94,7 @@ def test_g14_only_the_checked_address_is_dialled(resolver, monkeypatch):
     assert caught.value.denial.flag == "--host a.example.com"
 
 
-def test_the_tls_greeting_however_it_is_cut():
+def test_a_client_hello_is_read_however_it_is_cut():
     hello = client_hello("example.com")
     in_records = b"".join(
         hello[:3] + len(hello[at : at + 3]).to_bytes(2) + hello[at : at + 3] for at in range(5, len(hello), 3)
@@ -123,11 +123,11 @@ def test_the_tls_greeting_however_it_is_cut():
         (b"EHLO example.com\r\n", "other"),
     ],
 )
-def test_other_greetings(data, kind):
+def test_other_protocols_are_told_by_their_first_bytes(data, kind):
     assert (sniffing.read(data) or [None])[0] == kind
 
 
-def test_a_mangled_greeting_gives_an_answer_or_a_value_error():
+def test_a_mangled_client_hello_gives_an_answer_or_a_value_error():
     rng, hello, outcomes = random.Random(1), client_hello("example.com"), set()
     for _ in range(5000):
         data = bytearray(hello)

@@ -30,14 +30,14 @@ with socket.create_connection(("127.0.0.1", 3000)) as sock, sock.makefile("rb") 
 """
 
 
-def test_the_whole_round(guests, lab):
+def test_a_workspace_goes_from_start_through_sync_to_destroy(guests, lab):
     def page(address="project.localhost"):
         return lab.bare([need("curl"), "-s", f"http://{address}:3000/"])
 
     guests.commit("server.js", SERVER)
     write(guests.project / "draft")
-    said = guests.start()
-    assert ("the wall is a container's" if guests.cluster else "emulated") in said and "uncommitted: draft" in said
+    output = guests.start()
+    assert ("the wall is a container's" if guests.cluster else "emulated") in output and "uncommitted: draft" in output
     assert guests.sh("pwd; ls; git config user.name") == "/workspace\nfirst\nserver.js\nTest\n"
     assert guests.attempt("sudo -n id -u").stdout == ("" if guests.cluster else "0\n")
 
@@ -77,9 +77,9 @@ def test_the_whole_round(guests, lab):
     assert guests.json("status")["unsynced"] == 1
     refused(guests.attempt("true"), "is stopped")
 
-    said = guests.start("--disk", "3")
+    output = guests.start("--disk", "3")
     *notes, size = guests.sh(f"cat ~/note {elsewhere}; df -BG --output=size / | tail -1").split()
-    assert notes == ["kept", "system"] and ("stays at 2Gi" in said if guests.cluster else size == "3G")
+    assert notes == ["kept", "system"] and ("stays at 2Gi" in output if guests.cluster else size == "3G")
     refused(guests("destroy", "project"), "1 unsynced commit and 1 dirty file", "--force")
     refused(guests("worktree", "remove", "fix/one"), "1 dirty file")
     ok(guests("worktree", "remove", "fix/one", "--force"))

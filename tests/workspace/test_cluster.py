@@ -44,16 +44,16 @@ def test_a_cluster_that_ignores_the_policy_is_refused_and_one_that_heeds_it_hold
     refused(done := guests("start"), "does not enforce NetworkPolicy", "--best-effort", "volume is kept")
     assert "copying" not in done.stderr
     nothing_runs_and_the_volume_stays(guests)
-    said = guests.start("--best-effort")
-    assert "not enforced" in said and "not enforced" in ok(guests("status"))
+    output = guests.start("--best-effort")
+    assert "not enforced" in output and "not enforced" in ok(guests("status"))
     eventually(lambda: not guests.attempt(dial).returncode)
     ok(guests("destroy", "project"))
 
     cluster.namespace = enforcing
     cluster.sign_in()
     cluster.create("runtimeclasses", enforcing, False, handler="runc")
-    said = guests.start("--runtime-class", enforcing)
-    assert "not enforced" not in said and f"the RuntimeClass {enforcing} is no VM" in said
+    output = guests.start("--runtime-class", enforcing)
+    assert "not enforced" not in output and f"the RuntimeClass {enforcing} is no VM" in output
     assert guests.attempt(dial).returncode == 124
     assert len(cluster.every("networkpolicies")) == 1, "the check's openings are gone"
     facts = guests.sh("""grep -E 'CapEff|CapBnd|NoNewPrivs|Seccomp:' /proc/self/status | cut -f2

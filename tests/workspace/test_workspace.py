@@ -100,9 +100,9 @@ def test_mdns_is_opt_in_and_a_cold_boot_works(guests, lab):
 
 
 def test_the_library_and_an_unprivileged_qemu(offline_guests):
-    guests, said = offline_guests, []
-    workspace = stockade.Workspace.start(guests.project, name="mine", progress=said.append)
-    assert "starting mine" in said and [each["name"] for each in stockade.Workspace.list()] == ["mine"]
+    guests, output = offline_guests, []
+    workspace = stockade.Workspace.start(guests.project, name="mine", progress=output.append)
+    assert "starting mine" in output and [each["name"] for each in stockade.Workspace.list()] == ["mine"]
     qemu = Path("/proc", (guests.state / "workspaces-v1/mine/qemu.pid").read_text().strip(), "status").read_text()
     assert re.search(r"(?m)^Seccomp:\s2$", qemu) and re.search(r"(?m)^CapEff:\s0+$", qemu)
     assert re.search(r"(?m)^Uid:\s(\d+)", qemu)[1] == str(os.geteuid() or 65534)

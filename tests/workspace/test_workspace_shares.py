@@ -27,8 +27,8 @@ def test_the_host_keeps_a_share_read_only_against_the_guests_root(offline_guests
     (data / "link").symlink_to(world.key)
     git("init", out / "deep/repo")
     before = os.stat(data / "file")
-    said = guests.start("--share", f"{data}:ro", "--share", out)
-    assert f"{data} is at /shares/my data,x, read-only" in said and f"git repository {out}/deep/repo" in said
+    output = guests.start("--share", f"{data}:ro", "--share", out)
+    assert f"{data} is at /shares/my data,x, read-only" in output and f"git repository {out}/deep/repo" in output
 
     def as_root(name):
         script = f"cd '/shares/{name}'; mount -o remount,rw .; findmnt -no OPTIONS . | cut -c-2; cat file\n{CHANGES}"

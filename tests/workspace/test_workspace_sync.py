@@ -95,7 +95,7 @@ def test_a_hook_or_config_of_the_guests_never_runs_on_the_host(guests, world):
     assert tip("main") == before
     use_git()
     guests.commit("ours")
-    assert "conflict" in (said := guests("sync").stdout) and f"({held})" in said
+    assert "conflict" in (output := guests("sync").stdout) and f"({held})" in output
 
     bad = guests.sh("""
         tree=$(printf '100644 blob %s\\tconfig\\n' $(git hash-object -w .git/config) | git mktree)

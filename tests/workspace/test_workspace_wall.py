@@ -13,8 +13,8 @@ def test_two_clones_share_no_random_state_or_keys(guests, monkeypatch):
         cksum < ~/.stockade/certificates.pem"""
     seen = []
     for name in "one", "two":
-        said = guests.start("--name", name, "--secret", "API_KEY=example.com")
-        assert "booting afresh" not in said
+        output = guests.start("--name", name, "--secret", "API_KEY=example.com")
+        assert "booting afresh" not in output
         seen.append(guests.sh(look, name).splitlines())
     assert len(seen[0]) == 7 and all(one != two for one, two in zip(*seen, strict=True))
     assert guests.sh("ls ~; touch ~/mine", "one") == guests.sh("ls ~", "two") == ""

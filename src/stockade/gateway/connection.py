@@ -11,9 +11,9 @@ import h11
 
 from stockade.gateway import addresses, dial, names, protocol, relay, secrets, sniffing, upstream, web
 from stockade.gateway.addresses import Address
-from stockade.gateway.dial import PATIENCE, Refused, Route
+from stockade.gateway.dial import TIMEOUT, Refused, Route
 from stockade.gateway.link import Link
-from stockade.gateway.relay import End
+from stockade.gateway.relay import Stream
 from stockade.gateway.rules import WEB_PORTS
 from stockade.gateway.slots import Slots
 from stockade.plan.model import Denial
@@ -43,13 +43,13 @@ def _misdirected(asked: str, route: Route) -> Refused:
 class Connection:
     def __init__(self, gateway: "Gateway", link: Link, slots: Slots) -> None:
         self._gateway, self._link, self._slots = gateway, link, slots
-        self._client = End(link, link.client)
+        self._client = Stream(link, link.client)
         self._target: web.Target | None = None
         self._speaks_http = False  # and awaits a response, so a failure can be explained to it
 
     def run(self, address: Address, port: int) -> None:
         try:
-            self._arrive(address, port)
+            self._serve(address, port)
         except (Refused, OSError, ValueError, h11.ProtocolError) as error:
             if isinstance(error, Refused | upstream.Rejected):
                 self._gateway.denials.add(error.denial)
@@ -68,18 +68,18 @@ class Connection:
         # Not h11's words, which may quote a header with a secret in it.
         return getattr(error, "error_status_hint", 400), "the gateway cannot pass this request on"
 
-    def _arrive(self, address: Address, port: int) -> None:
+    def _serve(self, address: Address, port: int) -> None:
         gateway = self._gateway
         name = gateway.names.name_of(address)
         try:
             self._slots.take(self._link, (name or str(address), port))
         except ConnectionRefusedError:
-            return self._client.send_all(bytes([errno.ECONNREFUSED]), PATIENCE)
+            return self._client.send_all(bytes([errno.ECONNREFUSED]), TIMEOUT)
         if (str(address), port) == protocol.PROXY:
-            self._client.send_all(b"\0", PATIENCE)
+            self._client.send_all(b"\0", TIMEOUT)
             return self._http(None)
         if port == 53:
-            self._client.send_all(b"\0", PATIENCE)
+            self._client.send_all(b"\0", TIMEOUT)
             return gateway.names.serve_stream(dial.tune(self._client.sock))
         rules, route, server, aliases = gateway.rules(), None, None, []
         # The program waits in `connect` for this, so only what is quick comes first: no lookup, no remote server.
@@ -97,10 +97,10 @@ class Connection:
             own = address.is_loopback and gateway.config.private_loopback
             if not own or _listens(port):
                 gateway.denials.add(refused.denial)
-            return self._client.send_all(bytes([errno.ECONNREFUSED if own else errno.EACCES]), PATIENCE)
+            return self._client.send_all(bytes([errno.ECONNREFUSED if own else errno.EACCES]), TIMEOUT)
         except OSError as error:
-            return self._client.send_all(bytes([max(error.errno or 0, 0) or errno.EHOSTUNREACH]), PATIENCE)
-        self._client.send_all(b"\0", PATIENCE)
+            return self._client.send_all(bytes([max(error.errno or 0, 0) or errno.EHOSTUNREACH]), TIMEOUT)
+        self._client.send_all(b"\0", TIMEOUT)
         route = route or dial.route(rules, name or "", port)
         self._tunnel(route, server, aliases)
 
@@ -113,17 +113,17 @@ class Connection:
                 return dial.route(rules, alias, port)
         return dial.route(rules, str(address), port)
 
-    def _connect(self, route: Route, patience: float = PATIENCE, tunnel: bool = True) -> End:
-        return End(self._link, self._link.attach(dial.connect(route, self._link, tunnel, patience)))
+    def _connect(self, route: Route, timeout: float = TIMEOUT, tunnel: bool = True) -> Stream:
+        return Stream(self._link, self._link.attach(dial.connect(route, self._link, tunnel, timeout)))
 
-    def _turn_to(self, name: str, port: int, scheme: str) -> Route:
+    def _switch_to(self, name: str, port: int, scheme: str) -> Route:
         """As a proxy, leave the last server for another."""
         self._link.detach()
         self._target = None
         self._slots.take(self._link, (name, port))
         return dial.route(self._gateway.rules(), name, port, scheme)
 
-    def _tunnel(self, route: Route, server: End | None, aliases: list[str]) -> None:
+    def _tunnel(self, route: Route, server: Stream | None, aliases: list[str]) -> None:
         """`aliases` are further allowed names that the program may have meant by the address that it dialled."""
         swaps = self._gateway.config.swaps
         if route.proxy and route.port == 80 and not server:  # a company's proxy seldom tunnels to that port
@@ -132,7 +132,7 @@ class Connection:
         watched = any(secrets.for_host(swaps, name, route.port, True) for name in (route.name, *aliases))
         if not (route.by_name or watched):
             return relay.both_ways(self._client, server)
-        if not (hello := self._greeting(server)):
+        if not (hello := self._sniff(server)):
             return None
         if hello.kind == "http":
             self._target = web.Target(route.name, route.port, server)
@@ -146,35 +146,35 @@ class Connection:
             return self._open_tls(route._replace(name=asked, by_name=True), server)
         relay.both_ways(self._client, server)
 
-    def _greeting(self, server: End) -> sniffing.Greeting | None:
+    def _sniff(self, server: Stream) -> sniffing.Sniffed | None:
         """Read the client's first bytes and put them back, or None if the server closes. It may speak first."""
         client, seen, deadline = self._client, b"", None
         while not seen or not (hello := sniffing.read(seen)):
             if deadline and time.monotonic() > deadline:
                 raise TimeoutError
-            if server in relay.wait([client, server], [], PATIENCE if seen else math.inf):
+            if server in relay.wait([client, server], [], TIMEOUT if seen else math.inf):
                 if (data := server.receive()) == b"":
                     return None
-                client.send_all(data or b"", PATIENCE)
+                client.send_all(data or b"", TIMEOUT)
             if (data := client.receive()) == b"":
-                hello = sniffing.Greeting("other" if seen else "silent")  # too little to ask for any name
+                hello = sniffing.Sniffed("other" if seen else "silent")  # too little to ask for any name
                 break
             seen += data or b""
-            deadline = deadline or (time.monotonic() + PATIENCE if seen else None)
+            deadline = deadline or (time.monotonic() + TIMEOUT if seen else None)
         client.unread = seen
         return hello
 
-    def _open_tls(self, route: Route, server: End) -> None:
+    def _open_tls(self, route: Route, server: Stream) -> None:
         import ssl
 
-        from stockade.gateway.tls import TlsEnd
+        from stockade.gateway.tls import TlsStream
 
         authority = self._gateway.authority
         assert authority
-        self._client = TlsEnd(self._client, authority.as_server(route.name), None, PATIENCE)
+        self._client = TlsStream(self._client, authority.as_server(route.name), None, TIMEOUT)
         self._speaks_http = True
         try:
-            secure = TlsEnd(server, authority.as_client, route.name, PATIENCE)
+            secure = TlsStream(server, authority.as_client, route.name, TIMEOUT)
         except ssl.SSLCertVerificationError as error:
             web.next_request(self._client, None)
             raise ConnectionError(f"its certificate is not trusted ({error.verify_message})") from None
@@ -195,7 +195,7 @@ class Connection:
                     return self._proxy_tunnel(request, request.url)
                 wanted = request.url.name, request.url.port or 80
                 if not route or (route.name, route.port) != wanted:
-                    route = self._turn_to(*wanted, "http")
+                    route = self._switch_to(*wanted, "http")
             assert route
             self._target = self._target or self._plain_target(route)
             asked, swaps = request.names() or {route.name}, []
@@ -215,9 +215,9 @@ class Connection:
         return web.Target(route.name, route.port, server, route.proxy.headers if route.proxy else None)
 
     def _proxy_tunnel(self, request: web.Request, host: Pattern) -> None:
-        route = self._turn_to(host.name, host.port or 443, "https")
+        route = self._switch_to(host.name, host.port or 443, "https")
         server = None if route.proxy and route.port == 80 else self._connect(route)
         self._client.unread = request.http.trailing_data[0]
-        self._client.send_all(b"HTTP/1.1 200 Connection established\r\n\r\n", PATIENCE)
+        self._client.send_all(b"HTTP/1.1 200 Connection established\r\n\r\n", TIMEOUT)
         self._answered()
         self._tunnel(route, server, [])

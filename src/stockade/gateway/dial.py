@@ -16,7 +16,7 @@ from stockade.gateway.rules import WEB_PORTS, Rules, denial, is_localhost
 from stockade.plan.model import Denial
 from stockade.util.debug import suppress
 
-PATIENCE = 30  # seconds, for a connection or a greeting
+TIMEOUT = 30  # seconds, for a connection or a greeting
 _HEAD_START = 0.25  # before the next address is tried as well
 LOOPBACKS = ip_address("127.0.0.1"), ip_address("::1")
 
@@ -85,10 +85,10 @@ def route(rules: Rules, name: str, port: int, scheme: str = "https") -> Route:
     return Route(name, port, tuple(a for a in found if kinds[a] in allowed), by_name, proxy)
 
 
-def _first_to_answer(targets: tuple[Address, ...], port: int, link: Link, patience: float) -> socket.socket:
+def _first_to_answer(targets: tuple[Address, ...], port: int, link: Link, timeout: float) -> socket.socket:
     """Tries each a little after the last, so that a dead IPv6 route costs no more than that."""
     waiting, trying, code = list(targets[:16]), dict[int, socket.socket](), errno.ETIMEDOUT
-    deadline = time.monotonic() + patience
+    deadline = time.monotonic() + timeout
     try:
         while (waiting or trying) and (left := deadline - time.monotonic()) > 0:
             if waiting:
@@ -117,18 +117,18 @@ def _first_to_answer(targets: tuple[Address, ...], port: int, link: Link, patien
 
 
 def tune(sock: socket.socket) -> socket.socket:
-    sock.settimeout(PATIENCE)
+    sock.settimeout(TIMEOUT)
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     return sock
 
 
-def connect(route: Route, link: Link, tunnel: bool = True, patience: float = PATIENCE) -> socket.socket:
+def connect(route: Route, link: Link, tunnel: bool = True, timeout: float = TIMEOUT) -> socket.socket:
     """Without `tunnel`, the connection ends at the user's proxy, if the route has one."""
     if not route.proxy:
-        return tune(_first_to_answer(route.addresses, route.port, link, patience))
+        return tune(_first_to_answer(route.addresses, route.port, link, timeout))
     with ExitStack() as stack:
-        sock = tune(stack.enter_context(socket.create_connection((route.proxy.host, route.proxy.port), PATIENCE)))
+        sock = tune(stack.enter_context(socket.create_connection((route.proxy.host, route.proxy.port), TIMEOUT)))
         if tunnel:
             upstream.tunnel(sock, route.proxy, route.name, route.port)
         stack.pop_all()

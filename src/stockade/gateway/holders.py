@@ -12,7 +12,7 @@ from collections.abc import Callable
 from stockade.gateway.protocol import SOCK_DIAG
 from stockade.util.debug import suppress
 
-_BY_FAMILY = 20
+_SOCK_DIAG_BY_FAMILY = 20
 _HEADER = struct.Struct("IHH8xBB2xi")  # nlmsghdr, and the start of inet_diag_req_v2
 _ENDS = struct.Struct("!HH16s16s4xq")  # inet_diag_sockid
 _REPLY = struct.Struct("4xH78xI")  # the message's type, and the inode
@@ -33,7 +33,7 @@ class Holders:
 
     def of(self, sock: socket.socket, client: tuple[str, int]) -> Held:
         ends = client, sock.getsockname()
-        request = _HEADER.pack(_HEADER.size + _ENDS.size, _BY_FAMILY, 1, sock.family, socket.IPPROTO_TCP, -1)
+        request = _HEADER.pack(_HEADER.size + _ENDS.size, _SOCK_DIAG_BY_FAMILY, 1, sock.family, socket.IPPROTO_TCP, -1)
         request += _ENDS.pack(*(end[1] for end in ends), *(socket.inet_pton(sock.family, end[0]) for end in ends), -1)
         return lambda: self._ask(request)
 
@@ -42,5 +42,5 @@ class Holders:
             with self._lock, suppress(OSError):
                 self._diag.send(request)
                 kind, inode = _REPLY.unpack_from(self._diag.recv(4096, socket.MSG_DONTWAIT).ljust(_REPLY.size))
-                return bool(inode) if kind == _BY_FAMILY else None
+                return bool(inode) if kind == _SOCK_DIAG_BY_FAMILY else None
         return None

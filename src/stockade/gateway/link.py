@@ -14,8 +14,8 @@ from stockade.util.debug import suppress
 HALF_OPEN = 3600  # seconds of silence after one side has finished
 _ABANDONED = 300  # for a server to take the rest from a client that has closed; the kernel gives it about as long
 _GRACE = 1  # the same after a reset
-_FIRST_LOOK, _LOOK = 0.02, 1  # seconds between looks at a client that is not being read
-_UNREAD, _UNSENT = 0x541B, 0x894B  # SIOCINQ and SIOCOUTQNSD
+_FIRST_CHECK, _CHECK = 0.02, 1  # seconds between checks of a client that is not being read
+_SIOCINQ, _SIOCOUTQNSD = 0x541B, 0x894B
 
 
 class Peer:
@@ -49,7 +49,7 @@ class Link:
     def __init__(self, client: socket.socket, held: Held) -> None:
         self.client, self._held = Peer(client), held
         self.server: Peer | None = None
-        self.evicted = self._out_of_patience = False
+        self.evicted = self._gave_up = False
 
     def attach(self, server: socket.socket) -> Peer:
         self.detach()
@@ -66,16 +66,16 @@ class Link:
         held = not self.client.gone and self._held()
         return self.client.finished if held is None else not held
 
-    def _patience(self) -> float:
+    def _time_limit(self) -> float:
         client, server = self.client, self.server
-        if self.evicted or client.cut_short or (server and server.cut_short and client.queued(_UNREAD)):
+        if self.evicted or client.cut_short or (server and server.cut_short and client.queued(_SIOCINQ)):
             return _GRACE
         return _ABANDONED if client.gone else math.inf
 
     def poll(self, events: dict[int, int], timeout: float) -> list[int]:
         """The descriptors that are ready, which may be none if a peer has just gone. Raises TimeoutError, or
         ConnectionResetError once nobody is waiting any more."""
-        client, poll, start, pause = self.client, select.poll(), time.monotonic(), _FIRST_LOOK
+        client, poll, start, pause = self.client, select.poll(), time.monotonic(), _FIRST_CHECK
         there = {peer.sock.fileno(): peer for peer in (client, self.server) if peer and not peer.gone}
         for fd, mask in (dict.fromkeys(there, 0) | events).items():
             poll.register(fd, mask)
@@ -90,12 +90,12 @@ class Link:
             if not (heard or client.gone) and self._held() is False:
                 client.hang_up(0)
                 return []
-            if (waited := time.monotonic() - start) >= self._patience():
-                self._out_of_patience = True
+            if (waited := time.monotonic() - start) >= self._time_limit():
+                self._gave_up = True
                 raise ConnectionResetError
             if waited >= timeout:
                 raise TimeoutError
-            pause = min(2 * pause, _LOOK)
+            pause = min(2 * pause, _CHECK)
 
     def reset(self, peer: Peer | None) -> None:
         """Have its closing be a reset, so that a failure does not look like the end of the data.
@@ -106,15 +106,15 @@ class Link:
             return
         other = self.server if peer is self.client else self.client
         most = HALF_OPEN if other and other.gone else _GRACE
-        least, since, pause = math.inf, time.monotonic(), _FIRST_LOOK
+        least, since, pause = math.inf, time.monotonic(), _FIRST_CHECK
         with suppress(OSError):
-            while not (peer.gone or self._out_of_patience) and (unsent := peer.queued(_UNSENT)):
+            while not (peer.gone or self._gave_up) and (unsent := peer.queued(_SIOCOUTQNSD)):
                 if unsent < least:
                     least, since = unsent, time.monotonic()
-                elif time.monotonic() - since >= min(most, self._patience()):
+                elif time.monotonic() - since >= min(most, self._time_limit()):
                     break
                 with suppress(TimeoutError):
-                    self.poll({}, pause := min(2 * pause, _LOOK))
+                    self.poll({}, pause := min(2 * pause, _CHECK))
         with suppress(OSError):
             peer.sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
 

@@ -13,7 +13,7 @@ _CHUNK = 1 << 16
 _PIPE_SIZE = 1 << 20
 
 
-class End:
+class Stream:
     """One side of a link, which never blocks. `unread` is what has come in already, and is returned first."""
 
     tls = False
@@ -62,24 +62,27 @@ class End:
             wait([], [self], timeout)
 
 
-def wait(reading: list[End], writing: list[End], timeout: float) -> list[End]:
+def wait(reading: list[Stream], writing: list[Stream], timeout: float) -> list[Stream]:
     """Returns those that are ready, as `Link.poll` does."""
-    ends = [*reading, *writing]
-    events = {end.sock.fileno(): select.POLLIN * (end in reading) | select.POLLOUT * (end in writing) for end in ends}
-    held = [end for end in reading if end.unread]
+    streams = [*reading, *writing]
+    events = {
+        stream.sock.fileno(): select.POLLIN * (stream in reading) | select.POLLOUT * (stream in writing)
+        for stream in streams
+    }
+    held = [stream for stream in reading if stream.unread]
     try:
-        ready = ends[0].link.poll(events, 0 if held else timeout)
+        ready = streams[0].link.poll(events, 0 if held else timeout)
     except TimeoutError:
         if not held:
             raise
         ready = []
-    return held + [end for end in ends if end.sock.fileno() in ready]
+    return held + [stream for stream in streams if stream.sock.fileno() in ready]
 
 
 class _Flow:
     """One direction. Bulk between plain sockets goes through a pipe, without being copied here."""
 
-    def __init__(self, source: End, sink: End, left: int | None) -> None:
+    def __init__(self, source: Stream, sink: Stream, left: int | None) -> None:
         self.source, self.sink, self.left = source, sink, left
         self.pipe: tuple[int, int] | None = None
         self.in_pipe = 0
@@ -166,12 +169,12 @@ def _pump(*flows: _Flow) -> None:
             flow.drop_pipe()
 
 
-def both_ways(client: End, server: End) -> None:
+def both_ways(client: Stream, server: Stream) -> None:
     """Until both sides have finished, or one has gone and the other has all that it sent."""
     _pump(_Flow(client, server, None), _Flow(server, client, None))
     if server.peer.error:
         raise ConnectionResetError
 
 
-def one_way(source: End, sink: End, size: int) -> None:
+def one_way(source: Stream, sink: Stream, size: int) -> None:
     _pump(_Flow(source, sink, size))

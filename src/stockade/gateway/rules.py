@@ -11,12 +11,12 @@ from stockade.policy.model import Settings
 WEB_PORTS = (80, 443)
 
 
-def covers(pattern: Pattern, name: str) -> bool:
+def matches_name(pattern: Pattern, name: str) -> bool:
     return name.endswith(f".{pattern.name}") if pattern.wildcard else name == pattern.name
 
 
 def matches(pattern: Pattern, name: str, port: int) -> bool:
-    return covers(pattern, name) and (port == pattern.port if pattern.port else port in WEB_PORTS)
+    return matches_name(pattern, name) and (port == pattern.port if pattern.port else port in WEB_PORTS)
 
 
 def is_localhost(name: str) -> bool:

@@ -19,8 +19,8 @@ from stockade.gateway.denials import Table
 from stockade.gateway.holders import Holders
 from stockade.gateway.link import Link
 from stockade.gateway.names import Names
-from stockade.gateway.relay import End
-from stockade.gateway.rules import Rules, covers
+from stockade.gateway.relay import Stream
+from stockade.gateway.rules import Rules, matches_name
 from stockade.gateway.slots import Slots
 from stockade.policy.hosts import parse_pattern
 from stockade.util.debug import suppress
@@ -29,7 +29,7 @@ from stockade.util.errors import PolicyError
 if TYPE_CHECKING:
     from stockade.gateway.authority import Authority
 
-_KNOCK = 5  # seconds for the request at the door
+_REQUEST_TIMEOUT = 5  # seconds for the request at the door
 
 
 def _in_thread(work: Callable[[], object]) -> None:
@@ -40,7 +40,7 @@ class Gateway:
     def __init__(self, settings: config.Config) -> None:
         self.config = settings
         self.denials = Table(config.DENIALS)
-        self.names = Names(lambda name: any(covers(host, name) for host in self.rules().hosts))
+        self.names = Names(lambda name: any(matches_name(host, name) for host in self.rules().hosts))
         self.authority: Authority | None = None
         self._rules: tuple[object, Rules] = None, settings.rules
         self._channel = socket.socket(fileno=config.CHANNEL)
@@ -67,7 +67,7 @@ class Gateway:
     def _accept(self, listener: socket.socket, holders: Holders, serve: Callable[[Link, Slots], None]) -> None:
         slots = Slots()
 
-        def visit(link: Link) -> None:
+        def handle(link: Link) -> None:
             # No connection's failure, of whatever kind, is any other's concern.
             with suppress(Exception), ExitStack() as stack:
                 stack.callback(slots.release, link)
@@ -85,14 +85,14 @@ class Gateway:
             link = Link(sock, holders.of(sock, client))
             try:
                 slots.take(link, None)
-                _in_thread(partial(visit, link))
+                _in_thread(partial(handle, link))
             except (ConnectionRefusedError, RuntimeError):  # out of slots, or of threads
                 slots.release(link)
                 link.fail()
                 sock.close()
 
     def _outward(self, key: bytes, link: Link, slots: Slots) -> None:
-        (sock := link.client.sock).settimeout(_KNOCK)
+        (sock := link.client.sock).settimeout(_REQUEST_TIMEOUT)
         given, address, port = protocol.REQUEST.unpack(sock.recv(protocol.REQUEST.size))  # it is sent in one piece
         if hmac.compare_digest(given, key):
             Connection(self, link, slots).run(addresses.plain(IPv6Address(address)), port)
@@ -106,7 +106,7 @@ class Gateway:
                 for fd in fds:
                     inner = link.attach(dial.tune(socket.socket(fileno=fd)))
                     if not inner.sock.connect_ex((str(address), port)):
-                        return relay.both_ways(End(link, link.client), End(link, inner))
+                        return relay.both_ways(Stream(link, link.client), Stream(link, inner))
                     link.detach()
         link.fail()
 

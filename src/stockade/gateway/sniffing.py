@@ -10,7 +10,7 @@ _START_OF_REQUEST = re.compile(rb"[-!#$%&'*+.^_`|~\w]*(\s[^\0]*)?")
 _VERSION = re.compile(rb"\sHTTP/", re.IGNORECASE)
 
 
-class Greeting(NamedTuple):
+class Sniffed(NamedTuple):
     kind: str  # tls, http, ssh or other
     name: str | None = None  # the server that TLS asks for
 
@@ -19,7 +19,7 @@ def _field(data: bytes, width: int) -> tuple[bytes, bytes]:
     """Split off a field that starts with its length."""
     end = width + int.from_bytes(data[:width])
     if len(data) < end:
-        raise ValueError("a malformed TLS greeting")
+        raise ValueError("a malformed ClientHello")
     return data[width:end], data[end:]
 
 
@@ -38,11 +38,11 @@ def _server_name(hello: bytes) -> str | None:
             name, entries = _field(entries[1:], 2)
             names.append(name.decode("latin-1"))
     if rest or len(names) > 1:  # a server might read another name than we do
-        raise ValueError("an ambiguous TLS greeting")
+        raise ValueError("an ambiguous ClientHello")
     return names[0] if names else None
 
 
-def _tls(data: bytes) -> Greeting | None:
+def _tls(data: bytes) -> Sniffed | None:
     message = b""
     while len(message) < 4 or len(message) < 4 + int.from_bytes(message[1:4]):  # it may span records
         if len(data) < 5 or len(data) < 5 + int.from_bytes(data[3:5]):
@@ -51,19 +51,19 @@ def _tls(data: bytes) -> Greeting | None:
         fragment, data = _field(data[3:], 2)
         message += fragment
         if kind != _HANDSHAKE or not fragment or message[0] != _CLIENT_HELLO:
-            raise ValueError("a malformed TLS greeting")
-    return Greeting("tls", _server_name(_field(message[1:], 3)[0]))
+            raise ValueError("a malformed ClientHello")
+    return Sniffed("tls", _server_name(_field(message[1:], 3)[0]))
 
 
-def read(data: bytes) -> Greeting | None:
-    """None if it takes more bytes to tell. Raises ValueError for a bad TLS greeting."""
+def read(data: bytes) -> Sniffed | None:
+    """None if it takes more bytes to tell. Raises ValueError for a bad ClientHello."""
     if len(data) > MAX_SIZE:
         raise ValueError("an oversized greeting")
     if 0x14 <= data[0] <= 0x17 and data[1:2] in (b"", b"\3"):  # any TLS record: some servers skip an alert first
         return _tls(data)
     line, newline, _ = data.lstrip().partition(b"\n")
     if _VERSION.search(line):
-        return Greeting("http")
+        return Sniffed("http")
     if newline:
-        return Greeting("ssh" if data.startswith((b"SSH-2.0-", b"SSH-1.99-")) else "other")
-    return None if _START_OF_REQUEST.fullmatch(line) else Greeting("other")
+        return Sniffed("ssh" if data.startswith((b"SSH-2.0-", b"SSH-1.99-")) else "other")
+    return None if _START_OF_REQUEST.fullmatch(line) else Sniffed("other")

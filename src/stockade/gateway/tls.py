@@ -1,16 +1,16 @@
-"""An End that speaks TLS. It works on buffers, since the client's greeting has been read from the socket already."""
+"""A Stream that speaks TLS. It works on buffers, since the client's greeting has been read from the socket already."""
 
 import ssl
 import time
 
-from stockade.gateway.relay import End, wait
+from stockade.gateway.relay import Stream, wait
 from stockade.util.debug import suppress
 
 
-class TlsEnd(End):
+class TlsStream(Stream):
     tls = True
 
-    def __init__(self, plain: End, context: ssl.SSLContext, server: str | None, timeout: float) -> None:
+    def __init__(self, plain: Stream, context: ssl.SSLContext, server: str | None, timeout: float) -> None:
         """Shakes hands: as the client of `server`, or with none as the server."""
         super().__init__(plain.link, plain.peer)
         self._plain = plain

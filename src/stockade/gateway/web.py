@@ -9,8 +9,8 @@ import h11
 
 from stockade.gateway import relay, secrets
 from stockade.gateway.config import Swap
-from stockade.gateway.dial import PATIENCE, Refused
-from stockade.gateway.relay import End
+from stockade.gateway.dial import TIMEOUT, Refused
+from stockade.gateway.relay import Stream
 from stockade.plan.model import Denial
 from stockade.policy.hosts import Pattern, parse_pattern
 from stockade.util.debug import suppress
@@ -26,7 +26,7 @@ class Target(NamedTuple):
 
     name: str
     port: int
-    server: End
+    server: Stream
     proxy_headers: tuple[tuple[bytes, bytes], ...] | None = None  # if the server is the user's proxy
     swaps: Sequence[Swap] = ()
     by_name: bool = True
@@ -44,7 +44,7 @@ def authority(text: bytes) -> Pattern:
 class Request:
     """A request's head, with its body still to come."""
 
-    def __init__(self, client: End, http: h11.Connection, head: h11.Request) -> None:
+    def __init__(self, client: Stream, http: h11.Connection, head: h11.Request) -> None:
         self.client, self.http, self.head = client, http, head
         self.host = next((value for name, value in head.headers if name == b"host"), None)
         self.url: Pattern | None = None  # the host in the request line, as a proxy is asked
@@ -63,15 +63,15 @@ class Request:
         return {host.name for host in (self.url, self.host is not None and authority(self.host)) if host}
 
 
-def _next(http: h11.Connection, end: End) -> h11.Event | None:
+def _next(http: h11.Connection, stream: Stream) -> h11.Event | None:
     while (event := http.next_event()) is h11.NEED_DATA:
-        if (data := end.receive()) is None:
+        if (data := stream.receive()) is None:
             return None
         http.receive_data(data)
     return event if isinstance(event, h11.Event) else None
 
 
-def next_request(client: End, server: End | None) -> Request | None:
+def next_request(client: Stream, server: Stream | None) -> Request | None:
     """None if the client has finished, or `server`, which is idle, has closed."""
     http = h11.Connection(h11.SERVER, _MAX_HEAD)
     try:
@@ -80,7 +80,7 @@ def next_request(client: End, server: End | None) -> Request | None:
                 return None
     except TimeoutError:  # nothing was asked, so nothing is answered
         return None
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not (event := _next(http, client)):
         with suppress(TimeoutError):
             relay.wait([client], [], 1)
@@ -89,7 +89,7 @@ def next_request(client: End, server: End | None) -> Request | None:
     return Request(client, http, event) if isinstance(event, h11.Request) else None
 
 
-def answer(client: End, status: int, text: str) -> None:
+def answer(client: Stream, status: int, text: str) -> None:
     """Our own last word on a connection."""
     body = f"stockade: {text}\n".encode()
     headers = [
@@ -101,11 +101,11 @@ def answer(client: End, status: int, text: str) -> None:
         h11.Response(status_code=status, headers=headers, reason=HTTPStatus(status).phrase)
     )
     with suppress(OSError):
-        client.send_all(head + body, PATIENCE)
+        client.send_all(head + body, TIMEOUT)
     _linger(client)
 
 
-def _linger(client: End) -> None:
+def _linger(client: Stream) -> None:
     """Closing on unread data would reset the connection, and could lose the answer."""
     deadline = time.monotonic() + 2
     client.finish()
@@ -133,9 +133,9 @@ def _outgoing(request: Request, target: Target) -> h11.Request:
     return h11.Request(method=head.method, target=path, headers=headers)
 
 
-def _unread(http: h11.Connection, end: End) -> End:
-    end.unread = http.trailing_data[0] + end.unread
-    return end
+def _unread(http: h11.Connection, stream: Stream) -> Stream:
+    stream.unread = http.trailing_data[0] + stream.unread
+    return stream
 
 
 class Exchange:
@@ -216,9 +216,9 @@ class Exchange:
         client, server = self._client, self._server
         sent = self._near.their_state is not h11.SEND_BODY and not server.unsent
         hear_client = self._client_writes and not client.unread if sent else self._uploading and not server.unsent
-        patience = _SILENCE if self._downloading else _IDLE
-        writing = [end for end in (client, server) if end.unsent]
-        ready = relay.wait([client] * hear_client + [server] * (not client.unsent), writing, patience)
+        timeout = _SILENCE if self._downloading else _IDLE
+        writing = [stream for stream in (client, server) if stream.unsent]
+        ready = relay.wait([client] * hear_client + [server] * (not client.unsent), writing, timeout)
         if server in ready and not self._downloading and (server.peer.gone or server.receive() is not None):
             self._server_reads = False  # it wants no more
         if sent and hear_client and client in ready and (data := client.receive()) is not None:

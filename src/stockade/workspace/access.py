@@ -79,10 +79,10 @@ def placeholders(settings: Settings, seed: str, strict: bool) -> dict[str, str]:
     return found
 
 
-def variables(settings: Settings, ours: dict[str, str], stand_ins: dict[str, str]) -> dict[str, str]:
-    outer = {k: v for k, v in os.environ.items() if k in stand_ins or not any(fnmatchcase(k, g) for g in _HOST_ONLY)}
+def variables(settings: Settings, ours: dict[str, str], tokens: dict[str, str]) -> dict[str, str]:
+    outer = {k: v for k, v in os.environ.items() if k in tokens or not any(fnmatchcase(k, g) for g in _HOST_ONLY)}
     # With a host, `build` keeps the user's own proxy out.
-    found, forced = environment.build(settings._replace(hosts=("any",)), outer, ours, stand_ins)
+    found, forced = environment.build(settings._replace(hosts=("any",)), outer, ours, tokens)
     return {name: value for name, value in found.items() if name != "PATH" or name in forced}
 
 

@@ -37,7 +37,7 @@ def _download(spec: Spec, source: str, staging: str) -> None:
     argv = [programs.find("rsync"), "-rtps", "--chmod=D700,u+rw", "--exclude=.git", "-e", "ssh -F ssh_config"]
     done = programs.capture([*argv, f"{ssh.HOST}:{literal}", staging], b"", 3600, cwd=link.folder)
     if done.returncode:
-        raise StockadeError(f"{source} was not copied: {programs.last_words(done.stderr, 4)}")
+        raise StockadeError(f"{source} was not copied: {programs.last_lines(done.stderr, 4)}")
 
 
 def _place(source: str, project: str, path: str) -> None:
@@ -49,8 +49,8 @@ def _place(source: str, project: str, path: str) -> None:
     with files.holder(f"{project}/{path}") as (folder, name), open(source, "rb") as old:
         mode = 0o777 if os.fstat(old.fileno()).st_mode & stat.S_IXUSR else 0o666
         with (
-            files.replacing(folder, name) as draft,
-            open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder), "wb") as new,
+            files.replacing(folder, name) as temporary,
+            open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder), "wb") as new,
         ):
             shutil.copyfileobj(old, new)
 
@@ -59,8 +59,8 @@ def bring(spec: Spec, branch: str | None, path: str, dry_run: bool) -> dict[str,
     """`path` has been through `check`, and lies in the branch's worktree if it has one, else in /workspace."""
     tree = "/workspace"
     with suppress(StockadeError):
-        said = ssh.Link(spec).run(*terminal.SHELL, "where", *terminal.place(branch)) if branch else b""
-        tree = os.fsdecode(said).strip() if said.startswith(b"/") and b"\0" not in said else tree
+        output = ssh.Link(spec).run(*terminal.SHELL, "where", *terminal.place(branch)) if branch else b""
+        tree = os.fsdecode(output).strip() if output.startswith(b"/") and b"\0" not in output else tree
     with syncing(spec) as git:
         programs.remove(staging := f"{spec.folder}/artifacts")
         os.makedirs(f"{staging}/{posixpath.dirname(path)}")
@@ -69,7 +69,7 @@ def bring(spec: Spec, branch: str | None, path: str, dry_run: bool) -> dict[str,
             found = (f"{at}/{name}"[len(staging) + 1 :] for at, _, names in os.walk(staging) for name in names)
             paths = sorted(each for each in found if f"{each}/".startswith(f"{path}/") and not _in_git(each))
             tracked = set(git("--literal-pathspecs", "ls-files", "-z", "--", path).split("\0"))
-            skipped = dict.fromkeys(forward.runs_later(git, git.tree, paths), "it would run outside the workspace")
+            skipped = dict.fromkeys(forward.autorun_files(git, git.tree, paths), "it would run outside the workspace")
             skipped |= dict.fromkeys(tracked.intersection(paths), "git tracks it, so it comes by a commit")
             skipped |= {each: "it lies in a submodule" for each in paths if _in_submodule(spec.project, each)}
             for each in paths:

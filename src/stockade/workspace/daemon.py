@@ -71,16 +71,16 @@ class Daemon:
             return int(file.read()) if self.alive() else None
         return None
 
-    def stop(self, patience: float = 10) -> None:
+    def stop(self, timeout: float = 10) -> None:
         for number in signal.SIGTERM, signal.SIGKILL:
             wait_until(lambda: self.pid() or not self.alive(), 1)
             if pid := self.pid():
                 with suppress(ProcessLookupError):
                     os.kill(pid, number)
-            if wait_until(lambda: not self.alive(), patience):
+            if wait_until(lambda: not self.alive(), timeout):
                 return
 
-    def last_words(self) -> bytes:
+    def last_lines(self) -> bytes:
         with open(self.log, "rb") as file:
             file.seek(max(0, os.fstat(file.fileno()).st_size - 2000))
             return file.read()

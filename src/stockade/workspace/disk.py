@@ -26,10 +26,10 @@ def flush(*paths: str) -> None:
             os.close(fd)
 
 
-def commit(draft: str, path: str) -> None:
+def commit(temporary: str, path: str) -> None:
     """A file, or a folder of files."""
-    flush(*(entry.path for entry in os.scandir(draft)) if os.path.isdir(draft) else (), draft)
-    os.replace(draft, path)
+    flush(*(entry.path for entry in os.scandir(temporary)) if os.path.isdir(temporary) else (), temporary)
+    os.replace(temporary, path)
     flush(os.path.dirname(path))
 
 

@@ -10,12 +10,12 @@ from stockade.guard.repos import Repos
 from stockade.system.disk import Disk
 from stockade.util.paths import inside
 from stockade.workspace import programs
-from stockade.workspace.git import Git
+from stockade.workspace.git import HostGit
 
 _MODULE = re.compile(r"[^/]*(/__init__|/__main__)?(\.py|\.pyc|\.so)")
 
 
-def tree_of(git: Git, branch: str) -> str | None:
+def tree_of(git: HostGit, branch: str) -> str | None:
     """Where it is checked out."""
     if git.branch() == branch:  # git lists a submodule's tree wrongly
         return git.tree
@@ -27,14 +27,14 @@ def tree_of(git: Git, branch: str) -> str | None:
     return None
 
 
-def changed(git: Git, old: str, new: str) -> list[str]:
+def changed(git: HostGit, old: str, new: str) -> list[str]:
     """What merging `new` into `old` would change."""
     base = os.fsdecode(git.attempt("merge-base", old, new).stdout).strip()
     how = ("diff-tree", "--no-renames", "--ignore-submodules=none") if base else ("ls-tree",)
     return git(*how, "-r", "-z", "--name-only", *filter(None, (base, new))).split("\0")[:-1]
 
 
-def _configured(git: Git, tree: str) -> Callable[[str], bool]:
+def _configured(git: HostGit, tree: str) -> Callable[[str], bool]:
     """Whether a command in the user's git config, such as a filter, may run a file of the tree."""
     settings = [each for each in git.settings() if not safe_keys.is_listed(each) and ".lfs." not in each.key]
     words = set(re.findall(r"[^\s\"';|&<>()=!]+", " ".join(each.value or "" for each in settings)))
@@ -50,7 +50,7 @@ def _configured(git: Git, tree: str) -> Callable[[str], bool]:
     return runs
 
 
-def runs_later(git: Git, tree: str, paths: list[str]) -> list[str]:
+def autorun_files(git: HostGit, tree: str, paths: list[str]) -> list[str]:
     """Those that git, an agent, an editor or a shell would act on by itself."""
 
     def ours(path: str) -> bool:
@@ -70,11 +70,11 @@ def _nested(one: str, other: str) -> bool:
     return inside(one, other) or inside(other, one)
 
 
-def fast_forward(git: Git, branch: str, new: str) -> str:
+def fast_forward(git: HostGit, branch: str, new: str) -> str:
     """Returns why it could not be done, if so."""
     if tree := tree_of(git, branch):
         plain = "-C", tree, "-c", f"branch.{branch}.mergeOptions=" if "=" not in branch else "merge.ff=only"
         done = git.attempt(*plain, "merge", "--quiet", "--ff-only", "--no-overwrite-ignore", "--no-squash", new)
     else:  # this refuses a branch that is being rebased or bisected
         done = git.attempt("fetch", "--quiet", "--no-tags", "--no-write-fetch-head", ".", f"{new}:refs/heads/{branch}")
-    return (programs.last_words(done.stderr, 6) or "git failed") if done.returncode else ""
+    return (programs.last_lines(done.stderr, 6) or "git failed") if done.returncode else ""

@@ -22,7 +22,7 @@ _SETTINGS = (
 _KEPT = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM", "GIT_EXEC_PATH")
 
 
-class Git:
+class HostGit:
     def __init__(self, tree: str, link: ssh.Link | None = None, lock: int | None = None) -> None:
         if not os.path.lexists(f"{tree}/.git"):
             raise StockadeError(f"the repository at {tree} has gone. Put it back, or clone it there")
@@ -35,12 +35,12 @@ class Git:
         """If we are killed, it keeps the lock and finishes its step; unless the guest could make that last."""
         argv = [programs.find("git"), *(f for each in _SETTINGS for f in ("-c", each)), "-C", self.tree, *args]
         if GUEST in args:
-            return programs.capture(programs.mortal(argv), os.fsencode(input), 3600, env=self._env)
+            return programs.capture(programs.dying_with_parent(argv), os.fsencode(input), 3600, env=self._env)
         return programs.capture(argv, os.fsencode(input), 3600, finishing=True, env=self._env, pass_fds=self._fds)
 
     def __call__(self, *args: str, input: str = "") -> str:
         if (done := self.attempt(*args, input=input)).returncode:
-            raise StockadeError(f"git {args[0]} failed: {programs.last_words(done.stderr)}")
+            raise StockadeError(f"git {args[0]} failed: {programs.last_lines(done.stderr)}")
         return os.fsdecode(done.stdout).removesuffix("\n")
 
     def refs(self, prefix: str, *filters: str) -> dict[str, str]:
@@ -85,10 +85,10 @@ def saved(spec: Spec) -> str:
 
 
 @contextmanager
-def syncing(spec: Spec) -> Iterator[Git]:
+def syncing(spec: Spec) -> Iterator[HostGit]:
     """One sync at a time. So a lock on one of the workspace's refs was left by a crash."""
     with daemon.locked(f"{spec.folder}/sync.lock") as lock:
-        git = Git(spec.project, ssh.Link(spec), lock)
+        git = HostGit(spec.project, ssh.Link(spec), lock)
         common = git.common()
         for prefix in arrived(spec), saved(spec):
             for stale in (common / prefix).rglob("*.lock"):

@@ -53,6 +53,6 @@ def remove(image: str) -> None:
             raise StockadeError(f"a workspace that cannot be read may use the image: {problem}")
         if users := _users(image):
             raise StockadeError(f"the image is in use by {', '.join(users)}. Destroy those workspaces first")
-        shutil.rmtree(draft := f"{root()}/.draft", ignore_errors=True)
-        os.rename(folder(image), draft)  # so that no half of it is ever taken for an image
-        shutil.rmtree(draft)
+        shutil.rmtree(temporary := f"{root()}/.draft", ignore_errors=True)
+        os.rename(folder(image), temporary)  # so that no half of it is ever taken for an image
+        shutil.rmtree(temporary)

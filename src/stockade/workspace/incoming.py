@@ -6,7 +6,7 @@ from typing import Any
 
 from stockade.util.errors import StockadeError
 from stockade.workspace import answers, programs
-from stockade.workspace.git import GUEST, Git, arrived, saved
+from stockade.workspace.git import GUEST, HostGit, arrived, saved
 from stockade.workspace.ssh import Link
 from stockade.workspace.store import Spec
 
@@ -24,24 +24,24 @@ def _tips(offer: Offer) -> list[str]:
     return [*offer["branches"].values(), *offer["loose"], *offer["dirty"].values()]
 
 
-def _download(git: Git, spec: Spec, wanted: str) -> None:
+def _download(git: HostGit, spec: Spec, wanted: str) -> None:
     whole = "rev-list", "--quiet", "--objects", "--stdin", "--not", "--all"
     if not git.attempt(*whole, input=wanted).returncode:
         return
-    drafts = set((packs := git.common() / "objects/pack").glob("tmp_pack_*"))
+    partial_packs = set((packs := git.common() / "objects/pack").glob("tmp_pack_*"))
     told = f"--negotiation-tip={arrived(spec)}*"  # by default git would name every commit that it has
     quietly = "--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", "--no-prune"
     done = git.attempt("fetch", *quietly, told, "--stdin", GUEST, input=wanted)
     if done.returncode or (done := git.attempt(*whole, input=wanted)).returncode:
-        for draft in set(packs.glob("tmp_pack_*")) - drafts:
-            draft.unlink(missing_ok=True)
+        for temporary in set(packs.glob("tmp_pack_*")) - partial_packs:
+            temporary.unlink(missing_ok=True)
         raise StockadeError(
-            f"the guest's commits were not taken: {programs.last_words(done.stderr, 4)}. "
+            f"the guest's commits were not taken: {programs.last_lines(done.stderr, 4)}. "
             "Sync again. If they fail git's checks, mend them in the guest, or take a sound branch with --branch"
         )
 
 
-def _claims_private(git: Git, spec: Spec, wanted: str) -> bool:
+def _claims_private(git: HostGit, spec: Spec, wanted: str) -> bool:
     """A guest that names a commit of an unshared branch as its own would be sent it, once a shared one had moved."""
     shared = "".join(f"^{tip}\n" for name, tip in git.refs("refs/heads/").items() if name in spec.shared)
     new = "rev-list", "--count", "--stdin", "--not", "--remotes", f"--glob={saved(spec)}*"
@@ -49,7 +49,7 @@ def _claims_private(git: Git, spec: Spec, wanted: str) -> bool:
     return count != "0" and count != git(*new, "--branches", "--glob=refs/stas[h]", input=wanted + shared)
 
 
-def fetch(git: Git, spec: Spec, only: str | None = None, dirty: bool = False) -> Offer:
+def fetch(git: HostGit, spec: Spec, only: str | None = None, dirty: bool = False) -> Offer:
     """Get the objects of all that the guest has, or of one branch. No ref changes."""
     offer: Offer = answers.ask(Link(spec), "offer", _OFFER, dirty=dirty)
     if only:
@@ -66,7 +66,7 @@ def fetch(git: Git, spec: Spec, only: str | None = None, dirty: bool = False) ->
     return offer
 
 
-def retire(git: Git, spec: Spec, tip: str) -> str | None:
+def retire(git: HostGit, spec: Spec, tip: str) -> str | None:
     """Set aside what an earlier workspace of this name handed back, and return where, unless `tip` has it all."""
     place, unmerged = f"{saved(spec)}old/{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}/", f"--no-merged={tip}"
     found = {f"heads/{name}": old for name, old in git.refs(arrived(spec), unmerged).items()}
@@ -76,7 +76,7 @@ def retire(git: Git, spec: Spec, tip: str) -> str | None:
     return place if found else None
 
 
-def publish(git: Git, spec: Spec, offer: Offer, only: str | None = None, dirty: bool = False) -> list[str]:
+def publish(git: HostGit, spec: Spec, offer: Offer, only: str | None = None, dirty: bool = False) -> list[str]:
     """Returns the refs that were made for commits that no branch has."""
     old = {f"{arrived(spec)}{name}": tip for name, tip in git.refs(arrived(spec)).items() if only in (None, name)}
     new = {f"{arrived(spec)}{name}": tip for name, tip in offer["branches"].items()}

@@ -10,7 +10,7 @@ from stockade.workspace import access, backends, control, daemon, disk, programs
 from stockade.workspace.backends import Say
 from stockade.workspace.store import Spec
 
-_PATIENCE = 120  # seconds without a connection
+_TIMEOUT = 120  # seconds without a connection
 
 
 def create(project: str, name: str | None, fields: dict[str, Any]) -> Spec:
@@ -29,14 +29,14 @@ def create(project: str, name: str | None, fields: dict[str, Any]) -> Spec:
 def connected(spec: Spec, reload: bool = False) -> dict[str, Any]:
     """The supervisor's report, once it is connected."""
     variables = access.callers_variables(access.settings(spec)) if reload else None
-    deadline, supervisor = time.monotonic() + _PATIENCE, control.supervisor(spec)
+    deadline, supervisor = time.monotonic() + _TIMEOUT, control.supervisor(spec)
     while True:
         if report := control.ask(spec, variables):
             if not report["problem"]:
                 return report
             variables = None
         if not supervisor.alive() or time.monotonic() > deadline:
-            cause = report["problem"] if report else programs.last_words(supervisor.last_words(), 1)
+            cause = report["problem"] if report else programs.last_lines(supervisor.last_lines(), 1)
             raise StockadeError(f"{spec.name} cannot be reached: {cause}. See `stockade workspace logs`, and try again")
         time.sleep(0.02)
 
@@ -106,15 +106,15 @@ def remove(spec: Spec) -> None:
 
 def clean() -> list[str]:
     """Free the ports of stopped workspaces, and remove what a killed `destroy` left."""
-    said = []
+    messages = []
     with store.registry():
         for entry in os.scandir(store.root()):
             with suppress(StockadeError, OSError):  # not a workspace's name, or damaged and so not ours to remove
                 if entry.is_dir() and not store.peek(entry.name):
                     programs.remove(entry.path)
-                    said.append(f"removed {entry.path}")
+                    messages.append(f"removed {entry.path}")
         for spec in store.every():
             if not control.supervisor(spec).alive():
                 with suppress(FileNotFoundError):
                     os.unlink(f"{spec.folder}/ports.json")
-    return said + [f"freed port {port}" for port in routes.sweep()]
+    return messages + [f"freed port {port}" for port in routes.sweep()]

@@ -63,12 +63,12 @@ def find(name: str) -> str:
     return locate(name) or name
 
 
-def mortal(argv: list[str]) -> list[str]:
+def dying_with_parent(argv: list[str]) -> list[str]:
     """The same command, which then dies with the calling thread."""
     return [find("setpriv"), "--pdeathsig=KILL", *argv]
 
 
-def last_words(output: bytes, lines: int = 3) -> str:
+def last_lines(output: bytes, lines: int = 3) -> str:
     return " / ".join(line.strip() for line in os.fsdecode(output).strip().splitlines()[-lines:])[-600:]
 
 
@@ -76,7 +76,7 @@ def run(name: str, *args: str, **options: Any) -> bytes:
     options.setdefault("stdin", subprocess.DEVNULL)
     done = subprocess.run([find(name), *args], capture_output=True, **options)
     if done.returncode:
-        raise StockadeError(f"{name} failed: {last_words(done.stderr) or f'status {done.returncode}'}")
+        raise StockadeError(f"{name} failed: {last_lines(done.stderr) or f'status {done.returncode}'}")
     return bytes(done.stdout)
 
 
@@ -97,16 +97,16 @@ def capture(
         child = subprocess.Popen(argv, stdin=stdin, stdout=pipe, stderr=pipe, start_new_session=True, **options)
     with child:
         assert child.stdout and child.stderr
-        said = {child.stdout.fileno(): bytearray(), child.stderr.fileno(): bytearray()}
-        waiting, left = select.poll(), len(said)
-        for fd in said:
+        output = {child.stdout.fileno(): bytearray(), child.stderr.fileno(): bytearray()}
+        waiting, left = select.poll(), len(output)
+        for fd in output:
             waiting.register(fd, select.POLLIN)
         try:
             while left:
-                if time.monotonic() > deadline or sum(map(len, said.values())) > _MOST_OUTPUT:
+                if time.monotonic() > deadline or sum(map(len, output.values())) > _MOST_OUTPUT:
                     raise StockadeError("the guest's answer did not end. `stockade workspace stop` stops it anyway")
                 for fd, _ in waiting.poll(1000):
-                    said[fd] += (data := os.read(fd, 1 << 16))
+                    output[fd] += (data := os.read(fd, 1 << 16))
                     if not data:
                         waiting.unregister(fd)
                         left -= 1
@@ -114,4 +114,4 @@ def capture(
             if not (finishing and isinstance(error, KeyboardInterrupt)):
                 os.killpg(child.pid, 15)
             raise
-    return subprocess.CompletedProcess(argv, child.returncode, *map(bytes, said.values()))
+    return subprocess.CompletedProcess(argv, child.returncode, *map(bytes, output.values()))

@@ -11,7 +11,7 @@ from stockade.policy.model import AGENTS, Settings
 from stockade.util.debug import suppress
 from stockade.util.errors import StockadeError
 from stockade.workspace import access
-from stockade.workspace.git import Git
+from stockade.workspace.git import HostGit
 from stockade.workspace.ssh import OWN
 from stockade.workspace.store import Spec
 
@@ -33,7 +33,7 @@ def script(name: str) -> str:
 def _git(spec: Spec) -> str:
     settings = [Setting("user.name", "Agent"), Setting("user.email", f"agent@{spec.name}.invalid")]
     with suppress(StockadeError):  # the project has gone
-        settings += [each for each in Git(spec.project).settings() if safe_keys.is_listed(each)]
+        settings += [each for each in HostGit(spec.project).settings() if safe_keys.is_listed(each)]
     return gitconfig.write([each for each in settings if each.key.startswith(_PERSONAL)])
 
 

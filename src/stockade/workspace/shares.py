@@ -20,7 +20,7 @@ def _overlaps(path: str, others: Iterable[str]) -> str | None:
     return next((other for other in others if inside(other, path) or inside(path, other)), None)
 
 
-def _runs_later(path: str) -> str | None:
+def _run_by_stockade(path: str) -> str | None:
     """Stockade's code, a folder where it looks for programs, or a config that names some."""
     own = f"{__file__}/../..", sys.prefix, sys.base_prefix, *(f"{folders.home()}/{name}" for name in _CONFIGS)
     places = [*programs.search_path(), *filter(None, map(programs.locate, programs.NEEDED))]
@@ -38,7 +38,7 @@ def _check(given: str, writable: bool) -> str:
         raise StockadeError(f"--share: {path} holds your whole home or the system. Share a folder with only the data")
     if own := _overlaps(path, (folders.state(), *folders.configs())):
         raise StockadeError(f"--share: {path} overlaps {own}, where Stockade keeps keys and policies. Share another")
-    if writable and (danger := _runs_later(path)):
+    if writable and (danger := _run_by_stockade(path)):
         raise StockadeError(f"--share: the guest could change {danger}, and so what Stockade runs. Add :ro")
     return path
 

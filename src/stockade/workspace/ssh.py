@@ -11,7 +11,7 @@ from stockade.workspace import disk, programs
 from stockade.workspace.store import Spec
 
 HOST = "stockade-guest"
-DOOR = "/run/stockade/door"
+_GATEWAY_SOCKET = "/run/stockade/door"
 SSHD = "/usr/sbin/sshd", "-i", "-e", "-f", "/run/stockade/sshd_config"
 OWN = "/home/agent/.stockade"
 # Nothing of the user's may reach the guest, whatever their own ssh config says.
@@ -65,11 +65,11 @@ class Link:
         """For git, which adds the host and the command."""
         return f"cd {shlex.quote(self.folder)} && exec {shlex.join(self.argv()[:-1])}"
 
-    def hold(self, stream: int, door: int) -> "subprocess.Popen[bytes]":
+    def hold(self, stream: int, gateway_port: int) -> "subprocess.Popen[bytes]":
         """It dies with the caller, since an orphan would keep the guest's only port."""
         Path(self.control).unlink(missing_ok=True)
-        argv = self.argv("-MN", "-oProxyCommand=-", "-R", f"{DOOR}:127.0.0.1:{door}")
-        return subprocess.Popen(programs.mortal(argv), stdin=stream, stdout=stream, cwd=self.folder)
+        argv = self.argv("-MN", "-oProxyCommand=-", "-R", f"{_GATEWAY_SOCKET}:127.0.0.1:{gateway_port}")
+        return subprocess.Popen(programs.dying_with_parent(argv), stdin=stream, stdout=stream, cwd=self.folder)
 
     def forward(self, here: str, port: int, on: bool = True) -> None:
         argv = self.argv("-O", "forward" if on else "cancel", "-L", f"{here}:localhost:{port}")
@@ -80,7 +80,7 @@ class Link:
         if done.returncode == 255:
             raise StockadeError(f"the connection to {self.name} was lost. Run the command again")
         if done.returncode:
-            raise StockadeError(programs.last_words(done.stderr) or f"{command[0]} failed in the guest")
+            raise StockadeError(programs.last_lines(done.stderr) or f"{command[0]} failed in the guest")
         return done.stdout
 
     def for_editors(self, proxy: list[str]) -> str:

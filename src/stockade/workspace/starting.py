@@ -26,7 +26,7 @@ from stockade.workspace import (
     worktrees,
 )
 from stockade.workspace.backends import Say
-from stockade.workspace.git import Git
+from stockade.workspace.git import HostGit
 from stockade.workspace.ssh import Link
 from stockade.workspace.store import Spec
 
@@ -46,7 +46,7 @@ def locate(path: str | None, name: str | None) -> tuple[str, Spec | None]:
 
 
 def _first_branch(project: str) -> str:
-    git = Git(project)
+    git = HostGit(project)
     if not (branch := git.branch()):
         raise StockadeError("the project is on no branch. Switch to one, as with `git switch -c work`")
     if branch not in git.refs("refs/heads/"):
@@ -99,9 +99,9 @@ def _apply(spec: Spec, given: dict[str, Any], say: Say) -> None:
     if fixed := [key for key in changed if key in _FOR_LIFE or (key == "storage_class" and spec.filled)]:
         remedy = "For a new workspace, give all its options with --fresh or another --name"
         raise StockadeError(f"{spec.name} keeps its {fixed[0]}, {old[fixed[0]] or 'the default'}. {remedy}")
-    new, later = _merged(vars(spec), given), [key for key in changed if key in _AT_BOOT]
-    if later and backends.of(spec).running():
-        say(f"{spec.name} is running, so the change of {' and '.join(later)} takes effect after the next stop")
+    new, deferred = _merged(vars(spec), given), [key for key in changed if key in _AT_BOOT]
+    if deferred and backends.of(spec).running():
+        say(f"{spec.name} is running, so the change of {' and '.join(deferred)} takes effect after the next stop")
     vars(spec).update(new, image=new["kubernetes"].get("image", spec.image))
     if spec.agent and spec.agent not in spec.agents:
         spec.agents.append(spec.agent)

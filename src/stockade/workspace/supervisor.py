@@ -26,7 +26,7 @@ from stockade.workspace.ssh import Link
 
 _REPORT = {"ports": [int], "refs": int, "files": int}
 _MOST_LOG, _MOST_LINE = 1 << 20, 1 << 14
-_PATIENCE = 240  # seconds, for a busy machine that emulates
+_TIMEOUT = 240  # seconds, for a busy machine that emulates
 _MOST_PAUSE = 30  # seconds
 _FAILURES = StockadeError, OSError, subprocess.SubprocessError
 
@@ -56,7 +56,7 @@ class Supervisor:
         self._problem: str | None = "it has not connected yet"
         self._clock, self._pause = 0.0, 0.25
         self._signed_out = False
-        self._ordered: dict[str, Any] = {}
+        self._sent_config: dict[str, Any] = {}
 
     def _status(self) -> dict[str, Any]:
         if self._problem:
@@ -76,10 +76,12 @@ class Supervisor:
             if (variables := json.loads(stream.readline())["reload"]) is not None:
                 os.environ.update(variables)
                 self._spec = store.find(self._spec.name)
-                self._problem = self._problem or (self._order() != self._ordered and "it is reloading") or None
+                self._problem = (
+                    self._problem or (self._service_config() != self._sent_config and "it is reloading") or None
+                )
             sock.sendall(json.dumps(self._status()).encode() + b"\n")
 
-    def _order(self) -> dict[str, Any]:
+    def _service_config(self) -> dict[str, Any]:
         """For guest/service.py."""
         spec, egress = self._spec, self._egress
         egress.open(spec)
@@ -103,7 +105,7 @@ class Supervisor:
             except (OSError, RuntimeError) as error:
                 log(f"mDNS does not work here: {reason(error)}")
 
-    def _chores(self, report: dict[str, Any]) -> None:
+    def _handle_report(self, report: dict[str, Any]) -> None:
         self._ports.follow([port for port in report["ports"][:200] if 0 < port < 65536], self._egress.settings.publish)
         self._sync.follow(self._spec, report)
         self._publish_names()
@@ -119,17 +121,17 @@ class Supervisor:
                 self._link.run("sudo", "-n", "date", "--set", f"@{time.time():.2f}", timeout=20)
 
     def _serve(self) -> None:
-        """Until the guest's service ends, or needs a new order."""
-        self._ordered = self._order()
+        """Until the guest's service ends, or needs a new config."""
+        self._sent_config = self._service_config()
         argv, pipe = self._link.argv(command="exec /usr/bin/python3 -IS /run/stockade/service.py"), subprocess.PIPE
         service = subprocess.Popen(argv, bufsize=0, stdin=pipe, stdout=pipe, stderr=pipe, cwd=self._link.folder)
         with _killed_after(service):
             assert service.stdin and service.stdout and service.stderr
-            service.stdin.write(json.dumps(self._ordered).encode() + b"\n")
+            service.stdin.write(json.dumps(self._sent_config).encode() + b"\n")
             report, unread = None, b""
             while not report or not (self._problem or self._egress.broken()):
                 sources: list[Any] = [service.stdout, service.stderr, *[self._listener] * bool(report)]
-                ready = select.select(sources, [], [], 1 if report else _PATIENCE)[0]
+                ready = select.select(sources, [], [], 1 if report else _TIMEOUT)[0]
                 if service.stderr in ready and (words := service.stderr.read(2000)):
                     log(f"guest: {os.fsdecode(words).strip()}")
                     time.sleep(0.1)
@@ -142,7 +144,7 @@ class Supervisor:
                         report = answers.read(lines[-1], _REPORT)
                     time.sleep(0.01)  # a guest that floods us gets little of the processor
                 if report:
-                    self._chores(report)
+                    self._handle_report(report)
                 if self._listener in ready:
                     self._answer()
 
@@ -155,7 +157,7 @@ class Supervisor:
             master = self._link.hold(stream.fileno(), self._egress.port)
         with _killed_after(master):
             self._clock = time.time() - time.monotonic()
-            daemon.wait_until(lambda: master.poll() is not None or os.path.exists(self._link.control), _PATIENCE)
+            daemon.wait_until(lambda: master.poll() is not None or os.path.exists(self._link.control), _TIMEOUT)
             self._ports.reconnected()
             while master.poll() is None and os.path.exists(self._link.control):
                 log("connected")

@@ -8,7 +8,7 @@ from stockade.util.errors import StockadeError
 from stockade.util.text import abridged
 from stockade.workspace import answers, disk, forward, incoming, store
 from stockade.workspace.backends import Say
-from stockade.workspace.git import GUEST, Git, arrived, saved, syncing
+from stockade.workspace.git import GUEST, HostGit, arrived, saved, syncing
 from stockade.workspace.ssh import Link
 from stockade.workspace.store import Spec
 
@@ -21,7 +21,7 @@ def _some(names: list[str]) -> str:
     return ", ".join(abridged(names, 10))
 
 
-def push(git: Git, tips: dict[str, str], more: Iterable[str] = ()) -> None:
+def push(git: HostGit, tips: dict[str, str], more: Iterable[str] = ()) -> None:
     """The guest sees these as `host/BRANCH`."""
     if refs := [*(f"+{tip}:refs/remotes/host/{name}" for name, tip in tips.items()), *more]:
         plain = "--quiet", "--no-verify", "--no-follow-tags", "--no-signed", "--recurse-submodules=no"
@@ -65,7 +65,7 @@ def fetch(spec: Spec, dirty: bool) -> None:
         raise StockadeError(f"the dirty files of {name[:200]} were not saved: {cause[:600]}")
 
 
-def _compare(git: Git, name: str, ours: str | None, theirs: str | None, known: list[str], agreed: str) -> Row:
+def _compare(git: HostGit, name: str, ours: str | None, theirs: str | None, known: list[str], agreed: str) -> Row:
     row: Row = {"branch": name, "result": "same", "received": 0, "sent": 0, "detail": ""}
     if not theirs:
         return row | {"result": "sent", "sent": git.count(ours or "", *known)}
@@ -77,7 +77,7 @@ def _compare(git: Git, name: str, ours: str | None, theirs: str | None, known: l
         row["result"] = "sent" if not row["received"] else "conflict" if row["sent"] else "received"
     if row["received"]:
         tree = forward.tree_of(git, name) or git.tree
-        row["detail"] = _some(forward.runs_later(git, tree, forward.changed(git, ours or "HEAD", theirs)))
+        row["detail"] = _some(forward.autorun_files(git, tree, forward.changed(git, ours or "HEAD", theirs)))
         if ours and row["result"] == "received":
             if agreed and git.count(theirs, ours, agreed) < row["received"]:
                 row["result"] = "dropped"
@@ -88,7 +88,7 @@ def _compare(git: Git, name: str, ours: str | None, theirs: str | None, known: l
 
 def manual(spec: Spec, branch: str | None, dry_run: bool) -> dict[str, Any]:
     """A branch that is named is shared from then on."""
-    if branch is None or Git(spec.project).check_branch(branch) in spec.shared:
+    if branch is None or HostGit(spec.project).check_branch(branch) in spec.shared:
         return both_ways(spec, branch, dry_run)
     report = both_ways(replace(spec, shared=[*spec.shared, branch]), branch, dry_run)
     if not dry_run:
@@ -123,7 +123,7 @@ def both_ways(spec: Spec, only: str | None, dry_run: bool, moving_host: bool = T
         return {"branches": rows, "kept": kept, "complete": not any(row["result"] in UNFINISHED for row in rows)}
 
 
-def _send(git: Git, spec: Spec, unsent: dict[str, str], rows: list[Row], ours: dict[str, str]) -> None:
+def _send(git: HostGit, spec: Spec, unsent: dict[str, str], rows: list[Row], ours: dict[str, str]) -> None:
     push(git, unsent)
     if moves := {row["branch"]: ours[row["branch"]] for row in rows}:
         problems = answers.ask(Link(spec), "advance", {str: str}, moves=moves)
@@ -136,14 +136,14 @@ def _send(git: Git, spec: Spec, unsent: dict[str, str], rows: list[Row], ours: d
 
 def known_tips(spec: Spec) -> list[str]:
     """A commit is synced if one of these has it. Only what the guest has seen is named to it."""
-    git = Git(spec.project)
+    git = HostGit(spec.project)
     shared = [tip for name, tip in git.refs("refs/heads/").items() if name in spec.shared]
     return [*shared, *git.refs(arrived(spec)).values(), *git.refs(f"{saved(spec)}kept/").values()]
 
 
 def left_out(spec: Spec) -> list[str]:
     """What the project has, and the guest does not."""
-    git, notes = Git(spec.project), []
+    git, notes = HostGit(spec.project), []
     if changed := git("status", "--porcelain", "--no-renames", "-z", "--untracked-files=normal").split("\0")[:-1]:
         names = _some([each[3:] for each in changed])
         notes.append(f"not in the workspace, as they are uncommitted: {names}. Commit them, and sync")

@@ -7,7 +7,7 @@ from stockade.util.errors import StockadeError
 from stockade.util.paths import inside
 from stockade.workspace import access, answers, defaults, lifecycle, status, store, sync, terminal
 from stockade.workspace.backends import Say
-from stockade.workspace.git import Git
+from stockade.workspace.git import HostGit
 from stockade.workspace.ssh import Link
 from stockade.workspace.store import Spec
 
@@ -38,7 +38,7 @@ def open_with(spec: Spec, branch: str | None, agent: str, prompt: str) -> None:
 def add(name: str, branch: str, agent: str | None, prompt: str | None, say: Say) -> str:
     """Returns its path in the guest."""
     spec, _ = lifecycle.reach(name, say)
-    git, prompt = Git(spec.project), prompt or ""
+    git, prompt = HostGit(spec.project), prompt or ""
     git.check_branch(branch)
     agent = defaults.given({"agent": agent}).get("agent") or (spec.agent if prompt else None)
     if prompt and not agent:

@@ -8,7 +8,7 @@ from stockade.cli.options import Parser
 # Its module, and its summary.
 ACTIONS = {
     "start": ("start", "start this project's workspace, and make it if there is none"),
-    "attach": ("enter", "show a worktree's lasting terminal, here or in a browser"),
+    "attach": ("enter", "show a worktree's persistent terminal, here or in a browser"),
     "exec": ("enter", "run a command in the guest"),
     "ssh": ("enter", "open a shell, or print an ssh config for an editor"),
     "sync": ("sync", "exchange commits, and bring artifacts"),

@@ -7,7 +7,7 @@ import shutil
 import socket
 from typing import Any
 
-_PATIENCE = 60  # seconds
+_TIMEOUT = 60  # seconds
 
 
 async def _migrate(sock: socket.socket, state: socket.socket, restoring: bool) -> None:
@@ -17,7 +17,7 @@ async def _migrate(sock: socket.socket, state: socket.socket, restoring: bool) -
 
     qmp = QMPClient()
     try:
-        async with asyncio.timeout(_PATIENCE):
+        async with asyncio.timeout(_TIMEOUT):
             await qmp.connect(sock)
             await qmp.execute("stop")
             shared = {"capability": "x-ignore-shared", "state": True}
@@ -45,7 +45,7 @@ def migrate(sock: socket.socket, path: str, restoring: bool) -> None:
     from concurrent.futures import ThreadPoolExecutor
 
     ours, theirs = socket.socketpair()
-    ours.settimeout(_PATIENCE)
+    ours.settimeout(_TIMEOUT)
     with ThreadPoolExecutor() as pool, ours, open(path, "rb" if restoring else "wb") as file:
         talk = pool.submit(asyncio.run, _migrate(sock, theirs, restoring))  # the caller may have a loop
         talk.add_done_callback(lambda _: theirs.close())

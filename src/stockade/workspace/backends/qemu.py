@@ -133,8 +133,8 @@ class Machine:
                 self._qemu.stop()
                 raise
 
-    def _await_guest(self, patience: float) -> socket.socket:
-        with disk.connect(self._port, patience) as sock:
+    def _await_guest(self, timeout: float) -> socket.socket:
+        with disk.connect(self._port, timeout) as sock:
             if not read_line(sock).endswith(_READY):
                 raise ConnectionResetError("the last connection has not ended yet")
             return sock.dup()
@@ -148,17 +148,17 @@ class Machine:
         with daemon.locked(f"{self._image}/.lock"):
             if not os.path.isdir(folder):
                 say("booting a machine of this size once, so that later starts are quick")
-                shutil.rmtree(draft := f"{self._image}/.draft", ignore_errors=True)
-                os.mkdir(draft)
+                shutil.rmtree(temporary := f"{self._image}/.draft", ignore_errors=True)
+                os.mkdir(temporary)
                 for name, megabytes in ("ram", self._spec.memory), ("blank", 1):
-                    with open(f"{draft}/{name}", "wb") as file:
+                    with open(f"{temporary}/{name}", "wb") as file:
                         file.truncate(megabytes << 20)
-                with self._launch(host, f"{draft}/blank", f"{draft}/ram", saving=True) as monitor:
+                with self._launch(host, f"{temporary}/blank", f"{temporary}/ram", saving=True) as monitor:
                     self._await_guest(_BOOT).close()
                     time.sleep(0.2)  # for the guest to see that, and wait for the next connection
-                    migrate(monitor, f"{draft}/devices", restoring=False)
+                    migrate(monitor, f"{temporary}/devices", restoring=False)
                 self._qemu.stop()
-                disk.commit(draft, folder)
+                disk.commit(temporary, folder)
         return folder
 
     def _clone(self, host: cpu.Cpu, say: Say) -> None:
@@ -171,16 +171,16 @@ class Machine:
             raise
 
     def _create(self) -> None:
-        with open(draft := f"{self._disk}.draft", "wb") as file:
+        with open(temporary := f"{self._disk}.draft", "wb") as file:
             file.truncate(self._spec.disk << 30)
-        programs.run("mke2fs", "-qFt", "ext4", "-m0", "-E", "lazy_itable_init=1,lazy_journal_init=1", draft)
-        disk.commit(draft, self._disk)
+        programs.run("mke2fs", "-qFt", "ext4", "-m0", "-E", "lazy_itable_init=1,lazy_journal_init=1", temporary)
+        disk.commit(temporary, self._disk)
 
     def _failure(self, error: Exception) -> str:
-        words = self._qemu.last_words()
+        words = self._qemu.last_lines()
         if b"vhost" in words:  # QEMU knows only that a share's server did not answer
-            words = b"\n".join(self._server(number).last_words() for number in range(len(self._spec.shares)))
-        return programs.last_words(words) or reason(error)
+            words = b"\n".join(self._server(number).last_lines() for number in range(len(self._spec.shares)))
+        return programs.last_lines(words) or reason(error)
 
     def start(self, say: Say) -> None:
         self.stop()
@@ -206,19 +206,19 @@ class Machine:
             raise StockadeError(f"the machine did not boot: {self._failure(error)}. See `stockade doctor`") from None
         disk.save(str(self._started), {"shares": self._spec.shares})
 
-    def _greet(self, greeting: dict[str, object]) -> socket.socket:
+    def _handshake(self, message: dict[str, object]) -> socket.socket:
         with self._await_guest(5) as sock:
             sock.settimeout(120)  # after a crash, the disk's journal is replayed first
-            sock.sendall(json.dumps(greeting | {"time": time.time()}).encode() + b"\n")
+            sock.sendall(json.dumps(message | {"time": time.time()}).encode() + b"\n")
             return sock.dup()
 
     def connect(self, files: dict[str, str]) -> socket.socket:
-        greeting: dict[str, object] = {"seed": os.urandom(64).hex(), "name": self._spec.name, "files": files}
-        greeting["nested"] = self._spec.nested and cpu.look().can_nest
-        greeting["shares"] = {share["guest"]: share["writable"] for share in self._shares()}
-        with self._greet(greeting) as sock:
+        message: dict[str, object] = {"seed": os.urandom(64).hex(), "name": self._spec.name, "files": files}
+        message["nested"] = self._spec.nested and cpu.look().can_nest
+        message["shares"] = {share["guest"]: share["writable"] for share in self._shares()}
+        with self._handshake(message) as sock:
             if (answer := read_line(sock)) != b"ok\n":
-                raise ConnectionError(f"the guest said: {programs.last_words(answer)}")
+                raise ConnectionError(f"the guest said: {programs.last_lines(answer)}")
             sock.settimeout(None)
             return sock.dup()
 
@@ -226,7 +226,7 @@ class Machine:
         for _ in range(3):
             with suppress(OSError):
                 if self._qemu.alive() and self._started.exists():
-                    with self._greet({"stop": True}):  # without a share's server, its last sync never ends
+                    with self._handshake({"stop": True}):  # without a share's server, its last sync never ends
                         daemon.wait_until(lambda: not self._qemu.alive(), 60 if self.running() else 10)
                 break
         self.destroy()

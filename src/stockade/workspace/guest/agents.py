@@ -30,10 +30,10 @@ COMMANDS = {
 
 def replace(path: Path, text: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f"{path.name}.{os.getpid()}")
-    draft.touch(0o600)
-    draft.write_text(text, "utf-8")
-    draft.replace(path)
+    temporary = path.with_name(f"{path.name}.{os.getpid()}")
+    temporary.touch(0o600)
+    temporary.write_text(text, "utf-8")
+    temporary.replace(path)
 
 
 def git(option: str) -> str:

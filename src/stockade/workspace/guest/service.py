@@ -1,7 +1,7 @@
 """Runs in the guest for as long as the host is connected.
 
 It reads one line of JSON, puts the host's files into the home, and passes each connection that is meant for the outside
-to the gateway's door. It prints a line of JSON whenever the listening ports, the refs or the work trees have changed.
+to the gateway's gateway. It prints a line of JSON whenever the listening ports, the refs or the work trees have changed.
 """
 
 import fcntl
@@ -32,13 +32,13 @@ _ONCE[".config/zellij/config.kdl"] = "show_startup_tips false\nshow_release_note
 Target = tuple[str, int]
 
 
-def furnish(files: dict[str, str]) -> None:
+def provision(files: dict[str, str]) -> None:
     for name, text in ({name: text for name, text in _ONCE.items() if not os.path.exists(name)} | files).items():
         if not (path := Path(name)).is_file() or path.read_bytes() != os.fsencode(text):
             path.parent.mkdir(parents=True, exist_ok=True)
-            (draft := path.with_name(f"{path.name}.draft")).write_bytes(os.fsencode(text))
-            draft.chmod(0o755 if text.startswith("#!") else 0o644)
-            draft.replace(path)
+            (temporary := path.with_name(f"{path.name}.draft")).write_bytes(os.fsencode(text))
+            temporary.chmod(0o755 if text.startswith("#!") else 0o644)
+            temporary.replace(path)
 
 
 def background(work: Callable[..., object], *args: object) -> None:
@@ -49,14 +49,14 @@ def background(work: Callable[..., object], *args: object) -> None:
     threading.Thread(target=quietly, daemon=True).start()
 
 
-def knock(key: bytes, target: Target) -> socket.socket:
+def connect_out(key: bytes, target: Target) -> socket.socket:
     """See core/door.py."""
-    with socket.socket(socket.AF_UNIX) as door:
-        door.connect("/run/stockade/door")
-        door.sendall(key + bytes(10) + b"\xff\xff" + socket.inet_aton(target[0]) + target[1].to_bytes(2))
-        if door.recv(1) != b"\0":
+    with socket.socket(socket.AF_UNIX) as gateway:
+        gateway.connect("/run/stockade/door")
+        gateway.sendall(key + bytes(10) + b"\xff\xff" + socket.inet_aton(target[0]) + target[1].to_bytes(2))
+        if gateway.recv(1) != b"\0":
             raise ConnectionRefusedError
-        return door.dup()
+        return gateway.dup()
 
 
 def pump(source: socket.socket, sink: socket.socket) -> None:
@@ -74,10 +74,10 @@ def relay(key: bytes, client: socket.socket, target: Target | None) -> None:
             target = socket.inet_ntoa(dialled[4:8]), int.from_bytes(dialled[2:4])
         client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))  # a refusal is a reset
-        with knock(key, target) as door:
+        with connect_out(key, target) as gateway:
             client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, bytes(8))
-            (back := threading.Thread(target=pump, args=(door, client), daemon=True)).start()
-            pump(client, door)
+            (back := threading.Thread(target=pump, args=(gateway, client), daemon=True)).start()
+            pump(client, gateway)
             back.join()
 
 
@@ -93,13 +93,13 @@ def resolve(key: bytes, sock: socket.socket) -> None:
     while True:
         with suppress(OSError):
             query, sender = sock.recvfrom(4096)
-            with knock(key, (OWN, 53)) as door, door.makefile("rb") as stream:
-                door.settimeout(10)
-                door.sendall(len(query).to_bytes(2) + query)
+            with connect_out(key, (OWN, 53)) as gateway, gateway.makefile("rb") as stream:
+                gateway.settimeout(10)
+                gateway.sendall(len(query).to_bytes(2) + query)
                 sock.sendto(stream.read(int.from_bytes(stream.read(2))), sender)
 
 
-def open_doors(key: bytes, proxy: Target, host_ports: list[int]) -> None:
+def open_listeners(key: bytes, proxy: Target, host_ports: list[int]) -> None:
     targets: dict[Target, Target | None] = {(OWN, 3128): proxy, (OWN, 3129): None, (OWN, 53): (OWN, 53)}
     for address, target in (targets | {("127.0.0.1", port): ("127.0.0.1", port) for port in host_ports}).items():
         try:
@@ -142,29 +142,29 @@ def dirty_files() -> Iterator[Path]:
         yield from (tree / os.fsdecode(name[3:]) for name in names)
 
 
-def report(order: dict[str, Any]) -> None:
-    said, files, looked = None, 0, time.monotonic()
+def report(config: dict[str, Any]) -> None:
+    reported, files, looked = None, 0, time.monotonic()
     while True:
         with suppress(OSError):
-            if order["watch_files"] and time.monotonic() - looked > order["watch_files"]:
+            if config["watch_files"] and time.monotonic() - looked > config["watch_files"]:
                 files, looked = stamps(dirty_files()), time.monotonic()
             now = {
-                "ports": sorted(ports().difference(order["host_ports"]))[:200],
+                "ports": sorted(ports().difference(config["host_ports"]))[:200],
                 "refs": stamps(refs()),
                 "files": files,
             }
-            if (line := json.dumps(now)) != said:
-                print(said := line, flush=True)
+            if (line := json.dumps(now)) != reported:
+                print(reported := line, flush=True)
         if select.select([0], [], [], 1)[0]:
             return
 
 
 def main() -> None:
-    order = json.loads(sys.stdin.buffer.readline())
+    config = json.loads(sys.stdin.buffer.readline())
     fcntl.flock(os.open(__file__, os.O_RDONLY), fcntl.LOCK_EX)  # until the last connection's has let go of the ports
     os.chdir(Path.home())
     try:
-        furnish(order["files"])
+        provision(config["files"])
     except OSError as error:  # with a full disk, the user must still get in
         print(f"the guest's home was not updated: {error}", file=sys.stderr)
     if not (booted := Path("/run/stockade/booted")).exists():
@@ -173,8 +173,8 @@ def main() -> None:
                 [sys.executable, "-IS", ".stockade/repo.py", "repair"], input=b"{}", stdout=subprocess.DEVNULL
             )
         booted.touch()
-    open_doors(bytes.fromhex(order["key"]), tuple(order["proxy"]), order["host_ports"])
-    report(order)
+    open_listeners(bytes.fromhex(config["key"]), tuple(config["proxy"]), config["host_ports"])
+    report(config)
 
 
 if __name__ == "__main__":

@@ -37,26 +37,26 @@ def _given(path: str, progress: Progress) -> Iterator[IO[bytes]]:
         raise StockadeError(f"--from: {path} cannot be read ({error}). {remedy}") from None
 
 
-def _squash(source: IO[bytes], draft: str, lock: int) -> rootfs.Contents:
+def _squash(source: IO[bytes], staging: str, lock: int) -> rootfs.Contents:
     argv, pipe = [programs.find("mksquashfs"), *_SQUASH, "-root-uid", "0", "-root-gid", "0"], subprocess.PIPE
-    with tempfile.TemporaryFile(dir=draft) as log:
+    with tempfile.TemporaryFile(dir=staging) as log:
         with (
             suppress(BrokenPipeError),
-            subprocess.Popen(argv, stdin=pipe, stdout=log, stderr=log, cwd=draft, pass_fds=[lock]) as packer,
+            subprocess.Popen(argv, stdin=pipe, stdout=log, stderr=log, cwd=staging, pass_fds=[lock]) as packer,
         ):
             assert packer.stdin
             contents = rootfs.fit(source, packer.stdin)
         if packer.wait():
             log.seek(0)
-            raise StockadeError(f"the image was not packed: {programs.last_words(log.read())}")
+            raise StockadeError(f"the image was not packed: {programs.last_lines(log.read())}")
     return contents
 
 
-def _for_qemu(source: IO[bytes], draft: str, lock: int) -> list[str]:
-    notes = (contents := _squash(source, draft, lock)).check(booting=True)
+def _for_qemu(source: IO[bytes], staging: str, lock: int) -> list[str]:
+    notes = (contents := _squash(source, staging, lock)).check(booting=True)
     for name, path in contents.boot_files().items():
-        with open(f"{draft}/{name}", "wb") as file:
-            file.write(programs.run("unsquashfs", "-no-wildcards", "-cat", "root", path, cwd=draft))
+        with open(f"{staging}/{name}", "wb") as file:
+            file.write(programs.run("unsquashfs", "-no-wildcards", "-cat", "root", path, cwd=staging))
     return notes
 
 
@@ -65,36 +65,36 @@ def _replacing(path: str) -> Iterator[IO[bytes]]:
     try:
         if os.path.isdir(path):
             raise IsADirectoryError(21, "Is a directory")
-        file = open(draft := f"{path}.{os.urandom(4).hex()}.draft", "xb")
+        file = open(temporary := f"{path}.{os.urandom(4).hex()}.draft", "xb")
     except OSError as error:
         raise StockadeError(f"--oci: cannot write {path}: {error.strerror}. Name another file") from None
     try:
         with file:
             yield file
-        disk.commit(draft, os.path.abspath(path))
+        disk.commit(temporary, os.path.abspath(path))
     finally:
         with suppress(FileNotFoundError):
-            os.unlink(draft)
+            os.unlink(temporary)
 
 
 @contextmanager
-def _drafting(progress: Progress) -> Iterator[tuple[str, int]]:
+def _staging(progress: Progress) -> Iterator[tuple[str, int]]:
     with daemon.locked(f"{images.root()}/.lock", lambda: progress("waiting for another build")) as lock:
-        shutil.rmtree(draft := f"{images.root()}/.draft", ignore_errors=True)  # what a killed build left
-        os.mkdir(draft)
+        shutil.rmtree(staging := f"{images.root()}/.draft", ignore_errors=True)  # what a killed build left
+        os.mkdir(staging)
         try:
-            yield draft, lock
+            yield staging, lock
         finally:
-            shutil.rmtree(draft, ignore_errors=True)
+            shutil.rmtree(staging, ignore_errors=True)
 
 
 @contextmanager
-def _source(described: dict[str, Any], draft: str, progress: Progress) -> Iterator[IO[bytes]]:
+def _source(described: dict[str, Any], staging: str, progress: Progress) -> Iterator[IO[bytes]]:
     if path := described["from"]:
         source = _given(path, progress)
     else:
         debian.require()
-        source = debian.archive(described["packages"], draft, described["versions"], progress)
+        source = debian.archive(described["packages"], staging, described["versions"], progress)
     with source as stream:
         yield stream
 
@@ -119,14 +119,14 @@ def _new_id() -> str:
 def build(packages: Iterable[str], progress: Progress, archive: str | None = None, unless_there: bool = False) -> str:
     """Returns the image's id."""
     described = _describe(packages, archive)
-    with _drafting(progress) as (draft, lock):
+    with _staging(progress) as (staging, lock):
         if unless_there and (image := images.newest(described["packages"])):
             return image
         programs.require(*programs.needed_for("image"))
-        with _source(described, draft, progress) as stream:
-            notes = _for_qemu(stream, draft, lock)
-        disk.save(f"{draft}/image.json", described)
-        disk.commit(draft, images.folder(image := _new_id()))
+        with _source(described, staging, progress) as stream:
+            notes = _for_qemu(stream, staging, lock)
+        disk.save(f"{staging}/image.json", described)
+        disk.commit(staging, images.folder(image := _new_id()))
     for note in notes:
         progress(note)
     return image
@@ -135,8 +135,8 @@ def build(packages: Iterable[str], progress: Progress, archive: str | None = Non
 def build_oci(packages: Iterable[str], progress: Progress, archive: str | None, path: str) -> str:
     """Returns the image's tag."""
     described = _describe(packages, archive)
-    with _replacing(path) as target, _drafting(progress) as (draft, _), tempfile.TemporaryFile(dir=draft) as layer:
-        with _source(described, draft, progress) as stream:
+    with _replacing(path) as target, _staging(progress) as (staging, _), tempfile.TemporaryFile(dir=staging) as layer:
+        with _source(described, staging, progress) as stream:
             notes = rootfs.fit(stream, layer).check(booting=False)
         oci.write(layer, tag := _new_id(), target)
     for note in notes:

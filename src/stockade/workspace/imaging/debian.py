@@ -70,23 +70,23 @@ def _command(packages: Iterable[str], inputs: list[str]) -> list[str]:
 
 
 def _follow(lines: IO[bytes], progress: Progress) -> list[bytes]:
-    said = []
+    output = []
     for line in lines:
         if line.startswith(_STEPS):
             progress(os.fsdecode(line[3:]).strip().removesuffix("..."))
         elif not line.startswith((b"I: ", b"W: listening", b"W: hooklistener")):
-            said.append(line)
-    return said
+            output.append(line)
+    return output
 
 
 @contextmanager
-def archive(packages: Iterable[str], draft: str, versions: dict[str, str], progress: Progress) -> Iterator[IO[bytes]]:
+def archive(packages: Iterable[str], staging: str, versions: dict[str, str], progress: Progress) -> Iterator[IO[bytes]]:
     """A stream of tar. At its end, `versions` has those of the main programs."""
     env = {name: value for name, value in os.environ.items() if name not in _HOST_ONLY and not name.startswith("XDG_")}
     # The subordinate ids cannot enter the user's own folders, and /tmp may be too small.
     env |= {"TMPDIR": "/var/tmp", "HOME": "/nonexistent", "LC_ALL": "C.UTF-8"}
     progress("building the image, which takes a few minutes")
-    with tempfile.TemporaryDirectory(dir=draft) as folder, ThreadPoolExecutor() as pool:
+    with tempfile.TemporaryDirectory(dir=staging) as folder, ThreadPoolExecutor() as pool:
         shutil.copyfile(Path(__file__).with_name("debian.sh"), f"{folder}/image.sh")
         shutil.copyfile(programs.find("micromamba"), f"{folder}/micromamba")
         Path(folder, "trusted.pem").write_bytes(trust.certificates())
@@ -100,9 +100,9 @@ def archive(packages: Iterable[str], draft: str, versions: dict[str, str], progr
                     child.stdout.read()
             finally:
                 child.stdout.close()
-                said = following.result()
+                output = following.result()
         if child.returncode:
-            Path(log := f"{images.root()}/.failed.log").write_bytes(b"".join(said))
-            errors = b"".join([line for line in said if _ERROR.match(line)][:3] or said)
-            raise StockadeError(f"the image was not built: {programs.last_words(errors)}. See {log}")
+            Path(log := f"{images.root()}/.failed.log").write_bytes(b"".join(output))
+            errors = b"".join([line for line in output if _ERROR.match(line)][:3] or output)
+            raise StockadeError(f"the image was not built: {programs.last_lines(errors)}. See {log}")
         versions.update(line.partition(" ")[::2] for line in Path(folder, "versions").read_text().splitlines())

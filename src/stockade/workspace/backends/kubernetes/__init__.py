@@ -77,7 +77,7 @@ class Machine:
             with self._open(pod, "dial", *arguments) as sock:
                 return dict(answers.read(read_line(sock), {"held": bool, "kernel": str}))
         except OSError as error:
-            raise StockadeError(f"the probe failed: {programs.last_words(self._log.read_bytes()) or error}") from None
+            raise StockadeError(f"the probe failed: {programs.last_lines(self._log.read_bytes()) or error}") from None
 
     def _run_checked(self, volume: Object, say: Say) -> None:
         spec, cluster = self._spec, self._cluster
@@ -117,7 +117,7 @@ class Machine:
         with self._open(self._name, "serve") as sock:
             sock.sendall(json.dumps(files).encode() + b"\n")
             if (answer := read_line(sock)) != b"ok\n":
-                raise ConnectionError(f"the guest said: {programs.last_words(answer)}")
+                raise ConnectionError(f"the guest said: {programs.last_lines(answer)}")
             sock.settimeout(None)
             return sock.dup()
 

@@ -73,7 +73,7 @@ class Cluster:
             cause = error.__context__  # a websocket's answer is only there
             status, body = getattr(cause, "status_code", error.status), getattr(cause, "resp_body", error.body)
             self._client = self._client if status == 404 else None
-            words = _message(body) or programs.last_words(str(error.reason).encode())
+            words = _message(body) or programs.last_lines(str(error.reason).encode())
             raise self._explain(status if status < 500 or _message(body) else 0, words, doing) from None
         except (HTTPError, OSError) as error:
             self._client, cause = None, getattr(error, "reason", error)

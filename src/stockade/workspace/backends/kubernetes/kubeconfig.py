@@ -99,6 +99,6 @@ def client(project: str, settings: dict[str, Any]) -> Any:
     for record in heard.buffer:
         if record.levelno >= logging.ERROR and record.module == "kube_config":
             # On a terminal the plugin has spoken for itself, and the client stumbles over having no words of it.
-            cause = "" if "NoneType" in (words := record.getMessage()) else f" ({programs.last_words(words.encode())})"
+            cause = "" if "NoneType" in (words := record.getMessage()) else f" ({programs.last_lines(words.encode())})"
             raise SignedOut(f"the context {context} gave no credentials{cause}. Sign in again")
     return made

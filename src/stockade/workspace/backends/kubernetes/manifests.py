@@ -12,8 +12,8 @@ CONTAINER = "guest"
 # Amazon's network plugin takes Pods whose names agree up to the last hyphen for one.
 GUEST, LISTENER = "-guest-0", "-listener-0"
 _STAYING = {"karpenter.sh/do-not-disrupt": "true", "cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
-_LASTING = {"/workspace": "workspace", "/worktrees": "worktrees", "/home/agent": "home", "/tmp": "tmp"}
-_LASTING["/var/tmp"] = "var-tmp"
+_PERSISTENT = {"/workspace": "workspace", "/worktrees": "worktrees", "/home/agent": "home", "/tmp": "tmp"}
+_PERSISTENT["/var/tmp"] = "var-tmp"
 _IN_MEMORY = {"/run/stockade": "run", "/dev/shm": "shm"}
 _SMALL = {"requests": {"cpu": "250m", "memory": "128Mi"}, "limits": {"cpu": "500m", "memory": "128Mi"}}
 _UNPRIVILEGED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}, "readOnlyRootFilesystem": True}
@@ -97,13 +97,13 @@ def _unprivileged(spec: Spec) -> Object:
 def pod(spec: Spec) -> Object:
     limits = {"cpu": str(spec.vcpus), "memory": f"{spec.memory}Mi"}
     resources = {"limits": limits, "requests": limits | {"cpu": "250m"}}  # an agent mostly waits
-    mounts = [{"name": "disk", "mountPath": path, "subPath": folder} for path, folder in _LASTING.items()]
+    mounts = [{"name": "disk", "mountPath": path, "subPath": folder} for path, folder in _PERSISTENT.items()]
     mounts += [{"name": volume, "mountPath": path} for path, volume in _IN_MEMORY.items()]
     volumes: list[Object] = [{"name": volume, "emptyDir": {"medium": "Memory"}} for volume in _IN_MEMORY.values()]
     whole = [{"name": "disk", "mountPath": "/disk"}]
     body = {
         "hostname": spec.name,
-        "initContainers": [_container(spec, "folders", _SMALL, whole, "lay_out", *_LASTING.values())],
+        "initContainers": [_container(spec, "folders", _SMALL, whole, "lay_out", *_PERSISTENT.values())],
         "containers": [_container(spec, CONTAINER, resources, mounts, "hold")],
         "volumes": [{"name": "disk", "persistentVolumeClaim": {"claimName": name(spec)}}, *volumes],
     }

@@ -26,7 +26,7 @@ def ending(pod: Object) -> str:
         if each.get("reason") == "OOMKilled":
             return "it ran out of memory, which --memory can raise"
         if words := each.get("message") or each.get("reason"):
-            return programs.last_words(words.encode(), 1)
+            return programs.last_lines(words.encode(), 1)
     return "it was shut down"
 
 
@@ -53,10 +53,10 @@ def _failure(cluster: Cluster, pod: Object, retried: bool) -> str | None:
     return None
 
 
-def until_running(cluster: Cluster, name: str, volume: str, patience: int, say: Say) -> Object:
-    """`volume` is its claim's uid, and `patience` the seconds that it may go without a node."""
+def until_running(cluster: Cluster, name: str, volume: str, timeout: int, say: Say) -> Object:
+    """`volume` is its claim's uid, and `timeout` the seconds that it may go without a node."""
     begun = pulling = time.monotonic()
-    said = ""
+    reported = ""
     while (pod := cluster.get("Pod", name)) and pod["status"].get("phase") != "Running":
         if not any(state.get("reason") in _NOT_PULLED for state in _states(pod, "waiting")):
             pulling = time.monotonic()
@@ -66,21 +66,21 @@ def until_running(cluster: Cluster, name: str, volume: str, patience: int, say: 
         if not pod["spec"].get("nodeName"):
             causes = (each.get("message") for each in pod["status"].get("conditions", ()))
             cause = next(filter(None, causes), "no scheduler has taken it").partition(" preemption:")[0].rstrip(".")
-            if waited > patience:
+            if waited > timeout:
                 cause += f"; {words}" if (words := _warning(cluster, volume)) else ""
                 remedy = (
                     "Try less --memory or another --storage-class; or a longer --schedule-timeout, if nodes get added"
                 )
-                raise StockadeError(f"the Pod found no node in {patience} s: {cause}. {remedy}")
+                raise StockadeError(f"the Pod found no node in {timeout} s: {cause}. {remedy}")
             step = f"waiting for a node: {cause}" * (waited > 10)
         else:
-            if waited > patience + _PULLING:
+            if waited > timeout + _PULLING:
                 cause = _warning(cluster, uid, volume) or "the cluster gives no reason"
                 raise StockadeError(f"the Pod did not start on {pod['spec']['nodeName']}: {cause}. Try again")
             cause = _warning(cluster, uid) if waited > 10 else ""
             step = f"waiting for {pod['spec']['nodeName']}: {cause or 'it may be pulling the image'}" * (waited > 10)
-        if step not in ("", said):
-            say(said := step)
+        if step not in ("", reported):
+            say(reported := step)
         time.sleep(0.5 if waited < 10 else 2)
     if not pod:
         raise StockadeError("the Pod was deleted while it started. Try again")
