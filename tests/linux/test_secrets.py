@@ -2,6 +2,7 @@
 
 import base64
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -66,6 +67,26 @@ def test_the_value_goes_nowhere_else(world, tier, lab, way, monkeypatch):
             )
             assert SECRET not in done.stdout + done.stderr + Path("log").read_text() + str(lab.seen("http")), command
             assert "PRIVATE KEY" not in done.stdout
+
+
+@both_ways
+def test_the_debug_log_has_each_verdict_and_nothing_of_a_request(world, tier, lab, way, monkeypatch):
+    monkeypatch.setenv("STOCKADE_DEBUG", "1")
+    requests = [
+        "'https://api.example.com/hello?private-query'",
+        "-H 'X-Note: private-header' http://www.example.com/private-path",
+        "-H 'Host: private-host.test' https://api.example.com/hello",
+        "https://denied.example.com/private-path",
+        "-X TRACE https://api.example.com/hello",
+    ]
+    done = world.run([*way, *sh("; ".join(f"{curl} {each}" for each in requests))], *FLAGS)
+    assert f"Bearer {SECRET}" in sent(lab)
+    log = "\n".join(re.findall(r"stockade debug \S+ gateway\[\d+\]: (.*)", done.stderr))
+    for verdict in "api.example.com:443 allowed", "www.example.com:80 allowed", "denied.example.com:443 refused":
+        assert verdict in log
+    assert "api.example.com:443 refused" in log and "passed over RemoteProtocolError" in log
+    assert SECRET not in done.stderr
+    assert not re.search("private-|Bearer|/hello", log)
 
 
 def test_tls_is_opened_for_the_secrets_hosts_alone(world, tier, lab):

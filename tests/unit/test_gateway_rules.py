@@ -7,10 +7,11 @@ import pytest
 from handshakes import client_hello
 
 from stockade.gateway import addresses, dial, sniffing
+from stockade.gateway.addresses import AddressClass
 from stockade.gateway.rules import Rules
 from stockade.policy.hosts import canonical, parse_pattern
 
-EVERY_CLASS = frozenset({"network", "lan", "localhost"})
+EVERY_CLASS = frozenset(AddressClass)
 
 
 def rules(*hosts, classes=()):
@@ -77,7 +78,7 @@ def test_odd_names_are_no_names(name):
 )
 def test_look_alikes_are_refused_without_a_lookup(resolver, name):
     with pytest.raises(dial.Refused):
-        dial.route(rules("*.example.com", "example.org", classes=["localhost"]), name, 443)
+        dial.route(rules("*.example.com", "example.org", classes=[AddressClass.LOCALHOST]), name, 443)
     assert resolver[1] == []
 
 

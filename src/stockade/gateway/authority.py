@@ -15,6 +15,17 @@ from stockade.gateway import addresses
 from stockade.system.spawn import in_memory
 
 _PEM = serialization.Encoding.PEM
+_SIGNS_CERTIFICATES = x509.KeyUsage(
+    digital_signature=False,
+    content_commitment=False,
+    key_encipherment=False,
+    data_encipherment=False,
+    key_agreement=False,
+    key_cert_sign=True,
+    crl_sign=True,
+    encipher_only=False,
+    decipher_only=False,
+)
 
 
 def _named(text: str) -> x509.Name:
@@ -27,8 +38,8 @@ class Authority:
         self._key = ec.derive_private_key(int.from_bytes(drawn[:31]) + 1, ec.SECP256R1())
         self._server_key = ec.generate_private_key(ec.SECP256R1())
         self._name = _named(f"Stockade gateway {drawn[-4:].hex()}")
-        signs_certificates = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
-        self.certificate = self._sign(self._name, self._key, x509.BasicConstraints(True, 0), signs_certificates)
+        constraints = x509.BasicConstraints(ca=True, path_length=0)
+        self.certificate = self._sign(self._name, self._key, constraints, _SIGNS_CERTIFICATES)
         self.as_server = functools.lru_cache(256)(self._as_server)
         self.as_client = ssl.create_default_context()  # verifies the real server as the user's own programs would
         self.as_client.set_alpn_protocols(["http/1.1"])
@@ -50,7 +61,7 @@ class Authority:
         certificate = self._sign(
             _named("Stockade gateway"),
             self._server_key,
-            x509.BasicConstraints(False, None),
+            x509.BasicConstraints(ca=False, path_length=None),
             x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]),
             x509.SubjectAlternativeName([x509.IPAddress(address) if address else x509.DNSName(name)]),
         )

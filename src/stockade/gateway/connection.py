@@ -1,29 +1,29 @@
-"""One connection from the sandbox, from the door to its end."""
+"""One connection from the sandbox, from its request (see `protocol`) to its end."""
 
 import errno
 import math
 import time
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import h11
 
 from stockade.gateway import addresses, dial, names, protocol, relay, secrets, sniffing, upstream, web
-from stockade.gateway.addresses import Address
+from stockade.gateway.addresses import Address, AddressClass
 from stockade.gateway.dial import TIMEOUT, Refused, Route
 from stockade.gateway.link import Link
 from stockade.gateway.relay import Stream
 from stockade.gateway.rules import WEB_PORTS
+from stockade.gateway.shared import Shared
 from stockade.gateway.slots import Slots
+from stockade.gateway.sniffing import Kind, Sniffed
 from stockade.plan.model import Denial
 from stockade.policy.hosts import Pattern, canonical
+from stockade.util import debug
 from stockade.util.debug import suppress
 
-if TYPE_CHECKING:
-    from stockade.gateway.server import Gateway
-
 _NEARBY = 0.05  # seconds
+_TCP_LISTEN = "0A"  # as /proc/net/tcp shows that state
 
 
 def _listens(port: int) -> bool:
@@ -33,7 +33,7 @@ def _listens(port: int) -> bool:
         if (table := Path("/proc/net", name)).exists()
         for row in table.read_text().splitlines()
     )
-    return any(row[1].endswith(f":{port:04X}") and row[3] == "0A" for row in rows)
+    return any(row[1].endswith(f":{port:04X}") and row[3] == _TCP_LISTEN for row in rows)
 
 
 def _misdirected(asked: str, route: Route) -> Refused:
@@ -41,8 +41,9 @@ def _misdirected(asked: str, route: Route) -> Refused:
 
 
 class Connection:
-    def __init__(self, gateway: "Gateway", link: Link, slots: Slots) -> None:
-        self._gateway, self._link, self._slots = gateway, link, slots
+    def __init__(self, shared: Shared, link: Link, slots: Slots) -> None:
+        self._shared, self._link, self._slots = shared, link, slots
+        self._destination = ""  # for the debug log
         self._client = Stream(link, link.client)
         self._target: web.Target | None = None
         self._speaks_http = False  # and awaits a response, so a failure can be explained to it
@@ -52,12 +53,28 @@ class Connection:
             self._serve(address, port)
         except (Refused, OSError, ValueError, h11.ProtocolError) as error:
             if isinstance(error, Refused | upstream.Rejected):
-                self._gateway.denials.add(error.denial)
+                self._log("refused")
+                self._shared.denials.add(error.denial)
+            else:
+                self._log("failed")
+                debug.passed_over(error)
             if self._speaks_http and not isinstance(error, ConnectionResetError):
                 web.answer(self._client, *self._explain(error))
                 self._link.reset(self._link.server)
             else:
                 self._link.fail()
+
+    def _log(self, verdict: str) -> None:
+        """Log only the destination: a denial's own text may quote a header."""
+        debug.log(f"{self._destination} {verdict}")
+
+    def _take_slot(self, name: str, port: int) -> None:
+        self._destination = str(Pattern(name, port=port))
+        self._slots.take(self._link, (name, port))
+
+    def _reply(self, code: int) -> None:
+        """Answer the request with an errno, or 0."""
+        self._client.send_all(bytes([code]), TIMEOUT)
 
     def _explain(self, error: Exception) -> tuple[int, str]:
         if isinstance(error, Refused):
@@ -69,19 +86,19 @@ class Connection:
         return getattr(error, "error_status_hint", 400), "the gateway cannot pass this request on"
 
     def _serve(self, address: Address, port: int) -> None:
-        gateway = self._gateway
-        name = gateway.names.name_of(address)
+        name = self._shared.names.name_of(address)
         try:
-            self._slots.take(self._link, (name or str(address), port))
+            self._take_slot(name or str(address), port)
         except ConnectionRefusedError:
-            return self._client.send_all(bytes([errno.ECONNREFUSED]), TIMEOUT)
+            self._log("has too many connections")
+            return self._reply(errno.ECONNREFUSED)
         if (str(address), port) == protocol.PROXY:
-            self._client.send_all(b"\0", TIMEOUT)
+            self._reply(0)
             return self._http(None)
         if port == 53:
-            self._client.send_all(b"\0", TIMEOUT)
-            return gateway.names.serve_stream(dial.tune(self._client.sock))
-        rules, route, server, aliases = gateway.rules(), None, None, []
+            self._reply(0)
+            return self._shared.names.serve_stream(dial.tune(self._client.sock))
+        rules, route, server, aliases = self._shared.rules(), None, None, []
         # The program waits in `connect` for this, so only what is quick comes first: no lookup, no remote server.
         try:
             if name:
@@ -89,23 +106,27 @@ class Connection:
             else:
                 aliases = [each for each in names.in_hosts_file(address) if rules.listing(each, port)]
                 route = self._by_address(address, port, aliases)
-            if route and not route.proxy and addresses.classify(route.addresses[0]) != "network":
+            if route and not route.proxy and addresses.classify(route.addresses[0]) is not AddressClass.NETWORK:
                 with suppress(TimeoutError):  # so that a closed port nearby refuses, as it would directly
                     server = self._connect(route, _NEARBY)
         except Refused as refused:
+            self._log("refused")
             # With nothing of the machine's on that port, the program is looking for a server of its own.
-            own = address.is_loopback and gateway.config.private_loopback
+            own = address.is_loopback and self._shared.config.private_loopback
             if not own or _listens(port):
-                gateway.denials.add(refused.denial)
-            return self._client.send_all(bytes([errno.ECONNREFUSED if own else errno.EACCES]), TIMEOUT)
+                self._shared.denials.add(refused.denial)
+            return self._reply(errno.ECONNREFUSED if own else errno.EACCES)
         except OSError as error:
-            return self._client.send_all(bytes([max(error.errno or 0, 0) or errno.EHOSTUNREACH]), TIMEOUT)
-        self._client.send_all(b"\0", TIMEOUT)
+            self._log("failed")
+            debug.passed_over(error)
+            return self._reply(max(error.errno or 0, 0) or errno.EHOSTUNREACH)  # a resolver's errors are negative
+        self._reply(0)
         route = route or dial.route(rules, name or "", port)
+        self._log("allowed")
         self._tunnel(route, server, aliases)
 
     def _by_address(self, address: Address, port: int, aliases: list[str]) -> Route:
-        rules = self._gateway.rules()
+        rules = self._shared.rules()
         if address in names.POOL and not rules.listing(str(address), port):
             raise OSError(errno.EHOSTUNREACH, "no name has this address")
         for alias in aliases:
@@ -120,33 +141,38 @@ class Connection:
         """As a proxy, leave the last server for another."""
         self._link.detach()
         self._target = None
-        self._slots.take(self._link, (name, port))
-        return dial.route(self._gateway.rules(), name, port, scheme)
+        self._take_slot(name, port)
+        route = dial.route(self._shared.rules(), name, port, scheme)
+        self._log("allowed")
+        return route
 
     def _tunnel(self, route: Route, server: Stream | None, aliases: list[str]) -> None:
-        """`aliases` are further allowed names that the program may have meant by the address that it dialled."""
-        swaps = self._gateway.config.swaps
+        """Relay the connection, once its first bytes show that it asks for no other name.
+
+        `aliases` are further allowed names that the program may have meant by the address that it dialled.
+        """
+        swaps, known = self._shared.config.swaps, (route.name, *aliases)
         if route.proxy and route.port == 80 and not server:  # a company's proxy seldom tunnels to that port
             return self._http(route, aliases)
         server = server or self._connect(route)
-        watched = any(secrets.for_host(swaps, name, route.port, True) for name in (route.name, *aliases))
+        watched = any(secrets.for_host(swaps, name, route.port, tls=True) for name in known)
         if not (route.by_name or watched):
             return relay.both_ways(self._client, server)
         if not (hello := self._sniff(server)):
             return None
-        if hello.kind == "http":
+        if hello.kind is Kind.HTTP:
             self._target = web.Target(route.name, route.port, server)
             return self._http(route, aliases)
         asked = canonical(hello.name) if hello.name else route.name
-        if route.by_name and asked not in (route.name, *aliases):
+        if route.by_name and asked not in known:
             raise _misdirected(asked, route)
-        if route.by_name and hello.kind == "other" and route.port in WEB_PORTS:
+        if route.by_name and hello.kind is Kind.OTHER and route.port in WEB_PORTS:
             raise _misdirected("neither TLS, HTTP nor ssh", route)
-        if hello.kind == "tls" and asked in (route.name, *aliases) and secrets.for_host(swaps, asked, route.port, True):
+        if hello.kind is Kind.TLS and asked in known and secrets.for_host(swaps, asked, route.port, tls=True):
             return self._open_tls(route._replace(name=asked, by_name=True), server)
         relay.both_ways(self._client, server)
 
-    def _sniff(self, server: Stream) -> sniffing.Sniffed | None:
+    def _sniff(self, server: Stream) -> Sniffed | None:
         """Read the client's first bytes and put them back, or None if the server closes. It may speak first."""
         client, seen, deadline = self._client, b"", None
         while not seen or not (hello := sniffing.read(seen)):
@@ -157,10 +183,11 @@ class Connection:
                     return None
                 client.send_all(data or b"", TIMEOUT)
             if (data := client.receive()) == b"":
-                hello = sniffing.Sniffed("other" if seen else "silent")  # too little to ask for any name
+                hello = Sniffed(Kind.OTHER if seen else Kind.SILENT)  # too little to ask for any name
                 break
             seen += data or b""
-            deadline = deadline or (time.monotonic() + TIMEOUT if seen else None)
+            if seen and not deadline:
+                deadline = time.monotonic() + TIMEOUT
         client.unread = seen
         return hello
 
@@ -169,7 +196,7 @@ class Connection:
 
         from stockade.gateway.tls import TlsStream
 
-        authority = self._gateway.authority
+        authority = self._shared.authority
         assert authority
         self._client = TlsStream(self._client, authority.as_server(route.name), None, TIMEOUT)
         self._speaks_http = True
@@ -199,10 +226,11 @@ class Connection:
             assert route
             self._target = self._target or self._plain_target(route)
             asked, swaps = request.names() or {route.name}, []
-            if (other := asked - {route.name, *aliases}) and route.by_name:
+            other = asked - {route.name, *aliases}
+            if other and route.by_name:
                 raise _misdirected(min(other), route)
             if len(asked) == 1 and not other:
-                swaps = secrets.for_host(self._gateway.config.swaps, min(asked), route.port, self._target.server.tls)
+                swaps = secrets.for_host(self._shared.config.swaps, min(asked), route.port, self._target.server.tls)
             target = self._target._replace(swaps=swaps, by_name=route.by_name)
             if not web.Exchange(request, target, self._answered).run():
                 return self._client.finish()

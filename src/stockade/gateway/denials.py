@@ -19,9 +19,8 @@ class Table:
         with self._lock:
             if (denial.flag or denial.target) not in self._table.offsets and len(self._table.offsets) >= _MOST:
                 denial = _OVERFLOW
-            self._table.add(
-                denial.flag or denial.target, (printable(denial.target[:300]), denial.flag.name, denial.flag.value)
-            )
+            row = printable(denial.target[:300]), denial.flag.name, denial.flag.value
+            self._table.add(denial.flag or denial.target, row)
 
 
 def read(fd: int, since: int) -> list[Denial]:

@@ -10,13 +10,13 @@ from ipaddress import ip_address
 from typing import NamedTuple
 
 from stockade.gateway import addresses, upstream
-from stockade.gateway.addresses import Address
+from stockade.gateway.addresses import Address, AddressClass
 from stockade.gateway.link import Link
 from stockade.gateway.rules import WEB_PORTS, Rules, denial, is_localhost
 from stockade.plan.model import Denial
 from stockade.util.debug import suppress
 
-TIMEOUT = 30  # seconds, for a connection or a greeting
+TIMEOUT = 30  # seconds, for a connection or a client's first bytes
 _HEAD_START = 0.25  # before the next address is tried as well
 LOOPBACKS = ip_address("127.0.0.1"), ip_address("::1")
 
@@ -44,14 +44,14 @@ def look_up(name: str) -> list[Address]:
     return list(dict.fromkeys(addresses.plain(ip_address(each[4][0])) for each in found))
 
 
-def class_of(address: Address) -> str | None:
-    """This machine's own addresses are `localhost`, or `lan` would reach its services."""
+def class_of(address: Address) -> AddressClass | None:
+    """Classify an address. This machine's own are `localhost`, or `lan` would reach its services."""
     kind = addresses.classify(address)
-    if kind in ("network", "lan"):
+    if kind in (AddressClass.NETWORK, AddressClass.LAN):
         with suppress(OSError), socket.socket(family(address), socket.SOCK_DGRAM) as probe:
             probe.connect((str(address), 9))  # only picks the route, and sends nothing
             if ip_address(probe.getsockname()[0]) == address:
-                return "localhost"
+                return AddressClass.LOCALHOST
     return kind
 
 
@@ -61,23 +61,26 @@ def check_name(rules: Rules, name: str, port: int) -> None:
 
 
 def route(rules: Rules, name: str, port: int, scheme: str = "https") -> Route:
-    """Raises Refused, or OSError if the name has no address. `scheme` picks the proxy variable."""
+    """Decide how a host is reached. Raises Refused, or OSError if it has no address. `scheme` picks the proxy."""
     check_name(rules, name, port)
     proxy = upstream.for_target(name, port, scheme)
     literal = addresses.parse(name)
     try:
-        # A program may have picked ::1 for localhost, where the service listens on 127.0.0.1.
-        found = [*LOOPBACKS] if is_localhost(name) else [literal] if literal else look_up(name)
-        found += [each for each in LOOPBACKS if literal in LOOPBACKS and each != literal]
+        if is_localhost(name):
+            found = [*LOOPBACKS]
+        elif literal in LOOPBACKS:  # a program may have picked ::1, where the service listens on 127.0.0.1
+            found = sorted(LOOPBACKS, key=lambda each: each != literal)
+        else:
+            found = [literal] if literal else look_up(name)
     except socket.gaierror:
         if not proxy:
             raise
         found = []  # behind a company's proxy, outside names often do not resolve
     kinds = {address: class_of(address) for address in found}
-    classes = set(kinds.values()) or {"network"}
+    classes = set(kinds.values()) or {AddressClass.NETWORK}
     allowed = {kind for kind in classes if rules.permits(name, port, kind)}
-    if "localhost" in allowed or (allowed == {"lan"} and port not in WEB_PORTS):  # no web proxy's business
-        proxy = None
+    if AddressClass.LOCALHOST in allowed or (allowed == {AddressClass.LAN} and port not in WEB_PORTS):
+        proxy = None  # no web proxy's business
     if not allowed or (proxy and allowed != classes):  # a proxy would choose among the addresses itself
         raise Refused(denial(name, port, classes))
     by_address = literal or name == "localhost" or (is_localhost(name) and port in rules.host_ports)
@@ -86,14 +89,15 @@ def route(rules: Rules, name: str, port: int, scheme: str = "https") -> Route:
 
 
 def _first_to_answer(targets: tuple[Address, ...], port: int, link: Link, timeout: float) -> socket.socket:
-    """Tries each a little after the last, so that a dead IPv6 route costs no more than that."""
+    """Try each address a little after the last, so that a dead IPv6 route costs no more than that."""
     waiting, trying, code = list(targets[:16]), dict[int, socket.socket](), errno.ETIMEDOUT
     deadline = time.monotonic() + timeout
     try:
         while (waiting or trying) and (left := deadline - time.monotonic()) > 0:
             if waiting:
+                address = waiting.pop(0)
                 try:
-                    sock = socket.socket(family(address := waiting.pop(0)), socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+                    sock = socket.socket(family(address), socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
                 except OSError as error:
                     code = error.errno or code
                     continue
@@ -124,7 +128,7 @@ def tune(sock: socket.socket) -> socket.socket:
 
 
 def connect(route: Route, link: Link, tunnel: bool = True, timeout: float = TIMEOUT) -> socket.socket:
-    """Without `tunnel`, the connection ends at the user's proxy, if the route has one."""
+    """Open the connection. Without `tunnel` it ends at the user's proxy, if the route has one."""
     if not route.proxy:
         return tune(_first_to_answer(route.addresses, route.port, link, timeout))
     with ExitStack() as stack:

@@ -12,14 +12,21 @@ from stockade.gateway.rules import of_policy
 from stockade.plan.model import Denial
 from stockade.policy.hosts import parse_pattern
 from stockade.policy.model import Settings
+from stockade.system.libc import signal
 from stockade.system.spawn import in_memory, spawn
+from stockade.util import debug
 from stockade.util.debug import suppress
 from stockade.util.errors import EnforcementError, StockadeError
 
 _LIBRARIES = {"h11": "h11", "dns": "dnspython", "cryptography": "cryptography"}
 
 
+class PortInUse(StockadeError):
+    """Something else listens on a port that was to be published."""
+
+
 def _library_folders() -> list[str]:
+    """Find the gateway's libraries, since a helper starts without `site` and would not."""
     folders = []
     for module, package in _LIBRARIES.items():
         if not (spec := PathFinder.find_spec(module)) or not spec.origin:
@@ -38,7 +45,8 @@ def listen_on_loopback(port: int, stack: ExitStack) -> list[int]:
         except OSError as error:
             if family == socket.AF_INET or error.errno == errno.EADDRINUSE:  # else the machine has no IPv6
                 cause = os.strerror(error.errno or errno.EIO)
-                raise StockadeError(f"cannot publish port {port}: {cause}. Free that port, or use another") from None
+                kind = PortInUse if error.errno == errno.EADDRINUSE else StockadeError
+                raise kind(f"cannot publish port {port}: {cause}. Free that port, or use another") from None
     return fds
 
 
@@ -54,11 +62,12 @@ class Handle:
         private_loopback: bool,
         seed: str = "",
     ) -> None:
-        """`bundle` is a file that gets the certificates that programs inside should trust."""
+        """Start the gateway. `bundle` is a file that gets the certificates that programs inside should trust."""
         if any(name.lower().endswith("_proxy") for name in os.environ):
             from stockade.gateway.upstream import from_environment
 
-            from_environment("http"), from_environment("https")  # they raise now, where the user can see it
+            for scheme in "http", "https":
+                from_environment(scheme)  # it raises now, where the user can see it
         swaps = tuple(
             Swap(
                 placeholders[name].encode(),
@@ -71,7 +80,12 @@ class Handle:
         with ExitStack() as theirs, ExitStack() as self._ours:
             listeners = [(port, fd) for port in settings.publish for fd in listen_on_loopback(port, theirs)]
             config = Config(
-                of_policy(settings), swaps, tuple(port for port, _ in listeners), remembered, private_loopback, seed
+                rules=of_policy(settings),
+                swaps=swaps,
+                published=tuple(port for port, _ in listeners),
+                remembered=remembered,
+                private_loopback=private_loopback,
+                seed=seed,
             )
             self._denials = in_memory(b"")
             self._ours.callback(os.close, self._denials)
@@ -82,6 +96,7 @@ class Handle:
             self._pid = spawn("stockade.gateway.server", config, fds, _library_folders())
             self._ours.callback(self._end)
             theirs.close()
+            debug.log(f"started the gateway as process {self._pid}")
             # Without secrets nothing waits for it: its listener exists already, and connections queue there.
             authority = self._await(ready) if swaps or seed else b""
             if bundle is not None:
@@ -98,7 +113,7 @@ class Handle:
         return certificate
 
     def died(self) -> bool:
-        """Whether something killed it, or it failed. When the sandbox ends, it exits with 0."""
+        """Say whether something killed it, or it failed. When the sandbox ends, it exits with 0."""
         with suppress(ChildProcessError):
             state = os.waitid(os.P_PID, self._pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
             return bool(state and state.si_status)
@@ -110,7 +125,7 @@ class Handle:
     def _end(self) -> None:
         with suppress(ChildProcessError):  # the caller ignores SIGCHLD, and then its number is no longer ours to kill
             if not os.waitpid(self._pid, os.WNOHANG)[0]:
-                os.kill(self._pid, 9)
+                os.kill(self._pid, signal.SIGKILL)
                 os.waitpid(self._pid, 0)
 
     def close(self) -> None:

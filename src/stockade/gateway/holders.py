@@ -13,17 +13,18 @@ from stockade.gateway.protocol import SOCK_DIAG
 from stockade.util.debug import suppress
 
 _SOCK_DIAG_BY_FAMILY = 20
-_HEADER = struct.Struct("IHH8xBB2xi")  # nlmsghdr, and the start of inet_diag_req_v2
-_ENDS = struct.Struct("!HH16s16s4xq")  # inet_diag_sockid
-_REPLY = struct.Struct("4xH78xI")  # the message's type, and the inode
+_NLM_F_REQUEST, _ALL_STATES, _INET_DIAG_NOCOOKIE = 1, -1, -1
+_HEADER = struct.Struct("IHH8xBB2xi")  # nlmsghdr: len, type, flags; inet_diag_req_v2: family, protocol, states
+_ENDS = struct.Struct("!HH16s16s4xq")  # inet_diag_sockid: sport, dport, src, dst, cookie
+_REPLY = struct.Struct("4xH78xI")  # nlmsghdr: type; inet_diag_msg: inode
 
 Held = Callable[[], bool | None]  # None if the kernel cannot tell
 
 
 class Holders:
     def __init__(self, diag: socket.socket | None) -> None:
-        """`diag` is a sock_diag socket of the clients' network."""
-        self._diag, self._lock = diag, threading.Lock()
+        self._diag = diag  # a sock_diag socket of the clients' network
+        self._lock = threading.Lock()
 
     @classmethod
     def here(cls) -> "Holders":
@@ -32,9 +33,10 @@ class Holders:
         return cls(None)
 
     def of(self, sock: socket.socket, client: tuple[str, int]) -> Held:
-        ends = client, sock.getsockname()
-        request = _HEADER.pack(_HEADER.size + _ENDS.size, _SOCK_DIAG_BY_FAMILY, 1, sock.family, socket.IPPROTO_TCP, -1)
-        request += _ENDS.pack(*(end[1] for end in ends), *(socket.inet_pton(sock.family, end[0]) for end in ends), -1)
+        ends, size = (client, sock.getsockname()), _HEADER.size + _ENDS.size
+        ports, hosts = [end[1] for end in ends], [socket.inet_pton(sock.family, end[0]) for end in ends]
+        request = _HEADER.pack(size, _SOCK_DIAG_BY_FAMILY, _NLM_F_REQUEST, sock.family, socket.IPPROTO_TCP, _ALL_STATES)
+        request += _ENDS.pack(*ports, *hosts, _INET_DIAG_NOCOOKIE)
         return lambda: self._ask(request)
 
     def _ask(self, request: bytes) -> bool | None:

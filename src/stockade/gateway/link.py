@@ -1,5 +1,6 @@
 """A client and its server: whether each is still there, how long the other is waited for, and passing a reset on."""
 
+import contextlib
 import errno
 import fcntl
 import math
@@ -16,6 +17,7 @@ _ABANDONED = 300  # for a server to take the rest from a client that has closed;
 _GRACE = 1  # the same after a reset
 _FIRST_CHECK, _CHECK = 0.02, 1  # seconds between checks of a client that is not being read
 _SIOCINQ, _SIOCOUTQNSD = 0x541B, 0x894B
+_RESET_ON_CLOSE = struct.pack("ii", 1, 0)  # struct linger: l_onoff, l_linger
 
 
 class Peer:
@@ -29,14 +31,14 @@ class Peer:
 
     @property
     def cut_short(self) -> bool:
-        """EPIPE is a reset that came after the end of its data."""
+        """Say whether it was reset before the end of its data. EPIPE is a reset that came after."""
         return self.error not in (0, errno.EPIPE)
 
     def hang_up(self, error: int | None) -> None:
         self.gone, self.error = True, self.error or error or 0
 
     def end(self) -> None:
-        """There is nothing more to read."""
+        """Note that there is nothing more to read, and raise if that is because of a reset."""
         self.finished = True
         if self.cut_short:
             raise ConnectionResetError
@@ -62,7 +64,7 @@ class Link:
         self.server = None
 
     def abandoned(self) -> bool:
-        """Where the client cannot be seen, as in a workspace, one that has finished sending may be."""
+        """Say whether the client has left. Where that cannot be seen, one that has finished sending counts."""
         held = not self.client.gone and self._held()
         return self.client.finished if held is None else not held
 
@@ -73,8 +75,10 @@ class Link:
         return _ABANDONED if client.gone else math.inf
 
     def poll(self, events: dict[int, int], timeout: float) -> list[int]:
-        """The descriptors that are ready, which may be none if a peer has just gone. Raises TimeoutError, or
-        ConnectionResetError once nobody is waiting any more."""
+        """Return the descriptors that are ready, which may be none if a peer has just gone.
+
+        Raises TimeoutError, or ConnectionResetError once nobody is waiting any more.
+        """
         client, poll, start, pause = self.client, select.poll(), time.monotonic(), _FIRST_CHECK
         there = {peer.sock.fileno(): peer for peer in (client, self.server) if peer and not peer.gone}
         for fd, mask in (dict.fromkeys(there, 0) | events).items():
@@ -90,7 +94,8 @@ class Link:
             if not (heard or client.gone) and self._held() is False:
                 client.hang_up(0)
                 return []
-            if (waited := time.monotonic() - start) >= self._time_limit():
+            waited = time.monotonic() - start
+            if waited >= self._time_limit():
                 self._gave_up = True
                 raise ConnectionResetError
             if waited >= timeout:
@@ -113,10 +118,11 @@ class Link:
                     least, since = unsent, time.monotonic()
                 elif time.monotonic() - since >= min(most, self._time_limit()):
                     break
-                with suppress(TimeoutError):
-                    self.poll({}, pause := min(2 * pause, _CHECK))
+                pause = min(2 * pause, _CHECK)
+                with contextlib.suppress(TimeoutError):  # the usual end of a pause, so not logged
+                    self.poll({}, pause)
         with suppress(OSError):
-            peer.sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            peer.sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
 
     def fail(self) -> None:
         self.reset(self.server)

@@ -17,14 +17,13 @@ _MOST = 65536  # then the oldest address is used again
 
 def _lines(path: str) -> list[list[str]]:
     with suppress(OSError):
-        return [
-            words for line in Path(path).read_text("latin-1").splitlines() if (words := line.partition("#")[0].split())
-        ]
+        rows = (line.partition("#")[0].split() for line in Path(path).read_text("latin-1").splitlines())
+        return [words for words in rows if words]
     return []
 
 
 def in_hosts_file(address: Address) -> list[str]:
-    """A program that finds a name in /etc/hosts asks no DNS, and dials the real address."""
+    """List the address's names in /etc/hosts. A program that finds one there asks no DNS, and dials the address."""
     names: list[str] = []
     for first, *aliases in _lines("/etc/hosts"):
         with suppress(ValueError):
@@ -58,12 +57,12 @@ class Names:
             return IPv4Address(int(_FIRST) + self._slots[name])
 
     def _exists(self, name: str) -> bool:
-        """Resolvers other than glibc may try `example.com` with a search domain first, and must be told to go on."""
+        """Deny a name that is only a guess: resolvers other than glibc may try a search domain first."""
         guessed = any(name.endswith(f".{domain}") and "." in name[: -len(domain) - 1] for domain in self._search)
         return not guessed or self._listed(name)
 
     def answer(self, data: bytes, by_udp: bool) -> bytes:
-        """Raises ValueError if `data` is no query."""
+        """Answer one query. Raises ValueError if `data` is no query."""
         import dns.exception
         import dns.message
         import dns.rcode

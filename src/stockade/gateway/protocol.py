@@ -14,4 +14,4 @@ KEY_SIZE = 16  # the listener may be on the machine's loopback, where other user
 REQUEST = struct.Struct(f"!{KEY_SIZE}s16sH")  # the key, and the IPv6 or IPv4-mapped address and port that were dialled
 SOCK_DIAG = 16, 2, 4  # AF_NETLINK, SOCK_DGRAM and NETLINK_SOCK_DIAG
 MAPPED = bytes(10) + b"\xff\xff"
-PROXY = "198.18.0.1", 3128  # what the proxy variables name. Nothing listens there; every connection comes to the door.
+PROXY = "198.18.0.1", 3128  # for the proxy variables. Nothing listens there: the listener gets every connection.

@@ -24,7 +24,7 @@ class Stream:
         self.unread = self.unsent = b""
 
     def receive(self) -> bytes | None:
-        """None if nothing has come yet; no bytes at the end. A reset is raised after the data that came before it."""
+        """Return data, no bytes at the end, or None if nothing has come. A reset is raised after the data before it."""
         data, self.unread = self.unread, b""
         try:
             data = data or self.sock.recv(_CHUNK)
@@ -37,7 +37,7 @@ class Stream:
         return data
 
     def send(self, data: bytes = b"") -> bool:
-        """Says whether everything has gone out."""
+        """Send as much as fits, keep the rest, and say whether everything has gone out."""
         self.unsent += data
         try:
             while self.unsent:
@@ -63,12 +63,11 @@ class Stream:
 
 
 def wait(reading: list[Stream], writing: list[Stream], timeout: float) -> list[Stream]:
-    """Returns those that are ready, as `Link.poll` does."""
+    """Return the streams that are ready, as `Link.poll` does."""
     streams = [*reading, *writing]
-    events = {
-        stream.sock.fileno(): select.POLLIN * (stream in reading) | select.POLLOUT * (stream in writing)
-        for stream in streams
-    }
+    events = {stream.sock.fileno(): select.POLLIN for stream in reading}
+    for stream in writing:
+        events[stream.sock.fileno()] = events.get(stream.sock.fileno(), 0) | select.POLLOUT
     held = [stream for stream in reading if stream.unread]
     try:
         ready = streams[0].link.poll(events, 0 if held else timeout)
@@ -120,7 +119,8 @@ class _Flow:
         elif (data := source.receive()) is None:
             return
         else:
-            size = len(data := data[: self.left])
+            data = data[: self.left]
+            size = len(data)
             sink.send(data)
             if size >= _CHUNK // 2 and not (source.tls or sink.tls):
                 with suppress(OSError):  # over a limit on descriptors or pipes: go on as we are
@@ -152,9 +152,10 @@ def _pump(*flows: _Flow) -> None:
     try:
         while active := [flow for flow in flows if flow.active]:
             idle_pipes = [flow for flow in flows if flow.pipe and not flow.full]
+            reading, writing = [f.source for f in active if not f.full], [f.sink for f in active if f.full]
+            timeout = math.inf if len(active) > 1 else HALF_OPEN
             try:
-                reading, writing = [f.source for f in active if not f.full], [f.sink for f in active if f.full]
-                ready = wait(reading, writing, 1 if idle_pipes else math.inf if active[1:] else HALF_OPEN)
+                ready = wait(reading, writing, 1 if idle_pipes else timeout)
             except TimeoutError:
                 if not idle_pipes:
                     raise
@@ -170,7 +171,7 @@ def _pump(*flows: _Flow) -> None:
 
 
 def both_ways(client: Stream, server: Stream) -> None:
-    """Until both sides have finished, or one has gone and the other has all that it sent."""
+    """Relay until both sides have finished, or one has gone and the other has all that it sent."""
     _pump(_Flow(client, server, None), _Flow(server, client, None))
     if server.peer.error:
         raise ConnectionResetError

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from stockade.gateway import addresses
+from stockade.gateway.addresses import AddressClass
 from stockade.plan.model import NO_FLAG, Denial, Flag
 from stockade.policy.hosts import Pattern, parse_pattern
 from stockade.policy.model import Settings
@@ -24,7 +25,7 @@ def is_localhost(name: str) -> bool:
 
 
 class Rules(NamedTuple):
-    classes: frozenset[str] = frozenset()  # of network, lan and localhost
+    classes: frozenset[AddressClass] = frozenset()
     hosts: tuple[Pattern, ...] = ()
     host_ports: frozenset[int] = frozenset()
 
@@ -32,28 +33,28 @@ class Rules(NamedTuple):
         return [pattern for pattern in self.hosts if matches(pattern, name, port)]
 
     def may_look_up(self, name: str, port: int) -> bool:
-        """A lookup carries the name out, so only one that could be allowed gets it."""
-        return bool(self.classes & {"network", "lan"} or self.listing(name, port))
+        """Say whether the name could be allowed. No other is looked up, since that carries it out."""
+        return bool(self.classes & {AddressClass.NETWORK, AddressClass.LAN} or self.listing(name, port))
 
-    def permits(self, name: str, port: int, kind: str | None) -> bool:
-        """Whether `name` may be reached at an address of this class."""
+    def permits(self, name: str, port: int, kind: AddressClass | None) -> bool:
+        """Say whether `name` may be reached at an address of this class."""
         if kind is None:
             return False
         if kind in self.classes:
             return True
-        if kind == "localhost" and port in self.host_ports and (is_localhost(name) or addresses.parse(name)):
+        if kind is AddressClass.LOCALHOST and port in self.host_ports and (is_localhost(name) or addresses.parse(name)):
             return True
         # Whoever owns a name under a wildcard chooses its address, so that may not lead inward.
-        return any(kind == "network" or not pattern.wildcard for pattern in self.listing(name, port))
+        return any(kind is AddressClass.NETWORK or not pattern.wildcard for pattern in self.listing(name, port))
 
 
 def of_policy(settings: Settings) -> Rules:
-    classes = frozenset(name for name in ("network", "lan", "localhost") if getattr(settings, name))
+    classes = frozenset(kind for kind in AddressClass if getattr(settings, kind))
     return Rules(classes, tuple(map(parse_pattern, settings.allowed_hosts)), frozenset(settings.host_ports))
 
 
-def denial(name: str, port: int, kinds: Iterable[str | None] = ("network",)) -> Denial:
-    """`kinds` are the classes of the name's addresses, if it has been looked up."""
+def denial(name: str, port: int, kinds: Iterable[AddressClass | None] = (AddressClass.NETWORK,)) -> Denial:
+    """Describe a refusal and the flag that lifts it. `kinds` are the classes of the name's addresses, if known."""
     address = addresses.parse(name)
     if not any(kinds):
         flag = NO_FLAG

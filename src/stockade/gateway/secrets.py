@@ -9,7 +9,7 @@ from stockade.util.debug import suppress
 
 
 def for_host(swaps: Iterable[Swap], name: str, port: int, tls: bool) -> list[Swap]:
-    """A secret travels in the clear only to a port that its rule names. Else the sandbox could choose http://."""
+    """Pick a host's secrets. In the clear one goes only to a port that its rule names, or http:// would expose it."""
     return [
         swap
         for swap in swaps
@@ -24,9 +24,10 @@ def _replace(text: bytes, swaps: Iterable[Swap]) -> bytes:
 
 
 def fill(name: bytes, value: bytes, swaps: Iterable[Swap]) -> bytes:
-    """One header's value."""
+    """Put the real values into one header's value."""
     if name.lower() == b"authorization" and value[:6].lower() == b"basic ":  # as git sends a token
         with suppress(ValueError):
-            if (filled := _replace(login := base64.b64decode(value[6:], validate=True), swaps)) != login:
+            login = base64.b64decode(value[6:], validate=True)
+            if (filled := _replace(login, swaps)) != login:
                 return value[:6] + base64.b64encode(filled)
     return _replace(value, swaps)

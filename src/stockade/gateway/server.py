@@ -11,58 +11,30 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from ipaddress import IPv6Address
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
 
 from stockade.gateway import addresses, config, dial, protocol, relay
 from stockade.gateway.connection import Connection
-from stockade.gateway.denials import Table
 from stockade.gateway.holders import Holders
 from stockade.gateway.link import Link
-from stockade.gateway.names import Names
 from stockade.gateway.relay import Stream
-from stockade.gateway.rules import Rules, matches_name
+from stockade.gateway.shared import Shared
 from stockade.gateway.slots import Slots
-from stockade.policy.hosts import parse_pattern
+from stockade.util import debug
 from stockade.util.debug import suppress
-from stockade.util.errors import PolicyError
 
-if TYPE_CHECKING:
-    from stockade.gateway.authority import Authority
-
-_REQUEST_TIMEOUT = 5  # seconds for the request at the door
+_REQUEST_TIMEOUT = 5  # seconds
 
 
 def _in_thread(work: Callable[[], object]) -> None:
     threading.Thread(target=work, daemon=True).start()
 
 
-class Gateway:
+class Server:
     def __init__(self, settings: config.Config) -> None:
-        self.config = settings
-        self.denials = Table(config.DENIALS)
-        self.names = Names(lambda name: any(matches_name(host, name) for host in self.rules().hosts))
-        self.authority: Authority | None = None
-        self._rules: tuple[object, Rules] = None, settings.rules
+        self._shared = Shared(settings)
         self._channel = socket.socket(fileno=config.CHANNEL)
         self._channel_lock = threading.Lock()
-        if settings.swaps or settings.seed:
-            from stockade.gateway import authority
-
-            self.authority = authority.Authority(settings.seed)
-
-    def rules(self) -> Rules:
-        """The policy's, with what `policy allow` has added since the start."""
-        with suppress(OSError, PolicyError):  # no such file, or a spoilt one: nothing is added
-            if path := self.config.remembered:
-                status = os.stat(path)
-                if (version := (status.st_ino, status.st_mtime_ns)) != self._rules[0]:
-                    from stockade.policy import remembered
-
-                    flags, base = remembered.read(path), self.config.rules
-                    hosts = base.hosts + tuple(map(parse_pattern, flags.get("host", ())))
-                    self._rules = version, Rules(base.classes, hosts, base.host_ports | set(flags.get("host_port", ())))
-                return self._rules[1]
-        return self.config.rules
 
     def _accept(self, listener: socket.socket, holders: Holders, serve: Callable[[Link, Slots], None]) -> None:
         slots = Slots()
@@ -79,25 +51,31 @@ class Gateway:
         while True:
             try:
                 sock, client = listener.accept()
-            except OSError:  # out of descriptors, until a connection ends
+            except OSError as error:  # out of descriptors, until a connection ends
+                debug.passed_over(error)
                 time.sleep(0.05)
                 continue
             link = Link(sock, holders.of(sock, client))
             try:
                 slots.take(link, None)
                 _in_thread(partial(handle, link))
-            except (ConnectionRefusedError, RuntimeError):  # out of slots, or of threads
+            except (ConnectionRefusedError, RuntimeError) as error:  # out of slots, or of threads
+                debug.passed_over(error)
                 slots.release(link)
                 link.fail()
                 sock.close()
 
     def _outward(self, key: bytes, link: Link, slots: Slots) -> None:
-        (sock := link.client.sock).settimeout(_REQUEST_TIMEOUT)
+        sock = link.client.sock
+        sock.settimeout(_REQUEST_TIMEOUT)
         given, address, port = protocol.REQUEST.unpack(sock.recv(protocol.REQUEST.size))  # it is sent in one piece
         if hmac.compare_digest(given, key):
-            Connection(self, link, slots).run(addresses.plain(IPv6Address(address)), port)
+            Connection(self._shared, link, slots).run(addresses.plain(IPv6Address(address)), port)
+        else:
+            debug.log("dropped a connection that lacks the key")
 
     def _inward(self, port: int, link: Link, _: Slots) -> None:
+        debug.log(f"a connection to the published port {port}")
         with suppress(OSError):
             for address in dial.LOOPBACKS:
                 with self._channel_lock:
@@ -111,18 +89,19 @@ class Gateway:
         link.fail()
 
     def serve(self) -> None:
-        """Until the backend closes the channel."""
+        """Serve until the backend closes the channel."""
         key, fds, _, _ = socket.recv_fds(self._channel, protocol.KEY_SIZE, 16)
         listener, *others = (socket.socket(fileno=fd) for fd in fds)
         diag = next((sock for sock in others if sock.family == socket.AF_NETLINK), None)
         _in_thread(partial(self._accept, listener, Holders(diag), partial(self._outward, key)))
         for sock in others:
             if sock is not diag:
-                _in_thread(partial(self.names.serve_datagrams, sock))
-        for fd, port in enumerate(self.config.published, config.PUBLISHED):
+                _in_thread(partial(self._shared.names.serve_datagrams, sock))
+        for fd, port in enumerate(self._shared.config.published, config.PUBLISHED):
             _in_thread(partial(self._accept, socket.socket(fileno=fd), Holders.here(), partial(self._inward, port)))
         with suppress(BrokenPipeError), open(config.READY, "wb") as ready:
-            ready.write(self.authority.certificate if self.authority else b"")
+            ready.write(self._shared.authority.certificate if self._shared.authority else b"")
+        debug.log("listening")
         closed = select.poll()
         closed.register(self._channel, select.POLLHUP)
         closed.poll()
@@ -130,12 +109,15 @@ class Gateway:
 
 def start(settings: config.Config) -> NoReturn:
     try:
+        debug.become("gateway", 2)
         os.closerange(config.PUBLISHED + len(settings.published), 1024)
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 1 << 16), most))
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core file would hold the secrets
         threading.stack_size(1 << 19)
-        Gateway(settings).serve()
+        Server(settings).serve()
         os._exit(0)
+    except Exception as error:
+        debug.passed_over(error)
     finally:
         os._exit(1)

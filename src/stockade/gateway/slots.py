@@ -24,12 +24,12 @@ class Slots:
         self._next_search = 0.0
 
     def take(self, link: Link, host: Host) -> None:
-        """Or move its slot to this host. If there is no room, a connection whose client has left makes way."""
+        """Give the link a slot for this host, in place of its last. Without room, an abandoned link makes way."""
         with self._lock:
             if link.evicted:
                 return
-            while (count := self._counts[host]) >= MOST - len(self._hosts) + (link in self._hosts):
-                if not (left := self._abandoned(count, link)):
+            while self._counts[host] >= self._free_for(link):
+                if not (left := self._abandoned(self._counts[host], link)):
                     raise OSError(errno.ECONNREFUSED, "too many connections to it are open")
                 self._drop(left)
                 self._evicted.add(left)
@@ -38,8 +38,12 @@ class Slots:
             self._hosts[link] = host
             self._counts[host] += 1
 
+    def _free_for(self, link: Link) -> int:
+        free = MOST - len(self._hosts)
+        return free + 1 if link in self._hosts else free
+
     def _abandoned(self, least: int, asking: Link) -> Link | None:
-        """The oldest among the hosts that hold at least so many."""
+        """Find the oldest abandoned link among the hosts that hold at least so many."""
         if len(self._evicted) >= MOST or time.monotonic() < self._next_search:
             return None
         for link, host in self._hosts.items():
@@ -55,6 +59,7 @@ class Slots:
 
     def _drop(self, link: Link) -> None:
         if link in self._hosts:
-            self._counts[host := self._hosts.pop(link)] -= 1
+            host = self._hosts.pop(link)
+            self._counts[host] -= 1
             if not self._counts[host]:
                 del self._counts[host]

@@ -1,17 +1,27 @@
 """What a client's first bytes say: TLS and for which name, HTTP, or something else. Pure."""
 
 import re
+from enum import StrEnum
 from typing import NamedTuple
 
 MAX_SIZE = 1 << 16
-_HANDSHAKE, _CLIENT_HELLO, _SERVER_NAME = 0x16, 1, 0
+_CHANGE_CIPHER_SPEC, _HANDSHAKE, _APPLICATION_DATA = 0x14, 0x16, 0x17  # types of record
+_CLIENT_HELLO, _SERVER_NAME = 1, 0
 # Looser than h11, so that a request which only a lenient server would take is refused, not passed as something else.
 _START_OF_REQUEST = re.compile(rb"[-!#$%&'*+.^_`|~\w]*(\s[^\0]*)?")
 _VERSION = re.compile(rb"\sHTTP/", re.IGNORECASE)
 
 
+class Kind(StrEnum):
+    TLS = "tls"
+    HTTP = "http"
+    SSH = "ssh"
+    OTHER = "other"
+    SILENT = "silent"  # the client finished without a byte
+
+
 class Sniffed(NamedTuple):
-    kind: str  # tls, http, ssh or other
+    kind: Kind
     name: str | None = None  # the server that TLS asks for
 
 
@@ -52,18 +62,19 @@ def _tls(data: bytes) -> Sniffed | None:
         message += fragment
         if kind != _HANDSHAKE or not fragment or message[0] != _CLIENT_HELLO:
             raise ValueError("a malformed ClientHello")
-    return Sniffed("tls", _server_name(_field(message[1:], 3)[0]))
+    return Sniffed(Kind.TLS, _server_name(_field(message[1:], 3)[0]))
 
 
 def read(data: bytes) -> Sniffed | None:
-    """None if it takes more bytes to tell. Raises ValueError for a bad ClientHello."""
+    """Tell the protocol, or return None if it takes more bytes to tell. Raises ValueError for a bad ClientHello."""
     if len(data) > MAX_SIZE:
-        raise ValueError("an oversized greeting")
-    if 0x14 <= data[0] <= 0x17 and data[1:2] in (b"", b"\3"):  # any TLS record: some servers skip an alert first
+        raise ValueError("too many bytes to tell the protocol by")
+    # Any TLS record counts, since some servers skip an alert that comes first.
+    if _CHANGE_CIPHER_SPEC <= data[0] <= _APPLICATION_DATA and data[1:2] in (b"", b"\3"):
         return _tls(data)
     line, newline, _ = data.lstrip().partition(b"\n")
     if _VERSION.search(line):
-        return Sniffed("http")
+        return Sniffed(Kind.HTTP)
     if newline:
-        return Sniffed("ssh" if data.startswith((b"SSH-2.0-", b"SSH-1.99-")) else "other")
-    return None if _START_OF_REQUEST.fullmatch(line) else Sniffed("other")
+        return Sniffed(Kind.SSH if data.startswith((b"SSH-2.0-", b"SSH-1.99-")) else Kind.OTHER)
+    return None if _START_OF_REQUEST.fullmatch(line) else Sniffed(Kind.OTHER)

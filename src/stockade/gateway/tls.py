@@ -1,21 +1,22 @@
-"""A Stream that speaks TLS. It works on buffers, since the client's greeting has been read from the socket already."""
+"""A Stream that speaks TLS. It works on buffers, since the ClientHello has been read from the socket already."""
 
 import ssl
 import time
+from contextlib import suppress  # not the one that logs: here an error is the usual answer
 
 from stockade.gateway.relay import Stream, wait
-from stockade.util.debug import suppress
+from stockade.util import debug
 
 
 class TlsStream(Stream):
     tls = True
 
     def __init__(self, plain: Stream, context: ssl.SSLContext, server: str | None, timeout: float) -> None:
-        """Shakes hands: as the client of `server`, or with none as the server."""
+        """Shake hands: as the client of `server`, or with none as the server."""
         super().__init__(plain.link, plain.peer)
         self._plain = plain
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
-        self._tls = context.wrap_bio(self._incoming, self._outgoing, server is None, server)
+        self._tls = context.wrap_bio(self._incoming, self._outgoing, server_side=server is None, server_hostname=server)
         self._closed = False
         deadline = time.monotonic() + timeout
         while True:
@@ -59,5 +60,5 @@ class TlsStream(Stream):
     def finish(self) -> None:
         with suppress(OSError):
             self._tls.unwrap()
-        with suppress(OSError):
+        with debug.suppress(OSError):
             self.send()

@@ -16,7 +16,7 @@ _SYSTEM = (
 
 
 def certificates() -> bytes:
-    """Only the certificates, since such a file may also hold a key."""
+    """Gather the certificates and nothing else, since such a file may also hold a key."""
     paths = [*_SYSTEM, *map(os.environ.get, CERTIFICATE_FILES)]
     found: dict[bytes, None] = {}
     for path in dict.fromkeys(map(os.path.realpath, filter(None, paths))):

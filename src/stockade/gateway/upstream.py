@@ -21,7 +21,7 @@ class Proxy(NamedTuple):
 
 
 class Rejected(ConnectionError):
-    """Reported like a refusal of ours, since a program that dialled directly sees only a reset."""
+    """The user's proxy refused. It is reported as a denial, since a program that dialled directly sees only a reset."""
 
     def __init__(self, name: str, port: int, why: str) -> None:
         super().__init__(why)
@@ -36,13 +36,13 @@ def from_environment(scheme: str) -> Proxy | None:
     name = next((name for name in (f"{scheme}_proxy", "all_proxy") if _variable(name)), None)
     if not name:
         return None
+    text = _variable(name)
     with suppress(ValueError):
-        url = urlsplit(text if "://" in (text := _variable(name)) else f"http://{text}")
+        url = urlsplit(text if "://" in text else f"http://{text}")
         if url.scheme == "http" and url.hostname:
             login = base64.b64encode(f"{unquote(url.username or '')}:{unquote(url.password or '')}".encode())
-            return Proxy(
-                url.hostname, url.port or 80, ((b"Proxy-Authorization", b"Basic " + login),) * bool(url.username)
-            )
+            headers = ((b"Proxy-Authorization", b"Basic " + login),) if url.username else ()
+            return Proxy(url.hostname, url.port or 80, headers)
     raise StockadeError(  # without its value, which may hold a password
         f"{name.upper()} is not of the form http://[USER:PASSWORD@]HOST:PORT, the one kind of proxy that the gateway "
         "can go through. Correct it, or unset it for this run"
@@ -70,8 +70,10 @@ def tunnel(sock: socket.socket, proxy: Proxy, name: str, port: int) -> None:
     http = h11.Connection(h11.CLIENT)
     sock.sendall(http.send(h11.Request(method="CONNECT", target=target, headers=[(b"Host", target), *proxy.headers])))
     try:
-        while not isinstance(event := http.next_event(), h11.Response):
+        event = http.next_event()
+        while not isinstance(event, h11.Response):
             http.receive_data(sock.recv(1))  # what follows the answer is the server's
+            event = http.next_event()
     except h11.ProtocolError:
         raise Rejected(name, port, "your proxy gave no valid answer") from None
     if not 200 <= event.status_code < 300:

@@ -1,5 +1,6 @@
 """HTTP/1, one request at a time, so that each can be checked. Bodies stream in both directions at once."""
 
+import contextlib
 import time
 from collections.abc import Callable, Sequence
 from http import HTTPStatus
@@ -33,11 +34,10 @@ class Target(NamedTuple):
 
 
 def authority(text: bytes) -> Pattern:
-    try:
-        if not (host := parse_pattern(text.decode("latin-1"))).wildcard:
+    with suppress(ValueError):
+        host = parse_pattern(text.decode("latin-1"))
+        if not host.wildcard:
             return host
-    except ValueError:
-        pass
     raise Refused(Denial("connect", f"{text[:255].decode('latin-1')} (not a valid host)"))
 
 
@@ -59,7 +59,7 @@ class Request:
             raise h11.RemoteProtocolError("the target must be a path, or an http:// URL")
 
     def names(self) -> set[str]:
-        """Every name by which it asks for a server."""
+        """Return every name by which it asks for a server."""
         return {host.name for host in (self.url, self.host is not None and authority(self.host)) if host}
 
 
@@ -72,17 +72,17 @@ def _next(http: h11.Connection, stream: Stream) -> h11.Event | None:
 
 
 def next_request(client: Stream, server: Stream | None) -> Request | None:
-    """None if the client has finished, or `server`, which is idle, has closed."""
+    """Read a request's head. Returns None if the client has finished, or `server`, which is idle, has closed."""
     http = h11.Connection(h11.SERVER, _MAX_HEAD)
     try:
-        while client not in relay.wait([client, *filter(None, [server])], [], _IDLE):
+        while client not in relay.wait([client, server] if server else [client], [], _IDLE):
             if server and server.receive() is not None:
                 return None
     except TimeoutError:  # nothing was asked, so nothing is answered
         return None
     deadline = time.monotonic() + TIMEOUT
     while not (event := _next(http, client)):
-        with suppress(TimeoutError):
+        with contextlib.suppress(TimeoutError):  # only a pause, so not logged
             relay.wait([client], [], 1)
         if time.monotonic() > deadline:
             raise h11.RemoteProtocolError("too slow", 408)
@@ -90,7 +90,7 @@ def next_request(client: Stream, server: Stream | None) -> Request | None:
 
 
 def answer(client: Stream, status: int, text: str) -> None:
-    """Our own last word on a connection."""
+    """Send a response of our own, as the last on this connection."""
     body = f"stockade: {text}\n".encode()
     headers = [
         ("Content-Type", "text/plain; charset=utf-8"),
@@ -106,7 +106,7 @@ def answer(client: Stream, status: int, text: str) -> None:
 
 
 def _linger(client: Stream) -> None:
-    """Closing on unread data would reset the connection, and could lose the answer."""
+    """Read on for a moment: closing on unread data would reset the connection, and could lose the answer."""
     deadline = time.monotonic() + 2
     client.finish()
     with suppress(OSError):
@@ -116,10 +116,9 @@ def _linger(client: Stream) -> None:
 
 def _outgoing(request: Request, target: Target) -> h11.Request:
     head = request.head
-    if head.method == b"CONNECT" or (
-        head.method.upper() in (b"TRACE", b"TRACK") and (target.swaps or target.proxy_headers)
-    ):
-        raise h11.RemoteProtocolError("this method is not passed on", 405)  # TRACE would send the secret back
+    echoes_secret = head.method.upper() in (b"TRACE", b"TRACK") and (target.swaps or target.proxy_headers)
+    if head.method == b"CONNECT" or echoes_secret:
+        raise h11.RemoteProtocolError("this method is not passed on", 405)
     host = str(Pattern(target.name, port=None if target.port == 80 else target.port)).encode()
     names = {name: value.lower() for name, value in head.headers}
     dropped = {b"proxy-authorization", b"proxy-connection"}
@@ -128,7 +127,9 @@ def _outgoing(request: Request, target: Target) -> h11.Request:
     if target.by_name and names.get(b"upgrade") != b"websocket":  # h2c could then ask for any name
         dropped |= {b"upgrade", b"http2-settings"}
     headers = [(n, secrets.fill(n, v, target.swaps)) for n, v in head.headers.raw_items() if n.lower() not in dropped]
-    headers += [(b"Host", host)] * (request.host is None) + list(target.proxy_headers or ())
+    if request.host is None:
+        headers.append((b"Host", host))
+    headers += target.proxy_headers or ()
     path = request.path if target.proxy_headers is None else b"http://" + host + request.path
     return h11.Request(method=head.method, target=path, headers=headers)
 
@@ -156,7 +157,7 @@ class Exchange:
         return self._far.their_state in (h11.SEND_RESPONSE, h11.SEND_BODY)
 
     def run(self) -> bool:
-        """Says whether both connections can take another request."""
+        """Pass both on, and say whether both connections can take another request."""
         client, server, near, far = self._client, self._server, self._near, self._far
         server.send(far.send(_outgoing(self._request, self._target)))
         while self._downloading or self._uploading:
@@ -218,7 +219,10 @@ class Exchange:
         hear_client = self._client_writes and not client.unread if sent else self._uploading and not server.unsent
         timeout = _SILENCE if self._downloading else _IDLE
         writing = [stream for stream in (client, server) if stream.unsent]
-        ready = relay.wait([client] * hear_client + [server] * (not client.unsent), writing, timeout)
+        reading = [client] if hear_client else []
+        if not client.unsent:
+            reading.append(server)
+        ready = relay.wait(reading, writing, timeout)
         if server in ready and not self._downloading and (server.peer.gone or server.receive() is not None):
             self._server_reads = False  # it wants no more
         if sent and hear_client and client in ready and (data := client.receive()) is not None:

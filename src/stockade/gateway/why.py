@@ -3,6 +3,7 @@
 from urllib.parse import urlsplit
 
 from stockade.gateway import addresses
+from stockade.gateway.addresses import AddressClass
 from stockade.gateway.rules import denial, is_localhost, of_policy
 from stockade.plan.model import Answer
 from stockade.policy.hosts import Pattern, canonical
@@ -12,22 +13,27 @@ from stockade.util.errors import StockadeError
 _PORTS = {"http": 80, "ws": 80, "ssh": 22, "git": 9418}
 
 
+def _class_of(name: str) -> AddressClass | None:
+    """Classify a name without a lookup, by taking it to have a public address."""
+    if address := addresses.parse(name):
+        return addresses.classify(address)
+    return AddressClass.LOCALHOST if is_localhost(name) else AddressClass.NETWORK
+
+
 def parse(target: str) -> tuple[str, str, int, str | None]:
-    """The target in full, its name and port, and its class. A name is taken to have a public address."""
+    """Return the target in full, its name and port, and its class."""
     try:
         url = urlsplit(target if "://" in target else f"//{target}")
         name, port = canonical(url.hostname or ""), url.port or _PORTS.get(url.scheme, 443)
     except ValueError as error:
         raise StockadeError(f"{target}: {error}. Write example.com, example.com:22, [::1]:80 or a URL") from None
-    address = addresses.parse(name)
-    kind = "localhost" if is_localhost(name) else addresses.classify(address) if address else "network"
-    return str(Pattern(name, port=port)), name, port, kind
+    return str(Pattern(name, port=port)), name, port, _class_of(name)
 
 
 def answer(settings: Settings, target: str) -> tuple[str, Answer]:
-    """The target in full, and the answer."""
-    shown, name, port, kind = parse(target)
-    rules, origins = of_policy(settings), dict(settings.origins)
+    """Return the target in full, and the answer."""
+    shown, name, port, _ = parse(target)
+    kind, rules, origins = _class_of(name), of_policy(settings), dict(settings.origins)
     if settings.token == "restricted":
         return shown, Answer(True, f'token = "restricted", from {origins["sandbox.token"]}')
     if not rules.permits(name, port, kind):
@@ -35,6 +41,6 @@ def answer(settings: Settings, target: str) -> tuple[str, Answer]:
         return shown, Answer(False, rule, denial(name, port, [kind]).flag)
     if kind in rules.classes:
         return shown, Answer(True, f"{kind} = true, from {origins[f'allow.{kind}']}")
-    entry = next(map(str, rules.listing(name, port)), str(port))
-    key = "host port" if entry == str(port) else "host"
+    listed = rules.listing(name, port)
+    key, entry = ("host", str(listed[0])) if listed else ("host port", str(port))
     return shown, Answer(True, f"{key} {entry}, from {dict(settings.listers)[entry]}")
