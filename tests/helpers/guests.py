@@ -41,7 +41,8 @@ class Guests:
         world.stack.callback(self.close)
 
     def defaults(self, more=""):
-        more += '\nbackend = "kubernetes"\nkubernetes.image = "localhost/guest:test"' * bool(self.cluster)
+        if self.cluster:
+            more += '\nbackend = "kubernetes"\nkubernetes.image = "localhost/guest:test"'
         write(self.world.home / ".config/stockade/workspace.toml", f"memory = 1024\nvcpus = 1\ndisk = 2\n{more}")
 
     def __call__(self, *args, **options):

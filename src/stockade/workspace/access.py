@@ -10,6 +10,7 @@ from stockade.policy import read, remembered
 from stockade.policy.expand import Context
 from stockade.policy.model import Settings
 from stockade.policy.policy import Policy, build
+from stockade.util import debug
 from stockade.util.errors import PolicyError
 from stockade.workspace.store import Spec
 
@@ -24,19 +25,19 @@ _HOST_ONLY = (
 
 
 def remembering(settings: Settings, project: str) -> Settings:
-    """Marks it for the flags of `policy allow`, which are read at each start and so can be forgotten."""
+    """Mark the settings for the flags of `policy allow`, which are read at each start and so can be forgotten."""
     return settings._replace(remembered=remembered.path(project))
 
 
 def stored(settings: Settings) -> dict[str, Any]:
-    """As it stands now, so that a policy file in the project cannot be widened by the guest's commits."""
+    """Copy the policy as it stands now, so that the guest's commits cannot widen it through a file in the project."""
     secrets = {name: secret._asdict() for name, secret in settings.secrets}
     rest = {"secrets": secrets, "variables": dict(settings.variables), "remember": bool(settings.remembered)}
     return {name: getattr(settings, name) for name in (*_SWITCHES, *_LISTS)} | rest
 
 
 def _document(part: dict[str, Any]) -> dict[str, Any]:
-    """What `stored` gave, as a layer of policy. A switch that is off takes nothing from an earlier layer."""
+    """Turn what `stored` gave into a layer of policy. A switch that is off takes nothing from an earlier layer."""
     return {
         "allow": {name: True for name in _SWITCHES if part[name]},
         "network": {name: list(part[name]) for name in ("hosts", "host_ports", "publish")},
@@ -50,7 +51,7 @@ def of_agent(agent: str, project: str) -> Settings:
 
 
 def settings(spec: Spec) -> Settings:
-    """With the profile of each agent that has been started, and what `policy allow` keeps."""
+    """Build the policy, with the profile of each agent that has been started, and what `policy allow` keeps."""
     found, context = Settings(inherit=False), Context(spec.project, spec.project, "linux")
     for part in *(stored(of_agent(agent, spec.project)) for agent in spec.agents), spec.access:
         found = read.add_document(found, _document(part), f"{spec.folder}/workspace.json", context)
@@ -61,21 +62,22 @@ def settings(spec: Spec) -> Settings:
 
 
 def callers_variables(settings: Settings) -> dict[str, str]:
-    """What the policy takes from the environment."""
+    """Pick what the policy takes from the environment."""
     globs, secrets = settings.passed, dict(settings.secrets)
     return {k: v for k, v in os.environ.items() if k in secrets or any(fnmatchcase(k, glob) for glob in globs)}
 
 
 def placeholders(settings: Settings, seed: str, strict: bool) -> dict[str, str]:
-    """Each stays the same for the workspace's life. Unless `strict`, a secret that cannot be had is left out."""
+    """Make the secrets' placeholders, the same for the workspace's life. Unless `strict`, skip one that is unset."""
     found: dict[str, str] = {}
     for name, secret in settings.secrets:
         salt = hashlib.sha256(f"{seed} {name}".encode()).hexdigest()[:16]
         try:
             found |= environment.placeholders(Settings(secrets=((name, secret),)), dict(os.environ), salt)
-        except PolicyError:
+        except PolicyError as error:
             if strict:
                 raise
+            debug.passed_over(error)
     return found
 
 

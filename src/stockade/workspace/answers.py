@@ -4,6 +4,8 @@ import json
 from types import NoneType
 from typing import Any
 
+from stockade.util import debug
+from stockade.util.debug import suppress
 from stockade.util.errors import StockadeError
 from stockade.workspace.ssh import OWN, Link
 
@@ -21,16 +23,19 @@ def _fits(value: Any, shape: Any) -> bool:
 
 
 def read(data: bytes, shape: Any) -> Any:
-    """A shape is a type, a tuple of types, a list of one shape, or a dict of shapes, where `str` stands for any key."""
-    try:
-        if _fits(value := json.loads(data), shape):
+    """Parse JSON that must have this shape.
+
+    A shape is a type, a tuple of types, a list of one shape, or a dict of shapes, where `str` stands for any key.
+    """
+    with suppress(ValueError, RecursionError):
+        value = json.loads(data)
+        if _fits(value, shape):
             return value
-    except (ValueError, RecursionError):
-        pass
     raise StockadeError("the guest's answer makes no sense. See whether its ~/.bashrc prints something")
 
 
 def ask(link: Link, action: str, shape: Any = NoneType, timeout: float = 600, **arguments: object) -> Any:
     """Call a function of guest/repo.py."""
+    debug.log(f"asking the guest to {action}")
     command = "/usr/bin/python3", "-IS", f"{OWN}/repo.py", action
     return read(link.run(*command, input=json.dumps(arguments).encode(), timeout=timeout), shape)

@@ -21,6 +21,18 @@ if TYPE_CHECKING:
 StrPath = str | os.PathLike[str]
 Progress = Callable[[str], object]
 Rows = list[dict[str, Any]]
+_RUN_OPTIONS = {
+    "input",
+    "stdin",
+    "stdout",
+    "stderr",
+    "capture_output",
+    "text",
+    "encoding",
+    "errors",
+    "timeout",
+    "check",
+}
 
 
 def _silent(text: str) -> None:
@@ -46,7 +58,7 @@ class Workspace:
 
     def _reach(self) -> store.Spec:
         spec = store.find(self.name)
-        if spec.running and spec.filled and (report := control.ask(spec)) and not report["problem"]:
+        if control.ask_if_ready(spec):
             return spec
         from stockade.workspace import lifecycle
 
@@ -77,19 +89,27 @@ class Workspace:
         """Start the workspace of the project at `path`, and make it first if there is none."""
         from stockade.workspace import starting
 
-        options: dict[str, Any] = {"memory": memory, "vcpus": vcpus, "disk": disk, "agent": agent}
-        options |= {"sync_mode": sync_mode, "nested": nested, "mdns": mdns, "best_effort": best_effort}
-        options |= {
+        options = {
+            "memory": memory,
+            "vcpus": vcpus,
+            "disk": disk,
+            "agent": agent,
+            "sync_mode": sync_mode,
+            "nested": nested,
+            "mdns": mdns,
+            "best_effort": best_effort,
             "backend": backend,
             "kubernetes": kubernetes,
             "shares": None if shares is None else _several(shares),
         }
         folder, settings = None if path is None else os.fspath(path), policy._settings if policy else None
-        spec = starting.start(folder, name, options, settings, _several(env_files), fresh, progress or _silent)
+        spec = starting.start(
+            folder, name, options, policy=settings, env_files=_several(env_files), fresh=fresh, say=progress or _silent
+        )
         return cls(spec.name, progress=progress)
 
     def stop(self, *, sync: bool = False) -> dict[str, Any] | None:
-        """With `sync`, returns that sync's report. If the sync fails, the workspace keeps running."""
+        """Shut it down. With `sync`, sync first and return the report; if that fails, it keeps running."""
         from stockade.workspace import stopping
 
         report = self.sync() if sync else None
@@ -107,7 +127,7 @@ class Workspace:
         return status.full(self.name, self._say)
 
     def logs(self, *, console: bool = False) -> str:
-        """What the supervisor has noted, or the guest's console. The guest chose some of this text."""
+        """Return what the supervisor has noted, or the guest's console. The guest chose some of this text."""
         from stockade.workspace import backends
 
         spec = store.find(self.name)
@@ -118,10 +138,13 @@ class Workspace:
     def exec(
         self, args: Sequence[StrPath], *, worktree: str | None = None, tty: bool = False, **options: Any
     ) -> "subprocess.CompletedProcess[Any]":
-        """Takes `input`, `capture_output`, `text`, `timeout`, `check` and the streams, as `subprocess.run` does."""
+        """Run a command in the guest.
+
+        It takes `input`, `capture_output`, `text`, `timeout`, `check` and the streams, as `subprocess.run` does.
+        """
         if isinstance(args, str | bytes) or not args:
             raise StockadeError('give the command as a list, such as ["sh", "-c", "make test"]')
-        if unknown := options.keys() - {*_RUN_OPTIONS}:
+        if unknown := options.keys() - _RUN_OPTIONS:
             raise TypeError(f"exec() got an unexpected keyword argument {min(unknown)!r}")
         if options.get("input") is None:
             options.setdefault("stdin", subprocess.DEVNULL)
@@ -131,7 +154,11 @@ class Workspace:
         """Show the worktree's Zellij session on this process's terminal, until the user detaches."""
         if not (os.isatty(0) and os.isatty(1)):
             raise StockadeError("attach needs a terminal. Use --web, or `stockade workspace exec`")
-        while (code := terminal.attach(spec := self._reach(), worktree)) == 255:
+        while True:
+            spec = self._reach()
+            code = terminal.attach(spec, worktree)
+            if code != ssh.CONNECTION_LOST:
+                break
             self._say("the connection was lost; attaching again")
         if code:  # its words went with the screen
             ssh.Link(spec).run(*terminal.SHELL, "where", *terminal.place(worktree))
@@ -144,7 +171,7 @@ class Workspace:
         return web.serve(self._reach(), worktree)
 
     def ssh_config(self) -> str:
-        """A `Host stockade-NAME` block for ~/.ssh/config."""
+        """Return a `Host stockade-NAME` block for ~/.ssh/config."""
         state = f"XDG_STATE_HOME={os.path.dirname(folders.state())}"  # an editor may have other variables
         proxy = ["env", state, sys.executable, "-P", "-m", "stockade", "workspace", "ssh", self.name, "--stdio"]
         return ssh.Link(store.find(self.name)).for_editors(proxy)
@@ -152,7 +179,7 @@ class Workspace:
     def sync(
         self, *, dry_run: bool = False, branch: str | None = None, artifacts: StrPath | Iterable[StrPath] = ()
     ) -> dict[str, Any]:
-        """A conflict raises nothing: the report's `complete` is then false."""
+        """Exchange commits with the guest. A conflict raises nothing: the report's `complete` is then false."""
         from stockade.workspace import artifacts as files
         from stockade.workspace import sync
 
@@ -162,7 +189,7 @@ class Workspace:
         return report | {"artifacts": [files.bring(spec, branch, path, dry_run) for path in paths]}
 
     def add_worktree(self, branch: str, *, agent: str | None = None, prompt: str | None = None) -> str:
-        """Returns its path in the guest."""
+        """Add a worktree for the branch, and return its path in the guest."""
         from stockade.workspace import worktrees
 
         return worktrees.add(self.name, branch, agent, prompt, self._say)
@@ -183,7 +210,7 @@ class Workspace:
         oci: StrPath | None = None,
         progress: Progress | None = None,
     ) -> str:
-        """Debian with these packages and those of the defaults, or the root file system in `archive`.
+        """Build an image: Debian with these packages and the defaults', or the root file system in `archive`.
 
         Returns its id; new workspaces use the newest. With `oci` it goes into that file instead, tagged with the id.
         """
@@ -211,17 +238,3 @@ class Workspace:
         from stockade.workspace import status
 
         return [status.summary(spec) for spec in store.every()]
-
-
-_RUN_OPTIONS = (
-    "input",
-    "stdin",
-    "stdout",
-    "stderr",
-    "capture_output",
-    "text",
-    "encoding",
-    "errors",
-    "timeout",
-    "check",
-)

@@ -31,7 +31,7 @@ def check(path: str) -> str:
 
 
 def _download(spec: Spec, source: str, staging: str) -> None:
-    """No links and no devices, into a new folder: so what a hostile rsync names can lead nowhere else."""
+    """Copy into a new folder, with no links or devices, so that what a hostile rsync names can lead nowhere else."""
     literal = "".join(f"\\{c}" if c in "*?[\\" else c for c in source) if set(source) & set("*?[") else source
     link = ssh.Link(spec)
     argv = [programs.find("rsync"), "-rtps", "--chmod=D700,u+rw", "--exclude=.git", "-e", "ssh -F ssh_config"]
@@ -41,7 +41,7 @@ def _download(spec: Spec, source: str, staging: str) -> None:
 
 
 def _place(source: str, project: str, path: str) -> None:
-    """No step follows a link, since a commit of the guest's may have put one there."""
+    """Put a file into the project. No step follows a link, since a commit of the guest's may have put one there."""
     names = path.split("/")
     for depth in range(1, len(names)):
         with suppress(FileExistsError), files.holder("/".join([project, *names[:depth]])) as (folder, name):
@@ -56,13 +56,14 @@ def _place(source: str, project: str, path: str) -> None:
 
 
 def bring(spec: Spec, branch: str | None, path: str, dry_run: bool) -> dict[str, Any]:
-    """`path` has been through `check`, and lies in the branch's worktree if it has one, else in /workspace."""
+    """Copy `path`, which has been through `check`, from the branch's worktree if it has one, else from /workspace."""
     tree = "/workspace"
     with suppress(StockadeError):
         output = ssh.Link(spec).run(*terminal.SHELL, "where", *terminal.place(branch)) if branch else b""
         tree = os.fsdecode(output).strip() if output.startswith(b"/") and b"\0" not in output else tree
     with syncing(spec) as git:
-        programs.remove(staging := f"{spec.folder}/artifacts")
+        staging = f"{spec.folder}/artifacts"
+        programs.remove(staging)
         os.makedirs(f"{staging}/{posixpath.dirname(path)}")
         try:
             _download(spec, f"{tree}/{path}", f"./artifacts/{posixpath.dirname(path)}/")

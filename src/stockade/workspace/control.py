@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from stockade.util.debug import suppress
 from stockade.workspace import daemon, disk
 from stockade.workspace.store import Spec
 
@@ -20,10 +21,14 @@ def start(spec: Spec) -> None:
 
 
 def ask(spec: Spec, reload: dict[str, str] | None = None) -> dict[str, Any] | None:
-    """Its report, or None if it is not there. With `reload`, it first takes these variables and rereads the Spec."""
-    try:
-        with disk.connect(address(spec), 300) as sock, sock.makefile("rb") as stream:
-            sock.sendall(json.dumps({"reload": reload}).encode() + b"\n")
-            return dict(json.loads(stream.readline()))
-    except (OSError, ValueError):
-        return None
+    """Get its report, or None if it is away. With `reload`, it first takes these variables and rereads the Spec."""
+    with suppress(OSError, ValueError), disk.connect(address(spec), 300) as sock, sock.makefile("rb") as stream:
+        sock.sendall(json.dumps({"reload": reload}).encode() + b"\n")
+        return dict(json.loads(stream.readline()))
+    return None
+
+
+def ask_if_ready(spec: Spec) -> dict[str, Any] | None:
+    """Get its report, or None unless the workspace can be used as it is."""
+    report = ask(spec) if spec.running and spec.filled else None
+    return report if report and not report["problem"] else None

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from stockade.util import debug
 from stockade.util.debug import suppress
 
 
@@ -28,8 +29,10 @@ def is_locked(path: str) -> bool:
     try:
         with open(path, "rb", 0) as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except (BlockingIOError, FileNotFoundError) as error:
-        return isinstance(error, BlockingIOError)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
     return False
 
 
@@ -43,13 +46,13 @@ def wait_until(condition: Callable[[], object], seconds: float) -> bool:
 
 
 def python(module: str, *arguments: str) -> list[str]:
-    """Calls its `main`. Isolated, so that nothing is imported from the project, where the guest's commits land."""
+    """Make a command that calls the module's `main`. It imports nothing from the project, where commits land."""
     code = f"import sys; sys.path.append(sys.argv[1]); from {module} import main; main(*sys.argv[2:])"
     return [sys.executable, "-E", "-P", "-c", code, os.path.abspath(f"{__file__}/../../.."), *arguments]
 
 
 class Daemon:
-    """It holds its pid file, locked, as its standard input. So it is alive exactly as long as the lock is held."""
+    """A detached process. It holds its pid file, locked, as its standard input, and so is alive while that lock is."""
 
     def __init__(self, folder: str, name: str) -> None:
         self._folder, self._path, self.log = folder, f"{folder}/{name}.pid", f"{folder}/{name}.log"
@@ -58,7 +61,8 @@ class Daemon:
         return is_locked(self._path)
 
     def start(self, argv: list[str], **options: Any) -> None:
-        """The caller has a lock of its own, under which it has seen that this one is not alive."""
+        """Start it. The caller has a lock of its own, under which it has seen that this one is not alive."""
+        debug.log(f"starting a daemon that logs to {self.log}")
         with locked(self._path) as lock, open(self.log, "ab") as log:
             os.ftruncate(lock, 0)
             # The shell ends at once, so that the process is no child of a program that would have to reap it.

@@ -12,9 +12,10 @@ from stockade.policy.schema import closest
 from stockade.util import folders
 from stockade.util.errors import StockadeError
 from stockade.workspace.imaging.debian import package
+from stockade.workspace.store import BackendName, SyncMode
 
-SYNC_MODES = ("manual", "auto-commit", "auto-idle")
-BACKENDS = ("qemu", "kubernetes")
+SYNC_MODES = tuple(map(str, SyncMode))
+BACKENDS = tuple(map(str, BackendName))
 Keys = dict[str, tuple[Any, values.Check]]
 
 
@@ -81,16 +82,18 @@ def _read(path: str) -> tuple[dict[str, Any], dict[str, Any]]:
         found = {}
     except ValueError as error:
         raise StockadeError(f"{path}: {error}. Mend it, or remove it") from None
-    if not isinstance(cluster := found.pop("kubernetes", {}), dict):
+    cluster = found.pop("kubernetes", {})
+    if not isinstance(cluster, dict):
         raise StockadeError(f'{path}: kubernetes: expected a table. To choose it, write backend = "kubernetes"')
     own = _checked(found, _KEYS, lambda key: f"{path}: {key}")
     return own, _checked(cluster, _KUBERNETES, lambda key: f"{path}: kubernetes.{key}")
 
 
 def load() -> dict[str, Any]:
-    """Key by key, the user's file wins over the system's."""
+    """Read the defaults. Key by key, the user's file wins over the system's."""
     found, cluster = ({key: default for key, (default, _) in keys.items()} for keys in (_KEYS, _KUBERNETES))
     for folder in reversed(folders.configs()):
-        for into, more in zip((found, cluster), _read(f"{folder}/workspace.toml"), strict=True):
-            into.update(more)
+        own, for_cluster = _read(f"{folder}/workspace.toml")
+        found |= own
+        cluster |= for_cluster
     return found | {"kubernetes": cluster}

@@ -13,7 +13,8 @@ from stockade.util.errors import StockadeError
 
 def state_folder(name: str) -> str:
     os.makedirs(folders.state(), 0o700, exist_ok=True)
-    os.makedirs(path := f"{folders.state()}/{name}", 0o700, exist_ok=True)
+    path = f"{folders.state()}/{name}"
+    os.makedirs(path, 0o700, exist_ok=True)
     return path
 
 
@@ -27,8 +28,10 @@ def flush(*paths: str) -> None:
 
 
 def commit(temporary: str, path: str) -> None:
-    """A file, or a folder of files."""
-    flush(*(entry.path for entry in os.scandir(temporary)) if os.path.isdir(temporary) else (), temporary)
+    """Move a file, or a folder of files, into place once it is on the disk."""
+    if os.path.isdir(temporary):
+        flush(*(entry.path for entry in os.scandir(temporary)))
+    flush(temporary)
     os.replace(temporary, path)
     flush(os.path.dirname(path))
 
@@ -42,7 +45,7 @@ def save(path: str, data: object) -> None:
 
 
 def load(path: str) -> dict[str, Any]:
-    """Empty if there is no such file."""
+    """Read a JSON object, which is empty if there is no such file."""
     try:
         with open(path, "rb") as file:
             return dict(json.load(file))
@@ -54,7 +57,7 @@ def load(path: str) -> dict[str, Any]:
 
 @contextmanager
 def _short(path: str) -> Iterator[str]:
-    """A socket's address holds 108 bytes, and the state folder's path may be longer."""
+    """Give a short path to a socket. An address holds 108 bytes, and the state folder's path may be longer."""
     folder = os.open(os.path.dirname(path), os.O_PATH)
     try:
         yield f"/proc/self/fd/{folder}/{os.path.basename(path)}"

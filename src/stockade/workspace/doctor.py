@@ -14,7 +14,8 @@ def look() -> dict[str, Any]:
     try:
         host = cpu.look()
         found |= {"accel": host.accel, "nested": host.can_nest}
-        found["notes"] += [f"guests are emulated, and slow: {host.reason}"] * bool(host.reason)
+        if host.reason:
+            found["notes"].append(f"guests are emulated, and slow: {host.reason}")
     except StockadeError as error:
         found["notes"].append(str(error))
     found["notes"] += filter(None, [debian.lacks_ids()])

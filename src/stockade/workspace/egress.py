@@ -1,4 +1,4 @@
-"""A workspace's one way out: the gateway, behind a door that ssh forwards into the guest."""
+"""A workspace's one way out: the gateway, behind a listener that ssh forwards into the guest."""
 
 import os
 import socket
@@ -14,9 +14,8 @@ from stockade.workspace.store import Spec
 
 class Egress:
     def __init__(self) -> None:
-        """The door stays, whatever becomes of a gateway."""
         self.key = os.urandom(protocol.KEY_SIZE)
-        self._listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
+        self._listener = socket.create_server(("127.0.0.1", 0), backlog=1024)  # it outlasts each gateway
         self.port: int = self._listener.getsockname()[1]
         self._stack = ExitStack()
         self._gateway: Handle | None = None
@@ -24,7 +23,7 @@ class Egress:
         self._denials: dict[str, Denial] = {}
 
     def open(self, spec: Spec) -> None:
-        """With the workspace's policy as it is now. A new gateway cuts connections, so one that fits stays."""
+        """Run a gateway for the workspace's present policy. A new one cuts connections, so one that fits stays."""
         self.settings = access.settings(spec)
         self.placeholders = access.placeholders(self.settings, spec.seed, strict=False)
         settings = self.settings._replace(publish=(), passed=(), variables=(), origins=(), listers=())

@@ -16,7 +16,7 @@ _MODULE = re.compile(r"[^/]*(/__init__|/__main__)?(\.py|\.pyc|\.so)")
 
 
 def tree_of(git: HostGit, branch: str) -> str | None:
-    """Where it is checked out."""
+    """Find where the branch is checked out."""
     if git.branch() == branch:  # git lists a submodule's tree wrongly
         return git.tree
     tree = None
@@ -28,14 +28,14 @@ def tree_of(git: HostGit, branch: str) -> str | None:
 
 
 def changed(git: HostGit, old: str, new: str) -> list[str]:
-    """What merging `new` into `old` would change."""
+    """List what merging `new` into `old` would change."""
     base = os.fsdecode(git.attempt("merge-base", old, new).stdout).strip()
     how = ("diff-tree", "--no-renames", "--ignore-submodules=none") if base else ("ls-tree",)
     return git(*how, "-r", "-z", "--name-only", *filter(None, (base, new))).split("\0")[:-1]
 
 
 def _configured(git: HostGit, tree: str) -> Callable[[str], bool]:
-    """Whether a command in the user's git config, such as a filter, may run a file of the tree."""
+    """Make a test of whether a command in the user's git config, such as a filter, may run a file of the tree."""
     settings = [each for each in git.settings() if not safe_keys.is_listed(each) and ".lfs." not in each.key]
     words = set(re.findall(r"[^\s\"';|&<>()=!]+", " ".join(each.value or "" for each in settings)))
     named = {os.path.realpath(os.path.join(tree, word)) for word in words}
@@ -51,7 +51,7 @@ def _configured(git: HostGit, tree: str) -> Callable[[str], bool]:
 
 
 def autorun_files(git: HostGit, tree: str, paths: list[str]) -> list[str]:
-    """Those that git, an agent, an editor or a shell would act on by itself."""
+    """Pick the paths that git, an agent, an editor or a shell would act on by itself."""
 
     def ours(path: str) -> bool:
         return inside(path, tree)
@@ -71,7 +71,7 @@ def _nested(one: str, other: str) -> bool:
 
 
 def fast_forward(git: HostGit, branch: str, new: str) -> str:
-    """Returns why it could not be done, if so."""
+    """Move the branch, or return why that could not be done."""
     if tree := tree_of(git, branch):
         plain = "-C", tree, "-c", f"branch.{branch}.mergeOptions=" if "=" not in branch else "merge.ff=only"
         done = git.attempt(*plain, "merge", "--quiet", "--ff-only", "--no-overwrite-ignore", "--no-squash", new)

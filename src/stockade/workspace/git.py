@@ -32,7 +32,7 @@ class HostGit:
         self._env |= {"GIT_SSH_COMMAND": link.shell_command(), "GIT_SSH_VARIANT": "ssh"} if link else {}
 
     def attempt(self, *args: str, input: str = "") -> CompletedProcess[bytes]:
-        """If we are killed, it keeps the lock and finishes its step; unless the guest could make that last."""
+        """Run git. If we are killed it keeps the lock and finishes its step, unless the guest could make that last."""
         argv = [programs.find("git"), *(f for each in _SETTINGS for f in ("-c", each)), "-C", self.tree, *args]
         if GUEST in args:
             return programs.capture(programs.dying_with_parent(argv), os.fsencode(input), 3600, env=self._env)
@@ -44,7 +44,7 @@ class HostGit:
         return os.fsdecode(done.stdout).removesuffix("\n")
 
     def refs(self, prefix: str, *filters: str) -> dict[str, str]:
-        """By the rest of their names."""
+        """Return the tips of the refs under `prefix`, by the rest of their names."""
         listed = self("for-each-ref", "--format=%(refname) %(objectname)", *filters, prefix)
         rows = (row.split(" ") for row in listed.split("\n"))
         return {row[0].removeprefix(prefix): row[1] for row in rows if row[0]}
@@ -53,7 +53,7 @@ class HostGit:
         return int(self("rev-list", "--count", "--ignore-missing", "--stdin", input="\n^".join([tip, *known]) + "\n"))
 
     def change_refs(self, lines: Iterable[str]) -> None:
-        """All or none."""
+        """Apply these commands of `update-ref`: all of them, or none."""
         if text := "".join(f"{line}\n" for line in lines):
             self("update-ref", "--no-deref", "--create-reflog", "-m", "stockade sync", "--stdin", input=text)
 
@@ -61,11 +61,11 @@ class HostGit:
         return Path(self("rev-parse", "--path-format=absolute", "--git-common-dir"))
 
     def branch(self) -> str:
-        """Empty if there is none."""
+        """Return the branch that is checked out, or an empty string."""
         return self("branch", "--show-current")
 
     def settings(self) -> list[Setting]:
-        """The user's, without ours."""
+        """List the user's settings, without ours."""
         listed = re.findall(r"(\w+)\0([^\0]*)\0", self("config", "-z", "--list", "--show-scope"))
         pairs = (each.partition("\n") for scope, each in listed if scope != "command")
         return [Setting(key, value if newline else None) for key, newline, value in pairs]
@@ -86,7 +86,7 @@ def saved(spec: Spec) -> str:
 
 @contextmanager
 def syncing(spec: Spec) -> Iterator[HostGit]:
-    """One sync at a time. So a lock on one of the workspace's refs was left by a crash."""
+    """Hold the sync lock. Under it, git's lock on one of the workspace's refs was left by a crash."""
     with daemon.locked(f"{spec.folder}/sync.lock") as lock:
         git = HostGit(spec.project, ssh.Link(spec), lock)
         common = git.common()

@@ -19,12 +19,12 @@ def folder(image: str) -> str:
 
 
 def _size(path: str) -> int:
-    """On disk, since snapshots are sparse."""
+    """Add up the space on disk, since snapshots are sparse."""
     return sum(os.lstat(f"{at}/{name}").st_blocks * 512 for at, _, names in os.walk(path) for name in names)
 
 
 def _described() -> dict[str, dict[str, Any]]:
-    """The newest last. A build in progress has a name that starts with a dot."""
+    """Read each image's description, the newest last. A build in progress has a name that starts with a dot."""
     names = (name for name in sorted(os.listdir(root())) if not name.startswith("."))
     return {name: found for name in names if (found := disk.load(f"{folder(name)}/image.json"))}
 
@@ -53,6 +53,7 @@ def remove(image: str) -> None:
             raise StockadeError(f"a workspace that cannot be read may use the image: {problem}")
         if users := _users(image):
             raise StockadeError(f"the image is in use by {', '.join(users)}. Destroy those workspaces first")
-        shutil.rmtree(temporary := f"{root()}/.draft", ignore_errors=True)
+        temporary = f"{root()}/.draft"
+        shutil.rmtree(temporary, ignore_errors=True)
         os.rename(folder(image), temporary)  # so that no half of it is ever taken for an image
         shutil.rmtree(temporary)

@@ -28,11 +28,14 @@ def _download(git: HostGit, spec: Spec, wanted: str) -> None:
     whole = "rev-list", "--quiet", "--objects", "--stdin", "--not", "--all"
     if not git.attempt(*whole, input=wanted).returncode:
         return
-    partial_packs = set((packs := git.common() / "objects/pack").glob("tmp_pack_*"))
+    packs = git.common() / "objects/pack"
+    partial_packs = set(packs.glob("tmp_pack_*"))
     told = f"--negotiation-tip={arrived(spec)}*"  # by default git would name every commit that it has
     quietly = "--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", "--no-prune"
     done = git.attempt("fetch", *quietly, told, "--stdin", GUEST, input=wanted)
-    if done.returncode or (done := git.attempt(*whole, input=wanted)).returncode:
+    if not done.returncode:
+        done = git.attempt(*whole, input=wanted)
+    if done.returncode:
         for temporary in set(packs.glob("tmp_pack_*")) - partial_packs:
             temporary.unlink(missing_ok=True)
         raise StockadeError(
@@ -42,7 +45,7 @@ def _download(git: HostGit, spec: Spec, wanted: str) -> None:
 
 
 def _claims_private(git: HostGit, spec: Spec, wanted: str) -> bool:
-    """A guest that names a commit of an unshared branch as its own would be sent it, once a shared one had moved."""
+    """Say whether the guest names an unshared branch's commit as its own. A later sync would then send it that."""
     shared = "".join(f"^{tip}\n" for name, tip in git.refs("refs/heads/").items() if name in spec.shared)
     new = "rev-list", "--count", "--stdin", "--not", "--remotes", f"--glob={saved(spec)}*"
     count = git(*new, input=wanted + shared)
@@ -77,10 +80,11 @@ def retire(git: HostGit, spec: Spec, tip: str) -> str | None:
 
 
 def publish(git: HostGit, spec: Spec, offer: Offer, only: str | None = None, dirty: bool = False) -> list[str]:
-    """Returns the refs that were made for commits that no branch has."""
+    """Point the workspace's refs at what was fetched, and return those made for commits that no branch has."""
     old = {f"{arrived(spec)}{name}": tip for name, tip in git.refs(arrived(spec)).items() if only in (None, name)}
     new = {f"{arrived(spec)}{name}": tip for name, tip in offer["branches"].items()}
-    before = git.refs(keep := f"{saved(spec)}kept/").values()
+    keep = f"{saved(spec)}kept/"
+    before = git.refs(keep).values()
     safe = [*new.values(), *git.refs("refs/heads/").values(), *before]
     doubtful = {*old.values(), *offer["loose"]}.difference(safe)
     alone = git("rev-list", "--stdin", input="".join(f"{x}\n" for x in (*doubtful, *(f"^{tip}" for tip in safe))))

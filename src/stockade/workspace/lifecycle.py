@@ -14,7 +14,7 @@ _TIMEOUT = 120  # seconds without a connection
 
 
 def create(project: str, name: str | None, fields: dict[str, Any]) -> Spec:
-    """Or return the one that another `start` has just made."""
+    """Record a new workspace, or return the one that another `start` has just made."""
     with store.registry():
         if spec := store.peek(name) if name else store.of_project(project):
             return spec
@@ -27,7 +27,7 @@ def create(project: str, name: str | None, fields: dict[str, Any]) -> Spec:
 
 
 def connected(spec: Spec, reload: bool = False) -> dict[str, Any]:
-    """The supervisor's report, once it is connected."""
+    """Wait until the supervisor is connected, and return its report."""
     variables = access.callers_variables(access.settings(spec)) if reload else None
     deadline, supervisor = time.monotonic() + _TIMEOUT, control.supervisor(spec)
     while True:
@@ -42,7 +42,7 @@ def connected(spec: Spec, reload: bool = False) -> dict[str, Any]:
 
 
 def bring_up(spec: Spec, say: Say, reload: bool = False) -> dict[str, Any]:
-    """The caller has the workspace's lock."""
+    """Start whatever is not running, and return the supervisor's report. The caller has the workspace's lock."""
     machine, supervisor = backends.of(spec), control.supervisor(spec)
     crashed, spec.running = spec.running, True
     spec.save()
@@ -73,9 +73,9 @@ def bring_up(spec: Spec, say: Say, reload: bool = False) -> dict[str, Any]:
 
 
 def reach(name: str, say: Say) -> tuple[Spec, dict[str, Any]]:
-    """A workspace that should be running, repaired if it is not; and its supervisor's report."""
+    """Find a workspace that should be running, repair it if it is not, and return it with its supervisor's report."""
     spec = store.find(name)
-    if spec.running and spec.filled and (report := control.ask(spec)) and not report["problem"]:
+    if report := control.ask_if_ready(spec):
         return spec, report
     with store.changing(name, lambda: say(f"waiting for another command on {name}")) as spec:
         if not spec.running:
@@ -84,7 +84,7 @@ def reach(name: str, say: Say) -> tuple[Spec, dict[str, Any]]:
 
 
 def shut_down(spec: Spec) -> None:
-    """The caller has the workspace's lock."""
+    """Stop the supervisor and the machine. The caller has the workspace's lock."""
     spec.running = False
     spec.save()
     control.supervisor(spec).stop()
@@ -95,7 +95,7 @@ def shut_down(spec: Spec) -> None:
 
 
 def remove(spec: Spec) -> None:
-    """The caller has the workspace's lock. The refs in the project stay."""
+    """Delete all but the refs in the project. The caller has the workspace's lock."""
     control.supervisor(spec).stop()
     backends.of(spec).destroy()
     with daemon.locked(f"{spec.folder}/sync.lock"), store.registry():

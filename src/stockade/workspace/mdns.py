@@ -11,9 +11,8 @@ _KIND = "_stockade._tcp.local."
 @contextmanager
 def published(name: str) -> Iterator[None]:
     with Zeroconf() as responder:
-        for number, host in enumerate(
-            (f"{name}.sandbox.local.", f"{name}-sandbox.local.")
-        ):  # nss-mdns takes the second
+        hosts = f"{name}.sandbox.local.", f"{name}-sandbox.local."  # nss-mdns takes the second
+        for number, host in enumerate(hosts):
             service = ServiceInfo(_KIND, f"{name}-{number}.{_KIND}", 0, server=host, parsed_addresses=["127.0.0.1"])
             responder.register_service(service, cooperating_responders=True)
         yield

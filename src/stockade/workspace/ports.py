@@ -30,12 +30,10 @@ class Ports:
         self._forwarded.clear()
         self._problems.clear()
 
-    def _address(self, port: int, published: tuple[int, ...]) -> str:
-        return f"127.0.0.1:{port}" if port in published else f"./port-{port}"
-
-    def _open(self, port: int, here: str) -> str | None:
+    def _open(self, port: int, here: str, routed: bool) -> str | None:
+        """Forward the port to `here`, or return why not. Caddy serves one that is `routed`."""
         try:
-            if here.startswith("."):
+            if routed:
                 if not self._spec.proxy:
                     return f"the proxy is turned off in workspace.toml; use --publish {port}"
                 if port not in _ROUTED:
@@ -51,14 +49,15 @@ class Ports:
             if port not in self._forwarded:
                 self._link.forward(here, port)
                 self._forwarded[port] = here
-            if here.startswith("."):
+            if routed:
                 routes.serve(port)
         except StockadeError as error:
             return str(error)
         return None
 
     def follow(self, listening: list[int], published: tuple[int, ...]) -> None:
-        now, wanted = time.monotonic(), {port: self._address(port, published) for port in (*listening, *published)}
+        now = time.monotonic()
+        wanted = {port: f"./port-{port}" for port in listening} | {port: f"127.0.0.1:{port}" for port in published}
         self._seen |= {port: now for port in listening if port in self._seen}
         if gone := [port for port, seen in self._seen.items() if now - seen > _LINGER or port in published]:
             self._seen = {port: seen for port, seen in self._seen.items() if port not in gone}
@@ -70,7 +69,9 @@ class Ports:
                     os.unlink(f"{self._spec.folder}/port-{port}")
         if wanted.keys() != self._problems.keys() or now - self._tried > _RETRY:
             self._tried, before = now, self._problems
-            self._problems = {port: self._open(port, here) for port, here in sorted(wanted.items())}
+            self._problems = {
+                port: self._open(port, here, port not in published) for port, here in sorted(wanted.items())
+            }
             for row in self.described(published):
                 if row["port"] < _ROUTED.stop and before.get(row["port"], "") != row["problem"]:
                     self._log(f"port {row['port']}: {row['url'] or row['problem']}")

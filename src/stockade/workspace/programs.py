@@ -3,6 +3,7 @@
 import os
 import select
 import shutil
+import signal
 import subprocess
 import time
 from typing import Any
@@ -37,7 +38,7 @@ def needed_for(*purposes: str) -> list[str]:
 
 
 def search_path() -> list[str]:
-    """A relative entry of PATH is left out: it would lead into the project, where commits from the guest land."""
+    """List where programs are looked for. A relative entry of PATH is left out, as it leads where commits land."""
     return [*filter(os.path.isabs, os.get_exec_path()), "/usr/sbin", "/sbin", "/usr/libexec", "/usr/lib/qemu"]
 
 
@@ -47,9 +48,9 @@ def locate(name: str) -> str | None:
 
 def remedy(name: str) -> str:
     package = NEEDED[name][0]
-    return (
-        f"sudo apt install {package}" if package else "conda install -c conda-forge micromamba (or see its own guide)"
-    )
+    if package:
+        return f"sudo apt install {package}"
+    return "conda install -c conda-forge micromamba (or see its own guide)"
 
 
 def require(*names: str) -> None:
@@ -64,7 +65,7 @@ def find(name: str) -> str:
 
 
 def dying_with_parent(argv: list[str]) -> list[str]:
-    """The same command, which then dies with the calling thread."""
+    """Wrap a command so that it dies with the calling thread."""
     return [find("setpriv"), "--pdeathsig=KILL", *argv]
 
 
@@ -81,16 +82,19 @@ def run(name: str, *args: str, **options: Any) -> bytes:
 
 
 def remove(folder: str) -> None:
-    """If it is there. A process that is ending may remove its own files meanwhile."""
+    """Remove it if it is there. A process that is ending may remove its own files meanwhile."""
     while os.path.lexists(folder):
         with suppress(FileNotFoundError):
-            (remove_tree if os.path.isdir(folder) and not os.path.islink(folder) else os.unlink)(folder)
+            if os.path.isdir(folder) and not os.path.islink(folder):
+                remove_tree(folder)
+            else:
+                os.unlink(folder)
 
 
 def capture(
     argv: list[str], input: bytes, timeout: float, finishing: bool = False, **options: Any
 ) -> subprocess.CompletedProcess[bytes]:
-    """`subprocess.run` for a program that passes on what a guest says. With `finishing`, Ctrl-C does not end it."""
+    """Run a program that passes on what a guest says, within bounds. With `finishing`, Ctrl-C does not end it."""
     deadline, pipe = time.monotonic() + timeout, subprocess.PIPE
     with open(in_memory(input), "rb") as stdin:
         stdin.seek(0)
@@ -106,12 +110,13 @@ def capture(
                 if time.monotonic() > deadline or sum(map(len, output.values())) > _MOST_OUTPUT:
                     raise StockadeError("the guest's answer did not end. `stockade workspace stop` stops it anyway")
                 for fd, _ in waiting.poll(1000):
-                    output[fd] += (data := os.read(fd, 1 << 16))
+                    data = os.read(fd, 1 << 16)
+                    output[fd] += data
                     if not data:
                         waiting.unregister(fd)
                         left -= 1
         except BaseException as error:
             if not (finishing and isinstance(error, KeyboardInterrupt)):
-                os.killpg(child.pid, 15)
+                os.killpg(child.pid, signal.SIGTERM)
             raise
     return subprocess.CompletedProcess(argv, child.returncode, *map(bytes, output.values()))

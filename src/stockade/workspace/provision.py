@@ -38,7 +38,7 @@ def _git(spec: Spec) -> str:
 
 
 def files(spec: Spec, settings: Settings, placeholders: dict[str, str], bundle: bytes) -> dict[str, str]:
-    """By their paths in the home."""
+    """Return the files' texts, by their paths in the home."""
     ours = environment.for_gateway(f"{OWN}/certificates.pem", ("127.0.0.53", 3128))
     ours |= {"LANG": "C.UTF-8", "STOCKADE_WORKSPACE": spec.name}
     variables = access.variables(settings, ours, placeholders)

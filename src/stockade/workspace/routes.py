@@ -51,7 +51,7 @@ def _caddy(port: int) -> daemon.Daemon:
 
 
 def _free_addresses(port: int) -> list[str]:
-    """Caddy would share a port with whoever else set SO_REUSEPORT on it, so we try it first."""
+    """List the loopback addresses, or raise if the port is taken: Caddy would share it through SO_REUSEPORT."""
     with ExitStack() as stack:
         return ["127.0.0.1", "[::1]"][: len(listen_on_loopback(port, stack))]
 
@@ -64,8 +64,9 @@ def usable(port: int) -> bool:
 
 def serve(port: int) -> None:
     with store.registry():
-        if not (caddy := _caddy(port)).alive():
-            disk.save(path := f"{store.root()}/.caddy-{port}.json", _config(port, _free_addresses(port)))
+        caddy, path = _caddy(port), f"{store.root()}/.caddy-{port}.json"
+        if not caddy.alive():
+            disk.save(path, _config(port, _free_addresses(port)))
             caddy.start([programs.find("caddy"), "run", "--config", path], env={"HOME": f"{store.root()}/.caddy"})
 
 
@@ -83,7 +84,7 @@ def sweep() -> list[int]:
     with store.registry():
         wanted = {port for spec in store.every() for port in claimed(spec)}
         names = (name for name in os.listdir(store.root()) if name.startswith(".caddy-") and name.endswith(".json"))
-        freed = sorted({int(name[7:-5]) for name in names} - wanted)
+        freed = sorted({int(name.removeprefix(".caddy-").removesuffix(".json")) for name in names} - wanted)
         for port in freed:
             _caddy(port).stop(2)
             for ending in "pid", "log", "json":

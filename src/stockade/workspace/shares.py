@@ -21,7 +21,7 @@ def _overlaps(path: str, others: Iterable[str]) -> str | None:
 
 
 def _run_by_stockade(path: str) -> str | None:
-    """Stockade's code, a folder where it looks for programs, or a config that names some."""
+    """Find what `path` exposes of Stockade's code, of where it looks for programs, or of a config that names some."""
     own = f"{__file__}/../..", sys.prefix, sys.base_prefix, *(f"{folders.home()}/{name}" for name in _CONFIGS)
     places = [*programs.search_path(), *filter(None, map(programs.locate, programs.NEEDED))]
     places += filter(None, os.environ.get("KUBECONFIG", "").split(os.pathsep))
@@ -32,7 +32,8 @@ def _run_by_stockade(path: str) -> str | None:
 
 
 def _check(given: str, writable: bool) -> str:
-    if not given or "\0" in given or not os.path.isdir(path := os.path.realpath(os.path.expanduser(given))):
+    path = os.path.realpath(os.path.expanduser(given)) if given and "\0" not in given else ""
+    if not os.path.isdir(path):
         raise StockadeError(f"--share: {given!r} is not a folder. Give a folder's path, with :ro to keep it read-only")
     if inside(folders.home(), path) or _overlaps(path, ("/proc", "/sys", "/dev")):
         raise StockadeError(f"--share: {path} holds your whole home or the system. Share a folder with only the data")
@@ -44,7 +45,7 @@ def _check(given: str, writable: bool) -> str:
 
 
 def parse(texts: Iterable[str]) -> list[Share]:
-    """Each is PATH, PATH:ro or PATH:rw."""
+    """Check the shares, and place them in the guest. Each is PATH, PATH:ro or PATH:rw."""
     shares: list[Share] = []
     for text in texts:
         writable = not text.endswith(":ro")
@@ -70,7 +71,7 @@ def _repository(path: str) -> str | None:
         _, below, files = next(os.walk(folder), (folder, [], []))
         if ".git" in (*below, *files) or ("HEAD" in files and "objects" in below):
             return folder
-        queue += [each for name in below if not os.path.islink(each := f"{folder}/{name}")]
+        queue += [f"{folder}/{name}" for name in below if not os.path.islink(f"{folder}/{name}")]
     return None
 
 

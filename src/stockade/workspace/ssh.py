@@ -11,7 +11,8 @@ from stockade.workspace import disk, programs
 from stockade.workspace.store import Spec
 
 HOST = "stockade-guest"
-_GATEWAY_SOCKET = "/run/stockade/door"
+_GATEWAY_SOCKET = "/run/stockade/door"  # as in guest/service.py. A supervisor that outlives an upgrade has this path.
+CONNECTION_LOST = 255  # ssh's own status
 SSHD = "/usr/sbin/sshd", "-i", "-e", "-f", "/run/stockade/sshd_config"
 OWN = "/home/agent/.stockade"
 # Nothing of the user's may reach the guest, whatever their own ssh config says.
@@ -58,15 +59,15 @@ class Link:
         return keys | {"sshd_config": _lines(*_SERVER)}
 
     def argv(self, *options: str, command: str | None = None) -> list[str]:
-        """To be run in `folder`."""
+        """Make a command of ssh, to be run in `folder`."""
         return [programs.find("ssh"), "-F", "ssh_config", *options, HOST, *([command] if command else [])]
 
     def shell_command(self) -> str:
-        """For git, which adds the host and the command."""
+        """Make the same for git, which adds the host and the command."""
         return f"cd {shlex.quote(self.folder)} && exec {shlex.join(self.argv()[:-1])}"
 
     def hold(self, stream: int, gateway_port: int) -> "subprocess.Popen[bytes]":
-        """It dies with the caller, since an orphan would keep the guest's only port."""
+        """Start the master connection. It dies with the caller, since an orphan would keep the guest's only port."""
         Path(self.control).unlink(missing_ok=True)
         argv = self.argv("-MN", "-oProxyCommand=-", "-R", f"{_GATEWAY_SOCKET}:127.0.0.1:{gateway_port}")
         return subprocess.Popen(programs.dying_with_parent(argv), stdin=stream, stdout=stream, cwd=self.folder)
@@ -77,7 +78,7 @@ class Link:
 
     def run(self, *command: str, input: bytes = b"", timeout: float = 600) -> bytes:
         done = programs.capture(self.argv(command=shlex.join(command)), input, timeout, cwd=self.folder)
-        if done.returncode == 255:
+        if done.returncode == CONNECTION_LOST:
             raise StockadeError(f"the connection to {self.name} was lost. Run the command again")
         if done.returncode:
             raise StockadeError(programs.last_lines(done.stderr) or f"{command[0]} failed in the guest")
@@ -94,7 +95,7 @@ class Link:
 
 
 def refuse_forwarding(name: str) -> None:
-    """For an editor's own ssh, whose config is the user's."""
+    """Raise if the user's own ssh config, which an editor uses, would pass something of theirs to the guest."""
     found = os.fsdecode(programs.run("ssh", "-G", f"stockade-{name}")).splitlines()
     if not any(line.endswith(f" {name} --stdio") for line in found):
         return

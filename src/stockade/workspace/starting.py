@@ -28,14 +28,14 @@ from stockade.workspace import (
 from stockade.workspace.backends import Say
 from stockade.workspace.git import HostGit
 from stockade.workspace.ssh import Link
-from stockade.workspace.store import Spec
+from stockade.workspace.store import BackendName, Spec
 
 _AT_BOOT = ("memory", "vcpus", "disk", "nested", "shares", "image", "runtime_class", "pull_secret", "best_effort")
 _FOR_LIFE = ("backend", "context", "namespace")
 
 
 def locate(path: str | None, name: str | None) -> tuple[str, Spec | None]:
-    """The project, and the workspace if it exists. Outside any repository, a name alone finds it."""
+    """Find the project, and the workspace if it exists. Outside any repository, a name alone finds it."""
     spec = store.peek(name) if name is not None else None
     if spec and path is None and not os.path.lexists(f"{find_project(working_folder()) or ''}/.git"):
         return spec.project, spec
@@ -64,26 +64,26 @@ def _read(path: str) -> str:
 
 def _given(options: dict[str, Any]) -> dict[str, Any]:
     folders, cluster = options.pop("shares"), defaults.given_for_kubernetes(options.pop("kubernetes") or {})
-    return (
-        defaults.given(options)
-        | {"kubernetes": cluster}
-        | ({} if folders is None else {"shares": shares.parse(folders)})
-    )
+    given = defaults.given(options) | {"kubernetes": cluster}
+    if folders is not None:
+        given["shares"] = shares.parse(folders)
+    return given
 
 
 def _merged(fields: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
-    """Checks that they fit the backend and this machine."""
+    """Lay what was given over the fields, and check that they fit the backend and this machine."""
     fields = fields | given | {"kubernetes": fields["kubernetes"] | given["kubernetes"]}
-    if (backend := fields["backend"]) != "qemu" and fields.get("shares"):
+    backend = fields["backend"]
+    if backend != BackendName.QEMU and fields.get("shares"):
         raise StockadeError("--share is for the qemu backend: a Pod cannot see this machine. Commit the data instead")
-    if backend != "kubernetes" and given["kubernetes"]:
+    if backend != BackendName.KUBERNETES and given["kubernetes"]:
         raise StockadeError(f"{spelled(min(given['kubernetes']))} is for --backend kubernetes")
     programs.require(*programs.needed_for("all", backend, *(key for key in ("proxy", "shares") if fields.get(key))))
     return fields
 
 
 def _prepare(project: str, given: dict[str, Any], say: Say) -> dict[str, Any]:
-    """The fields of a new Spec."""
+    """Work out the fields of a new Spec."""
     fields, branch = _merged(defaults.load(), given), _first_branch(project)
     fields |= backends.named(fields["backend"]).prepare(project, fields, say)
     del fields["packages"]
@@ -111,12 +111,13 @@ def start(
     path: str | None,
     name: str | None,
     options: dict[str, Any],
+    *,
     policy: Settings | None,
     env_files: Iterable[str],
     fresh: bool,
     say: Say,
 ) -> Spec:
-    """Without `policy`, the last one stays."""
+    """Start the workspace, and make it first if there is none. Without `policy`, the last one stays."""
     say = functools.cache(say)  # a machine that starts has given its cautions already
     given, texts = _given(options), [_read(each) for each in env_files]
     project, spec = locate(path, name)

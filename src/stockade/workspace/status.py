@@ -1,5 +1,6 @@
 """What a workspace holds that the host does not."""
 
+from enum import StrEnum
 from typing import Any
 
 from stockade.util.debug import suppress
@@ -14,16 +15,25 @@ _TREE = {"branch": _TEXT, "path": str, "agent": _TEXT, "state": _TEXT, "exit_cod
 _SHAPE = {"worktrees": [_TREE | {"unsynced": int, "dirty": [str]}], "unsynced": int}
 
 
+class State(StrEnum):
+    RUNNING = "running"
+    CRASHED = "crashed"
+    STOPPED = "stopped"
+    UNKNOWN = "unknown"
+
+
 def summary(spec: Spec) -> dict[str, Any]:
-    """Without asking the guest."""
+    """Describe a workspace without asking its guest."""
     machine = backends.of(spec)
     try:
-        state = "running" if machine.running() else "crashed" if spec.running else "stopped"
-        notes = machine.cautions() if state == "running" else []
+        if machine.running():
+            state, notes = State.RUNNING, machine.cautions()
+        else:
+            state, notes = State.CRASHED if spec.running else State.STOPPED, []
     except StockadeError as error:
-        state, notes = "unknown", [str(error)]
+        state, notes = State.UNKNOWN, [str(error)]
     names = "name", "project", "backend", "image", "memory", "vcpus", "disk", "agent", "sync_mode"
-    return {name: getattr(spec, name) for name in names} | {"state": state, "notes": notes}
+    return {name: getattr(spec, name) for name in names} | {"state": state.value, "notes": notes}
 
 
 def work(spec: Spec, timeout: float = 600) -> dict[str, Any]:
@@ -34,19 +44,24 @@ def work(spec: Spec, timeout: float = 600) -> dict[str, Any]:
 
 
 def full(name: str, say: Say) -> dict[str, Any]:
-    """Of a stopped one, as it was when it stopped."""
+    """Describe a workspace and its work. A stopped one is shown as it was when it stopped."""
     found: dict[str, Any] = {"worktrees": [], "unsynced": None, "ports": [], "denied": [], "sync_problem": None}
-    if not (spec := store.find(name)).running:
+    spec = store.find(name)
+    if not spec.running:
         return summary(spec) | found | disk.load(f"{spec.folder}/stopped.json")
     spec, report = lifecycle.reach(name, say)
     return summary(spec) | work(spec) | {key: report[key] for key in ("ports", "denied", "sync_problem")}
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
 def at_risk(found: dict[str, Any]) -> str:
     dirty = sum(len(tree["dirty"]) for tree in found["worktrees"])
     counts = (found["unsynced"], "unsynced commit"), (dirty, "dirty file")
-    return " and ".join(f"{count} {noun}{'s' * (count > 1)}" for count, noun in counts if count)
+    return " and ".join(counted(count, noun) for count, noun in counts if count)
 
 
 def at_work(trees: list[dict[str, Any]]) -> str:
-    return "an agent at work" * any(tree["state"] in ("starting", "working") for tree in trees)
+    return "an agent at work" if any(tree["state"] in ("starting", "working") for tree in trees) else ""

@@ -10,7 +10,7 @@ from stockade.workspace.status import at_risk, at_work, work
 
 
 def stop(name: str, say: Say) -> None:
-    """It works whatever state the guest is in."""
+    """Note what the workspace holds and shut it down, whatever state its guest is in."""
     with store.changing(name) as spec:
         found: dict[str, Any] = {}
         if spec.running or backends.of(spec).running():  # in this order, as a cluster may be out of reach
@@ -29,7 +29,8 @@ def destroy(name: str, force: bool, say: Say) -> None:
             anyway, was_running = f"To destroy it anyway: stockade workspace destroy {name} --force", spec.running
             try:
                 lifecycle.bring_up(spec, say)
-                risk, busy = at_risk(found := work(spec)), at_work(found["worktrees"])
+                found = work(spec)
+                risk, busy = at_risk(found), at_work(found["worktrees"])
                 problem = f"{name} has {risk}. Commit and sync them first" if risk else busy and f"{name} has {busy}"
             except StockadeError as error:
                 problem = f"{name} may hold unsynced commits, and could not be asked: {error}"

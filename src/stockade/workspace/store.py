@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict, dataclass, field
+from enum import StrEnum
 from typing import Any
 
 from stockade.policy.expand import find_project
@@ -16,12 +17,23 @@ FORMAT = "workspaces-v1"
 _NAME = re.compile(r"[a-z0-9]([a-z0-9-]{0,38}[a-z0-9])?")  # a label of a host name, and a part of a ref's
 
 
+class SyncMode(StrEnum):
+    MANUAL = "manual"
+    AUTO_COMMIT = "auto-commit"
+    AUTO_IDLE = "auto-idle"
+
+
+class BackendName(StrEnum):
+    QEMU = "qemu"
+    KUBERNETES = "kubernetes"
+
+
 def root() -> str:
     return disk.state_folder(FORMAT)
 
 
 def registry() -> AbstractContextManager[int]:
-    """Held briefly, to add or remove a workspace."""
+    """Take the lock that is held briefly to add or remove a workspace."""
     return daemon.locked(f"{root()}/.lock")
 
 
@@ -36,14 +48,14 @@ class Spec:
     vcpus: int
     nested: bool
     snapshot: bool
-    sync_mode: str
+    sync_mode: str  # a SyncMode's value
     idle: int  # seconds
     mdns: bool
     agent: str | None  # that /workspace opens with
     access: dict[str, Any]  # see access.py
     seed: str  # of the gateway's key and placeholders, which must outlast the supervisor as the guest's programs do
     named: bool  # by the user, and so not the project's default
-    backend: str = "qemu"
+    backend: str = BackendName.QEMU.value
     proxy: bool = True  # whether dev servers appear by themselves
     best_effort: bool = False
     shares: list[dict[str, Any]] = field(default_factory=list)  # see shares.py
@@ -63,7 +75,7 @@ class Spec:
 
 @contextmanager
 def changing(name: str, waiting: Callable[[], object] = lambda: None) -> Iterator[Spec]:
-    """Held to start, stop or change a workspace. The lock lies outside its folder, which may go meanwhile."""
+    """Lock a workspace, to start, stop or change it. The lock lies outside its folder, which may go meanwhile."""
     with daemon.locked(f"{root()}/.{check_name(name)}.lock", waiting):
         yield find(name)
 
@@ -77,7 +89,8 @@ def check_name(name: str) -> str:
 def peek(name: str) -> Spec | None:
     path = f"{root()}/{check_name(name)}/workspace.json"
     try:
-        return Spec(**found) if (found := disk.load(path)) else None
+        found = disk.load(path)
+        return Spec(**found) if found else None
     except TypeError:
         raise StockadeError(f"{path} is damaged, or from a later Stockade. Upgrade, or move its folder away") from None
 
@@ -94,12 +107,12 @@ def _read_all() -> tuple[list[Spec], dict[str, str]]:
 
 
 def every() -> list[Spec]:
-    """Without the damaged ones."""
+    """List the workspaces, without the damaged ones."""
     return _read_all()[0]
 
 
 def damaged() -> dict[str, str]:
-    """What is wrong with each, by name."""
+    """Return what is wrong with each damaged workspace, by name."""
     return _read_all()[1]
 
 
@@ -114,7 +127,8 @@ def project_at(path: str | None) -> str:
 
 def of_project(project: str) -> Spec | None:
     ours = [spec for spec in every() if spec.project == project]
-    if len(fitting := [spec for spec in ours if not spec.named] or ours) > 1:
+    fitting = [spec for spec in ours if not spec.named] or ours
+    if len(fitting) > 1:
         raise StockadeError(f"this project has several workspaces. Name one: {', '.join(each.name for each in ours)}")
     return fitting[0] if fitting else None
 
@@ -124,7 +138,9 @@ def find(name: str | None) -> Spec:
         return spec
     names = ", ".join(each.name for each in every())
     missing = "this project has no workspace" if name is None else f"there is no workspace {name!r}"
-    missing += ". `stockade workspace start` makes one" + f". Or name one of: {names}" * bool(names)
+    missing += ". `stockade workspace start` makes one"
+    if names:
+        missing += f". Or name one of: {names}"
     raise StockadeError("\n".join([missing, *damaged().values()]))
 
 

@@ -15,6 +15,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from stockade.gateway import protocol
+from stockade.util import debug
 from stockade.util.debug import suppress
 from stockade.util.errors import StockadeError, reason
 from stockade.util.text import printable
@@ -23,6 +24,7 @@ from stockade.workspace.autosync import AutoSync
 from stockade.workspace.egress import Egress
 from stockade.workspace.ports import Ports
 from stockade.workspace.ssh import Link
+from stockade.workspace.store import BackendName, SyncMode
 
 _REPORT = {"ports": [int], "refs": int, "files": int}
 _MOST_LOG, _MOST_LINE = 1 << 20, 1 << 14
@@ -70,19 +72,19 @@ class Supervisor:
         }
 
     def _answer(self) -> None:
-        """After a reload the answer waits for nothing: the asker comes again, and is heard once it has taken effect."""
+        """Answer one question. A reload is not waited for: the asker comes again, and is heard once it is done."""
         with suppress(OSError, ValueError), self._listener.accept()[0] as sock, sock.makefile("rb") as stream:
             sock.settimeout(5)
             if (variables := json.loads(stream.readline())["reload"]) is not None:
                 os.environ.update(variables)
                 self._spec = store.find(self._spec.name)
-                self._problem = (
-                    self._problem or (self._service_config() != self._sent_config and "it is reloading") or None
-                )
+                debug.log("reloading")
+                if not self._problem and self._service_config() != self._sent_config:
+                    self._problem = "it is reloading"
             sock.sendall(json.dumps(self._status()).encode() + b"\n")
 
     def _service_config(self) -> dict[str, Any]:
-        """For guest/service.py."""
+        """Open the gateway, and return the line that guest/service.py starts with."""
         spec, egress = self._spec, self._egress
         egress.open(spec)
         return {
@@ -90,7 +92,7 @@ class Supervisor:
             "key": egress.key.hex(),
             "proxy": protocol.PROXY,
             "host_ports": egress.settings.host_ports,
-            "watch_files": spec.idle / 6 if spec.sync_mode == "auto-idle" else 0,
+            "watch_files": spec.idle / 6 if spec.sync_mode == SyncMode.AUTO_IDLE else 0,
         }
 
     def _publish_names(self) -> None:
@@ -110,18 +112,19 @@ class Supervisor:
         self._sync.follow(self._spec, report)
         self._publish_names()
         for denial in self._egress.new_denials():
-            log(f"denied {denial.target}" + f"; to allow it: {denial.flag}" * bool(denial.flag))
+            log(f"denied {denial.target}; to allow it: {denial.flag}" if denial.flag else f"denied {denial.target}")
         for path in control.supervisor(self._spec).log, self._machine.console():
             if path and os.path.getsize(path) > _MOST_LOG:
                 os.truncate(path, 0)
-        if self._spec.backend == "qemu" and abs((offset := time.time() - time.monotonic()) - self._clock) > 2:
+        offset = time.time() - time.monotonic()
+        if self._spec.backend == BackendName.QEMU and abs(offset - self._clock) > 2:
             self._clock = offset
             log("the clock has jumped, as after a suspend, so the guest's is set")
             with suppress(StockadeError):
                 self._link.run("sudo", "-n", "date", "--set", f"@{time.time():.2f}", timeout=20)
 
     def _serve(self) -> None:
-        """Until the guest's service ends, or needs a new config."""
+        """Run the guest's service until it ends, or needs a new config."""
         self._sent_config = self._service_config()
         argv, pipe = self._link.argv(command="exec /usr/bin/python3 -IS /run/stockade/service.py"), subprocess.PIPE
         service = subprocess.Popen(argv, bufsize=0, stdin=pipe, stdout=pipe, stderr=pipe, cwd=self._link.folder)
@@ -130,13 +133,16 @@ class Supervisor:
             service.stdin.write(json.dumps(self._sent_config).encode() + b"\n")
             report, unread = None, b""
             while not report or not (self._problem or self._egress.broken()):
-                sources: list[Any] = [service.stdout, service.stderr, *[self._listener] * bool(report)]
+                sources: list[Any] = [service.stdout, service.stderr]
+                if report:
+                    sources.append(self._listener)
                 ready = select.select(sources, [], [], 1 if report else _TIMEOUT)[0]
                 if service.stderr in ready and (words := service.stderr.read(2000)):
                     log(f"guest: {os.fsdecode(words).strip()}")
                     time.sleep(0.1)
                 elif service.stdout in ready or service.stderr in ready or not (report or ready):
-                    if not ready or not (data := service.stdout.read(_MOST_LINE)) or len(unread) > _MOST_LINE:
+                    data = service.stdout.read(_MOST_LINE) if ready else b""
+                    if not data or len(unread) > _MOST_LINE:
                         raise ConnectionError("the guest's service has ended")
                     *lines, unread = (unread + data).split(b"\n")
                     if lines:
@@ -152,6 +158,7 @@ class Supervisor:
         if not self._machine.running():
             log("the machine has ended")
             sys.exit(0)
+        debug.log("connecting to the guest")
         files = self._link.prepare() | {"service.py": provision.script("service.py")}
         with self._machine.connect(files) as stream:
             master = self._link.hold(stream.fileno(), self._egress.port)
@@ -170,6 +177,8 @@ class Supervisor:
         except _FAILURES as error:
             if (problem := reason(error)) != self._problem:
                 log(problem)
+            else:
+                debug.passed_over(error)
             self._signed_out = isinstance(error, backends.SignedOut)
             # A cluster that is away is asked less and less often, but at once when a command comes.
             self._problem, self._pause = problem, min(2 * self._pause, _MOST_PAUSE) if self._problem else 0.5
@@ -182,6 +191,7 @@ class Supervisor:
 
 
 def main(name: str) -> None:
+    debug.become("workspace supervisor", 2)  # its log file
     os.dup(0)  # our lock, which no child may inherit
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(0))

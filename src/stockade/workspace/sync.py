@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from enum import StrEnum
 from typing import Any
 
 from stockade.util.errors import StockadeError
@@ -12,7 +13,21 @@ from stockade.workspace.git import GUEST, HostGit, arrived, saved, syncing
 from stockade.workspace.ssh import Link
 from stockade.workspace.store import Spec
 
-UNFINISHED = ("conflict", "held", "blocked", "dropped")
+
+class Result(StrEnum):
+    """What a sync did to one branch."""
+
+    SAME = "same"
+    SENT = "sent"
+    RECEIVED = "received"
+    FETCHED = "fetched"  # the host has no such shared branch
+    CONFLICT = "conflict"
+    HELD = "held"  # the commits change what runs outside the workspace
+    BLOCKED = "blocked"
+    DROPPED = "dropped"  # the guest still has commits that the host dropped
+
+
+_UNFINISHED = (Result.CONFLICT, Result.HELD, Result.BLOCKED, Result.DROPPED)
 _MOST_TAGS = 2000
 Row = dict[str, Any]
 
@@ -22,7 +37,7 @@ def _some(names: list[str]) -> str:
 
 
 def push(git: HostGit, tips: dict[str, str], more: Iterable[str] = ()) -> None:
-    """The guest sees these as `host/BRANCH`."""
+    """Send the tips, which the guest sees as `host/BRANCH`."""
     if refs := [*(f"+{tip}:refs/remotes/host/{name}" for name, tip in tips.items()), *more]:
         plain = "--quiet", "--no-verify", "--no-follow-tags", "--no-signed", "--recurse-submodules=no"
         try:
@@ -35,9 +50,11 @@ def push(git: HostGit, tips: dict[str, str], more: Iterable[str] = ()) -> None:
 
 
 def _agreed(spec: Spec, tips: dict[str, str] | None = None) -> dict[str, str]:
-    """The last tip of each branch that both sides had, with these added."""
-    known = disk.load(path := f"{spec.folder}/agreed.json")
-    if known != (now := known | (tips or {})):
+    """Record these tips, and return the last tip of each branch that both sides had."""
+    path = f"{spec.folder}/agreed.json"
+    known = disk.load(path)
+    now = known | (tips or {})
+    if now != known:
         disk.save(path, now)
     return now
 
@@ -58,36 +75,40 @@ def fill(spec: Spec, say: Say) -> None:
 
 
 def fetch(spec: Spec, dirty: bool) -> None:
-    """What the automatic modes do. No branch moves."""
+    """Take the guest's commits and move no branch, as the automatic modes do."""
     with syncing(spec) as git:
-        incoming.publish(git, spec, offer := incoming.fetch(git, spec, dirty=dirty), dirty=dirty)
+        offer = incoming.fetch(git, spec, dirty=dirty)
+        incoming.publish(git, spec, offer, dirty=dirty)
     for name, cause in offer["unsaved"].items():
         raise StockadeError(f"the dirty files of {name[:200]} were not saved: {cause[:600]}")
 
 
 def _compare(git: HostGit, name: str, ours: str | None, theirs: str | None, known: list[str], agreed: str) -> Row:
-    row: Row = {"branch": name, "result": "same", "received": 0, "sent": 0, "detail": ""}
+    row: Row = {"branch": name, "result": Result.SAME, "received": 0, "sent": 0, "detail": ""}
     if not theirs:
-        return row | {"result": "sent", "sent": git.count(ours or "", *known)}
+        return row | {"result": Result.SENT, "sent": git.count(ours or "", *known)}
     if not ours:
         row["received"] = git.count(theirs, *known)
-        row["result"] = "fetched" if row["received"] else "same"
+        row["result"] = Result.FETCHED if row["received"] else Result.SAME
     elif ours != theirs:
         row |= {"received": git.count(theirs, ours), "sent": git.count(ours, theirs)}
-        row["result"] = "sent" if not row["received"] else "conflict" if row["sent"] else "received"
+        if not row["received"]:
+            row["result"] = Result.SENT
+        else:
+            row["result"] = Result.CONFLICT if row["sent"] else Result.RECEIVED
     if row["received"]:
         tree = forward.tree_of(git, name) or git.tree
         row["detail"] = _some(forward.autorun_files(git, tree, forward.changed(git, ours or "HEAD", theirs)))
-        if ours and row["result"] == "received":
+        if ours and row["result"] is Result.RECEIVED:
             if agreed and git.count(theirs, ours, agreed) < row["received"]:
-                row["result"] = "dropped"
+                row["result"] = Result.DROPPED
             elif row["detail"]:
-                row["result"] = "held"
+                row["result"] = Result.HELD
     return row
 
 
 def manual(spec: Spec, branch: str | None, dry_run: bool) -> dict[str, Any]:
-    """A branch that is named is shared from then on."""
+    """Sync at the user's request. A branch that is named is shared from then on."""
     if branch is None or HostGit(spec.project).check_branch(branch) in spec.shared:
         return both_ways(spec, branch, dry_run)
     report = both_ways(replace(spec, shared=[*spec.shared, branch]), branch, dry_run)
@@ -99,7 +120,7 @@ def manual(spec: Spec, branch: str | None, dry_run: bool) -> dict[str, Any]:
 
 
 def both_ways(spec: Spec, only: str | None, dry_run: bool, moving_host: bool = True) -> dict[str, Any]:
-    """Only the branches in `spec.shared` leave the host or move on it."""
+    """Exchange commits. Only the branches in `spec.shared` leave the host or move on it."""
     with syncing(spec) as git:
         heads, before, agreed = git.refs("refs/heads/"), git.refs(arrived(spec)), _agreed(spec)
         offer = incoming.fetch(git, spec, only)
@@ -115,12 +136,13 @@ def both_ways(spec: Spec, only: str | None, dry_run: bool, moving_host: bool = T
         if not dry_run:
             kept = incoming.publish(git, spec, offer, only)
             for row in rows:
-                if row["result"] == "received" and moving_host:
+                if row["result"] is Result.RECEIVED and moving_host:
                     row["detail"] = forward.fast_forward(git, row["branch"], theirs[row["branch"]])
-                    row["result"] = "blocked" if row["detail"] else "received"
-            _send(git, spec, unsent, [row for row in rows if row["result"] == "sent"], ours)
+                    row["result"] = Result.BLOCKED if row["detail"] else Result.RECEIVED
+            _send(git, spec, unsent, [row for row in rows if row["result"] is Result.SENT], ours)
             _agreed(spec, dict(git.refs("refs/heads/").items() & git.refs(arrived(spec)).items()))
-        return {"branches": rows, "kept": kept, "complete": not any(row["result"] in UNFINISHED for row in rows)}
+        complete = not any(row["result"] in _UNFINISHED for row in rows)
+        return {"branches": [row | {"result": row["result"].value} for row in rows], "kept": kept, "complete": complete}
 
 
 def _send(git: HostGit, spec: Spec, unsent: dict[str, str], rows: list[Row], ours: dict[str, str]) -> None:
@@ -128,21 +150,22 @@ def _send(git: HostGit, spec: Spec, unsent: dict[str, str], rows: list[Row], our
     if moves := {row["branch"]: ours[row["branch"]] for row in rows}:
         problems = answers.ask(Link(spec), "advance", {str: str}, moves=moves)
         for row in rows:
-            if problem := problems.get(name := row["branch"]):
-                row |= {"result": "blocked", "detail": problem[:600]}
+            name = row["branch"]
+            if problem := problems.get(name):
+                row |= {"result": Result.BLOCKED, "detail": problem[:600]}
             else:
                 git.change_refs([f"update {arrived(spec)}{name} {moves[name]}"])
 
 
 def known_tips(spec: Spec) -> list[str]:
-    """A commit is synced if one of these has it. Only what the guest has seen is named to it."""
+    """List the tips whose commits count as synced. Only what the guest has seen is named to it."""
     git = HostGit(spec.project)
     shared = [tip for name, tip in git.refs("refs/heads/").items() if name in spec.shared]
     return [*shared, *git.refs(arrived(spec)).values(), *git.refs(f"{saved(spec)}kept/").values()]
 
 
 def left_out(spec: Spec) -> list[str]:
-    """What the project has, and the guest does not."""
+    """Describe what the project has, and the guest does not."""
     git, notes = HostGit(spec.project), []
     if changed := git("status", "--porcelain", "--no-renames", "-z", "--untracked-files=normal").split("\0")[:-1]:
         names = _some([each[3:] for each in changed])

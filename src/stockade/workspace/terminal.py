@@ -10,7 +10,7 @@ from typing import Any
 
 from stockade.util.debug import suppress
 from stockade.util.errors import StockadeError
-from stockade.workspace.ssh import OWN, Link
+from stockade.workspace.ssh import CONNECTION_LOST, OWN, Link
 from stockade.workspace.store import Spec
 
 SHELL = "sh", f"{OWN}/shell.sh"
@@ -21,7 +21,7 @@ _LEAVE = "\x1b[<u" + "".join(f"\x1b[?{mode}l" for mode in (*_MODES[::-1], 1004))
 
 
 def place(branch: str | None) -> tuple[str, str]:
-    """Where the branch's worktree goes, and the branch."""
+    """Return where the branch's worktree goes, and the branch."""
     if branch is None:
         return "/workspace", ""
     name = re.sub(r"[^A-Za-z0-9_.]+", "-", branch).strip("-.")[:30]
@@ -33,7 +33,7 @@ def place(branch: str | None) -> tuple[str, str]:
 def execute(
     spec: Spec, command: Sequence[str], worktree: str | None, tty: bool, options: dict[str, Any]
 ) -> "subprocess.CompletedProcess[Any]":
-    """`options` are those of `subprocess.run`."""
+    """Run a command in the guest. `options` are those of `subprocess.run`."""
     link, token, check = Link(spec), os.urandom(8).hex(), options.pop("check", False)
     line = shlex.join(["exec", *SHELL, "run", token, *place(worktree), *command])
 
@@ -50,7 +50,7 @@ def execute(
     except BaseException:
         ended_by_itself()
         raise
-    if done.returncode == 255 and not ended_by_itself():
+    if done.returncode == CONNECTION_LOST and not ended_by_itself():
         raise StockadeError(f"the connection to {spec.name} was lost, so the command may not have finished")
     done.args = command
     if check:
@@ -59,7 +59,7 @@ def execute(
 
 
 def attach(spec: Spec, worktree: str | None) -> int:
-    """Returns ssh's status."""
+    """Show the worktree's session on this terminal, and return ssh's status."""
     size = os.get_terminal_size(0)
     size_words = map(str, size if min(size) > 1 else (80, 24))
     link, line = Link(spec), shlex.join(["exec", *SHELL, "attach", *place(worktree), *size_words])

@@ -17,7 +17,9 @@ _ANSWER = re.compile(r"([\w.-]+)\n.*: ([0-9a-f-]{36})\s*", re.DOTALL | re.ASCII)
 def serve(spec: Spec, worktree: str | None) -> dict[str, str]:
     if not spec.proxy:
         raise StockadeError("the web terminal needs the proxy, which workspace.toml turns off. Attach without --web")
-    if not (port := next(filter(routes.usable, sorted(_PORTS, key=lambda n: n not in routes.claimed(spec))), None)):
+    claimed = routes.claimed(spec)
+    port = next(filter(routes.usable, sorted(_PORTS, key=lambda n: n not in claimed)), None)
+    if not port:
         raise StockadeError(f"no port from {_PORTS[0]} to {_PORTS[-1]} is free for the web terminal. Free one")
     output = Link(spec).run(*terminal.SHELL, "web", *terminal.place(worktree), str(port))
 
@@ -27,6 +29,7 @@ def serve(spec: Spec, worktree: str | None) -> dict[str, str]:
             return any(row["port"] == port and row["url"] for row in rows)
         return False
 
-    if not (found := _ANSWER.fullmatch(os.fsdecode(output))) or not daemon.wait_until(routed, 60):
+    found = _ANSWER.fullmatch(os.fsdecode(output))
+    if not found or not daemon.wait_until(routed, 60):
         raise StockadeError("Zellij's web client did not start. See `stockade workspace status`, under its port")
     return {"url": f"http://{spec.name}.localhost:{port}/{found[1]}", "token": found[2]}

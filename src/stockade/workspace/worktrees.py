@@ -16,7 +16,7 @@ _OTHER_PROVIDERS = {"claude": "CLAUDE_CODE_USE_", "gemini": "GOOGLE_GENAI_USE_"}
 
 
 def lacks_key(spec: Spec, agent: str) -> str | None:
-    """A key counts if the caller has it for the gateway, or the guest has it: from there, or from --env-file."""
+    """Say so if the agent has no key: neither the caller's, for the gateway, nor one in the guest."""
     profile = access.of_agent(agent, spec.project)
     keys = [name for name, _ in profile.secrets]
     if any(os.environ.get(name, "").strip() for name in keys):
@@ -36,7 +36,7 @@ def open_with(spec: Spec, branch: str | None, agent: str, prompt: str) -> None:
 
 
 def add(name: str, branch: str, agent: str | None, prompt: str | None, say: Say) -> str:
-    """Returns its path in the guest."""
+    """Add a worktree, and return its path in the guest."""
     spec, _ = lifecycle.reach(name, say)
     git, prompt = HostGit(spec.project), prompt or ""
     git.check_branch(branch)
@@ -55,23 +55,27 @@ def add(name: str, branch: str, agent: str | None, prompt: str | None, say: Say)
         lifecycle.bring_up(spec, say, reload=True)
     if branch in git.refs("refs/heads/"):
         sync.both_ways(spec, branch, dry_run=False, moving_host=False)
-    answers.ask(Link(spec), "add", branch=branch, path=(path := terminal.place(branch)[0]))
+    path = terminal.place(branch)[0]
+    answers.ask(Link(spec), "add", branch=branch, path=path)
     if agent:
         open_with(spec, branch, agent, prompt)
     return path
 
 
 def remove(name: str, branch: str, force: bool, say: Say) -> None:
-    """Its branch stays in the guest, and so is synced like any other."""
+    """Remove a worktree. Its branch stays in the guest, and so is synced like any other."""
     spec, _ = lifecycle.reach(name, say)
     trees, path = status.work(spec)["worktrees"], terminal.place(branch)[0]
-    if not (found := [t for t in trees if t["path"] == path] or [t for t in trees if t["branch"] == branch]):
+    found = [t for t in trees if t["path"] == path] or [t for t in trees if t["branch"] == branch]
+    if not found:
         raise StockadeError(f"{branch} has no worktree. See `stockade workspace worktree list`")
-    if (tree := found[0])["path"] == "/workspace":
+    tree = found[0]
+    if tree["path"] == "/workspace":
         raise StockadeError(f"{branch} is at /workspace, which goes only with `stockade workspace destroy`")
     going = [each for each in trees if inside(each["path"], tree["path"])]
     loose = sum(each["unsynced"] for each in going if not each["branch"])
-    if (risk := status.at_risk({"worktrees": going, "unsynced": loose}) or status.at_work(going)) and not force:
+    risk = status.at_risk({"worktrees": going, "unsynced": loose}) or status.at_work(going)
+    if risk and not force:
         raise StockadeError(f"the worktree has {risk}. To remove it anyway, add --force")
     Link(spec).run(*terminal.SHELL, "close", tree["path"])
     answers.ask(Link(spec), "remove", path=tree["path"])

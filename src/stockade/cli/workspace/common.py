@@ -14,7 +14,7 @@ from stockade.workspace.api import Workspace
 
 def parser_for(action: str, usage: str, example: str, more: str = "", named: bool = True) -> Parser:
     summary = ACTIONS[action][1]
-    usage = f"{'[NAME] ' * named}{usage}"
+    usage = f"[NAME] {usage}" if named else usage
     parser = Parser(f"workspace {action}", usage, f"{summary[0].upper()}{summary[1:]}. {more}", example)
     if named:
         parser.add_argument("name", metavar="NAME", nargs="?", help="default: this project's workspace")
@@ -22,7 +22,7 @@ def parser_for(action: str, usage: str, example: str, more: str = "", named: boo
 
 
 def parse_action(parser: Parser, argv: list[str], takes: dict[str, tuple[str, ...]]) -> argparse.Namespace:
-    """For actions that share a parser, and so their help and completion. `takes` has the arguments of each."""
+    """Parse one of the actions that share a parser, help and completion. `takes` has the arguments of each."""
     given = parser.parse_intermixed_args(argv)
     for each in parser._actions:
         if each.dest not in ("action", "help", *takes[given.action]) and getattr(given, each.dest) != each.default:
@@ -35,7 +35,7 @@ def found(name: str | None) -> Workspace:
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """One line a row, so that it can be piped."""
+    """Print a table with one line a row, so that it can be piped."""
     lines = [headings, *([printable("-" if cell is None else str(cell)) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
@@ -44,7 +44,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 @contextmanager
 def progress() -> Iterator[Callable[[str], None]]:
-    """On a terminal, a spinner and the time so far stand under the lines."""
+    """Yield a function that shows a line. On a terminal, a spinner and the time so far stand under the lines."""
     if not os.isatty(2):
         yield say
         return

@@ -9,6 +9,7 @@ from stockade.cli.workspace.common import found, parser_for, table
 from stockade.util.text import printable
 from stockade.workspace import store
 from stockade.workspace.api import Workspace
+from stockade.workspace.status import State
 
 
 def show_worktrees(trees: list[dict[str, Any]]) -> None:
@@ -17,7 +18,7 @@ def show_worktrees(trees: list[dict[str, Any]]) -> None:
         return f"{tree['agent']} {tree['state']}{code}" if tree["agent"] else None
 
     def dirty(names: list[str]) -> str:
-        return f"{len(names)} ({', '.join(names[:3])}{', ...' * (len(names) > 3)})" if names else "0"
+        return f"{len(names)} ({', '.join(names[:3])}{', ...' if len(names) > 3 else ''})" if names else "0"
 
     rows = ((each["branch"], each["path"], agent(each), each["unsynced"], dirty(each["dirty"])) for each in trees)
     table(("BRANCH", "PATH", "AGENT", "UNSYNCED", "DIRTY"), rows)
@@ -35,13 +36,16 @@ def do_status(argv: list[str]) -> int:
     if status["worktrees"]:
         show_worktrees(status["worktrees"])
     lines = [*status["notes"]]
-    lines += [f"unsynced commits, on any branch or none: {status['unsynced']}"] * bool(status["unsynced"])
-    lines += [f"the automatic sync fails: {status['sync_problem']}"] * bool(status["sync_problem"])
+    if status["unsynced"]:
+        lines.append(f"unsynced commits, on any branch or none: {status['unsynced']}")
+    if status["sync_problem"]:
+        lines.append(f"the automatic sync fails: {status['sync_problem']}")
     lines += [f"port {each['port']}: {each['url'] or each['problem']}" for each in status["ports"]]
     for each in status["denied"][:20]:
         remedy = f"to allow it: stockade policy allow {each['flag']}" if each["flag"] else "no flag allows it"
         lines.append(f"denied {each['host']}; {remedy}")
-    lines += [f"and {len(status['denied']) - 20} more denied hosts; see --json"] * (len(status["denied"]) > 20)
+    if len(status["denied"]) > 20:
+        lines.append(f"and {len(status['denied']) - 20} more denied hosts; see --json")
     for line in lines:
         print(printable(line))
     return 0
@@ -51,7 +55,8 @@ def do_list(argv: list[str]) -> int:
     parser = parser_for("list", "[--json]", "--json", named=False)
     parser.add_argument("--json", action="store_true", help="print it as JSON")
     as_json, rows = parser.parse_args(argv).json, Workspace.list()
-    for problem in (damaged := store.damaged()).values():
+    damaged = store.damaged()
+    for problem in damaged.values():
         say(printable(problem))
     if as_json:
         print(json.dumps(rows, indent=2))
@@ -59,7 +64,7 @@ def do_list(argv: list[str]) -> int:
         keys = "name", "state", "backend", "agent", "sync_mode", "project"
         table([key.upper() for key in keys], ([row[key] for key in keys] for row in rows))
         for row in rows:
-            if row["state"] == "unknown":
+            if row["state"] == State.UNKNOWN:
                 say(printable(f"{row['name']}: {row['notes'][0]}"))
     elif not damaged:
         say("there are no workspaces. `stockade workspace start` makes one")

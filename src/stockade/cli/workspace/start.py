@@ -53,7 +53,7 @@ def do_start(argv: list[str]) -> int:
     add("--no-attach", action="store_true", help="do not show its terminal")
     options.add_policy(parser, access.KEYWORDS)
     given = parser.parse_args(argv)
-    keywords = {name: value for name in access.KEYWORDS if (value := getattr(given, name)) is not None}
+    keywords = {name: getattr(given, name) for name in access.KEYWORDS if getattr(given, name) is not None}
     policy = None
     if options.names_policy(given) or keywords:
         options.repair()

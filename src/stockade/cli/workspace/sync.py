@@ -6,28 +6,28 @@ from typing import Any
 from stockade.cli.console import say
 from stockade.cli.workspace.common import found, parser_for
 from stockade.util.text import printable, word
-
-
-def _commits(count: int) -> str:
-    return f"{count} commit{'s' * (count != 1)}"
+from stockade.workspace.status import counted
+from stockade.workspace.sync import Result
 
 
 def _outcome(name: str, row: dict[str, Any]) -> str:
-    ref, received, sent = word(f"stockade/{name}/{row['branch']}"), _commits(row["received"]), _commits(row["sent"])
-    careful = f". Read them first: they change what runs outside the workspace ({row['detail']})" * bool(row["detail"])
+    ref, detail = word(f"stockade/{name}/{row['branch']}"), row["detail"]
+    received, sent = counted(row["received"], "commit"), counted(row["sent"], "commit")
+    careful = f". Read them first: they change what runs outside the workspace ({detail})" if detail else ""
     return {
-        "same": "up to date",
-        "received": f"{received} from the workspace, fast-forwarded",
-        "fetched": f"{received} from the workspace, at {ref}{careful}",
-        "sent": f"{sent} to the workspace",
-        "conflict": f"conflict: {sent} here and {received} in the workspace, and neither side moved. "
+        Result.SAME: "up to date",
+        Result.RECEIVED: f"{received} from the workspace, fast-forwarded",
+        Result.FETCHED: f"{received} from the workspace, at {ref}{careful}",
+        Result.SENT: f"{sent} to the workspace",
+        Result.CONFLICT: f"conflict: {sent} here and {received} in the workspace, and neither side moved. "
         f"Run `git merge {ref}` on that branch, and sync again{careful}",
-        "held": f"{received} at {ref}, not fast-forwarded: they change what runs outside the workspace "
-        f"({row['detail']}). Read `git diff ...{ref}`, then `git merge --ff-only {ref}`",
-        "blocked": f"not fast-forwarded {'here' if row['received'] else 'in the workspace'}: {row['detail']}. "
+        Result.HELD: f"{received} at {ref}, not fast-forwarded: they change what runs outside the workspace "
+        f"({detail}). Read `git diff ...{ref}`, then `git merge --ff-only {ref}`",
+        Result.BLOCKED: f"not fast-forwarded {'here' if row['received'] else 'in the workspace'}: {detail}. "
         "Clear that, and sync again",
-        "dropped": f"not fast-forwarded: the workspace still has commits that you dropped here. Drop them there too, "
-        f"where yours is {word('host/' + row['branch'])}, or take them with `git merge --ff-only {ref}`{careful}",
+        Result.DROPPED: "not fast-forwarded: the workspace still has commits that you dropped here. "
+        f"Drop them there too, where yours is {word('host/' + row['branch'])}, "
+        f"or take them with `git merge --ff-only {ref}`{careful}",
     }[row["result"]]
 
 
@@ -35,7 +35,7 @@ def _show(name: str, report: dict[str, Any]) -> int:
     lines = [f"{row['branch']}: {_outcome(name, row)}" for row in report["branches"]]
     lines += [f"commits on no branch are kept at {ref}" for ref in report["kept"]]
     for each in report["artifacts"]:
-        lines.append(f"{each['path']}: {len(each['files'])} file{'s' * (len(each['files']) != 1)} copied")
+        lines.append(f"{each['path']}: {counted(len(each['files']), 'file')} copied")
         lines += [f"  not {path}: {cause}" for path, cause in list(each["skipped"].items())[:20]]
     print(*map(printable, lines), sep="\n")
     return 0 if report["complete"] else 1

@@ -6,6 +6,7 @@ from socket import socket
 from typing import Any, Protocol
 
 from stockade.util.errors import StockadeError
+from stockade.workspace import programs
 from stockade.workspace.store import Spec
 
 Say = Callable[[str], object]
@@ -16,16 +17,16 @@ class SignedOut(StockadeError):
 
 
 class Backend(Protocol):
-    """The caller holds the workspace's lock to change a machine. Each change can be repeated after a crash."""
+    """One workspace's machine. A change needs the workspace's lock, and can be repeated after a crash."""
 
     def __init__(self, spec: Spec) -> None: ...
 
     @staticmethod
     def prepare(project: str, fields: dict[str, Any], say: Say) -> dict[str, Any]:
-        """Before there is a workspace: the fields of its Spec that the backend decides, `image` among them."""
+        """Return the fields of a new Spec that the backend decides, `image` among them."""
 
     def running(self) -> bool:
-        """Raises StockadeError if that cannot be told."""
+        """Say whether it runs. Raises StockadeError if that cannot be told."""
 
     def start(self, say: Say) -> None:
         """Create what is missing, and run it. The user `agent` owns /workspace, /worktrees and its home, which last."""
@@ -37,26 +38,34 @@ class Backend(Protocol):
         """
 
     def stop(self) -> None:
-        """Nothing is connected by now."""
+        """Shut it down. Nothing is connected by now."""
 
     def destroy(self) -> None:
         """Remove what lies outside the workspace's folder."""
 
     def cautions(self) -> list[str]:
-        """Where the wall of the running machine is less than the user may think."""
+        """Say where the wall of the running machine is less than the user may think."""
 
     def console(self) -> str | None:
-        """A file with what the machine itself has said."""
+        """Name a file with what the machine itself has said."""
 
 
 def read_line(sock: socket) -> bytes:
-    """Byte by byte, since what follows is ssh's."""
+    """Read a line byte by byte, since what follows is ssh's."""
     line = b""
     while not line.endswith(b"\n") and len(line) < 1000:
         if not (byte := sock.recv(1)):
             raise ConnectionResetError("the machine has ended")
         line += byte
     return line
+
+
+def accepted(sock: socket) -> socket:
+    """Wait for the guest's "ok", and return a copy of the socket, which leads to sshd from then on."""
+    if (answer := read_line(sock)) != b"ok\n":
+        raise ConnectionError(f"the guest said: {programs.last_lines(answer)}")
+    sock.settimeout(None)
+    return sock.dup()
 
 
 def named(name: str) -> type[Backend]:

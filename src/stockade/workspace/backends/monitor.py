@@ -40,7 +40,10 @@ async def _migrate(sock: socket.socket, state: socket.socket, restoring: bool) -
 
 
 def migrate(sock: socket.socket, path: str, restoring: bool) -> None:
-    """Through a socket: QEMU's sandbox forbids `exec:`, 7.2 lacks `file:`, and 11 takes no file as `fd:`."""
+    """Save the devices to `path`, or restore them from it.
+
+    It goes through a socket: QEMU's sandbox forbids `exec:`, 7.2 lacks `file:`, and 11 takes no file as `fd:`.
+    """
     import asyncio
     from concurrent.futures import ThreadPoolExecutor
 

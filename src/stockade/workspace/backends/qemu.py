@@ -19,7 +19,7 @@ from typing import Any
 from stockade.util.debug import suppress
 from stockade.util.errors import StockadeError, reason
 from stockade.workspace import daemon, disk, images, programs, shares
-from stockade.workspace.backends import Say, cpu, read_line, virtiofs
+from stockade.workspace.backends import Say, accepted, cpu, read_line, virtiofs
 from stockade.workspace.backends.monitor import migrate
 from stockade.workspace.store import Spec
 
@@ -49,7 +49,7 @@ class Machine:
         return daemon.Daemon(self._spec.folder, f"share-{number}")
 
     def _shares(self) -> list[shares.Share]:
-        """Those that it was started with, which the Spec may no longer have."""
+        """List the shares that it was started with, which the Spec may no longer have."""
         return list(disk.load(str(self._started)).get("shares", ()))
 
     def running(self) -> bool:
@@ -63,9 +63,10 @@ class Machine:
         return self._qemu.log
 
     def _hardware(self, host: cpu.Cpu) -> list[str]:
-        """All that a snapshot depends on."""
+        """List the options that a snapshot depends on."""
         if host.accel == "kvm":
-            model, accel, extra = "host" + ",vmx=off,svm=off" * (not (host.can_nest and self._spec.nested)), "kvm", ""
+            model = "host" if host.can_nest and self._spec.nested else "host,vmx=off,svm=off"
+            accel, extra = "kvm", ""
         else:
             # With five levels of page tables, the guest's kernel spells every path in /proc as "xxx".
             model, accel = "max,svm=off,la57=off,erms=off,fsrm=off", "tcg,tb-size=256"
@@ -85,7 +86,10 @@ class Machine:
     def _launch(
         self, host: cpu.Cpu, data: str, ram: str | None = None, saving: bool = False
     ) -> Iterator[socket.socket]:
-        """QEMU gets its files as descriptors, so that for root it can run as a user who reaches none of our folders."""
+        """Start QEMU, and yield its monitor.
+
+        It gets its files as descriptors, so that for root it can run as a user who reaches none of our folders.
+        """
         Path(self._qemu.log).write_bytes(b"")
         initrd = f"{self._image}/initrd"
         with ExitStack() as stack:
@@ -105,21 +109,20 @@ class Machine:
                 argv = [
                     *(programs.find(_QEMU), *self._hardware(host), "-name", f"stockade-{self._spec.name}"),
                     *("-object", f"memory-backend-{backing},id=ram,size={self._spec.memory}M"),
-                    *(
-                        "-kernel",
-                        lend(f"{self._image}/kernel"),
-                        *(("-initrd", lend(initrd)) if os.path.exists(initrd) else ()),
-                    ),
+                    *("-kernel", lend(f"{self._image}/kernel")),
+                    *(("-initrd", lend(initrd)) if os.path.exists(initrd) else ()),
                     *("-drive", f"id=image,if=none,format=raw,readonly=on,file={lend(f'{self._image}/root')}"),
                     # By default a full disk pauses the machine, and nothing could resume it.
                     *("-drive", f"id=disk,if=none,format=raw,discard=unmap,werror=report,file={lend(data, 0o600)}"),
                     *("-chardev", f"socket,id=port,fd={fds[0]},server=on,wait=off"),
                     *("-chardev", f"socket,id=qmp,fd={fds[1]}", "-qmp", "chardev:qmp"),
-                    *("-incoming", "defer") * bool(ram and not saving),
                 ]
+                if ram and not saving:
+                    argv += "-incoming", "defer"
                 for number, share in enumerate(self._spec.shares):
                     fds.append(virtiofs.serve(self._server(number), share, self._spec.folder).detach())
-                    argv += "-chardev", f"socket,id={(tag := f'share-{number}')},fd={fds[-1]}"
+                    tag = f"share-{number}"
+                    argv += "-chardev", f"socket,id={tag},fd={fds[-1]}"
                     argv += "-device", f"vhost-user-fs-device,chardev={tag},tag={tag}"
                 groups = [os.stat("/dev/kvm").st_gid] if host.accel == "kvm" else []
                 user = {} if os.geteuid() else {"user": _NOBODY, "group": _NOBODY, "extra_groups": groups}
@@ -148,7 +151,8 @@ class Machine:
         with daemon.locked(f"{self._image}/.lock"):
             if not os.path.isdir(folder):
                 say("booting a machine of this size once, so that later starts are quick")
-                shutil.rmtree(temporary := f"{self._image}/.draft", ignore_errors=True)
+                temporary = f"{self._image}/.draft"
+                shutil.rmtree(temporary, ignore_errors=True)
                 os.mkdir(temporary)
                 for name, megabytes in ("ram", self._spec.memory), ("blank", 1):
                     with open(f"{temporary}/{name}", "wb") as file:
@@ -171,7 +175,8 @@ class Machine:
             raise
 
     def _create(self) -> None:
-        with open(temporary := f"{self._disk}.draft", "wb") as file:
+        temporary = f"{self._disk}.draft"
+        with open(temporary, "wb") as file:
             file.truncate(self._spec.disk << 30)
         programs.run("mke2fs", "-qFt", "ext4", "-m0", "-E", "lazy_itable_init=1,lazy_journal_init=1", temporary)
         disk.commit(temporary, self._disk)
@@ -189,7 +194,8 @@ class Machine:
         if not os.path.exists(self._disk):
             self._create()
         os.truncate(self._disk, max(self._spec.disk << 30, os.path.getsize(self._disk)))  # the guest grows into it
-        if (host := cpu.look()).reason:
+        host = cpu.look()
+        if host.reason:
             say(f"the machine is emulated, and about 20 times slower than with KVM: {host.reason}")
         elif self._spec.nested and not host.can_nest:
             say("the guest cannot run virtual machines of its own, as the kvm module has nested=0")
@@ -217,10 +223,7 @@ class Machine:
         message["nested"] = self._spec.nested and cpu.look().can_nest
         message["shares"] = {share["guest"]: share["writable"] for share in self._shares()}
         with self._handshake(message) as sock:
-            if (answer := read_line(sock)) != b"ok\n":
-                raise ConnectionError(f"the guest said: {programs.last_lines(answer)}")
-            sock.settimeout(None)
-            return sock.dup()
+            return accepted(sock)
 
     def stop(self) -> None:
         for _ in range(3):

@@ -42,12 +42,12 @@ def git(option: str) -> str:
 
 
 def folders() -> set[str]:
-    """An agent may look for its trust under the main work tree."""
+    """List the folders to trust. An agent may look for that under the main work tree."""
     return {os.getcwd(), git("--show-toplevel"), git("--git-common-dir").removesuffix("/.git")} - {""}
 
 
 def hooks(working: str, waiting: str) -> dict[str, list[dict[str, list[dict[str, str]]]]]:
-    """They only signal `watch`, so a late one cannot overwrite `exited`."""
+    """Make the hooks for these events. They only signal `watch`, so a late one cannot overwrite `exited`."""
     line = 'test -z "$STOCKADE_AGENT_PID" || kill -s {} "$STOCKADE_AGENT_PID"'
     names = dict.fromkeys(working.split(), "USR1") | dict.fromkeys(waiting.split(), "USR2")
     return {event: [{"hooks": [{"type": "command", "command": line.format(name)}]}] for event, name in names.items()}
@@ -115,7 +115,8 @@ def codex(args: list[str]) -> list[str]:
             own.update(tomllib.loads((home / f"{name}.toml").read_text("utf-8")))
     keys = ["CODEX_API_KEY"] if (home / "auth.json").exists() else ["CODEX_API_KEY", "OPENAI_API_KEY"]
     # On a terminal, only a provider reads a key from a variable.
-    if (key := next(filter(os.environ.get, keys), None)) and own.get("model_provider", "openai") == "openai":
+    key = next(filter(os.environ.get, keys), None)
+    if key and own.get("model_provider", "openai") == "openai":
         url = own.get("openai_base_url", "https://api.openai.com/v1")
         settings["model_providers.stockade"] = {"name": "OpenAI", "base_url": url, "env_key": key}
         settings["model_provider"] = "stockade"
@@ -168,7 +169,7 @@ def watch(argv: list[str], state: str, note: Callable[[str], None]) -> int:
 
 def main(args: list[str]) -> int:
     task = args[:1] == ["--task"]
-    name, *args = args[task:] or [""]
+    name, *args = (args[1:] if task else args) or [""]
     if name not in COMMANDS or (task and len(args) > 1):
         sys.exit(__doc__)
     os.environ.pop("STOCKADE_AGENT_PID", None)  # an agent that another one runs does not speak for it

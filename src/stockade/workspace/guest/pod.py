@@ -14,13 +14,13 @@ _SSHD = ["/usr/sbin/sshd", "-i", "-e", "-f", "/run/stockade/sshd_config"]
 
 
 def lay_out(*names: str) -> None:
-    """The kubelet would make these folders as root, and git would then distrust them."""
+    """Make the volume's folders. The kubelet would make them as root, and git would then distrust them."""
     for name in names:
         os.makedirs(f"/disk/{name}", exist_ok=True)
 
 
 def hold() -> None:
-    """Process 1. Only the kubelet's signal ends it, which has no sender here, and so not an agent's `pkill python`."""
+    """Be process 1. Only the kubelet's signal, which has no sender here, ends it: not an agent's `pkill python`."""
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel then reaps orphans
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
@@ -33,11 +33,12 @@ def hold() -> None:
 
 
 def serve() -> None:
-    """Reads a line of JSON, answers with a line, and becomes sshd."""
+    """Read a line of JSON, answer with a line, and become sshd."""
     files = json.loads(sys.stdin.buffer.readline())
     os.chdir("/run/stockade")
     with suppress(OSError, ValueError):  # the cluster may not notice for hours that the last connection is dead
-        if Path("/proc", last := Path("sshd.pid").read_text(), "comm").read_text().startswith("sshd"):
+        last = Path("sshd.pid").read_text()
+        if Path("/proc", last, "comm").read_text().startswith("sshd"):
             os.killpg(int(last), signal.SIGKILL)
     with suppress(OSError):
         os.setsid()
@@ -51,11 +52,10 @@ def serve() -> None:
 def listen() -> None:
     both = socket.has_dualstack_ipv6()
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(0))
-    with socket.create_server(
-        ("", _PORT), family=socket.AF_INET6 if both else socket.AF_INET, dualstack_ipv6=both
-    ) as s:
+    family = socket.AF_INET6 if both else socket.AF_INET
+    with socket.create_server(("", _PORT), family=family, dualstack_ipv6=both) as listener:
         while True:
-            s.accept()[0].close()
+            listener.accept()[0].close()
 
 
 def _answers(address: str) -> bool:
@@ -65,7 +65,7 @@ def _answers(address: str) -> bool:
 
 
 def dial(wanted: str, seconds: str, *addresses: str) -> None:
-    """Says whether the listener came to be `open` or `closed` three times running, and which kernel this is."""
+    """Say whether the listener came to be `open` or `closed` three times running, and which kernel this is."""
     deadline, streak = time.monotonic() + float(seconds), 0
     while streak < 3 and (streak or time.monotonic() < deadline):
         streak = streak + 1 if any(map(_answers, addresses)) == (wanted == "open") else 0

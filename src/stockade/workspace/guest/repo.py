@@ -30,7 +30,7 @@ def git(*args: str, tree: str = TOP, input: str = "", **env: str) -> str:
 
 
 def trees() -> list[dict[str, str]]:
-    """Each has `worktree`, `HEAD` and `branch`, which is empty if it is detached."""
+    """List the work trees. Each has `worktree`, `HEAD` and `branch`, which is empty if it is detached."""
     blocks = (block.split("\0") for block in git("worktree", "list", "--porcelain", "-z").split("\0\0") if block)
     found = [dict(line.partition(" ")[::2] for line in block) for block in blocks]
     found = [each | {"branch": each.get("branch", "").removeprefix("refs/heads/")} for each in found]
@@ -59,7 +59,7 @@ def check_out(branch: str) -> None:
 
 
 def _save_dirty(tree: dict[str, str]) -> str:
-    """A commit of the files as they are. The same files give the same commit."""
+    """Make a commit of the files as they are. The same files give the same commit."""
     path, index = tree["worktree"], "/run/stockade/index"
     shutil.copy2(folder_of(path) / "index", index)
     git("add", "--all", tree=path, GIT_INDEX_FILE=index)
@@ -69,7 +69,7 @@ def _save_dirty(tree: dict[str, str]) -> str:
 
 
 def _loose(found: list[dict[str, str]]) -> list[str]:
-    """Tips with commits that no branch has."""
+    """List the tips with commits that no branch has."""
     tips = [each["HEAD"] for each in found if not each["branch"]]
     if (GIT / "logs/refs/stash").exists():
         tips += git("stash", "list", "--format=%H").split()
@@ -103,7 +103,7 @@ def offer(dirty: bool) -> dict[str, Any]:
 
 
 def advance(moves: dict[str, str]) -> dict[str, str]:
-    """Returns what stood in the way of each branch that did not move."""
+    """Fast-forward the branches, and return what stood in the way of each that did not move."""
     problems, places = {}, {each["branch"]: each for each in trees()}
     for branch, tip in moves.items():
         try:
@@ -127,7 +127,7 @@ def advance(moves: dict[str, str]) -> dict[str, str]:
 
 
 def repair() -> None:
-    """After a boot, when no git runs."""
+    """Clear up after a crash. It is called after a boot, when no git runs."""
     for stale in GIT.rglob("*.lock"):
         stale.unlink()
     for note in *GIT.glob("stockade-agent"), *GIT.glob("worktrees/*/stockade-agent"):
@@ -158,13 +158,15 @@ def _agent(tree: str) -> dict[str, Any]:
 
 
 def _stranded(tree: str) -> list[str]:
-    """The submodules with commits that no remote has. A sync takes only their ids."""
+    """List the submodules with commits that no remote has. A sync takes only their ids."""
     found = []
     for entry in git("ls-files", "-z", "--stage", tree=tree).split("\0"):
         name = entry.partition("\t")[2]
         if entry.startswith("160000") and os.path.exists(f"{tree}/{name}/.git"):
             own = git("rev-list", "-1", "--all", "--not", "--remotes", "--tags", tree=f"{tree}/{name}")
-            found += [f"{name}/{each}" for each in [".git"] * bool(own) + _stranded(f"{tree}/{name}")]
+            if own:
+                found.append(f"{name}/.git")
+            found += [f"{name}/{each}" for each in _stranded(f"{tree}/{name}")]
     return found
 
 
@@ -196,10 +198,11 @@ def add(branch: str, path: str) -> None:
 
 
 def assign(path: str, agent: str, prompt: str) -> None:
-    """The next pane that opens there starts it."""
+    """Leave a task for an agent, which the next pane that opens there starts."""
     if _agent(path)["state"] not in ("working", "waiting"):
         (folder_of(path) / "stockade-agent").unlink(missing_ok=True)
-        (task := folder_of(path) / "stockade-task").mkdir(exist_ok=True)
+        task = folder_of(path) / "stockade-task"
+        task.mkdir(exist_ok=True)
         (task / "prompt").write_bytes(os.fsencode(prompt))
         (task / "agent").write_text(agent)
 
@@ -209,7 +212,8 @@ def remove(path: str) -> None:
 
 
 def keep_env(files: list[str]) -> None:
-    shutil.rmtree(folder := Path.home() / ".stockade/env-files", ignore_errors=True)
+    folder = Path.home() / ".stockade/env-files"
+    shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(0o700)
     for number, text in enumerate(files):
         (folder / f"{number:03}").write_bytes(os.fsencode(text))

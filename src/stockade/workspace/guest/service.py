@@ -1,7 +1,7 @@
 """Runs in the guest for as long as the host is connected.
 
 It reads one line of JSON, puts the host's files into the home, and passes each connection that is meant for the outside
-to the gateway's gateway. It prints a line of JSON whenever the listening ports, the refs or the work trees have changed.
+to the gateway. It prints a line of JSON whenever the listening ports, the refs or the work trees have changed.
 """
 
 import fcntl
@@ -21,7 +21,9 @@ from typing import Any
 from zlib import crc32
 
 OWN = "127.0.0.53"
-_ORIGINAL_DESTINATION = 80
+_SO_ORIGINAL_DST = 80
+_RESET_ON_CLOSE = struct.pack("ii", 1, 0)  # struct linger: l_onoff, l_linger
+_TCP_LISTEN, _OWN_IN_HEX = "0A", "3500007F"  # as /proc/net/tcp shows them
 _BASHRC = """. ~/.stockade/env
 case $- in *i*) ;; *) return ;; esac
 PS1='\\[\\e[1;33m\\]\\h\\[\\e[0m\\]:\\w\\$ '
@@ -34,9 +36,11 @@ Target = tuple[str, int]
 
 def provision(files: dict[str, str]) -> None:
     for name, text in ({name: text for name, text in _ONCE.items() if not os.path.exists(name)} | files).items():
-        if not (path := Path(name)).is_file() or path.read_bytes() != os.fsencode(text):
+        path = Path(name)
+        if not path.is_file() or path.read_bytes() != os.fsencode(text):
             path.parent.mkdir(parents=True, exist_ok=True)
-            (temporary := path.with_name(f"{path.name}.draft")).write_bytes(os.fsencode(text))
+            temporary = path.with_name(f"{path.name}.draft")
+            temporary.write_bytes(os.fsencode(text))
             temporary.chmod(0o755 if text.startswith("#!") else 0o644)
             temporary.replace(path)
 
@@ -50,7 +54,7 @@ def background(work: Callable[..., object], *args: object) -> None:
 
 
 def connect_out(key: bytes, target: Target) -> socket.socket:
-    """See core/door.py."""
+    """Ask the gateway for a connection, as gateway/protocol.py describes."""
     with socket.socket(socket.AF_UNIX) as gateway:
         gateway.connect("/run/stockade/door")
         gateway.sendall(key + bytes(10) + b"\xff\xff" + socket.inet_aton(target[0]) + target[1].to_bytes(2))
@@ -70,13 +74,14 @@ def pump(source: socket.socket, sink: socket.socket) -> None:
 def relay(key: bytes, client: socket.socket, target: Target | None) -> None:
     with client:
         if not target:
-            dialled = client.getsockopt(socket.SOL_IP, _ORIGINAL_DESTINATION, 16)
+            dialled = client.getsockopt(socket.SOL_IP, _SO_ORIGINAL_DST, 16)  # sockaddr_in: family, port, address
             target = socket.inet_ntoa(dialled[4:8]), int.from_bytes(dialled[2:4])
         client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))  # a refusal is a reset
+        client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)  # a refusal is a reset
         with connect_out(key, target) as gateway:
             client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, bytes(8))
-            (back := threading.Thread(target=pump, args=(gateway, client), daemon=True)).start()
+            back = threading.Thread(target=pump, args=(gateway, client), daemon=True)
+            back.start()
             pump(client, gateway)
             back.join()
 
@@ -107,13 +112,14 @@ def open_listeners(key: bytes, proxy: Target, host_ports: list[int]) -> None:
         except OSError as error:
             print(f"the guest cannot listen on port {address[1]}: {error.strerror}", file=sys.stderr)
     with suppress(OSError):
-        (sock := socket.socket(type=socket.SOCK_DGRAM)).bind((OWN, 53))
+        sock = socket.socket(type=socket.SOCK_DGRAM)
+        sock.bind((OWN, 53))
         background(resolve, key, sock)
 
 
 def ports() -> set[int]:
     rows = (row.split() for table in Path("/proc/net").glob("tcp*") for row in table.read_text().splitlines())
-    return {int(row[1][-4:], 16) for row in rows if row[3] == "0A" and not row[1].startswith("3500007F")}
+    return {int(row[1][-4:], 16) for row in rows if row[3] == _TCP_LISTEN and not row[1].startswith(_OWN_IN_HEX)}
 
 
 def stamps(paths: Iterator[Path]) -> int:
@@ -126,7 +132,7 @@ def stamps(paths: Iterator[Path]) -> int:
 
 
 def refs() -> Iterator[Path]:
-    """Git replaces a ref by renaming, which changes its folder."""
+    """Yield the paths that change with a ref. Git replaces a ref by renaming, which changes its folder."""
     git = Path("/workspace/.git")
     yield from (Path(folder) for folder, _, _ in os.walk(git / "refs/heads"))
     yield from (git / "HEAD", git / "refs/stash", git / "packed-refs", *git.glob("worktrees/*/HEAD"))
@@ -154,7 +160,8 @@ def report(config: dict[str, Any]) -> None:
                 "files": files,
             }
             if (line := json.dumps(now)) != reported:
-                print(reported := line, flush=True)
+                reported = line
+                print(line, flush=True)
         if select.select([0], [], [], 1)[0]:
             return
 
@@ -167,7 +174,8 @@ def main() -> None:
         provision(config["files"])
     except OSError as error:  # with a full disk, the user must still get in
         print(f"the guest's home was not updated: {error}", file=sys.stderr)
-    if not (booted := Path("/run/stockade/booted")).exists():
+    booted = Path("/run/stockade/booted")
+    if not booted.exists():
         if os.path.exists("/workspace/.git"):
             subprocess.run(
                 [sys.executable, "-IS", ".stockade/repo.py", "repair"], input=b"{}", stdout=subprocess.DEVNULL

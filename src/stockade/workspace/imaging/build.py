@@ -1,5 +1,6 @@
 """`image build`: into the state folder as a read-only file system, or into an OCI archive."""
 
+import errno
 import lzma
 import os
 import shutil
@@ -9,7 +10,7 @@ import tempfile
 import time
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import IO, Any
 
 from stockade.util.debug import suppress
@@ -53,7 +54,8 @@ def _squash(source: IO[bytes], staging: str, lock: int) -> rootfs.Contents:
 
 
 def _for_qemu(source: IO[bytes], staging: str, lock: int) -> list[str]:
-    notes = (contents := _squash(source, staging, lock)).check(booting=True)
+    contents = _squash(source, staging, lock)
+    notes = contents.check(booting=True)
     for name, path in contents.boot_files().items():
         with open(f"{staging}/{name}", "wb") as file:
             file.write(programs.run("unsquashfs", "-no-wildcards", "-cat", "root", path, cwd=staging))
@@ -62,10 +64,11 @@ def _for_qemu(source: IO[bytes], staging: str, lock: int) -> list[str]:
 
 @contextmanager
 def _replacing(path: str) -> Iterator[IO[bytes]]:
+    temporary = f"{path}.{os.urandom(4).hex()}.draft"
     try:
         if os.path.isdir(path):
-            raise IsADirectoryError(21, "Is a directory")
-        file = open(temporary := f"{path}.{os.urandom(4).hex()}.draft", "xb")
+            raise IsADirectoryError(errno.EISDIR, "Is a directory")
+        file = open(temporary, "xb")
     except OSError as error:
         raise StockadeError(f"--oci: cannot write {path}: {error.strerror}. Name another file") from None
     try:
@@ -80,7 +83,8 @@ def _replacing(path: str) -> Iterator[IO[bytes]]:
 @contextmanager
 def _staging(progress: Progress) -> Iterator[tuple[str, int]]:
     with daemon.locked(f"{images.root()}/.lock", lambda: progress("waiting for another build")) as lock:
-        shutil.rmtree(staging := f"{images.root()}/.draft", ignore_errors=True)  # what a killed build left
+        staging = f"{images.root()}/.draft"
+        shutil.rmtree(staging, ignore_errors=True)  # what a killed build left
         os.mkdir(staging)
         try:
             yield staging, lock
@@ -88,15 +92,11 @@ def _staging(progress: Progress) -> Iterator[tuple[str, int]]:
             shutil.rmtree(staging, ignore_errors=True)
 
 
-@contextmanager
-def _source(described: dict[str, Any], staging: str, progress: Progress) -> Iterator[IO[bytes]]:
+def _source(described: dict[str, Any], staging: str, progress: Progress) -> AbstractContextManager[IO[bytes]]:
     if path := described["from"]:
-        source = _given(path, progress)
-    else:
-        debian.require()
-        source = debian.archive(described["packages"], staging, described["versions"], progress)
-    with source as stream:
-        yield stream
+        return _given(path, progress)
+    debian.require()
+    return debian.archive(described["packages"], staging, described["versions"], progress)
 
 
 def _describe(packages: Iterable[str], archive: str | None) -> dict[str, Any]:
@@ -111,13 +111,15 @@ def _describe(packages: Iterable[str], archive: str | None) -> dict[str, Any]:
 
 
 def _new_id() -> str:
-    while os.path.exists(images.folder(image := time.strftime("%Y%m%d-%H%M%S", time.gmtime()))):
+    while True:
+        image = time.strftime("%Y%m%d-%H%M%S", time.gmtime())
+        if not os.path.exists(images.folder(image)):
+            return image
         time.sleep(0.1)
-    return image
 
 
 def build(packages: Iterable[str], progress: Progress, archive: str | None = None, unless_there: bool = False) -> str:
-    """Returns the image's id."""
+    """Build an image for QEMU, and return its id."""
     described = _describe(packages, archive)
     with _staging(progress) as (staging, lock):
         if unless_there and (image := images.newest(described["packages"])):
@@ -126,19 +128,21 @@ def build(packages: Iterable[str], progress: Progress, archive: str | None = Non
         with _source(described, staging, progress) as stream:
             notes = _for_qemu(stream, staging, lock)
         disk.save(f"{staging}/image.json", described)
-        disk.commit(staging, images.folder(image := _new_id()))
+        image = _new_id()
+        disk.commit(staging, images.folder(image))
     for note in notes:
         progress(note)
     return image
 
 
 def build_oci(packages: Iterable[str], progress: Progress, archive: str | None, path: str) -> str:
-    """Returns the image's tag."""
+    """Write an image to an OCI archive, and return its tag."""
     described = _describe(packages, archive)
     with _replacing(path) as target, _staging(progress) as (staging, _), tempfile.TemporaryFile(dir=staging) as layer:
         with _source(described, staging, progress) as stream:
             notes = rootfs.fit(stream, layer).check(booting=False)
-        oci.write(layer, tag := _new_id(), target)
+        tag = _new_id()
+        oci.write(layer, tag, target)
     for note in notes:
         progress(note)
     return tag

@@ -31,13 +31,14 @@ Progress = Callable[[str], object]
 
 
 def package(value: object) -> str:
-    if not re.fullmatch(r"[a-z0-9][a-z0-9.+-]+", name := values.text(value)):
+    name = values.text(value)
+    if not re.fullmatch(r"[a-z0-9][a-z0-9.+-]+", name):
         raise values.expected("the name of a Debian package", value)
     return name
 
 
 def lacks_ids() -> str | None:
-    """Files in the image have several owners, so an ordinary user needs a range of subordinate ids."""
+    """Say so if the user has no subordinate ids, which the several owners of an image's files need."""
     if not os.geteuid():
         return None
     user = pwd.getpwuid(os.geteuid()).pw_name
@@ -81,7 +82,7 @@ def _follow(lines: IO[bytes], progress: Progress) -> list[bytes]:
 
 @contextmanager
 def archive(packages: Iterable[str], staging: str, versions: dict[str, str], progress: Progress) -> Iterator[IO[bytes]]:
-    """A stream of tar. At its end, `versions` has those of the main programs."""
+    """Build Debian, as a stream of tar. At its end, `versions` has those of the main programs."""
     env = {name: value for name, value in os.environ.items() if name not in _HOST_ONLY and not name.startswith("XDG_")}
     # The subordinate ids cannot enter the user's own folders, and /tmp may be too small.
     env |= {"TMPDIR": "/var/tmp", "HOME": "/nonexistent", "LC_ALL": "C.UTF-8"}
@@ -102,7 +103,8 @@ def archive(packages: Iterable[str], staging: str, versions: dict[str, str], pro
                 child.stdout.close()
                 output = following.result()
         if child.returncode:
-            Path(log := f"{images.root()}/.failed.log").write_bytes(b"".join(output))
+            log = Path(images.root(), ".failed.log")
+            log.write_bytes(b"".join(output))
             errors = b"".join([line for line in output if _ERROR.match(line)][:3] or output)
             raise StockadeError(f"the image was not built: {programs.last_lines(errors)}. See {log}")
         versions.update(line.partition(" ")[::2] for line in Path(folder, "versions").read_text().splitlines())

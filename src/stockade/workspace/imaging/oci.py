@@ -18,7 +18,7 @@ def _blob(described: dict[str, Any]) -> str:
 
 
 def write(layer: IO[bytes], tag: str, target: IO[bytes]) -> None:
-    """`layer` is a file of tar. It stays uncompressed, since the tool that pushes it compresses it."""
+    """Write the archive. `layer`, a file of tar, stays uncompressed, since the tool that pushes it compresses it."""
 
     def add(name: str, file: IO[bytes] | None) -> None:
         member = tarfile.TarInfo(name)
@@ -59,7 +59,7 @@ def write(layer: IO[bytes], tag: str, target: IO[bytes]) -> None:
 
 
 def unwrapped(file: IO[bytes]) -> IO[bytes]:
-    """The layer of an archive that `write` made. Any other file is itself."""
+    """Open the layer of an archive that `write` made. Any other file is itself."""
     if file.peek(11)[:11] != b"oci-layout\0":  # type: ignore[attr-defined]
         return file
     archive = tarfile.open(fileobj=file, mode="r:")

@@ -36,7 +36,7 @@ _CHUNK = 1 << 20
 
 
 class _Member(tarfile.TarInfo):
-    """`tarfile` takes a missing or damaged header for the archive's end."""
+    """A member whose missing or damaged header is an error. `tarfile` would take it for the archive's end."""
 
     @classmethod
     def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
@@ -74,10 +74,11 @@ class Contents:
         return [name for name in programs if not there(name)]
 
     def boot_files(self) -> dict[str, str]:
-        """The newest kernel, and its initrd if it has one."""
+        """Find the newest kernel, and its initrd if it has one."""
         boot = self.real("/boot")
         kernels = [name for name in (*self.names, *self.links) if name.startswith(f"{boot}/vmlinuz")]
-        if not (kernels := [name for name in kernels if self.real(name) in self.names]):
+        kernels = [name for name in kernels if self.real(name) in self.names]
+        if not kernels:
             return {}
         kernel = max(kernels, key=lambda name: list(map(int, re.findall(r"\d+", name))))
         version = kernel.removeprefix(f"{boot}/vmlinuz")
@@ -86,8 +87,10 @@ class Contents:
         return {"kernel": self.real(kernel)} | ({"initrd": initrds[0]} if initrds else {})
 
     def check(self, booting: bool) -> list[str]:
-        """Returns what will not work."""
-        lacking = self.lacking(_ALWAYS + _TO_BOOT * booting) + ["/boot/vmlinuz*"] * (booting and not self.boot_files())
+        """Refuse an archive that lacks what every guest needs, and return what else will not work."""
+        lacking = self.lacking(_ALWAYS + _TO_BOOT if booting else _ALWAYS)
+        if booting and not self.boot_files():
+            lacking.append("/boot/vmlinuz*")
         if lacking:
             remedy = "It must hold a whole root file system at its top, as `docker export` or mmdebstrap writes it"
             raise StockadeError(f"the archive lacks {', '.join(lacking)}. {remedy}")
@@ -96,8 +99,9 @@ class Contents:
 
 
 def _add(archive: tarfile.TarFile, contents: Contents, path: str, data: bytes | None, mode: int = 0o755) -> None:
-    """A file, or with no `data` a folder; and the folders that lead to it."""
-    if (path := contents.real(path)) == "/" or path in contents.names:
+    """Add a file, or with no `data` a folder; and the folders that lead to it."""
+    path = contents.real(path)
+    if path == "/" or path in contents.names:
         return
     _add(archive, contents, posixpath.dirname(path), None)
     member = tarfile.TarInfo(f".{path}")
@@ -112,7 +116,7 @@ def _is_ours(line: bytes) -> bool:
 
 
 def fit(source: IO[bytes], target: IO[bytes]) -> Contents:
-    """Adds the user `agent`, its folders, and guest/init.py."""
+    """Copy the archive, and add the user `agent`, its folders, and guest/init.py."""
     contents, accounts = Contents(), {path: default for path, (default, _) in _ACCOUNTS.items()}
     ours = {
         "/usr/lib/stockade/init": ((Path(__file__).parents[1] / "guest/init.py").read_bytes(), 0o755),

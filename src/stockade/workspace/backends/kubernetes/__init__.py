@@ -9,9 +9,9 @@ from typing import Any
 from stockade.util.debug import suppress
 from stockade.util.errors import StockadeError
 from stockade.workspace import answers, disk, programs
-from stockade.workspace.backends import Say, read_line
+from stockade.workspace.backends import Say, accepted, read_line
 from stockade.workspace.backends.kubernetes import isolation, kubeconfig, manifests, stream, waiting
-from stockade.workspace.backends.kubernetes.cluster import Cluster, Refused
+from stockade.workspace.backends.kubernetes.cluster import Cluster, NoAccess, Refused
 from stockade.workspace.backends.kubernetes.manifests import Object
 from stockade.workspace.store import Spec
 
@@ -29,16 +29,17 @@ class Machine:
     @staticmethod
     def prepare(project: str, fields: dict[str, Any], say: Say) -> dict[str, Any]:
         if not (image := fields["kubernetes"]["image"]):
-            how = (
-                "Write one with `stockade workspace image build --oci`, push it to a registry, and name it with --image"
-            )
+            how = "Write one with `stockade workspace image build --oci`, push it to a registry, "
+            how += "and name it with --image"
             raise StockadeError(f"the kubernetes backend needs an image that the cluster can pull. {how}")
         settings = kubeconfig.pinned(project, fields["kubernetes"]) | {"user": getpass.getuser()}
         Cluster(project, settings).every("NetworkPolicy")  # so that a wrong context or role leaves no workspace
         return {"image": image, "kubernetes": settings}
 
     def running(self) -> bool:
-        if not (uid := disk.load(str(self._checked)).get("uid")) or not (pod := self._cluster.get("Pod", self._name)):
+        uid = disk.load(str(self._checked)).get("uid")
+        pod = self._cluster.get("Pod", self._name) if uid else None
+        if not pod:
             return False
         going = "deletionTimestamp" in pod["metadata"]
         return bool(pod["metadata"]["uid"] == uid and pod["status"]["phase"] == "Running" and not going)
@@ -50,9 +51,10 @@ class Machine:
         return str(self._log)
 
     def _volume(self, say: Say) -> Object:
-        """An empty one never silently takes the place of one that held work."""
+        """Find or make the volume claim. An empty one never silently takes the place of one that held work."""
         spec, cluster, wanted = self._spec, self._cluster, manifests.claim(self._spec)
-        claim, kind = cluster.get(_CLAIM, name := manifests.name(spec)), spec.kubernetes["storage_class"]
+        name, kind = manifests.name(spec), spec.kubernetes["storage_class"]
+        claim = cluster.get(_CLAIM, name)
         if not spec.filled and not (claim and kind in (None, claim["spec"].get("storageClassName"))):
             cluster.delete(wanted)
             return cluster.create(wanted)
@@ -109,17 +111,15 @@ class Machine:
         except BaseException as error:
             with suppress(StockadeError):  # else it might start later, unchecked and unnoticed
                 self._cluster.delete(manifests.pod(self._spec), wait=False)
-            if isinstance(error, StockadeError) and "volume is kept" not in str(error):
+            says_so = isinstance(error, NoAccess) or isinstance(error.__cause__, NoAccess)
+            if isinstance(error, StockadeError) and not says_so:
                 raise type(error)(f"{error}. The volume is kept") from None
             raise
 
     def connect(self, files: dict[str, str]) -> socket.socket:
         with self._open(self._name, "serve") as sock:
             sock.sendall(json.dumps(files).encode() + b"\n")
-            if (answer := read_line(sock)) != b"ok\n":
-                raise ConnectionError(f"the guest said: {programs.last_lines(answer)}")
-            sock.settimeout(None)
-            return sock.dup()
+            return accepted(sock)
 
     def stop(self) -> None:
         self._cluster.delete(manifests.pod(self._spec))

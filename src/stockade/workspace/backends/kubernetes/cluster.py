@@ -27,6 +27,14 @@ class Refused(StockadeError):
     status = 0
 
 
+class NoAccess(StockadeError):
+    """The cluster could not be asked. The message says that a workspace's volume is kept."""
+
+
+class _Expired(NoAccess, SignedOut):
+    pass
+
+
 def _message(body: object) -> str:
     with suppress(ValueError, TypeError, LookupError):
         return str(json.loads(body)["message"])  # type: ignore[arg-type]
@@ -46,24 +54,24 @@ class Cluster:
         return (apis.NetworkingV1Api if kind == "NetworkPolicy" else apis.CoreV1Api)(self._client)
 
     def _explain(self, status: int, words: str, doing: str) -> StockadeError:
-        """`status` is 0 if the API server itself did not answer."""
+        """Put a failure into words. `status` is 0 if the API server itself did not answer."""
         context, kept = self._settings["context"], "A workspace's volume is kept"
         if status == 401:
             remedy = "Sign in to the cluster again, and repeat the command"
-            return SignedOut(f"{context} rejects your credentials, which may have expired. {remedy}. {kept}")
+            return _Expired(f"{context} rejects your credentials, which may have expired. {remedy}. {kept}")
         if not status:
             remedy = "Check the connection, as with `kubectl get pods`, and repeat the command"
             if "Authority Key Identifier" in words:
                 remedy = "From Python 3.13 the client rejects this older kind of certificate: use Python 3.12"
-            return StockadeError(f"the cluster {context} cannot be reached ({words}). {remedy}. {kept}")
-        remedy = ". Ask for the role in Stockade's deploy/role.yaml" * (status == 403 and " cannot " in words)
+            return NoAccess(f"the cluster {context} cannot be reached ({words}). {remedy}. {kept}")
+        remedy = ". Ask for the role in Stockade's deploy/role.yaml" if status == 403 and " cannot " in words else ""
         error = Refused(f"{context} {'failed' if status >= 500 else 'refused'} to {doing}: {words or status}{remedy}")
         error.status = status
         return error
 
     @contextmanager
     def _failures(self, doing: str) -> Iterator[None]:
-        """After one, the kubeconfig is read again, since the user may renew a token."""
+        """Explain the client's errors. After one, the kubeconfig is read again, since the user may renew a token."""
         problem = kubeconfig.library().client.ApiException
         from urllib3.exceptions import HTTPError
 
@@ -119,7 +127,7 @@ class Cluster:
                 time.sleep(0.5)
 
     def execute(self, pod: str, command: list[str]) -> Any:
-        """Returns the websocket. Each message starts with a byte for its channel: stdin, stdout, stderr or status."""
+        """Run a command, and return its websocket. Each message starts with a byte for its channel, such as stdout."""
         method, opened = self._api("Pod").connect_get_namespaced_pod_exec, Future[Any]()
         options = dict.fromkeys(("stdin", "stdout", "stderr"), True) | {"container": CONTAINER, "command": command}
 

@@ -28,7 +28,7 @@ def _selects(selector: Object, labels: dict[str, str]) -> bool:
 
 
 def other_policies(policies: list[Object], pod: Object) -> list[str]:
-    """Policies add up, so any other that selects the Pod opens ours, perhaps towards a place that no probe tries."""
+    """Name the policies that open ours. They add up, and may lead to a place that no probe tries."""
     return [
         f"the NetworkPolicy {each['metadata']['name']} also selects the Pod, and lets traffic {way}"
         for each in policies
@@ -39,7 +39,7 @@ def other_policies(policies: list[Object], pod: Object) -> list[str]:
 
 
 def additions(asked: Object, pod: Object) -> list[str]:
-    """Admission webhooks add proxies, which have a way out of their own, and cloud credentials."""
+    """Name what admission webhooks added: proxies, which have a way out of their own, and cloud credentials."""
     return [
         f"the cluster added the {noun} {each['name']} to the Pod"
         for key, noun in (("containers", "container"), ("initContainers", "container"), ("volumes", "volume"))
@@ -67,7 +67,8 @@ def _probe(
     cluster: Cluster, spec: Spec, pod: Object, launch: Callable[[Object], Object], dial: Dial
 ) -> tuple[str | None, list[str]]:
     out, into = manifests.openings(spec)
-    cluster.create(out), cluster.create(into)
+    cluster.create(out)
+    cluster.create(into)
     listener, ours = launch(manifests.listener(spec)), pod["metadata"]["name"]
     addresses = [each["ip"] for each in listener["status"].get("podIPs", ())]
     control = dial(ours, "open", _SETTLING, *addresses)
@@ -81,18 +82,19 @@ def _probe(
 
 
 def check(cluster: Cluster, spec: Spec, pod: Object, launch: Callable[[Object], Object], dial: Dial) -> list[str]:
-    """Refuses a gap, unless for best effort. Returns what the user should know of the wall."""
+    """Refuse a gap, unless for best effort, and return what the user should know of the wall."""
     try:
         gap, notes = _probe(cluster, spec, pod, launch, dial)
     except StockadeError as error:
         gap, notes = f"the NetworkPolicy could not be checked with a second Pod: {error}", _wall(spec, False, False)
         if not spec.best_effort:
-            raise EnforcementError(gap) from None
+            raise EnforcementError(gap) from error
     finally:
         with suppress(StockadeError):  # an opening that stays is found below
             tidy(cluster, spec, wait=False)
     gaps = [*filter(None, [gap]), *other_policies(cluster.every("NetworkPolicy"), pod)]
-    if (gaps := gaps + additions(manifests.pod(spec), pod)) and not spec.best_effort:
+    gaps += additions(manifests.pod(spec), pod)
+    if gaps and not spec.best_effort:
         remedy = "Use a namespace of its own, with a network plugin such as Calico or Cilium; or add --best-effort"
         raise EnforcementError(f"the guest could get around the gateway: {'; '.join(gaps)}. {remedy}")
     return [*(f"not enforced, by --best-effort: {gap}" for gap in gaps), *notes]

@@ -33,7 +33,8 @@ def _has_content(path: str) -> bool:
 def _files(project: str, kept: list[str]) -> list[str]:
     named = filter(None, (os.environ.get("KUBECONFIG") or "~/.kube/config").split(os.pathsep))
     paths = [os.path.abspath(os.path.expanduser(path)) for path in named]
-    if not (found := [*filter(_has_content, kept)] or [*filter(_has_content, paths)]):
+    found = [*filter(_has_content, kept)] or [*filter(_has_content, paths)]
+    if not found:
         raise StockadeError(f"there is no kubeconfig at {', '.join(kept or paths)}. Sign in, or set KUBECONFIG")
     for path in found:
         if inside(path, project) or inside(os.path.realpath(path), project):
@@ -66,10 +67,11 @@ def pinned(project: str, settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def _keep_in_memory(configuration: Any) -> None:
-    """The client copies the user's key into a file, which it would leave behind unless the process ends tidily."""
+    """Move the client's copy of the user's key into memory. Its file would stay unless the process ends tidily."""
     for name in "ssl_ca_cert", "cert_file", "key_file":
         if path := getattr(configuration, name):
-            weakref.finalize(configuration, os.close, fd := in_memory(Path(path).read_bytes()))
+            fd = in_memory(Path(path).read_bytes())
+            weakref.finalize(configuration, os.close, fd)
             setattr(configuration, name, f"/proc/self/fd/{fd}")
     configuration.refresh_api_key_hook = None  # it would put those paths back; cluster.py renews a token instead
 
@@ -78,7 +80,8 @@ def client(project: str, settings: dict[str, Any]) -> Any:
     kubernetes, files, context = library(), _files(project, settings["kubeconfig"]), settings["context"]
     configuration, rest = kubernetes.client.Configuration(), kubernetes.client.rest
     configuration.retries = 2
-    logging.root.addHandler(heard := BufferingHandler(1000))  # it only logs that a credential plugin failed
+    heard = BufferingHandler(1000)
+    logging.root.addHandler(heard)  # it only logs that a credential plugin failed
     try:
         with tempfile.TemporaryDirectory(prefix=".", dir=store.root()) as copies:
             kubernetes.config.load_kube_config(os.pathsep.join(files), context, configuration, True, copies)
@@ -99,6 +102,7 @@ def client(project: str, settings: dict[str, Any]) -> Any:
     for record in heard.buffer:
         if record.levelno >= logging.ERROR and record.module == "kube_config":
             # On a terminal the plugin has spoken for itself, and the client stumbles over having no words of it.
-            cause = "" if "NoneType" in (words := record.getMessage()) else f" ({programs.last_lines(words.encode())})"
+            words = record.getMessage()
+            cause = "" if "NoneType" in words else f" ({programs.last_lines(words.encode())})"
             raise SignedOut(f"the context {context} gave no credentials{cause}. Sign in again")
     return made

@@ -20,12 +20,12 @@ _UNPRIVILEGED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["A
 
 
 def command(*arguments: str) -> list[str]:
-    """A function of guest/pod.py."""
+    """Make the command that calls a function of guest/pod.py."""
     return ["/usr/bin/python3", "-IS", "-c", (Path(__file__).parents[2] / "guest/pod.py").read_text(), *arguments]
 
 
 def name(spec: Spec, suffix: str = "") -> str:
-    """With a random part, since two users of a namespace may choose the same name."""
+    """Name an object with a random part, since two users of a namespace may choose the same name."""
     return f"stockade-{spec.name}-{hashlib.sha256(spec.seed.encode()).hexdigest()[:8]}{suffix}"
 
 
@@ -44,7 +44,7 @@ def _object(spec: Spec, kind: str, body: Object, suffix: str = "", component: st
 
 
 def owned(pod: Object, claim: Object) -> Object:
-    """Some network plugins skip a Pod without an owner. And an autoscaler would evict it to empty a node."""
+    """Give the Pod an owner, as some network plugins skip one without; and keep autoscalers from evicting it."""
     owner = {"apiVersion": "v1", "kind": "PersistentVolumeClaim"} | {k: claim["metadata"][k] for k in ("name", "uid")}
     more = {"ownerReferences": [owner], "annotations": pod["metadata"]["annotations"] | _STAYING}
     return pod | {"metadata": pod["metadata"] | more}
@@ -61,7 +61,7 @@ def denial(spec: Spec) -> Object:
 
 
 def openings(spec: Spec) -> tuple[Object, Object]:
-    """Out of the workspace, and into the listener. They stand only during the check."""
+    """Make the policies that lead out of the workspace, and into the listener. They stand only during the check."""
     guest, listener = ({"podSelector": {"matchLabels": _labels(spec, each)}} for each in ("workspace", "listener"))
     out = guest | {"policyTypes": ["Egress"], "egress": [{"to": [listener]}]}
     into = listener | {"policyTypes": ["Ingress"], "ingress": [{"from": [guest]}]}
@@ -75,7 +75,7 @@ def _container(spec: Spec, name: str, resources: Object, mounts: list[Object], *
 
 
 def _unprivileged(spec: Spec) -> Object:
-    """It meets the `restricted` Pod Security Standard."""
+    """Make the part of a Pod's spec that meets the `restricted` Pod Security Standard."""
     security: Object = {"runAsNonRoot": True, "runAsUser": AGENT, "runAsGroup": AGENT, "fsGroup": AGENT}
     security |= {"fsGroupChangePolicy": "OnRootMismatch", "seccompProfile": {"type": "RuntimeDefault"}}
     security["sysctls"] = [{"name": "net.ipv4.ip_unprivileged_port_start", "value": "0"}]  # for the resolver below
@@ -111,7 +111,7 @@ def pod(spec: Spec) -> Object:
 
 
 def listener(spec: Spec) -> Object:
-    """Beside the workspace if there is room: the image is there, and the two kernels can be compared."""
+    """Make the check's second Pod, beside the workspace if it fits: the image is there, and kernels compare."""
     near = {"labelSelector": {"matchLabels": _labels(spec, "workspace")}, "topologyKey": "kubernetes.io/hostname"}
     wish = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": near}]}
     body = {

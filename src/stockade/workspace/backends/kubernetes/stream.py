@@ -16,12 +16,13 @@ _STALLED = 180  # seconds
 
 
 def _pump(websocket: Any, ours: socket.socket, log: Callable[[bytes], object]) -> None:
-    """One thread for both ways, as a TLS connection needs. ssh and sshd always read, so neither way blocks."""
+    """Relay both ways in one thread, as a TLS connection needs. ssh and sshd always read, so neither way blocks."""
     from websocket import WebSocketException
 
-    with ours, closing(wire := websocket.sock), suppress(OSError, WebSocketException):
+    wire, waiting = websocket.sock, select.poll()
+    with ours, closing(wire), suppress(OSError, WebSocketException):
         wire.settimeout(_STALLED)
-        (waiting := select.poll()).register(ours, select.POLLIN)
+        waiting.register(ours, select.POLLIN)
         waiting.register(wire, select.POLLIN)
         while True:
             decrypted = hasattr(wire, "pending") and wire.pending()
@@ -35,11 +36,12 @@ def _pump(websocket: Any, ours: socket.socket, log: Callable[[bytes], object]) -
                 if kind == _CLOSE:
                     return None
                 if kind == _BINARY and data[1:]:
-                    (ours.sendall if data[:1] == _STDOUT else log)(data[1:])
+                    write = ours.sendall if data[:1] == _STDOUT else log
+                    write(data[1:])
 
 
 def as_socket(websocket: Any, log: str) -> socket.socket:
-    """Its stderr and status are added to the file `log`. To close the socket ends the stream."""
+    """Wrap the stream in a socket, whose closing ends it. Its stderr and status are added to the file `log`."""
 
     def note(data: bytes) -> None:
         if b'"status":"Success"' not in data:

@@ -21,7 +21,7 @@ def _states(pod: Object, state: str) -> list[Object]:
 
 
 def ending(pod: Object) -> str:
-    """Why a Pod has ended."""
+    """Say why a Pod has ended."""
     for each in pod["status"], *(state for state in _states(pod, "terminated") if state.get("exitCode")):
         if each.get("reason") == "OOMKilled":
             return "it ran out of memory, which --memory can raise"
@@ -31,7 +31,7 @@ def ending(pod: Object) -> str:
 
 
 def _warning(cluster: Cluster, *uids: str) -> str:
-    """The last one among the events of the first object that has any."""
+    """Find the last warning among the events of the first object that has any."""
     with suppress(Refused):  # a role without events only makes the message poorer
         for uid in uids:
             events = cluster.every("Event", field_selector=f"involvedObject.uid={uid},type=Warning")
@@ -44,7 +44,7 @@ def _failure(cluster: Cluster, pod: Object, retried: bool) -> str | None:
     if pod["status"].get("phase") in ("Failed", "Succeeded"):
         return f"the Pod ended at once: {ending(pod)}. It needs Stockade's image, and a volume that honours fsGroup"
     for state in _states(pod, "waiting"):
-        if state.get("reason") in _NO_IMAGE + _NOT_PULLED * retried:
+        if state.get("reason") in _NO_IMAGE or (retried and state.get("reason") in _NOT_PULLED):
             image, cause = pod["spec"]["containers"][0]["image"], _warning(cluster, pod["metadata"]["uid"])
             remedy = "Push the archive of `image build --oci` there, or start with another --image or a --pull-secret"
             return f"the cluster cannot pull {image}: {cause or state.get('message')}. {remedy}"
@@ -54,7 +54,7 @@ def _failure(cluster: Cluster, pod: Object, retried: bool) -> str | None:
 
 
 def until_running(cluster: Cluster, name: str, volume: str, timeout: int, say: Say) -> Object:
-    """`volume` is its claim's uid, and `timeout` the seconds that it may go without a node."""
+    """Wait for the Pod. `volume` is its claim's uid, and `timeout` the seconds that it may go without a node."""
     begun = pulling = time.monotonic()
     reported = ""
     while (pod := cluster.get("Pod", name)) and pod["status"].get("phase") != "Running":
@@ -67,20 +67,22 @@ def until_running(cluster: Cluster, name: str, volume: str, timeout: int, say: S
             causes = (each.get("message") for each in pod["status"].get("conditions", ()))
             cause = next(filter(None, causes), "no scheduler has taken it").partition(" preemption:")[0].rstrip(".")
             if waited > timeout:
-                cause += f"; {words}" if (words := _warning(cluster, volume)) else ""
+                if words := _warning(cluster, volume):
+                    cause += f"; {words}"
                 remedy = (
                     "Try less --memory or another --storage-class; or a longer --schedule-timeout, if nodes get added"
                 )
                 raise StockadeError(f"the Pod found no node in {timeout} s: {cause}. {remedy}")
-            step = f"waiting for a node: {cause}" * (waited > 10)
+            step = f"waiting for a node: {cause}"
         else:
             if waited > timeout + _PULLING:
                 cause = _warning(cluster, uid, volume) or "the cluster gives no reason"
                 raise StockadeError(f"the Pod did not start on {pod['spec']['nodeName']}: {cause}. Try again")
             cause = _warning(cluster, uid) if waited > 10 else ""
-            step = f"waiting for {pod['spec']['nodeName']}: {cause or 'it may be pulling the image'}" * (waited > 10)
-        if step not in ("", reported):
-            say(reported := step)
+            step = f"waiting for {pod['spec']['nodeName']}: {cause or 'it may be pulling the image'}"
+        if waited > 10 and step != reported:
+            say(step)
+            reported = step
         time.sleep(0.5 if waited < 10 else 2)
     if not pod:
         raise StockadeError("the Pod was deleted while it started. Try again")
