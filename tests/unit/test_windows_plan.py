@@ -8,7 +8,7 @@ import pytest
 
 from stockade import PolicyError, StockadeError
 from stockade.backends.windows import commandline, messages
-from stockade.backends.windows.plan import compile_plan, wanted_token
+from stockade.backends.windows.plan import compile_plan
 from stockade.backends.windows.spec import Survey
 from stockade.plan.model import ALL, VIEW, ResolvedRule
 from stockade.policy.policy import build
@@ -21,7 +21,7 @@ def planned(text="", token=None, elevated=False, home=None, file=None):
     settings = build(text=None if file else text, file=file, platform="windows")
     found = tuple(ResolvedRule(rule.key, rule.path, "folder", rule.origin, implicit=False) for rule in settings.access)
     facts = Survey(found, ("C:\\Windows",), ("C:\\State",), OUTER, "C:\\", "name", "C:\\Temp\\t", home, None, elevated)
-    compiled = compile_plan(settings, facts, token or wanted_token(settings))
+    compiled = compile_plan(settings, facts, token or settings.token)
     return compiled.plan, compiled.spec
 
 

@@ -1,15 +1,16 @@
 """The argument parser, and the POLICY options that several commands share."""
 
 import argparse
-import os
 from collections.abc import Collection, Sequence
 from typing import Any, NoReturn
 
 from stockade import backends
 from stockade.cli.console import HelpWanted, say
 from stockade.policy import flags
-from stockade.policy.model import AGENTS, Settings
-from stockade.policy.policy import build
+from stockade.policy.model import Settings
+from stockade.policy.policy import build, default_profile
+from stockade.policy.schema import KEYS
+from stockade.util import debug
 from stockade.util.errors import EnforcementError, StockadeError
 from stockade.util.text import printable
 
@@ -39,7 +40,7 @@ class Parser(argparse.ArgumentParser):
 
 
 class _Once(argparse.Action):
-    """A second policy file would silently replace the first, restrictions and all."""
+    """Refuses an option's second use. A second policy file would silently replace the first, restrictions and all."""
 
     def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
         if getattr(namespace, self.dest) is not None:
@@ -64,11 +65,12 @@ def add_policy(parser: Parser, only: Collection[str] = flags.FLAGS) -> None:
 
 def add_flags(group: "argparse._ActionsContainer", only: Collection[str] = flags.FLAGS) -> None:
     for keyword in only:
-        flag, (_, metavar, summary) = flags.spelled(keyword), flags.FLAGS[keyword]
-        if metavar:
-            kind = number if metavar in ("N", "S", "MB") else str
+        flag, key = flags.spelled(keyword), KEYS[flags.FLAGS[keyword]]
+        summary = key.flag_help or key.meaning
+        if key.metavar:
+            kind = number if flags.takes_number(keyword) else str
             action = "append" if flags.repeats(keyword) else "store"
-            group.add_argument(flag, metavar=metavar, type=kind, action=action, help=summary)
+            group.add_argument(flag, metavar=key.metavar, type=kind, action=action, help=summary)
         else:
             group.add_argument(flag, action="store_const", const=True, help=summary)
 
@@ -82,18 +84,14 @@ def keywords(options: argparse.Namespace) -> dict[str, Any]:
 
 
 def repair() -> None:
-    """Before a policy is read, since this may restore its file."""
+    """Undo what killed runs left. Call it before a policy is read, since it may restore that file."""
     try:
         backend = backends.current()
-    except EnforcementError:  # where a policy can still be shown
+    except EnforcementError as error:  # where a policy can still be shown
+        debug.passed_over(error)
         return
     for notice in backend.recover():
         say(printable(notice))
-
-
-def default_profile(command: Sequence[str]) -> str:
-    name = os.path.basename(command[0]) if command else ""
-    return name if name in AGENTS else "project"
 
 
 def settings(options: argparse.Namespace, command: Sequence[str] = ()) -> Settings:

@@ -78,7 +78,7 @@ def _allow(argv: list[str]) -> None:
     take_survey(settings._replace(secrets=()))  # a missing path or a planted link is refused now
     kept = remembered.load(project := _project())
     for keyword, value in added.items():
-        value = flags.anchored(keyword, value, settings)
+        value = flags.absolute(keyword, value, settings)
         if flags.repeats(keyword):  # of two equal values the later stays, since the last --env of a name wins
             value = list(dict.fromkeys([*kept.get(keyword, []), *value][::-1]))[::-1]
         kept[keyword] = value

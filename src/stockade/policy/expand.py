@@ -2,10 +2,11 @@
 
 import os
 import re
+import stat
 from typing import NamedTuple
 
 from stockade.policy import globs
-from stockade.policy.model import PROJECT_PROFILE, Rule
+from stockade.policy.model import Rule
 from stockade.util import folders
 from stockade.util.errors import PolicyError
 from stockade.util.paths import inside
@@ -27,7 +28,7 @@ def find_project(start: str) -> str | None:
     while not inside(home, comparable(folder)) and folder != os.path.dirname(folder):
         # Anyone can put a .git into a shared folder such as /tmp, which would make all of it the project.
         if os.path.lexists(os.path.join(folder, ".git")):
-            return start if os.stat(folder).st_mode & 0o1000 else folder
+            return start if os.stat(folder).st_mode & stat.S_ISVTX else folder
         folder = os.path.dirname(folder)
     return None if inside(home, comparable(start)) else start
 
@@ -52,10 +53,9 @@ def _variable(name: str, context: Context) -> str:
 
 
 def _absolute(key: str, text: str, context: Context) -> str:
-    head, _, last = text.replace("\\", "/").rstrip("/").removeprefix("//?/").rpartition("/")
     if key == "hide":
         globs.check(text.removeprefix("\\\\?\\"))
-    if key in ("deny", "readonly") and any(c in head + last for c in "*?"):
+    if key in ("deny", "readonly") and globs.is_glob(text.replace("\\", "/").removeprefix("//?/")):
         raise ValueError(f"{key} takes no globs, so this would match nothing. List each path, or use hide")
     if key in ("deny", "hide") and context.platform == "linux" and text[0] == "$" and text[1:2].isalpha():
         raise ValueError(
@@ -80,16 +80,16 @@ def _absolute(key: str, text: str, context: Context) -> str:
 
 def rule(key: str, spelled: str, origin: str, context: Context) -> Rule:
     """The rule for one entry of the list `key`, such as `access.read`."""
-    leaf = key.partition(".")[2]
-    marked = spelled.startswith("-") or (leaf == "hide" and spelled.startswith("!"))
+    guess = key == "access.hide_if_secret"
+    leaf = "hide" if guess else key.partition(".")[2]
     try:
         if spelled.startswith("!") and leaf != "hide":
             raise ValueError("only hide takes exceptions. Write ./! for a name that starts with !")
-        path = _absolute(leaf, spelled[marked:], context)
+        path = _absolute(leaf, spelled[1:] if spelled.startswith(("-", "!")) else spelled, context)
         if leaf == "copy" and context.platform == "linux":
             path = os.path.normpath(path)
             if not inside(os.path.dirname(path), folders.home()):
                 raise ValueError("expected a path below the home folder, such as '~/.gitconfig'")
     except ValueError as error:
         raise PolicyError(f"{origin}: {key}: {spelled!r}: {error}") from None
-    return Rule(leaf, path, spelled, origin, guess=leaf == "hide" and origin == PROJECT_PROFILE)
+    return Rule(leaf, path, spelled, origin, guess)

@@ -1,38 +1,15 @@
-"""The flags, as one more layer of policy. The command line and `Policy.extend` share this table."""
+"""The flags, as one more layer of policy. The command line and `Policy.extend` share them."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from stockade.policy.model import Settings
+from stockade.policy.schema import KEYS, closest
 from stockade.util.errors import PolicyError
 from stockade.util.text import readable
 
-# Keyword: the key that it sets, its argument's name (none for a switch), and its help.
-FLAGS = {
-    "read": ("access.read", "P", "read, list and execute"),
-    "write": ("access.write", "P", "create and modify"),
-    "execute": ("access.execute", "P", "run programs, without listing"),
-    "append": ("access.append", "P", "add to the end of an existing file"),
-    "delete": ("access.delete", "P", "delete what a folder holds"),
-    "all": ("access.all", "P", "all of the above"),
-    "readonly": ("access.readonly", "P", "take writing away inside a grant"),
-    "deny": ("access.deny", "P", "take everything away"),
-    "socket": ("access.sockets", "P", "connect to this unix socket"),
-    "network": ("allow.network", "", "reach the public internet"),
-    "lan": ("allow.lan", "", "reach private networks"),
-    "localhost": ("allow.localhost", "", "reach this machine's services"),
-    "host": ("network.hosts", "H", "reach this host"),
-    "host_port": ("network.host_ports", "N", "see this port of the machine as localhost"),
-    "publish": ("network.publish", "N", "show this port on the machine's loopback"),
-    "secret": ("secrets", "NAME=HOST", "keep a variable outside, and send it to HOST only"),
-    "env": ("environment", "NAME[=VALUE]", "pass a variable on, or set it"),
-    "timeout": ("limit.timeout", "S", "stop after this many seconds"),
-    "memory": ("limit.memory", "MB", "limit the memory of the whole process tree"),
-    "processes": ("limit.processes", "N", "limit the number of processes"),
-    "tier": ("linux.tier", "T", "auto, namespaces or landlock"),
-    "best_effort": ("sandbox.best_effort", "", "run even if a rule cannot be enforced, and list what is not"),
-}
+FLAGS = {key.flag: name for name, key in KEYS.items() if key.flag}  # each keyword, and the key that it sets
 
 
 def spelled(keyword: str) -> str:
@@ -40,12 +17,16 @@ def spelled(keyword: str) -> str:
 
 
 def repeats(keyword: str) -> bool:
-    return FLAGS[keyword][0].startswith(("access", "network", "secrets", "environment"))
+    return FLAGS[keyword].startswith(("access", "network", "secrets", "environment"))
 
 
-def anchored(keyword: str, value: Any, settings: Settings, spell: Callable[[str], str] = str) -> Any:
-    """A flag's value, so that it means the same from every folder. `settings` was built from the flags alone."""
-    section, _, key = FLAGS[keyword][0].partition(".")
+def takes_number(keyword: str) -> bool:
+    return FLAGS[keyword].startswith("limit.") or keyword in ("host_port", "publish")
+
+
+def absolute(keyword: str, value: Any, settings: Settings, spell: Callable[[str], str] = str) -> Any:
+    """Rewrite a flag's value so that it means the same from every folder. `settings` was built from the flags alone."""
+    section, _, key = FLAGS[keyword].partition(".")
     if section != "access":
         return value
     rules = [rule for rule in settings.access if rule.key == key]
@@ -55,7 +36,7 @@ def anchored(keyword: str, value: Any, settings: Settings, spell: Callable[[str]
                 f"{spelled(keyword)}: {rule.path} cannot be stored, as its ${{...}} would be read as a variable. "
                 "Rename it, or give the flag to each run"
             )
-    return ["-" * rule.optional + spell(rule.path) for rule in rules]
+    return [rule.mark + spell(rule.path) for rule in rules]
 
 
 def check_storable(keyword: str, value: Any) -> None:
@@ -89,15 +70,13 @@ def listed(keyword: str, value: Any) -> list[Any]:
 def document(keyword: str, value: Any) -> dict[str, Any]:
     """The TOML document that says what this flag says."""
     if keyword not in FLAGS:
-        from stockade.policy.schema import closest
-
         raise PolicyError(f"unknown keyword {keyword!r}; the nearest is {closest(keyword, FLAGS)!r}")
-    section, _, leaf = FLAGS[keyword][0].partition(".")
-    if leaf:
+    section, _, leaf = FLAGS[keyword].partition(".")
+    if keyword not in ("env", "secret"):
         return {section: {leaf: listed(keyword, value) if repeats(keyword) else value}}
     items = listed(keyword, value)
     if not all(isinstance(item, str) for item in items):
-        raise PolicyError(f"{keyword}: each item must be text, as {FLAGS[keyword][1]}")
+        raise PolicyError(f"{keyword}: each item must be text, as {KEYS[FLAGS[keyword]].metavar}")
     pairs = [item.partition("=") for item in items]
     if keyword == "env":
         passed = [name for name, equals, _ in pairs if not equals]

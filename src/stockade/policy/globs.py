@@ -7,17 +7,15 @@ from typing import NamedTuple
 from stockade.util.text import matching
 
 
-def _is_glob(part: str) -> bool:
+def is_glob(part: str) -> bool:
     return "*" in part or "?" in part
 
 
 def check(text: str) -> None:
     """Raises ValueError for a pattern, as written, that would not match what its author means."""
-    text = (
-        re.sub(r"\$\{[^{}]+\}", "$", text)
-        if "${" in text.removeprefix("${PROJECT}")
-        else text.removeprefix("${PROJECT}")
-    )
+    text = text.removeprefix("${PROJECT}")
+    if "${" in text:
+        text = re.sub(r"\$\{[^{}]+\}", "$", text)
     parts = text.replace("\\", "/").split("/")
     if any(part != part.strip() for part in parts):
         raise ValueError("a name starts or ends with a space, so this would match nothing. Remove it, or write [ ]")
@@ -26,7 +24,7 @@ def check(text: str) -> None:
     if odd := next((part for part in parts if "**" in part and part != "**"), None):
         meant = f"**/{odd.replace('**', '*')}"
         raise ValueError(f"** stands for folders, and must be a whole part of the path. Write {meant}")
-    if ".." in parts and any(map(_is_glob, parts[: len(parts) - parts[::-1].index("..")])):
+    if ".." in parts and any(map(is_glob, parts[: len(parts) - parts[::-1].index("..")])):
         raise ValueError(".. cannot follow a glob. Write the path without it")
 
 
@@ -46,14 +44,14 @@ class Pattern(NamedTuple):
             else:  # brackets alone are a folder's own name, as in app/[id]
                 fits = (at for at in reached if at < len(below))
                 reached = {
-                    at + 1 for at in fits if below[at] == part or (_is_glob(part) and matching([below[at]], part))
+                    at + 1 for at in fits if below[at] == part or (is_glob(part) and matching([below[at]], part))
                 }
         return len(below) in reached
 
 
 def split(path: str, literal: str | None, separator: str = "/") -> Pattern:
-    """`literal` is a folder, such as the project, whose own path is no pattern."""
+    """Cut a path at its first glob. `literal` is a folder, such as the project, whose own path is no pattern."""
     *parts, name = path.split(separator)
     known = len(literal.split(separator)) if literal and path.startswith(literal + separator) else 0
-    first = next((at for at, part in enumerate(parts) if at >= known and _is_glob(part)), len(parts))
+    first = next((at for at, part in enumerate(parts) if at >= known and is_glob(part)), len(parts))
     return Pattern(separator.join(parts[:first]) or separator, tuple(parts[first:]), "*" if name == "**" else name)

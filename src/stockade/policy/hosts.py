@@ -31,7 +31,8 @@ class Pattern(NamedTuple):
 
     def __str__(self) -> str:
         name = f"[{self.name}]" if ":" in self.name else self.name
-        return "*." * self.wildcard + name + (f":{self.port}" if self.port else "")
+        host = f"*.{name}" if self.wildcard else name
+        return f"{host}:{self.port}" if self.port else host
 
 
 def parse_pattern(text: str) -> Pattern:

@@ -6,7 +6,6 @@ GRANTS = ("read", "write", "execute", "append", "delete", "all", "sockets")
 WRITING = ("write", "delete", "all")
 RESTRICTIONS = ("readonly", "deny", "hide")
 AGENTS = ("claude", "codex", "gemini")  # commands that have a profile of their name
-PROJECT_PROFILE = "the project profile"
 
 
 class Rule(NamedTuple):
@@ -14,7 +13,7 @@ class Rule(NamedTuple):
     path: str  # absolute, but with its links and `..` still in it
     spelled: str  # as written, so that it holds no variable's value
     origin: str
-    guess: bool = False  # a `hide` that goes by a name alone, and so leaves alone what turns out to be no secret
+    guess: bool = False  # from `hide_if_secret`: a `hide` that leaves alone what turns out to be no secret
 
     @property
     def optional(self) -> bool:
@@ -24,14 +23,32 @@ class Rule(NamedTuple):
     def exception(self) -> bool:
         return self.key == "hide" and self.spelled.startswith("!")
 
+    @property
+    def mark(self) -> str:
+        """The "-" or "!" that the path was written with, if any."""
+        return self.spelled[0] if self.optional or self.exception else ""
+
+    @property
+    def listed_in(self) -> str:
+        """The name of the TOML list that it came from."""
+        return "hide_if_secret" if self.guess else self.key
+
 
 class Secret(NamedTuple):
     hosts: tuple[str, ...] = ()
     optional: bool = False
 
 
+class Sandy(NamedTuple):
+    """Sandy's keys that overlap ours, as written. `sandy.translate` turns them into ours, so no backend reads them."""
+
+    use_app_container: bool = True
+    network_access: str | None = None
+    fail_on_error: bool = True
+
+
 class Settings(NamedTuple):
-    """The defaults grant nothing. `schema.KEYS` maps each TOML key to its field."""
+    """The value of each key in `schema.KEYS`. The defaults grant nothing."""
 
     token: str = "appcontainer"
     integrity: str = "low"
@@ -63,10 +80,11 @@ class Settings(NamedTuple):
     memory: int = 0
     processes: int = 0
     tier: str = "auto"
-    use_app_container: bool = True
     use_minifilter: bool | str = True
-    network_access: str | None = None
-    fail_on_error: bool = True
+    sandy: Sandy = Sandy()
+    # Not keys: what only Sandy's `network_access` can say.
+    incoming: bool = False  # connections from the internet are let in
+    limits_network: bool = False  # less than the whole network is asked for, whatever the token
     # Not keys: where the policy came from.
     origins: tuple[tuple[str, str], ...] = ()  # each key that was set, and what set it last
     listers: tuple[tuple[str, str], ...] = ()  # the same for each host and host port
@@ -82,11 +100,11 @@ class Settings(NamedTuple):
 
     @property
     def allowed_hosts(self) -> tuple[str, ...]:
-        """Those that are listed, and those of the secrets."""
+        """The hosts that are listed, and those of the secrets."""
         return tuple(dict.fromkeys((*self.hosts, *(host for _, secret in self.secrets for host in secret.hosts))))
 
     @property
     def needs_gateway(self) -> bool:
-        """To explain, also where nothing is allowed: only the gateway hears which hosts were wanted."""
+        """Whether the run has a gateway. One that explains always does: only the gateway hears of wanted hosts."""
         wanted = self.network, self.lan, self.localhost, self.hosts, self.host_ports, self.publish, self.secrets
         return any(wanted) or (self.explain and self.token != "restricted")

@@ -1,12 +1,12 @@
 """The public Policy, and the one function that stacks its layers."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from stockade.policy import flags, read, remembered, schema, values
+from stockade.policy import flags, read, remembered, sandy, schema, values
 from stockade.policy.expand import Context, find_project
-from stockade.policy.model import Settings
+from stockade.policy.model import AGENTS, Settings
 from stockade.util.errors import PolicyError
 from stockade.util.platform import POLICY_DIALECT, real_folder
 
@@ -20,6 +20,11 @@ def working_folder() -> str:
         raise PolicyError("the working folder has been deleted. Change into one that exists") from None
 
 
+def default_profile(command: Sequence[str]) -> str:
+    name = os.path.basename(command[0]) if command else ""
+    return name if name in AGENTS else "project"
+
+
 def _context(root: str | None, platform: str) -> Context:
     cwd = root or working_folder()
     project = find_project(cwd)
@@ -27,7 +32,7 @@ def _context(root: str | None, platform: str) -> Context:
 
 
 def _name(what: str, value: Any) -> str:
-    """A caller's path, or the name of a profile."""
+    """Check a caller's path, or the name of a profile."""
     try:
         if not isinstance(value, str | bytes | os.PathLike):
             raise values.expected("text or a path", value)
@@ -41,9 +46,9 @@ def _add_flags(settings: Settings, keywords: Mapping[str, Any], context: Context
         if value is not None:
             document = flags.document(keyword, value)
             settings = read.add_document(settings, document, origin or flags.spelled(keyword), context)
-    schema.check_together(settings, context.platform)
-    tolerant = context.platform == "windows" and not settings.fail_on_error
-    return settings._replace(best_effort=True) if tolerant else settings
+    settings = sandy.translate(settings, context.platform)
+    schema.check_together(settings)
+    return settings
 
 
 def build(
@@ -58,7 +63,7 @@ def build(
     kept: Mapping[str, Any] | None = None,
     saved_as: str | None = None,
 ) -> Settings:
-    """A profile, then a file or text, then with `remember` what `policy allow` keeps, then flags.
+    """Stack a profile, then a file or text, then with `remember` what `policy allow` keeps, then flags.
 
     `kept` stands in for what is remembered. With `saved_as`, the text is read as if it were in that file.
     """
@@ -131,7 +136,7 @@ class Policy:
         """The settings without what only says where they came from."""
         settings = self._settings
         access, copy = (
-            tuple(rule._replace(spelled="-" * rule.optional + "!" * rule.exception, origin="") for rule in rules)
+            tuple(rule._replace(spelled=rule.mark, origin="") for rule in rules)
             for rules in (settings.access, settings.copy)
         )
         return settings._replace(access=access, copy=copy, origins=(), listers=(), files=())

@@ -7,14 +7,14 @@ from stockade.policy import expand, schema, toml
 from stockade.policy.expand import Context
 from stockade.policy.model import Secret, Settings
 from stockade.policy.toml import MAX_BYTES
-from stockade.util import folders
+from stockade.util import debug, folders
 from stockade.util.errors import PolicyError, reason
 from stockade.util.text import native
 
 MAX_RULES = 10_000
 _MAX_DEPTH = 16
-_NOT_RULES = ("origins", "listers", "files")
-_SHIPPED = os.path.join(os.path.dirname(__file__), "profiles")
+_NOT_RULES = ("origins", "listers", "files", "sandy")
+SHIPPED = os.path.join(os.path.dirname(__file__), "profiles")
 
 
 def _parse(text: str, origin: str) -> dict[str, Any]:
@@ -22,6 +22,7 @@ def _parse(text: str, origin: str) -> dict[str, Any]:
         return toml.parse(text)
     except ValueError as error:
         message = f"{origin}: {error}"
+    # Before Python 3.14, tomllib gives the line only in its message.
     line = message.rpartition("(at line ")[2].partition(",")[0]
     source = text.split("\n")[int(line) - 1 if line.isdigit() else -1]
     if "not valid TOML" in message and "\\" in source and '"' in source:
@@ -34,13 +35,13 @@ def _too_big(origin: str) -> PolicyError:
 
 
 def add_document(base: Settings, document: dict[str, Any], origin: str, context: Context) -> Settings:
-    """Lists add up and scalars override."""
+    """Put one layer on top of `base`. Lists add up and scalars override."""
     fields = base._asdict()
     origins = dict(base.origins)
     secrets, commands = dict(base.secrets), dict(base.commands)
     count = sum(len(value) for name, value in fields.items() if isinstance(value, tuple) and name not in _NOT_RULES)
     for key, name, value in schema.flatten(document, origin):
-        field = schema.KEYS[key][0]
+        field = schema.KEYS[key].field
         origins[key] = origin
         if isinstance(value, tuple):
             count += len(value)
@@ -52,6 +53,8 @@ def add_document(base: Settings, document: dict[str, Any], origin: str, context:
             old = secrets.get(name, Secret())
             listed = isinstance(value, tuple)
             secrets[name] = old._replace(hosts=old.hosts + value) if listed else old._replace(optional=value)
+        elif field == "sandy":
+            fields[field] = fields[field]._replace(**{key.removeprefix("windows."): value})
         elif field == "commands":
             commands[name] = commands.get(name, ()) + value
         elif field == "variables":
@@ -71,7 +74,7 @@ def add_document(base: Settings, document: dict[str, Any], origin: str, context:
 
 
 def add_text(base: Settings, text: str, origin: str, context: Context, chain: tuple[str, ...] = ()) -> Settings:
-    """`chain` holds the files that led here through `extends`, this one last."""
+    """Add a text, after what it extends. `chain` holds the files that led here through `extends`, this one last."""
     if len(text) > MAX_BYTES:
         raise _too_big(origin)
     document = _parse(text, origin)
@@ -106,21 +109,20 @@ def add_file(base: Settings, path: str, context: Context, chain: tuple[str, ...]
         raise PolicyError(f"cannot read the policy {reason(error)}. `stockade policy init` writes a new one") from None
     except UnicodeDecodeError:
         raise PolicyError(f"{origin}: not UTF-8 text. Save the file as UTF-8") from None
-    if os.path.dirname(path) != _SHIPPED:
+    if os.path.dirname(path) != SHIPPED:
         base = base._replace(files=(*base.files, os.path.abspath(path)))
+    debug.log(f"read the policy {path}")
     return add_text(base, text, origin, context, (*chain, real))
 
 
 def add_profile(base: Settings, name: str, context: Context, chain: tuple[str, ...] = ()) -> Settings:
-    """A user's profile wins over the system's, and that over a shipped one. Each may extend the next."""
-    places = [*(os.path.join(folder, "profiles") for folder in folders.configs()), _SHIPPED]
+    """Add a profile. The user's wins over the system's, and that over a shipped one. Each may extend the next."""
+    places = [*(os.path.join(folder, "profiles") for folder in folders.configs()), SHIPPED]
+    plain = not {"/", "\\", ":"} & set(name) and not name.startswith(".")  # it also names a folder of private homes
     for folder in places:
         path = os.path.join(folder, f"{name}.toml")
-        plain = not {"/", "\\", ":"} & set(name) and not name.startswith(
-            "."
-        )  # the name also names a folder of private homes
         if plain and os.path.isfile(path) and os.path.realpath(path) not in chain:
-            origin = f"the {name} profile" if folder == _SHIPPED else path
+            origin = f"the {name} profile" if folder == SHIPPED else path
             return add_file(base, path, context, chain, origin)._replace(profile=name)
     files = (file for folder in places if os.path.isdir(folder) for file in os.listdir(folder))
     names = {file.removesuffix(".toml") for file in files if file.endswith(".toml") and not file.startswith(".")}

@@ -4,8 +4,9 @@ import os
 from typing import Any
 
 from stockade.policy import flags, schema, toml
-from stockade.util import folders
+from stockade.util import atomic, folders
 from stockade.util.errors import PolicyError, reason
+from stockade.util.text import printable
 
 _REMEDY = "Mend it, or remove it with `stockade policy forget`"
 
@@ -15,7 +16,7 @@ def path(project: str) -> str:
 
 
 def read(file: str) -> dict[str, Any]:
-    """Checked, and with a list for each flag that repeats."""
+    """Read and check the file. Each flag that repeats gets a list."""
     try:
         found = toml.load(file)
         for keyword, value in found.items():
@@ -35,14 +36,15 @@ def load(project: str) -> dict[str, Any]:
 
 def encoded(project: str, keywords: dict[str, Any]) -> bytes:
     """The file's content. Raises PolicyError if `read` would not take it."""
-    from stockade.policy.show import toml_value
-    from stockade.util.text import printable
+    import tomlkit
 
-    lines = [f"# Flags for {printable(project)}"]
+    from stockade.policy.show import toml_item
+
+    document = tomlkit.document().add(tomlkit.comment(f"Flags for {printable(project)}"))
     for name, value in keywords.items():
         flags.check_storable(name, value)
-        lines.append(f"{name} = {toml_value(value)}")
-    data = "".join(f"{line}\n" for line in lines).encode(errors="surrogateescape")
+        document.append(name, toml_item(value))
+    data = document.as_string().encode(errors="surrogateescape")
     try:
         toml.parse(toml.decode(data))
     except ValueError as error:
@@ -51,9 +53,7 @@ def encoded(project: str, keywords: dict[str, Any]) -> bytes:
 
 
 def save(project: str, data: bytes) -> None:
-    """A running gateway may read the file at any moment, so it is replaced whole."""
-    from stockade.util import atomic
-
+    """Replace the file whole, as a running gateway may read it at any moment."""
     target = path(project)
     os.makedirs(os.path.dirname(target), 0o700, exist_ok=True)
     atomic.replace(target, data)

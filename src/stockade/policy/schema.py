@@ -1,49 +1,102 @@
 """Every key of the policy format, and the checks that span several keys."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
+from stockade.policy import sandy
 from stockade.policy import values as v
-from stockade.policy.model import GRANTS, PROJECT_PROFILE, RESTRICTIONS, Settings
+from stockade.policy.model import Settings
 from stockade.util.errors import PolicyError
 
+
+class Key(NamedTuple):
+    field: str  # in Settings
+    check: v.Check
+    meaning: str  # for editors, and for --help
+    flag: str = ""  # the keyword of the flag that sets it
+    metavar: str = ""  # the flag's argument; a switch has none
+    flag_help: str = ""  # where `meaning` does not fit the flag
+
+
 _paths = v.list_of(v.path)
+_hosts = v.list_of(v.host)
 _ports = v.list_of(v.whole("a port", 1, 65535))
 
-# TOML key: its field in Settings, and its check. `*` stands for a name of the user's choice.
-KEYS: dict[str, tuple[str, v.Check]] = {
-    "sandbox.token": ("token", v.one_of("appcontainer", "restricted")),
-    "sandbox.integrity": ("integrity", v.one_of("low", "medium")),
-    "sandbox.best_effort": ("best_effort", v.boolean),
-    **{f"access.{key}": ("access", _paths) for key in GRANTS + RESTRICTIONS},
-    **{
-        f"allow.{key}": (key, v.boolean)
-        for key in ("system_dirs", "toolchains", "cache", "git", "network", "lan", "localhost", "named_pipes", "stdin")
-    },
-    "network.hosts": ("hosts", v.list_of(v.host)),
-    "network.host_ports": ("host_ports", _ports),
-    "network.publish": ("publish", _ports),
-    "secrets.*.hosts": ("secrets", v.list_of(v.host)),
-    "secrets.*.optional": ("secrets", v.boolean),
-    "home.keep": ("home", v.one_of("project", "temp")),
-    "home.copy": ("copy", _paths),
-    "home.login": ("login", v.list_of(v.home_file)),
-    "command.*.args": ("commands", v.list_of(v.text)),
-    "registry.read": ("registry_read", _paths),
-    "registry.write": ("registry_write", _paths),
-    "environment.inherit": ("inherit", v.boolean),
-    "environment.pass": ("passed", v.list_of(v.variable)),
-    "environment.set": ("variables", v.variables),
-    "limit.timeout": ("timeout", v.seconds),
-    "limit.memory": ("memory", v.whole("megabytes", 0, 1 << 30)),
-    "limit.processes": ("processes", v.whole("a count", 0, 1 << 22)),
-    "linux.tier": ("tier", v.one_of("auto", "namespaces", "landlock")),
-    "windows.use_app_container": ("use_app_container", v.boolean),
-    "windows.use_minifilter": ("use_minifilter", v.one_of(True, False, "required")),
-    "windows.network_access": ("network_access", v.one_of("none", "outbound", "local", "full")),
-    "windows.fail_on_error": ("fail_on_error", v.boolean),
+# In the order of --help. `*` stands for a name of the user's choice.
+KEYS = {
+    "sandbox.token": Key(
+        "token",
+        v.one_of("appcontainer", "restricted"),
+        "a restricted token reads the system folders and shares the machine's network",
+    ),
+    "sandbox.integrity": Key("integrity", v.one_of("low", "medium"), "on Windows, the level of a restricted token"),
+    "access.read": Key("access", _paths, "read, list and execute", "read", "P"),
+    "access.write": Key("access", _paths, "create and modify", "write", "P"),
+    "access.execute": Key("access", _paths, "run programs, without listing", "execute", "P"),
+    "access.append": Key("access", _paths, "add to the end of an existing file", "append", "P"),
+    "access.delete": Key("access", _paths, "delete what a folder holds", "delete", "P"),
+    "access.all": Key("access", _paths, "read, write, execute and delete", "all", "P", flag_help="all of the above"),
+    "access.readonly": Key("access", _paths, "take writing away inside a grant", "readonly", "P"),
+    "access.deny": Key("access", _paths, "take everything away", "deny", "P"),
+    "access.sockets": Key("access", _paths, "connect to this unix socket", "socket", "P"),
+    "access.hide": Key("access", _paths, "deny, with globs, and ** for any folders; ! marks an exception"),
+    "access.hide_if_secret": Key("access", _paths, "hide, but leave alone what turns out to be no secret"),
+    "allow.system_dirs": Key("system_dirs", v.boolean, "read the system's programs and libraries"),
+    "allow.toolchains": Key("toolchains", v.boolean, "read the programs on PATH and their installations"),
+    "allow.cache": Key("cache", v.boolean, "a private cache folder for each project and profile"),
+    "allow.git": Key("git", v.boolean, "the repository of a worktree or submodule, and your git identity"),
+    "allow.network": Key("network", v.boolean, "reach the public internet", "network"),
+    "allow.lan": Key("lan", v.boolean, "reach private networks", "lan"),
+    "allow.localhost": Key("localhost", v.boolean, "reach this machine's services", "localhost"),
+    "allow.named_pipes": Key("named_pipes", v.boolean, "on Windows, named pipes for a restricted token"),
+    "allow.stdin": Key("stdin", v.boolean, "false gives the null device"),
+    "network.hosts": Key("hosts", _hosts, "reach this host", "host", "H"),
+    "network.host_ports": Key("host_ports", _ports, "see this port of the machine as localhost", "host_port", "N"),
+    "network.publish": Key("publish", _ports, "show this port on the machine's loopback", "publish", "N"),
+    "secrets.*.hosts": Key(
+        "secrets",
+        _hosts,
+        "the hosts that get the variable's value; the command sees a placeholder",
+        flag="secret",
+        metavar="NAME=HOST",
+        flag_help="keep a variable outside, and send it to HOST only",
+    ),
+    "secrets.*.optional": Key("secrets", v.boolean, "no error if the variable is unset"),
+    "home.keep": Key("home", v.one_of("project", "temp"), "a private HOME that lasts for the project, or for one run"),
+    "home.copy": Key("copy", _paths, "paths of the real home, copied in at each start"),
+    "home.login": Key("login", v.list_of(v.home_file), "files that one profile's homes share"),
+    "command.*.args": Key("commands", v.list_of(v.text), "arguments put first when the command has this name"),
+    "registry.read": Key("registry_read", _paths, "on Windows, keys that a restricted token may read"),
+    "registry.write": Key("registry_write", _paths, "on Windows, keys that a restricted token may write"),
+    "environment.inherit": Key("inherit", v.boolean, "false keeps only the essentials and `pass`"),
+    "environment.pass": Key(
+        "passed",
+        v.list_of(v.variable),
+        "names of variables, or globs",
+        flag="env",
+        metavar="NAME[=VALUE]",
+        flag_help="pass a variable on, or set it",
+    ),
+    "environment.set": Key("variables", v.variables, "values, taken as they are"),
+    "limit.timeout": Key("timeout", v.seconds, "stop after this many seconds", "timeout", "S"),
+    "limit.memory": Key(
+        "memory", v.whole("megabytes", 0, 1 << 30), "limit the memory of the whole process tree", "memory", "MB"
+    ),
+    "limit.processes": Key(
+        "processes", v.whole("a count", 0, 1 << 22), "limit the number of processes", "processes", "N"
+    ),
+    "linux.tier": Key("tier", v.one_of("auto", "namespaces", "landlock"), "auto, namespaces or landlock", "tier", "T"),
+    "sandbox.best_effort": Key(
+        "best_effort", v.boolean, "run even if a rule cannot be enforced, and list what is not", "best_effort"
+    ),
+    "windows.use_app_container": Key("sandy", v.boolean, 'false stands for token = "restricted"'),
+    "windows.use_minifilter": Key(
+        "use_minifilter", v.one_of(True, False, "required"), "true uses the driver if it is there"
+    ),
+    "windows.network_access": Key("sandy", v.one_of("none", "outbound", "local", "full"), "shorthand for [allow]"),
+    "windows.fail_on_error": Key("sandy", v.boolean, "false: best effort, down to a restricted token"),
 }
-_SECTIONS = {key.partition(".")[0] for key in KEYS}
+SECTIONS = tuple(dict.fromkeys(key.partition(".")[0] for key in KEYS))
 _APPCONTAINER_ONLY = ("allow.system_dirs", "allow.network", "allow.lan", "allow.localhost", "network.", "secrets.")
 _RESTRICTED_ONLY = ("sandbox.integrity", "allow.named_pipes", "registry.")
 
@@ -67,8 +120,8 @@ def _table(value: object, origin: str, key: str, example: str) -> dict[str, Any]
 def flatten(document: dict[str, Any], origin: str) -> Iterator[tuple[str, str, Any]]:
     """Each setting of a document, checked: its key in KEYS, the name that `*` stands for, and its value."""
     for section, body in document.items():
-        if section not in _SECTIONS:
-            choices = _SECTIONS if isinstance(body, dict) else [*KEYS, "extends"]
+        if section not in SECTIONS:
+            choices = SECTIONS if isinstance(body, dict) else [*KEYS, "extends"]
             raise PolicyError(f"{origin}: unknown key {section[:80]!r}; the nearest is {closest(section, choices)!r}")
         tables = {"": _table(body, origin, section, section)}
         prefix = section
@@ -86,43 +139,28 @@ def flatten(document: dict[str, Any], origin: str) -> Iterator[tuple[str, str, A
                     where = ", which goes above the first section" if hint == "extends" else ""
                     raise PolicyError(f"{origin}: unknown key {shown[:80]!r}; the nearest is {hint!r}{where}")
                 try:
-                    yield key, v.text(name), KEYS[key][1](value)
+                    yield key, v.text(name), KEYS[key].check(value)
                 except ValueError as error:
                     raise PolicyError(f"{origin}: {shown}: {error}") from None
 
 
-def check_together(settings: Settings, platform: str) -> None:
+def check_together(settings: Settings) -> None:
     """Refuse keys that do not fit the token or contradict each other."""
     origins = dict(settings.origins)
-    by_windows = not settings.use_app_container
     restricted = settings.token == "restricted"
+    token_origin = origins.get(sandy.written_as(settings, "sandbox.token"))
     for key, origin in origins.items():
-        if key.startswith(_RESTRICTED_ONLY) and not (restricted or by_windows):
+        if key.startswith(_RESTRICTED_ONLY) and not restricted and settings.sandy.use_app_container:
             raise PolicyError(f'{origin}: {key} needs token = "restricted" in [sandbox]. Set that, or remove the key')
-        # The profile only asks for what a restricted token has anyway.
-        inherited = key == "allow.system_dirs" and origin == PROJECT_PROFILE
-        if (
-            key.startswith(_APPCONTAINER_ONLY)
-            and not inherited
-            and (restricted or (by_windows and platform != "linux"))
-        ):
+        # Another layer, such as a profile, may ask for what a restricted token has anyway.
+        harmless = key == "allow.system_dirs" and settings.system_dirs and origin != token_origin
+        if key.startswith(_APPCONTAINER_ONLY) and restricted and not harmless:
             raise PolicyError(
                 f'{origin}: {key} needs token = "appcontainer": a restricted token always has the system folders and '
                 "an open network. Change the token, or remove the key"
             )
-    if "windows.use_app_container" in origins and "sandbox.token" in origins and by_windows != restricted:
-        raise PolicyError(
-            f"{origins['windows.use_app_container']}: windows.use_app_container contradicts sandbox.token. Remove one"
-        )
     for name, secret in settings.secrets:
         if not secret.hosts or not name or "=" in name or "\0" in name:
             raise PolicyError(f"secrets.{name}: expected a variable's name, with the hosts that may get its value")
         if name in dict(settings.variables):
             raise PolicyError(f"{name} is both a secret and set. A secret's value comes from your own environment")
-    if level := settings.network_access:
-        for key, meant in ("network", level in ("outbound", "full")), ("lan", level in ("local", "full")):
-            if f"allow.{key}" in origins and getattr(settings, key) != meant:
-                raise PolicyError(
-                    f'{origins["windows.network_access"]}: windows.network_access = "{level}" contradicts '
-                    f"allow.{key}. Remove one"
-                )

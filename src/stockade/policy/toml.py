@@ -1,5 +1,8 @@
-"""Parsing TOML that anyone may have written. tomllib's time and memory grow with the square of a key's parts, and it
-spends a kilobyte on each table, so those are bounded first."""
+"""Parses TOML that anyone may have written. Whatever is wrong with the content raises ValueError.
+
+tomllib's time and memory grow with the square of a key's parts, and it spends a kilobyte on each table, so those are
+bounded first.
+"""
 
 import re
 import tomllib
@@ -24,7 +27,6 @@ def _check_shape(text: str) -> None:
 
 
 def parse(text: str) -> dict[str, Any]:
-    """Raises ValueError."""
     if len(text) > _HARMLESS:
         _check_shape(text)
     try:
@@ -36,7 +38,6 @@ def parse(text: str) -> dict[str, Any]:
 
 
 def decode(data: bytes) -> str:
-    """Raises ValueError."""
     if len(data) > MAX_BYTES:
         raise ValueError("it may be 1 MB at most")
     try:
@@ -46,6 +47,5 @@ def decode(data: bytes) -> str:
 
 
 def load(path: str) -> dict[str, Any]:
-    """Raises OSError or ValueError."""
     with open(path, "rb") as file:
         return parse(decode(file.read(MAX_BYTES + 1)))

@@ -18,7 +18,7 @@ def expected(what: str, value: object) -> ValueError:
 
 
 def _shaped(check: Check, **shape: object) -> Check:
-    """With its words in JSON Schema, for editors.py."""
+    """Attach to a check the words that describe it in JSON Schema, for editors.py."""
     vars(check).update(shape)
     return check
 

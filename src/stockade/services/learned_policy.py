@@ -3,22 +3,19 @@
 import argparse
 import os
 import stat
-from typing import Any
 
 from stockade.cli import options
 from stockade.cli.console import say
 from stockade.plan.links import hostile_trees, refuse_planted
 from stockade.policy import flags, toml
-from stockade.policy.amend import amend, spelled
+from stockade.policy.amend import Addition, amend, portable
 from stockade.policy.model import Settings
-from stockade.policy.policy import build
-from stockade.policy.show import toml_value
+from stockade.policy.policy import build, default_profile
+from stockade.policy.show import toml_item
 from stockade.system import files
 from stockade.util.errors import PolicyError, StockadeError, reason
 from stockade.util.paths import parent, resolve
 from stockade.util.text import printable, word
-
-Addition = tuple[str, Any, str]
 
 
 class Draft:
@@ -38,14 +35,14 @@ class Draft:
             raise StockadeError(f"cannot write {self._name}. Name a file in a writable folder with -o")
         self._flags: list[Addition] = []
         for keyword, value in options.keywords(parsed).items():
-            value = flags.anchored(keyword, value, given, lambda path: spelled(os.path.normpath(path), given.project))
+            value = flags.absolute(keyword, value, given, lambda path: portable(os.path.normpath(path), given.project))
             flags.check_storable(keyword, value)
-            self._flags.append((keyword, value, ""))
+            self._flags.append(Addition(keyword, value))
 
     def _beginning(self, parsed: argparse.Namespace, command: list[str]) -> str:
         if parsed.profile and (parsed.config or parsed.string):
             raise StockadeError("a policy extends one other. Put `extends` into the file or text, and leave out -p")
-        base = parsed.profile or options.default_profile(command)
+        base = parsed.profile or default_profile(command)
         if parsed.config:
             base = os.path.join(".", os.path.relpath(os.path.realpath(parsed.config), parent(self._path)))
         heading = f"# What this needs: {' '.join(map(word, command))[:200]}\n"
@@ -53,7 +50,7 @@ class Draft:
         if parsed.string is not None:
             build(text=parsed.string)
             return f"{heading}{parsed.string}\n"
-        return f"{heading}extends = {toml_value(base)}\n"
+        return f"{heading}extends = {toml_item(base).as_string()}\n"
 
     def _existing(self, parsed: argparse.Namespace, is_link: bool) -> str:
         if not (parsed.output or parsed.config):  # a sandbox may have written it
@@ -68,13 +65,13 @@ class Draft:
 
     def _amended(self, additions: list[Addition]) -> str:
         def short(text: str) -> str:
-            return " ".join(spelled(part, self._project) for part in text.split(" ", 2))
+            return " ".join(portable(part, self._project) for part in text.split(" ", 2))
 
-        portable = [
-            (keyword, spelled(value, self._project) if isinstance(value, str) else value, short(comment))
+        shortened = [
+            Addition(keyword, portable(value, self._project) if isinstance(value, str) else value, short(comment))
             for keyword, value, comment in additions
         ]
-        return amend(self._text or self._current(), self._flags + portable)
+        return amend(self._text or self._current(), self._flags + shortened)
 
     def _current(self) -> str:
         try:

@@ -11,7 +11,7 @@ from stockade.backends.base import Caller, Committed, Console, Instance, TierFai
 from stockade.backends.windows import commandline, doctor, journal, survey, why
 from stockade.backends.windows.foreground import Foreground
 from stockade.backends.windows.instance import WindowsInstance
-from stockade.backends.windows.plan import WindowsCompiled, compile_plan, wanted_token
+from stockade.backends.windows.plan import WindowsCompiled, compile_plan
 from stockade.backends.windows.spec import Survey
 from stockade.plan.model import Answer, Gap, Plan
 from stockade.plan.request import Request
@@ -43,8 +43,8 @@ class WindowsBackend:
             ) from None
 
     def tiers(self, settings: Settings) -> Sequence[str]:
-        first = wanted_token(settings)
-        return (first, "restricted") if settings.best_effort and first != "restricted" else (first,)
+        may_fall_back = settings.best_effort and settings.token != "restricted"
+        return (settings.token, "restricted") if may_fall_back else (settings.token,)
 
     def compile(self, settings: Settings, survey: Survey, tier: str, failures: list[TierFailure]) -> WindowsCompiled:
         compiled = compile_plan(settings, survey, tier)

@@ -42,18 +42,9 @@ class WindowsCompiled(NamedTuple):
         return self.spec.describe()
 
 
-def wanted_token(settings: Settings) -> str:
-    return "appcontainer" if settings.token == "appcontainer" and settings.use_app_container else "restricted"
-
-
 def _capabilities(settings: Settings) -> tuple[str, ...]:
-    level = settings.network_access
-    wanted = (
-        settings.network or level in ("outbound", "full"),
-        level == "full",
-        settings.lan or level in ("local", "full"),
-    )
-    return tuple(sid for sid, is_wanted in zip(_REACH, wanted, strict=True) if is_wanted)
+    wanted = {INTERNET: settings.network, SERVER: settings.incoming, PRIVATE_NETWORK: settings.lan}
+    return tuple(sid for sid, is_wanted in wanted.items() if is_wanted)
 
 
 def _comparable(rule: ResolvedRule) -> ResolvedRule:
@@ -137,8 +128,8 @@ def _network_gaps(settings: Settings, facts: Survey, token: str) -> list[Gap]:
         if facts.environ.get(name.upper()) or not secret.optional:
             remedy = f"drop the secret and give --network --env {name}, which shows the command its value"
             gaps.append(Gap(f"secrets.{name}", "there is no gateway on Windows to keep it outside", remedy))
-    fell_back = token != wanted_token(settings)
-    if token == "restricted" and (fell_back or settings.network_access not in (None, "full")):
+    fell_back = token != settings.token
+    if token == "restricted" and (fell_back or settings.limits_network):
         gaps.append(
             Gap("the limits on the network", "a restricted token reaches every address", 'network_access = "full"')
         )

@@ -7,6 +7,7 @@ from stockade.backends.windows.plan import INTERNET, PRIVATE_NETWORK, WindowsCom
 from stockade.gateway.why import parse
 from stockade.plan.model import Answer, Flag, Plan
 from stockade.plan.why import Target
+from stockade.policy import sandy
 from stockade.policy.model import RESTRICTIONS
 from stockade.util.debug import suppress
 from stockade.util.paths import from_windows, inside
@@ -46,5 +47,5 @@ def host(compiled: WindowsCompiled, text: str) -> tuple[str, Answer, list[str]]:
             Answer(False, "no rule allows it", Flag(kind)),
             ["that takes an administrator"] if kind == "localhost" else [],
         )
-    key = f"allow.{kind}" if f"allow.{kind}" in origins else "windows.network_access"
+    key = sandy.written_as(compiled.settings, f"allow.{kind}")
     return shown, Answer(True, f"{key}, from {origins[key]}"), []
