@@ -1,36 +1,59 @@
-"""What counts as a credential: all that the shipped `permissive` profile denies, and files named like a secret."""
+"""What counts as a credential. Each list is written once, in the shipped profile that enforces it.
+
+The stores are what `permissive` denies, and the secret-looking names are the `hide_if_secret` of `project`.
+"""
 
 import os
-import tomllib
 from functools import cache
 
+from stockade.policy import toml
+from stockade.policy.read import SHIPPED
 from stockade.util import folders
 from stockade.util.paths import inside
+from stockade.util.text import fixed_part, matching
+
+_PRIVATE_KEYS = ("id_rsa", "id_ecdsa", "id_ed25519", "ssh_host_")  # which the project profile does not hide
+_TEMPLATE_WORDS = ("example", "sample", "template")
+
+
+def _listed(profile: str, key: str) -> list[str]:
+    return list(toml.load(os.path.join(SHIPPED, f"{profile}.toml"))["access"][key])
+
+
+@cache
+def home_stores() -> tuple[str, ...]:
+    """The well-known stores of credentials, as paths below the home folder."""
+    return tuple(path.removeprefix("~/") for path in _listed("permissive", "deny"))
 
 
 @cache
 def _stores() -> list[str]:
-    with open(os.path.join(os.path.dirname(__file__), "profiles", "permissive.toml"), "rb") as file:
-        paths = [folders.home() + path.removeprefix("~") for path in tomllib.load(file)["access"]["deny"]]
-    return [*paths, *map(os.path.realpath, paths), folders.state(), *folders.configs()]
+    paths = [f"{folders.home()}/{name}" for name in home_stores()]
+    return [*paths, *map(os.path.realpath, paths), folders.state(), *folders.configs(), "/etc/shadow"]
+
+
+@cache
+def _secret_names() -> dict[str, str]:
+    """Each glob, and a piece of text that all its matches hold. A plain name also counts as an ending."""
+    names = [path.rpartition("/")[2] for path in _listed("project", "hide_if_secret") if not path.startswith("!")]
+    return {name if "*" in name else f"*{name}": fixed_part(name) for name in names}
 
 
 def looks_secret(name: str) -> bool:
-    """By its name alone, as the project profile guesses."""
-    starts = (".env.", ".env-", ".env_", ".dev.vars", "id_rsa", "id_ecdsa", "id_ed25519", "ssh_host_")
-    ends = (".env", ".env~", ".netrc", "_netrc", ".pypirc", ".npmrc", ".git-credentials", ".pgpass", ".vault-token")
-    if not (name.startswith(starts) or name.endswith(ends)):
+    """Whether a file's name alone suggests that it holds a secret."""
+    named_so = any(matching([name], glob) for glob, piece in _secret_names().items() if piece in name)
+    if not (named_so or name.startswith(_PRIVATE_KEYS)):
         return False
-    return not (name.endswith((".dist", ".pub")) or any(word in name for word in ("example", "sample", "template")))
+    return not (name.endswith((".dist", ".pub")) or any(word in name for word in _TEMPLATE_WORDS))
 
 
 def in_a_store(real: str) -> bool:
-    return any(inside(real, store) for store in (*_stores(), "/etc/shadow"))
+    return any(inside(real, store) for store in _stores())
 
 
 def holds_credentials(path: str) -> bool:
     """Whether it is a well-known store, lies in one, or has one beneath it."""
     real = os.path.realpath(path)
     names = os.listdir(real) if os.path.isdir(real) and os.access(real, os.R_OK) else [os.path.basename(real)]
-    above_a_store = any(inside(store, real) for store in (*_stores(), "/etc/shadow"))
+    above_a_store = any(inside(store, real) for store in _stores())
     return any(map(looks_secret, names)) or ".envrc" in names or in_a_store(real) or above_a_store
