@@ -6,7 +6,8 @@ from functools import partial
 
 from stockade import backends
 from stockade.backends.base import Caller, Compiled, Console, TierNotChosen
-from stockade.cli import ending, options
+from stockade.cli import options
+from stockade.services import run as ending
 from stockade.cli.console import confirm, say
 from stockade.plan.model import Plan
 from stockade.policy.model import Settings
