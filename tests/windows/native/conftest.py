@@ -57,7 +57,7 @@ class World:
         return subprocess.Popen([*self.launcher, *map(str, args)], **pipes, text=True)
 
     def left(self):
-        """The doubles' profiles, exemptions and permissions, and Stockade's ledgers and temp folders."""
+        """The doubles' profiles, exemptions and permissions, and Stockade's journals and temp folders."""
         found = [*self.kernel.iterdir(), *self.temp.glob("stockade*"), *self.state.glob("stockade/ledgers-v1/*")]
         return sorted(path.name.partition("-")[0] for path in found)
 

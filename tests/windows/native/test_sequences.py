@@ -114,7 +114,7 @@ def test_a_failure_of_any_call_leaves_nothing_behind(world, double, monkeypatch,
         assert not (building and place[0] != "CreateFileW" and os.listdir()), place
 
 
-def test_a_damaged_ledger_and_a_locked_temp_file_stop_no_clean_up(world, double):
+def test_a_damaged_journal_and_a_locked_temp_file_stop_no_clean_up(world, double):
     with stockade.Sandbox(policy(RESTRICTED)) as box:
         (junk := world.state / "stockade/ledgers-v1/junk").write_text("junk\n")
         box.run("mkdir %TEMP%\\a\\b & echo>%TEMP%\\a\\b\\x & attrib +r %TEMP%\\a\\b\\x", shell=True)
@@ -122,7 +122,7 @@ def test_a_damaged_ledger_and_a_locked_temp_file_stop_no_clean_up(world, double)
     assert (world.left(), journal.repair()) == (["junk"], [f"{junk} is damaged. Undo what it lists, and remove it"])
 
 
-def test_a_stored_ledger_is_undone(world, double):
+def test_a_stored_journal_is_undone(world, double):
     (temp := world.temp / "stockade-left").mkdir()
     sample = (Path(__file__).parents[1] / "formats/ledgers-v1/sample").read_text()
     (folder := world.state / "stockade/ledgers-v1").mkdir(parents=True)

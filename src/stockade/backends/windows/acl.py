@@ -38,7 +38,7 @@ def _open_file(path: str, access: int, stack: ExitStack) -> int:
 
 
 class Secured:
-    """Its descriptor is read once, so hold the ledger's lock to change it."""
+    """Its descriptor is read once, so hold the journal's lock to change it."""
 
     def __init__(self, kind: str, path: str, stack: ExitStack, access: int = 0) -> None:
         self._kind, self._stack, access = kind, stack, access | c.READ_CONTROL

@@ -23,7 +23,7 @@ def access(token: Token, kind: str, path: str) -> int:
         return Secured(kind, path, stack).access(token)
 
 
-def _give(grant: Grant, sid: str, low: bool, record: journal.Ledger) -> None:
+def _give(grant: Grant, sid: str, low: bool, record: journal.Journal) -> None:
     label = low and grant.changes
     with journal.alone(), ExitStack() as stack:
         target = Secured(grant.kind, grant.path, stack, c.WRITE_DAC | c.WRITE_OWNER * label)
@@ -41,7 +41,7 @@ def _why_not(grant: Grant, error: OSError) -> str:
     return "it does not exist" if isinstance(error, FileNotFoundError) and grant.kind == "key" else reason(error)
 
 
-def give(spec: LaunchSpec, token: Token, sid: str, record: journal.Ledger) -> list[str]:
+def give(spec: LaunchSpec, token: Token, sid: str, record: journal.Journal) -> list[str]:
     """Returns a warning for each that cannot be given."""
     warnings, low = [], spec.token == "restricted" and spec.integrity == "low"
     for grant in spec.grants:

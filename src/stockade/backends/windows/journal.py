@@ -1,7 +1,7 @@
 """Each change to the machine is written down before it is made, and undone from that record: by the run itself, or
 after a crash by the next one.
 
-A ledger is a file of JSON lines. Its run holds a lock on it, which Windows drops when the process ends.
+A journal is a file of JSON lines. Its run holds a lock on it, which Windows drops when the process ends.
 """
 
 import json
@@ -50,13 +50,13 @@ def _entries(path: str) -> list[list[str]]:
         return [json.loads(line) for line in file if line.endswith(b"\n")]  # a line cut short was never acted on
 
 
-def _ledgers() -> list[str]:
+def _journals() -> list[str]:
     return [os.path.join(_folder(), name) for name in os.listdir(_folder())] if os.path.isdir(_folder()) else []
 
 
-def labelled_by_another(kind: str, path: str, ledger: str) -> bool:
-    line = json.dumps(["label", kind, path]).encode() + b"\n"  # as text, so that a damaged ledger stops nobody
-    return any(line in Path(other).read_bytes() for other in _ledgers() if other != ledger)
+def labelled_by_another(kind: str, path: str, journal: str) -> bool:
+    line = json.dumps(["label", kind, path]).encode() + b"\n"  # as text, so that a damaged journal stops nobody
+    return any(line in Path(other).read_bytes() for other in _journals() if other != journal)
 
 
 def _remove_tree(top: str) -> None:
@@ -75,7 +75,7 @@ def _remove_tree(top: str) -> None:
         os.rmdir(path)
 
 
-def _undo(entry: list[str], ledger: str) -> None:
+def _undo(entry: list[str], journal: str) -> None:
     with ExitStack() as stack:
         match entry:
             case ["profile", name]:
@@ -86,37 +86,37 @@ def _undo(entry: list[str], ledger: str) -> None:
                 _remove_tree(path)
             case ["grant", kind, path, sid]:
                 Secured(kind, path, stack, c.WRITE_DAC).set_rights(sid, 0)
-            case ["label", kind, path] if not labelled_by_another(kind, path, ledger):
+            case ["label", kind, path] if not labelled_by_another(kind, path, journal):
                 Secured(kind, path, stack, c.WRITE_OWNER).set_label(low=False)
 
 
-def _settle(ledger: str) -> list[str]:
-    """Only what could not be undone stays in the ledger."""
+def _settle(journal: str) -> list[str]:
+    """Only what could not be undone stays in the journal."""
     left: list[list[str]] = []
-    said = []
-    for entry in reversed(entries := _entries(ledger)):
+    messages = []
+    for entry in reversed(entries := _entries(journal)):
         try:
-            _undo(entry, ledger)
+            _undo(entry, journal)
         except FileNotFoundError:
             if entry[:2] == ["label", "folder"] and not any(
                 entry[2].startswith(each[1]) for each in entries if each[0] == "temp"
             ):
-                said.append(
+                messages.append(
                     f"{entry[2]} has gone. If it was moved, it is still labelled low: see `icacls /setintegritylevel`"
                 )
         except OSError as error:
             left.insert(0, entry)
-            said.append(f"could not undo `{' '.join(entry)}` ({reason(error)}). `stockade clean` tries again")
+            messages.append(f"could not undo `{' '.join(entry)}` ({reason(error)}). `stockade clean` tries again")
     if left:
-        with open(draft := f"{_folder()}.new", "w", encoding="ascii", newline="") as file:
+        with open(temporary := f"{_folder()}.new", "w", encoding="ascii", newline="") as file:
             file.writelines(f"{json.dumps(entry)}\n" for entry in left)
-        os.replace(draft, ledger)
+        os.replace(temporary, journal)
     else:
-        os.unlink(ledger)
-    return said
+        os.unlink(journal)
+    return messages
 
 
-class Ledger:
+class Journal:
     def __init__(self, name: str) -> None:
         self.path = os.path.join(_folder(), name)
         self._held = ExitStack()
@@ -135,16 +135,16 @@ class Ledger:
 
 
 def repair() -> list[str]:
-    said = []
-    with alone() if _ledgers() else ExitStack():
-        for ledger in _ledgers():
+    messages = []
+    with alone() if _journals() else ExitStack():
+        for journal in _journals():
             try:
-                with _locked(ledger, c.LOCKFILE_FAIL_IMMEDIATELY):
+                with _locked(journal, c.LOCKFILE_FAIL_IMMEDIATELY):
                     pass
             except PermissionError:  # its run is alive
                 continue
             try:
-                said += _settle(ledger) or ["undid the grants of a run that was killed"]
+                messages += _settle(journal) or ["undid the grants of a run that was killed"]
             except ValueError:
-                said.append(f"{ledger} is damaged. Undo what it lists, and remove it")
-    return said
+                messages.append(f"{journal} is damaged. Undo what it lists, and remove it")
+    return messages

@@ -12,7 +12,7 @@ from stockade.backends.windows import appcontainer, environment, grants, process
 from stockade.backends.windows import constants as c
 from stockade.backends.windows.grants import NotConfined
 from stockade.backends.windows.job import Job
-from stockade.backends.windows.journal import Ledger
+from stockade.backends.windows.journal import Journal
 from stockade.backends.windows.process import Command, Identity, Start
 from stockade.backends.windows.restricted import Restricted
 from stockade.backends.windows.security import Token
@@ -24,16 +24,16 @@ from stockade.util.errors import reason
 
 
 class Running:
-    def __init__(self, plan: Plan, spec: LaunchSpec, stack: ExitStack, said: list[str]) -> None:
-        """Raises OSError or NotConfined before any permission has changed. What cannot be undone goes into `said`."""
+    def __init__(self, plan: Plan, spec: LaunchSpec, stack: ExitStack, messages: list[str]) -> None:
+        """Raises OSError or NotConfined before any permission has changed. What cannot be undone goes into `messages`."""
         self._plan, self._spec, self._stack = plan, spec, stack
         self.shell = os.path.join(system_folder(), "cmd.exe")
         self.user = security.own_token(stack).sid(c.TokenUser) or ""
-        self._ledger = Ledger(spec.name)
-        stack.callback(lambda: said.extend(self._ledger.close()))
+        self._journal = Journal(spec.name)
+        stack.callback(lambda: messages.extend(self._journal.close()))
         self._identity: Identity
         if spec.token == "appcontainer":
-            self._ledger.note("profile", spec.name)
+            self._journal.note("profile", spec.name)
             self._identity = appcontainer.AppContainer(spec, stack)
         else:
             self._identity = Restricted(spec, stack)
@@ -58,15 +58,15 @@ class Running:
     def grant(self) -> list[str]:
         """Returns warnings."""
         plan, spec = self._plan, self._spec
-        self._ledger.note("temp", spec.temp)
+        self._journal.note("temp", spec.temp)
         os.mkdir(spec.temp)  # not mkdtemp, whose permissions would shut the sandbox out
         for folder in filter(None, (plan.cache, plan.home)):
             if not os.path.lexists(folder):  # once a sandbox has had it, it may hold junctions
                 for part in environment.IN_HOME.values() if folder == plan.home else ("",):
                     os.makedirs(os.path.join(folder, part), exist_ok=True)
-        warnings = grants.give(spec, self.token, self._identity.sid, self._ledger)
+        warnings = grants.give(spec, self.token, self._identity.sid, self._journal)
         if spec.loopback:
-            self._ledger.note("loopback", self._identity.sid)
+            self._journal.note("loopback", self._identity.sid)
             try:
                 warnings += ["localhost stays blocked: CheckNetIsolation failed"] * (
                     not appcontainer.exempt(self._identity.sid, add=True)

@@ -22,7 +22,7 @@ _BODIES = {
 }
 _DECISION = struct.Struct("<II")
 LONGEST = _HEADER.size + _BODIES[FILE_CHECK].size
-_FAIL_CLOSED, _PATIENCE, _MOST_FAILURES, _CACHE_ENTRIES, _CACHE_TIME = 1, 5000, 10, 4096, 1000
+_FAIL_CLOSED, _TIMEOUT_MS, _MOST_FAILURES, _CACHE_ENTRIES, _CACHE_TIME = 1, 5000, 10, 4096, 1000
 # Create, read, write, delete and rename: the action, and the rights of which it needs one.
 _FILE_OPERATIONS = {
     1: ("write", WRITE),
@@ -39,12 +39,12 @@ def _message(kind: int, *fields: object, request: int = 0) -> bytes:
     return _HEADER.pack(kind, _HEADER.size + _BODIES[kind].size, request) + _BODIES[kind].pack(*fields)
 
 
-def greeting(pid: int) -> bytes:
+def connection_context(pid: int) -> bytes:
     return struct.pack("<II", VERSION, pid)
 
 
 def fail_closed() -> bytes:
-    return _message(CONFIG, _FAIL_CLOSED, _PATIENCE, _MOST_FAILURES, _CACHE_ENTRIES, _CACHE_TIME)
+    return _message(CONFIG, _FAIL_CLOSED, _TIMEOUT_MS, _MOST_FAILURES, _CACHE_ENTRIES, _CACHE_TIME)
 
 
 def register(session: int, pid: int, workspace: str) -> bytes:

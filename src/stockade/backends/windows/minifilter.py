@@ -29,8 +29,8 @@ _STORAGE = "_Classes\\Local Settings\\Software\\Microsoft\\Windows\\CurrentVersi
 
 
 def connect(stack: ExitStack) -> int:
-    greeting, port = messages.greeting(os.getpid()), new("HANDLE")
-    call("FilterConnectCommunicationPort", messages.PORT, 0, greeting, len(greeting), None, port)
+    context, port = messages.connection_context(os.getpid()), new("HANDLE")
+    call("FilterConnectCommunicationPort", messages.PORT, 0, context, len(context), None, port)
     return owned(stack, port.value)
 
 

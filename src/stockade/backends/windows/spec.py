@@ -16,7 +16,7 @@ class Survey(NamedTuple):
     own: tuple[str, ...]  # Stockade's state, config and policy files
     environ: dict[str, str]
     cwd: str
-    name: str  # a fresh one, for the profile, the desktop and the ledger
+    name: str  # a fresh one, for the profile, the desktop and the journal
     temp: str
     home: str | None
     cache: str | None
