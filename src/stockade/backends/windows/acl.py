@@ -29,7 +29,7 @@ def open_key(path: str, access: int) -> winreg.HKEYType:
 
 
 def _open_file(path: str, access: int, stack: ExitStack) -> int:
-    """`path` held no link when it was resolved. A sandbox may have put one into it since."""
+    """Open a resolved path, unless a sandbox has put a link into it since."""
     long = f"\\\\?\\UNC{path[1:]}" if path.startswith("\\\\") else f"\\\\?\\{path}"
     handle = owned(stack, call("CreateFileW", long, access, _SHARED, None, c.OPEN_EXISTING, _THE_ENTRY_ITSELF, None))
     if from_windows(final_path(handle)) != from_windows(long) or os.path.realpath(long).lower() != long.lower():
@@ -38,7 +38,7 @@ def _open_file(path: str, access: int, stack: ExitStack) -> int:
 
 
 class Secured:
-    """Its descriptor is read once, so hold the journal's lock to change it."""
+    """A file, folder or key with its permissions. They are read once, so hold `journal.exclusive` to change them."""
 
     def __init__(self, kind: str, path: str, stack: ExitStack, access: int = 0) -> None:
         self._kind, self._stack, access = kind, stack, access | c.READ_CONTROL
@@ -54,25 +54,27 @@ class Secured:
         return token.access(self._whole, security.KEYS if self._kind == "key" else security.FILES)
 
     def set_rights(self, sid: str, mask: int) -> None:
-        """With no mask, the SID's entries go."""
+        """Replace the SID's entries. With no mask, they go."""
         if not self._dacl.value:  # open to everyone, as on FAT. A list of one entry would lock the user out.
             return
         entry = new("EXPLICIT_ACCESS_W", mask, c.SET_ACCESS if mask else c.REVOKE_ACCESS, _INHERITANCE[self._kind])
         entry.Trustee.TrusteeForm, entry.Trustee.ptstrName = c.TRUSTEE_IS_SID, security.sid_in_memory(sid, self._stack)
-        call("SetEntriesInAclW", 1, entry, self._dacl.value, changed := new("PACL"))
+        changed, control = new("PACL"), new("WORD")
+        call("SetEntriesInAclW", 1, entry, self._dacl.value, changed)
         dacl = owned(self._stack, changed.value, "LocalFree")
-        call("GetSecurityDescriptorControl", self._whole, control := new("WORD"), new("DWORD"))
-        protected = c.PROTECTED_DACL_SECURITY_INFORMATION * bool(control.value & c.SE_DACL_PROTECTED)  # and stays so
+        call("GetSecurityDescriptorControl", self._whole, control, new("DWORD"))
+        protected = c.PROTECTED_DACL_SECURITY_INFORMATION if control.value & c.SE_DACL_PROTECTED else 0  # and stays so
         call("SetSecurityInfo", *self._object, c.DACL_SECURITY_INFORMATION | protected, None, None, dacl, None)
 
     def has_label(self) -> bool:
-        """One of its own, and not by inheritance."""
-        if not self._sacl.value or not (header := ctype("ACL").from_address(self._sacl.value)).AceCount:
+        """Whether it has an integrity label of its own, and not by inheritance."""
+        if not self._sacl.value or not ctype("ACL").from_address(self._sacl.value).AceCount:
             return False
-        return not ctypes.string_at(self._sacl.value + ctypes.sizeof(header), 2)[1] & c.INHERITED_ACE
+        _, ace_flags = ctypes.string_at(self._sacl.value + ctypes.sizeof(ctype("ACL")), 2)  # the first ACE_HEADER
+        return not ace_flags & c.INHERITED_ACE
 
     def set_label(self, low: bool) -> None:
-        """A program of low integrity can change only what is labelled low."""
+        """Set or remove the low label. A program of low integrity can change only what has it."""
         flags = {"file": "", "folder": "OICI", "key": "CI"}[self._kind]
         empty = new("ACL", c.ACL_REVISION, 0, ctypes.sizeof(ctype("ACL")))
         label = security.acl_of(f"S:(ML;{flags};NW;;;LW)", self._stack) if low else empty

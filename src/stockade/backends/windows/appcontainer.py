@@ -22,13 +22,9 @@ def delete_profile(name: str) -> None:
 
 
 def exempt(sid: str, add: bool) -> bool:
-    """Says whether that worked. It needs an administrator."""
-    argv = [
-        os.path.join(system_folder(), "CheckNetIsolation.exe"),
-        "LoopbackExempt",
-        "-a" if add else "-d",
-        f"-p={sid}",
-    ]
+    """Add or drop the loopback exemption, and say whether that worked. It needs an administrator."""
+    program = os.path.join(system_folder(), "CheckNetIsolation.exe")
+    argv = [program, "LoopbackExempt", "-a" if add else "-d", f"-p={sid}"]
     quiet = {"stdin": subprocess.DEVNULL, "capture_output": True, "creationflags": c.CREATE_NO_WINDOW}
     return not subprocess.run(argv, **quiet).returncode  # type: ignore[call-overload]
 
@@ -39,22 +35,15 @@ class AppContainer:
     def __init__(self, spec: LaunchSpec, stack: ExitStack) -> None:
         self._spec, made = spec, new("PSID")
         capabilities = security.sid_array(spec.capabilities, c.SE_GROUP_ENABLED, stack)
+        count = len(spec.capabilities)
         try:
-            call(
-                "CreateAppContainerProfile",
-                spec.name,
-                spec.name,
-                "Stockade",
-                capabilities,
-                len(spec.capabilities),
-                made,
-            )
+            call("CreateAppContainerProfile", spec.name, spec.name, "Stockade", capabilities, count, made)
         except OSError as error:
             if error.winerror != c.ERROR_ALREADY_EXISTS:
                 raise
             call("DeriveAppContainerSidFromAppContainerName", spec.name, made)
         self.sid = security.sid_at(owned(stack, made.value, "FreeSid"))
-        listed = made.value, ctypes.addressof(capabilities) if capabilities else None, len(spec.capabilities)
+        listed = made.value, ctypes.addressof(capabilities) if capabilities else None, count
         self.attributes: dict[int, Any] = {
             c.PROC_THREAD_ATTRIBUTE_SECURITY_CAPABILITIES: new("SECURITY_CAPABILITIES", *listed)
         }
@@ -63,7 +52,7 @@ class AppContainer:
             self.attributes[c.PROC_THREAD_ATTRIBUTE_ALL_APPLICATION_PACKAGES_POLICY] = opt_out
 
     def checks(self, token: Token, user: str) -> dict[str, bool]:
-        """Windows does not say whether a token has opted out of the system folders, but it shows."""
+        """Read the token back. Windows does not say whether it has opted out of the system folders, but that shows."""
         return {
             "its package": token.sid(c.TokenAppContainerSid) == self.sid,
             "its capabilities": token.groups(c.TokenCapabilities).keys() == set(self._spec.capabilities),

@@ -38,9 +38,8 @@ class WindowsBackend:
         try:
             return survey.survey(settings, cwd)
         except OSError as error:
-            raise self.not_started(
-                [TierFailure("", f"the wall could not be built ({reason(error)})", unavailable=False)]
-            ) from None
+            failure = TierFailure("", f"the wall could not be built ({reason(error)})", unavailable=False)
+            raise self.not_started([failure]) from None
 
     def tiers(self, settings: Settings) -> Sequence[str]:
         may_fall_back = settings.best_effort and settings.token != "restricted"
@@ -51,7 +50,7 @@ class WindowsBackend:
         return compiled._replace(plan=compiled.plan._replace(warnings=(*map(str, failures), *compiled.plan.warnings)))
 
     def probe(self, compiled: WindowsCompiled, caller: Caller) -> None:
-        """Trying a token would make a profile."""
+        """Do nothing: trying a token would make a profile."""
 
     def start(
         self, compiled: WindowsCompiled, caller: Caller, stack: ExitStack, meanwhile: Callable[[], None]
@@ -66,13 +65,14 @@ class WindowsBackend:
         return os.path.splitext(os.path.basename(program))[0].lower()
 
     def command_line(self, argv: list[str], is_text: bool, shell: str | None) -> tuple[list[str], str]:
-        line = argv[0] if is_text else "" if shell is None else subprocess.list2cmdline(argv)
+        line = argv[0] if is_text else ""
         if shell is not None:
+            line = line if is_text else subprocess.list2cmdline(argv)
             line = commandline.through_shell(shell or os.environ.get("COMSPEC") or "cmd.exe", line)
         return [commandline.first_word(line)] if line else argv, line
 
     def short_form(self, settings: Settings, program: str) -> Settings:
-        """Sandy lets a program read its own folder. We stop short of the user's profile."""
+        """Let the program read its own folder, as Sandy does, unless that holds the user's profile."""
         try:
             folder = os.path.dirname(commandline.find(program, os.environ.get("PATH", ""), os.getcwd(), os.path.isfile))
         except FileNotFoundError:

@@ -13,18 +13,19 @@ _RUNNABLE = (".com", ".exe", *_SCRIPTS)
 
 
 def find(program: str, search: str, cwd: str, exists: Callable[[str], bool]) -> str:
-    """The working folder comes last, so that a file which a sandbox left there stands in for no installed program."""
+    """Find a program. The working folder comes last, so that a sandbox's file there replaces no installed one."""
     folders = [""] if ntpath.dirname(program) else [each.strip('"') for each in search.split(";") if each] + [""]
-    endings = ("",) * bool(ntpath.splitext(program)[1]) + _RUNNABLE
+    endings = ("", *_RUNNABLE) if ntpath.splitext(program)[1] else _RUNNABLE
     for folder in folders:
         for ending in endings:
-            if exists(path := ntpath.normpath(ntpath.join(cwd, folder, program + ending))):
+            path = ntpath.normpath(ntpath.join(cwd, folder, program + ending))
+            if exists(path):
                 return path
     raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), program)
 
 
 def _for_script(word: str) -> str:
-    """Within quotes cmd.exe takes every character as it is, but for these."""
+    """Quote an argument for a script, or refuse one that cmd.exe would act on even within quotes."""
     if bad := next((c for c in word if c in '"%\r\n'), None):
         raise StockadeError(
             f"cmd.exe would act on the {bad!r} in {word!r}, so it cannot go to a .bat or .cmd file. "
@@ -35,7 +36,7 @@ def _for_script(word: str) -> str:
 
 
 def through_shell(shell: str, text: str) -> str:
-    """Without AutoRun commands and `!`. With /s, cmd.exe drops the outer quotes and no others."""
+    """The line that has cmd.exe run `text`, without AutoRun and `!`. With /s it drops the outer quotes only."""
     return f'"{shell}" /d /v:off /s /c "{text}"'
 
 

@@ -16,11 +16,8 @@ IN_HOME = {"APPDATA": "AppData\\Roaming", "LOCALAPPDATA": "AppData\\Local"}
 def _ours(facts: Survey, token: str) -> dict[str, str]:
     ours = {"TEMP": facts.temp, "TMP": facts.temp}
     if home := facts.home:
-        ours |= {
-            "HOME": home,
-            "USERPROFILE": home,
-            **dict(zip(("HOMEDRIVE", "HOMEPATH"), ntpath.splitdrive(home), strict=True)),
-        }
+        drive, path = ntpath.splitdrive(home)
+        ours |= {"HOME": home, "USERPROFILE": home, "HOMEDRIVE": drive, "HOMEPATH": path}
         ours |= {name: ntpath.join(home, part) for name, part in IN_HOME.items()}
     if token == "appcontainer":  # Windows needs the real one, and puts the container's own folder in its place
         ours |= {name: value for name, value in facts.environ.items() if name == "LOCALAPPDATA"}
@@ -30,12 +27,9 @@ def _ours(facts: Survey, token: str) -> dict[str, str]:
 def build(settings: Settings, facts: Survey, token: str) -> tuple[dict[str, str], dict[str, str]]:
     """All the variables, and those among them that do not come from the caller. Secrets are withheld."""
     outer = facts.environ
-    passed = (
-        set(outer)
-        if settings.inherit
-        else {n for glob in (*_ESSENTIAL, *settings.passed) for n in matching(outer, glob.upper())}
-    )
-    secrets = [value for name, _ in settings.secrets if (value := outer.get(name.upper(), "").strip())]
+    globs = ("*",) if settings.inherit else (*_ESSENTIAL, *settings.passed)
+    passed = {name for glob in globs for name in matching(outer, glob.upper())}
+    secrets = {outer.get(name.upper(), "").strip() for name, _ in settings.secrets} - {""}
     kept = {name: value for name, value in outer.items() if name in passed and value.strip() not in secrets}
     forced = _ours(facts, token) | {name.upper(): value for name, value in settings.variables}
     return kept | forced, forced

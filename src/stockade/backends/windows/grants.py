@@ -8,6 +8,7 @@ from stockade.backends.windows.acl import Secured
 from stockade.backends.windows.security import Token
 from stockade.backends.windows.spec import Grant, LaunchSpec
 from stockade.plan.model import Gap
+from stockade.util import debug
 from stockade.util.debug import suppress
 from stockade.util.errors import reason
 
@@ -25,8 +26,8 @@ def access(token: Token, kind: str, path: str) -> int:
 
 def _give(grant: Grant, sid: str, low: bool, record: journal.Journal) -> None:
     label = low and grant.changes
-    with journal.alone(), ExitStack() as stack:
-        target = Secured(grant.kind, grant.path, stack, c.WRITE_DAC | c.WRITE_OWNER * label)
+    with journal.exclusive(), ExitStack() as stack:
+        target = Secured(grant.kind, grant.path, stack, c.WRITE_DAC | (c.WRITE_OWNER if label else 0))
         record.note("grant", grant.kind, grant.path, sid)
         target.set_rights(sid, grant.mask)
         # A label that the user set is left alone. One that another run set stays until both have ended.
@@ -42,7 +43,7 @@ def _why_not(grant: Grant, error: OSError) -> str:
 
 
 def give(spec: LaunchSpec, token: Token, sid: str, record: journal.Journal) -> list[str]:
-    """Returns a warning for each that cannot be given."""
+    """Make the grants, and return a warning for each that the policy names and that cannot be made."""
     warnings, low = [], spec.token == "restricted" and spec.integrity == "low"
     for grant in spec.grants:
         try:
@@ -50,13 +51,16 @@ def give(spec: LaunchSpec, token: Token, sid: str, record: journal.Journal) -> l
             if not grant.changes and access(token, grant.kind, grant.path) & grant.mask == grant.mask:
                 continue
             if grant.system:
-                warnings += [f"{grant.path} is not granted: Stockade edits no system folder"] * (not grant.implicit)
+                if not grant.implicit:
+                    warnings.append(f"{grant.path} is not granted: Stockade edits no system folder")
                 continue
             _give(grant, sid, low, record)
         except OSError as error:
             if grant.path == spec.temp:
                 raise
-            warnings += [f"{grant.path} is not granted: {_why_not(grant, error)}"] * (not grant.implicit)
+            debug.passed_over(error)
+            if not grant.implicit:
+                warnings.append(f"{grant.path} is not granted: {_why_not(grant, error)}")
             continue
         if access(token, grant.kind, grant.path) & grant.mask != grant.mask:
             raise NotConfined(f"the grant on {grant.path} did not take. {_NEEDS_USER}")
@@ -64,7 +68,7 @@ def give(spec: LaunchSpec, token: Token, sid: str, record: journal.Journal) -> l
 
 
 def breaches(spec: LaunchSpec, token: Token) -> list[Gap]:
-    """A restriction outside every grant holds unless the path's own permissions let such a token in."""
+    """Find the restrictions outside every grant that fail, as the path's own permissions let such a token in."""
     gaps = []
     for closed in spec.closed:
         with suppress(FileNotFoundError, PermissionError):  # what the user cannot look at, the sandbox cannot open

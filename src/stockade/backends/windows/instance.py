@@ -66,7 +66,7 @@ class WindowsInstance:
         stack.callback(self.close)
 
     def _connect(self, spec: LaunchSpec, stack: ExitStack) -> str:
-        """Returns the minifilter's part of the banner."""
+        """Connect to the minifilter, and return its part of the banner."""
         if not self.settings.use_minifilter:
             return "minifilter off"
         try:
@@ -99,14 +99,12 @@ class WindowsInstance:
         raise EnforcementError("there is no gateway on Windows")
 
     def spawn(self, request: Request, fds: list[int]) -> Command:
-        """Raises OSError, as `subprocess` does, if the folder or the program is not there."""
         if not os.path.isdir(request.cwd):
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), request.cwd)
         program = commandline.find(request.program, request.search, request.cwd, os.path.isfile)
         cwd = self._cwd if request.cwd == self.plan.cwd else os.path.normpath(request.cwd)
-        start = Start(
-            *commandline.build(program, request.argv, self._running.shell, request.line), request.env, cwd, fds
-        )
+        file, line = commandline.build(program, request.argv, self._running.shell, request.line)
+        start = Start(file, line, request.env, cwd, fds)
 
         def register(pid: int) -> None:
             if self._minifilter:  # until the sandbox ends, as what the command started may outlive it
@@ -116,7 +114,7 @@ class WindowsInstance:
             try:
                 command = self._running.spawn(start, request.timeout, register)
             except (OSError, NotConfined) as error:
-                if isinstance(error, OSError) and str(error.filename).startswith("CreateProcess"):
+                if isinstance(error, OSError) and error.filename in ("CreateProcessW", "CreateProcessAsUserW"):
                     raise OSError(None, error.strerror, request.program, error.winerror) from None
                 raise EnforcementError(f"the command was not run: {cause(error)}") from None
             self._commands = [each for each in self._commands if not each.released] + [command]

@@ -12,20 +12,20 @@ from stockade.backends.windows.win32 import call, new, owned
 from stockade.util.debug import suppress
 
 KILLED = 137
-_INVALID_HANDLE, _FROM_JOB, _FROM_US = -1, 1, 2
+_INVALID_HANDLE_VALUE, _FROM_JOB, _FROM_US = -1, 1, 2
 
 
 class Job:
     def __init__(self, stack: ExitStack, memory: int = 0, processes: int = 0, holds_tree: bool = False) -> None:
-        """With `holds_tree`, Windows kills everything in it when our process ends, however that comes."""
+        """Make a job. With `holds_tree`, Windows kills everything in it when our process ends, however that comes."""
         self.handle = owned(stack, call("CreateJobObjectW", None, None))
         self._limits = new("JOBOBJECT_EXTENDED_LIMIT_INFORMATION")
         self._limits.JobMemoryLimit, self._limits.BasicLimitInformation.ActiveProcessLimit = memory, processes
         self._limits.BasicLimitInformation.LimitFlags = (
             c.JOB_OBJECT_LIMIT_DIE_ON_UNHANDLED_EXCEPTION  # and not wait behind a dialog
-            | c.JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE * holds_tree
-            | c.JOB_OBJECT_LIMIT_JOB_MEMORY * bool(memory)
-            | c.JOB_OBJECT_LIMIT_ACTIVE_PROCESS * bool(processes)
+            | (c.JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE if holds_tree else 0)
+            | (c.JOB_OBJECT_LIMIT_JOB_MEMORY if memory else 0)
+            | (c.JOB_OBJECT_LIMIT_ACTIVE_PROCESS if processes else 0)
         )
         self._set(c.JobObjectExtendedLimitInformation, self._limits)
 
@@ -38,7 +38,8 @@ class Job:
 
     def holds(self, process: int) -> bool:
         """Whether the process is in it, and its limits read back."""
-        call("IsProcessInJob", process, self.handle, inside := new("BOOL"))
+        inside = new("BOOL")
+        call("IsProcessInJob", process, self.handle, inside)
         found = self._query(c.JobObjectExtendedLimitInformation, type(self._limits)())
         ours, theirs = (
             (each.BasicLimitInformation.LimitFlags, each.BasicLimitInformation.ActiveProcessLimit, each.JobMemoryLimit)
@@ -61,8 +62,8 @@ class Job:
                 time.sleep(0.005)
 
     def listen(self, on_message: Callable[[int], None], stack: ExitStack) -> None:
-        """Windows fails an allocation or a new process at the limit. This hears of it, in a thread."""
-        port = owned(stack, call("CreateIoCompletionPort", _INVALID_HANDLE, None, 0, 1))
+        """Hear, in a thread, when Windows fails an allocation or a new process at the limit."""
+        port = owned(stack, call("CreateIoCompletionPort", _INVALID_HANDLE_VALUE, None, 0, 1))
         self._set(
             c.JobObjectAssociateCompletionPortInformation, new("JOBOBJECT_ASSOCIATE_COMPLETION_PORT", _FROM_JOB, port)
         )
@@ -81,5 +82,6 @@ class Job:
                 call("PostQueuedCompletionStatus", port, 0, _FROM_US, None)
                 thread.join(1)
 
-        (thread := threading.Thread(target=hear, daemon=True)).start()
+        thread = threading.Thread(target=hear, daemon=True)
+        thread.start()
         stack.callback(stop)

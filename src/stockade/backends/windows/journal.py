@@ -17,7 +17,7 @@ from stockade.backends.windows import appcontainer
 from stockade.backends.windows import constants as c
 from stockade.backends.windows.acl import Secured
 from stockade.backends.windows.win32 import call, new
-from stockade.util import folders
+from stockade.util import debug, folders
 from stockade.util.errors import reason
 
 _LOCKED_BYTE = 1 << 30  # far from the content, which other runs read
@@ -29,7 +29,7 @@ def _folder() -> str:
 
 @contextmanager
 def _locked(path: str, flags: int = 0) -> Iterator[IO[bytes]]:
-    """Waits for the lock, unless `flags` says to fail."""
+    """Open and lock a file. It waits for the lock, unless `flags` says to fail."""
     with open(path, "ab", 0) as file:
         handle, place = msvcrt.get_osfhandle(file.fileno()), new("OVERLAPPED", 0, 0, _LOCKED_BYTE)
         call("LockFileEx", handle, c.LOCKFILE_EXCLUSIVE_LOCK | flags, 0, 1, 0, place)
@@ -39,8 +39,8 @@ def _locked(path: str, flags: int = 0) -> Iterator[IO[bytes]]:
             call("UnlockFileEx", handle, 0, 1, 0, place)
 
 
-def alone() -> AbstractContextManager[object]:
-    """Changing an ACL means reading it first, so two runs at once would lose an entry."""
+def exclusive() -> AbstractContextManager[object]:
+    """Keep other runs from changing ACLs or journals. A change reads first, so two at once would lose an entry."""
     os.makedirs(_folder(), exist_ok=True)
     return _locked(f"{_folder()}.lock")
 
@@ -60,7 +60,7 @@ def labelled_by_another(kind: str, path: str, journal: str) -> bool:
 
 
 def _remove_tree(top: str) -> None:
-    """Of any depth (shutil.rmtree recurses), following no link or junction."""
+    """Remove a tree of any depth (shutil.rmtree recurses), following no link or junction."""
     entries, inner = [f"\\\\?\\{top}"], []
     for path in entries:
         attributes = os.lstat(path).st_file_attributes
@@ -91,16 +91,17 @@ def _undo(entry: list[str], journal: str) -> None:
 
 
 def _settle(journal: str) -> list[str]:
-    """Only what could not be undone stays in the journal."""
+    """Undo a journal, and return what the user should be told. Only what could not be undone stays in it."""
     left: list[list[str]] = []
     messages = []
-    for entry in reversed(entries := _entries(journal)):
+    entries = _entries(journal)
+    temp_folders = tuple(entry[1] for entry in entries if entry[0] == "temp")
+    for entry in reversed(entries):
         try:
             _undo(entry, journal)
-        except FileNotFoundError:
-            if entry[:2] == ["label", "folder"] and not any(
-                entry[2].startswith(each[1]) for each in entries if each[0] == "temp"
-            ):
+        except FileNotFoundError as error:
+            debug.passed_over(error)
+            if entry[:2] == ["label", "folder"] and not entry[2].startswith(temp_folders):
                 messages.append(
                     f"{entry[2]} has gone. If it was moved, it is still labelled low: see `icacls /setintegritylevel`"
                 )
@@ -108,7 +109,8 @@ def _settle(journal: str) -> list[str]:
             left.insert(0, entry)
             messages.append(f"could not undo `{' '.join(entry)}` ({reason(error)}). `stockade clean` tries again")
     if left:
-        with open(temporary := f"{_folder()}.new", "w", encoding="ascii", newline="") as file:
+        temporary = f"{_folder()}.new"
+        with open(temporary, "w", encoding="ascii", newline="") as file:
             file.writelines(f"{json.dumps(entry)}\n" for entry in left)
         os.replace(temporary, journal)
     else:
@@ -120,23 +122,24 @@ class Journal:
     def __init__(self, name: str) -> None:
         self.path = os.path.join(_folder(), name)
         self._held = ExitStack()
-        with alone():
+        with exclusive():
             self._file = self._held.enter_context(_locked(self.path))
 
     def note(self, *entry: str) -> None:
+        debug.log(f"journal: {entry[0]}")
         self._file.write(json.dumps(entry).encode() + b"\n")
         os.fsync(self._file.fileno())
 
     def close(self) -> list[str]:
-        """Returns what the user should be told."""
-        with self._held, alone():
+        """Undo it all, and return what the user should be told."""
+        with self._held, exclusive():
             self._held.close()
             return _settle(self.path)
 
 
 def repair() -> list[str]:
     messages = []
-    with alone() if _journals() else ExitStack():
+    with exclusive() if _journals() else ExitStack():
         for journal in _journals():
             try:
                 with _locked(journal, c.LOCKFILE_FAIL_IMMEDIATELY):

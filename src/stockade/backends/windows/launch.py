@@ -25,7 +25,10 @@ from stockade.util.errors import reason
 
 class Running:
     def __init__(self, plan: Plan, spec: LaunchSpec, stack: ExitStack, messages: list[str]) -> None:
-        """Raises OSError or NotConfined before any permission has changed. What cannot be undone goes into `messages`."""
+        """Make the token and the job, and change no permission. Raises OSError or NotConfined.
+
+        What cannot be undone at the end goes into `messages`.
+        """
         self._plan, self._spec, self._stack = plan, spec, stack
         self.shell = os.path.join(system_folder(), "cmd.exe")
         self.user = security.own_token(stack).sid(c.TokenUser) or ""
@@ -41,7 +44,8 @@ class Running:
         stack.callback(self.job.end)
         with ExitStack() as trial:  # a process that never runs, for its token
             start = Start(self.shell, "cmd.exe", plan.environment, system_folder(), [NULL] * 3)
-            trial.callback(process.discard, child := process.suspended(start, self._identity, [self.job], trial))
+            child = process.suspended(start, self._identity, [self.job], trial)
+            trial.callback(process.discard, child)
             self.token = self._checked(child, stack)
 
     def _checked(self, child: Any, stack: ExitStack) -> Token:
@@ -56,7 +60,7 @@ class Running:
         return token
 
     def grant(self) -> list[str]:
-        """Returns warnings."""
+        """Make the private folders and the grants, and return warnings."""
         plan, spec = self._plan, self._spec
         self._journal.note("temp", spec.temp)
         os.mkdir(spec.temp)  # not mkdtemp, whose permissions would shut the sandbox out
@@ -68,9 +72,8 @@ class Running:
         if spec.loopback:
             self._journal.note("loopback", self._identity.sid)
             try:
-                warnings += ["localhost stays blocked: CheckNetIsolation failed"] * (
-                    not appcontainer.exempt(self._identity.sid, add=True)
-                )
+                if not appcontainer.exempt(self._identity.sid, add=True):
+                    warnings.append("localhost stays blocked: CheckNetIsolation failed")
             except OSError as error:
                 warnings.append(f"localhost stays blocked: {reason(error)}")
         return warnings

@@ -12,26 +12,27 @@ PORT, VERSION = "\\AgentshPort", 0x00010000
 PING, FILE_CHECK, REGISTRY_CHECK, PONG, REGISTER, UNREGISTER, CONFIG = 0, 1, 2, 50, 100, 101, 104
 _HEADER = struct.Struct("<IIQ")  # type, size, request
 _BODIES = {
-    PING: struct.Struct("<I4xQ"),
+    PING: struct.Struct("<I4xQ"),  # version, timestamp
     PONG: struct.Struct("<I4xQ"),
+    # Session, process, thread, operation, two numbers that we do not use, the name, and a second name.
     FILE_CHECK: struct.Struct("<Q5I1040s1040s4x"),
     REGISTRY_CHECK: struct.Struct("<Q5I1040s512s4x"),
-    REGISTER: struct.Struct("<QI1040s4x"),
-    UNREGISTER: struct.Struct("<Q"),
-    CONFIG: struct.Struct("<5I4x"),
+    REGISTER: struct.Struct("<QI1040s4x"),  # session, process, workspace
+    UNREGISTER: struct.Struct("<Q"),  # session
+    CONFIG: struct.Struct("<5I4x"),  # as in `fail_closed`
 }
-_DECISION = struct.Struct("<II")
+_DECISION = struct.Struct("<II")  # whether it is denied, and how long the driver may remember that
 LONGEST = _HEADER.size + _BODIES[FILE_CHECK].size
 _FAIL_CLOSED, _TIMEOUT_MS, _MOST_FAILURES, _CACHE_ENTRIES, _CACHE_TIME = 1, 5000, 10, 4096, 1000
-# Create, read, write, delete and rename: the action, and the rights of which it needs one.
+_CREATE, _READ, _WRITE, _DELETE, _RENAME = range(1, 6)  # on a key, only _CREATE has the same meaning
+# For each operation on a file: the action, and the rights of which it needs one.
 _FILE_OPERATIONS = {
-    1: ("write", WRITE),
-    2: ("read", READ),
-    3: ("write", WRITE | APPEND),
-    4: ("delete", DELETE),
-    5: ("delete", DELETE),
+    _CREATE: ("write", WRITE),
+    _READ: ("read", READ),
+    _WRITE: ("write", WRITE | APPEND),
+    _DELETE: ("delete", DELETE),
+    _RENAME: ("delete", DELETE),
 }
-_CREATE_KEY = 1
 _NOT_FILES = tuple(f"/device/{name}" for name in ("namedpipe", "mailslot", "null", "condrv", "afd"))
 
 
@@ -76,15 +77,13 @@ class Rules(NamedTuple):
         path = self.drives[device] + name[len(device) :].partition(":")[0]  # a stream goes with its file
         if needed and (self.plan.rights(from_windows(path)) & needed or nearest(from_windows(path), self.private)):
             return None
-        return Denial(
-            action, path, Flag(action, ntpath.dirname(path) if operation == 1 else path) if needed else NO_FLAG
-        )
+        to_grant = ntpath.dirname(path) if operation == _CREATE else path
+        return Denial(action, path, Flag(action, to_grant) if needed else NO_FLAG)
 
     def _key(self, operation: int, name: str) -> Denial | None:
-        """The driver also asks when a program opens a key with the call that could create it."""
-        if any(inside(from_windows(name), key) for key in self.keys) or (
-            operation == _CREATE_KEY and self.key_exists(name)
-        ):
+        granted = any(inside(from_windows(name), key) for key in self.keys)
+        # The driver also asks when a program opens a key with the call that could create it.
+        if granted or (operation == _CREATE and self.key_exists(name)):
             return None
         return Denial("write", name)
 
@@ -101,6 +100,6 @@ class Rules(NamedTuple):
         if fields and known:
             operation, name, other = fields[3], _text(fields[6]), _text(fields[7])
             denial = self._key(operation, name) if kind == REGISTRY_CHECK else self._file(operation, name)
-            denial = denial or (self._file(1, other) if kind == FILE_CHECK and other else None)
+            denial = denial or (self._file(_CREATE, other) if kind == FILE_CHECK and other else None)
         decision = _DECISION.pack(bool(denial) or not known, _CACHE_TIME)
         return _HEADER.pack(kind, _HEADER.size + _DECISION.size, request) + decision, denial

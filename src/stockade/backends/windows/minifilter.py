@@ -83,11 +83,12 @@ class Minifilter:
         call("FilterSendMessage", self._port, message, len(message), None, 0, new("DWORD"))
 
     def register(self, pid: int, workspace: str, fds: list[int], stack: ExitStack) -> None:
-        """The driver follows the process's descendants by itself."""
+        """Tell the driver of a process. It follows the descendants by itself."""
         for fd in set(fds) - {NULL}:
             with suppress(OSError):  # not a file
                 self._rules.private.add(from_windows(final_path(msvcrt.get_osfhandle(fd))))
-        self._sessions.add(session := int.from_bytes(os.urandom(8)))
+        session = int.from_bytes(os.urandom(8))
+        self._sessions.add(session)
         self._send(messages.register(session, pid, workspace))
         stack.callback(self._unregister, session)
 

@@ -25,7 +25,7 @@ def _read(fd: int, kept: Capture) -> None:
 
 
 def _in_thread(work: Callable[[int, Any], None], pipe: IO[Any], argument: object) -> threading.Thread:
-    """The thread gets a descriptor of its own, since closing one that is being read would wait for the read."""
+    """Hand a pipe to a thread, on a descriptor of its own: closing one that is being read waits for the read."""
     thread = threading.Thread(target=work, args=(os.dup(pipe.fileno()), argument), daemon=True)
     with suppress(OSError):
         pipe.close()

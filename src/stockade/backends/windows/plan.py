@@ -1,4 +1,4 @@
-"""A policy and a survey become a Plan, and the Wall that enforces it. Pure.
+"""A policy and a survey become a Plan, and the LaunchSpec that enforces it. Pure.
 
 Windows' entries only add rights, down the tree, and one that denies does not bind an AppContainer. So nothing can be
 taken away inside a grant.
@@ -20,12 +20,12 @@ from stockade.util.text import word
 
 # Each key's rights in an ACL. None holds WRITE_DAC or WRITE_OWNER, with which a sandbox could grant.
 _MASKS = {
-    "read": 0x1200A9,
-    "write": 0x120196,
-    "execute": 0x1200A0,
-    "append": 0x100084,
-    "delete": 0x110080,
-    "all": 0x1301BF,
+    "read": c.FILE_GENERIC_READ | c.FILE_GENERIC_EXECUTE,
+    "write": c.FILE_GENERIC_WRITE | c.FILE_READ_ATTRIBUTES,
+    "execute": c.FILE_GENERIC_EXECUTE,
+    "append": c.FILE_APPEND_DATA | c.FILE_READ_ATTRIBUTES | c.SYNCHRONIZE,
+    "delete": c.DELETE | c.FILE_READ_ATTRIBUTES | c.SYNCHRONIZE,
+    "all": c.FILE_GENERIC_READ | c.FILE_GENERIC_WRITE | c.FILE_GENERIC_EXECUTE | c.DELETE,
 }
 _CHANGING = c.FILE_WRITE_DATA | c.FILE_APPEND_DATA | c.DELETE
 INTERNET, SERVER, PRIVATE_NETWORK = "S-1-15-3-1", "S-1-15-3-2", "S-1-15-3-3"
@@ -83,13 +83,15 @@ class _Files(Resolver):
         # One that the policy names is always made, as the grant above it may fail.
         if own & ~(above.rights if named.implicit else 0) and named.origin is not BuiltIn.SYSTEM_DIRS:
             system = bool(nearest(named.real, self._system))
-            self.grants.append(Grant(named.kind, named.shown, mask, bool(own & CHANGE), named.implicit, system))
+            self.grants.append(
+                Grant(named.kind, named.shown, mask, changes=bool(own & CHANGE), implicit=named.implicit, system=system)
+            )
         for cut in (each for each in rules if each.key in RESTRICTIONS):
             self._restrict(cut, above.rights & ~wanted.rights, own)
         return own | above.rights
 
     def _restrict(self, cut: ResolvedRule, lost: int, own: int) -> None:
-        """`lost` are the rights that it would have to take away."""
+        """Plan a check of the restriction, or note a gap. `lost` are the rights that it would have to take away."""
         if not lost and (not own or cut.key == "readonly") and cut.kind != "absent":
             self.closed.append(
                 Grant(cut.kind, cut.shown, _CHANGING if cut.key == "readonly" else _CHANGING | c.FILE_READ_DATA)
@@ -142,14 +144,14 @@ def _network_gaps(settings: Settings, facts: Survey, token: str) -> list[Gap]:
 def _warnings(settings: Settings, facts: Survey, token: str, files: _Files) -> list[str]:
     opened = [path for path in facts.own if files.rights(from_windows(path)) & WRITE]
     not_given = [name for name in ("host_ports", "publish", "copy", "login") if getattr(settings, name)]
+    restricted = token == "restricted"
+    localhost_blocked = settings.localhost and not restricted and not facts.elevated
+    medium = restricted and settings.integrity == "medium"
+    pipes_open = restricted and not settings.named_pipes
     warnings = {
-        "localhost stays blocked: opening it takes an administrator": settings.localhost
-        and token == "appcontainer"
-        and not facts.elevated,
-        "at medium integrity the command can read and end your other programs": token == "restricted"
-        and settings.integrity == "medium",
-        "named_pipes = false is not enforced: a restricted token can always make pipes": token == "restricted"
-        and not settings.named_pipes,
+        "localhost stays blocked: opening it takes an administrator": localhost_blocked,
+        "at medium integrity the command can read and end your other programs": medium,
+        "named_pipes = false is not enforced: a restricted token can always make pipes": pipes_open,
         f"{', '.join(not_given)}: not given, as only Linux has that": not_given,
         "--explain sees nothing on Windows, but for what the minifilter denies": settings.explain,
         f"Stockade's own files are open to this run, which may affect others: {', '.join(opened)}": opened,

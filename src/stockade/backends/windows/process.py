@@ -43,7 +43,8 @@ class Start(NamedTuple):
 
 def _inheritable(fd: int, stack: ExitStack) -> int:
     if fd == NULL:
-        stack.callback(os.close, fd := os.open(os.devnull, os.O_RDWR))
+        fd = os.open(os.devnull, os.O_RDWR)
+        stack.callback(os.close, fd)
     us, copy = call("GetCurrentProcess"), new("HANDLE")
     call("DuplicateHandle", us, msvcrt.get_osfhandle(fd), us, copy, 0, True, c.DUPLICATE_SAME_ACCESS)
     return owned(stack, copy.value)
@@ -56,9 +57,8 @@ def _attribute_list(attributes: dict[int, Any], stack: ExitStack) -> Any:
     except OSError as error:
         if error.winerror != c.ERROR_INSUFFICIENT_BUFFER:
             raise
-    call(
-        "InitializeProcThreadAttributeList", buffer := ctypes.create_string_buffer(size.value), len(attributes), 0, size
-    )
+    buffer = ctypes.create_string_buffer(size.value)
+    call("InitializeProcThreadAttributeList", buffer, len(attributes), 0, size)
     stack.callback(call, "DeleteProcThreadAttributeList", buffer)
     for kind, value in attributes.items():
         call("UpdateProcThreadAttribute", buffer, 0, kind, value, ctypes.sizeof(value), None, None)
@@ -66,12 +66,12 @@ def _attribute_list(attributes: dict[int, Any], stack: ExitStack) -> Any:
 
 
 def _text(text: str) -> Any:
-    """`create_unicode_buffer` may stop at a NUL."""
+    """Make a wide string. `create_unicode_buffer` may stop at a NUL."""
     return ctypes.create_string_buffer(f"{text}\0".encode("utf-16-le", "surrogatepass"))
 
 
 def suspended(start: Start, identity: Identity, jobs: list[Job], owner: ExitStack) -> Any:
-    """Its PROCESS_INFORMATION. It is in the jobs from its first moment, and gets no handle but its three streams."""
+    """Start a process, within the jobs and with no handle but its three streams. Returns its PROCESS_INFORMATION."""
     with ExitStack() as stack:
         streams = [_inheritable(fd, stack) for fd in start.fds]
         attributes = identity.attributes | {
@@ -90,13 +90,17 @@ def suspended(start: Start, identity: Identity, jobs: list[Job], owner: ExitStac
         block = _text("".join(f"{name}={start.env[name]}\0" for name in sorted(start.env, key=str.upper)) + "\0")
         made = new("PROCESS_INFORMATION")
         args = start.program, _text(start.line), None, None, True, flags, block, start.cwd, extended, made
-        call("CreateProcessAsUserW", identity.primary, *args) if identity.primary else call("CreateProcessW", *args)
-    owned(owner, made.hProcess), owned(owner, made.hThread)
+        if identity.primary:
+            call("CreateProcessAsUserW", identity.primary, *args)
+        else:
+            call("CreateProcessW", *args)
+    owned(owner, made.hProcess)
+    owned(owner, made.hThread)
     return made
 
 
 def discard(child: Any) -> None:
-    """For one that never ran. Until it has gone, it counts against the limit."""
+    """End a process that never ran. Until it has gone, it counts against the limit."""
     call("TerminateProcess", child.hProcess, KILLED)
     with suppress(OSError):
         call("WaitForSingleObject", child.hProcess, 10_000)
@@ -125,7 +129,7 @@ class Command:
                 self._job.kill()
 
     def signal(self, number: int, group: bool = False) -> None:
-        """Windows has no signals."""
+        """Kill it for any signal but 0, as Windows has none."""
         if number:
             self.stop()
 
@@ -147,17 +151,18 @@ class Command:
         return Pipes(self, stdin, data, outputs)
 
     def release_output(self, pipe: int) -> None:
-        """A write to a closed pipe only fails here."""
+        """Do nothing: here a write to a closed pipe only fails."""
 
     def _take_status(self) -> None:
         with self._lock:
             if self.returncode is None:
-                call("GetExitCodeProcess", self._process, code := new("DWORD"))
+                code = new("DWORD")
+                call("GetExitCodeProcess", self._process, code)
                 self.returncode = code.value
                 self._timer.cancel()
 
     def close(self) -> None:
-        """One that still runs keeps its handles and its timeout, until the sandbox closes."""
+        """Release it if it has ended. Else it keeps its handles and its timeout until the sandbox closes."""
         with self._lock:
             if self.returncode is not None:
                 self.release()

@@ -12,6 +12,8 @@ from stockade.backends.windows.security import ADMINISTRATORS, EVERYONE, LEVELS,
 from stockade.backends.windows.spec import LaunchSpec
 from stockade.backends.windows.win32 import call, new, owned
 
+_LEVEL_SID_SIZE = 12  # bytes: a SID with one subauthority
+
 
 class Restricted:
     def __init__(self, spec: LaunchSpec, stack: ExitStack) -> None:
@@ -30,7 +32,9 @@ class Restricted:
         # For what it makes itself, such as its own processes and pipes.
         ours = "D:" + "".join(f"(A;;GA;;;{sid})" for sid in ("SY", own.sid(c.TokenUser), self.sid))
         self._set(c.TokenDefaultDacl, new("PACL", security.acl_of(ours, stack)))
-        self._set(c.TokenIntegrityLevel, security.sid_array((self._level,), c.SE_GROUP_INTEGRITY, stack)[0], 12)
+        self._set(
+            c.TokenIntegrityLevel, security.sid_array((self._level,), c.SE_GROUP_INTEGRITY, stack)[0], _LEVEL_SID_SIZE
+        )
         # On the user's desktop it could send keys to other programs, and read theirs.
         guarded = new("SECURITY_ATTRIBUTES", 0, security.descriptor(f"{ours}S:(ML;;NW;;;{self._level})", stack))
         guarded.nLength, self.desktop = ctypes.sizeof(guarded), spec.name

@@ -16,13 +16,13 @@ KEYS = c.KEY_READ, c.KEY_WRITE, c.KEY_READ, c.KEY_ALL_ACCESS
 
 
 def sid_at(address: int) -> str:
-    revision, count, authority = struct.unpack("BB6s", ctypes.string_at(address, 8))
+    revision, count, authority = struct.unpack("BB6s", ctypes.string_at(address, 8))  # the head of a SID
     parts = struct.unpack(f"<{count}I", ctypes.string_at(address + 8, 4 * count))
     return "-".join(map(str, ("S", revision, int.from_bytes(authority), *parts)))
 
 
 def sid_in_memory(sid: str, stack: ExitStack) -> int:
-    """Its address, for as long as the stack lasts."""
+    """Pack a SID, and return its address, which holds for as long as the stack lasts."""
     revision, authority, *parts = map(int, sid.split("-")[1:])
     buffer = ctypes.create_string_buffer(
         struct.pack(f"<BB6s{len(parts)}I", revision, len(parts), authority.to_bytes(6), *parts)
@@ -32,44 +32,49 @@ def sid_in_memory(sid: str, stack: ExitStack) -> int:
 
 
 def sid_array(sids: tuple[str, ...], attributes: int, stack: ExitStack) -> Any:
-    """None if there are none."""
+    """Make an array of SID_AND_ATTRIBUTES, or None if there are no SIDs."""
     array = (ctype("SID_AND_ATTRIBUTES") * len(sids))(*((sid_in_memory(sid, stack), attributes) for sid in sids))
     stack.callback(lambda: array)
     return array if sids else None
 
 
 def descriptor(sddl: str, stack: ExitStack) -> int:
-    call("ConvertStringSecurityDescriptorToSecurityDescriptorW", sddl, c.SDDL_REVISION_1, made := new("PVOID"), None)
+    made = new("PVOID")
+    call("ConvertStringSecurityDescriptorToSecurityDescriptorW", sddl, c.SDDL_REVISION_1, made, None)
     return owned(stack, made.value, "LocalFree")
 
 
 def acl_of(sddl: str, stack: ExitStack) -> int:
-    """For text that holds just a `D:` or an `S:` part."""
+    """Make the ACL of a text that holds just a `D:` or an `S:` part."""
     getter = "GetSecurityDescriptorDacl" if sddl.startswith("D:") else "GetSecurityDescriptorSacl"
-    call(getter, descriptor(sddl, stack), new("BOOL"), acl := new("PACL"), new("BOOL"))
+    acl = new("PACL")
+    call(getter, descriptor(sddl, stack), new("BOOL"), acl, new("BOOL"))
     return int(acl.value or 0)
 
 
 class Token:
     def __init__(self, process: int, stack: ExitStack, more_access: int = 0) -> None:
-        call("OpenProcessToken", process, c.TOKEN_QUERY | c.TOKEN_DUPLICATE | more_access, handle := new("HANDLE"))
+        handle = new("HANDLE")
+        call("OpenProcessToken", process, c.TOKEN_QUERY | c.TOKEN_DUPLICATE | more_access, handle)
         self.handle = owned(stack, handle.value)
         call("DuplicateToken", self.handle, c.SecurityIdentification, handle)  # AccessCheck takes no primary token
         self._for_checks = owned(stack, handle.value)
 
     def _information(self, kind: int, size: int = 1 << 17) -> Any:
-        """The size is more than the groups of a token can take."""
+        """Read one kind of information. The size is more than the groups of a token can take."""
         buffer = ctypes.create_string_buffer(size)
         call("GetTokenInformation", self.handle, kind, buffer, size, new("DWORD"))
         return buffer
 
     def sid(self, kind: int) -> str | None:
-        """For the kinds that start with one SID."""
+        """Read a kind of information that starts with one SID."""
         buffer = self._information(kind)
-        return sid_at(address) if (address := ctype("PSID").from_buffer(buffer).value) else None
+        address = ctype("PSID").from_buffer(buffer).value
+        return sid_at(address) if address else None
 
     def groups(self, kind: int) -> dict[str, int]:
-        head = ctype("TOKEN_GROUPS").from_buffer(buffer := self._information(kind))
+        buffer = self._information(kind)
+        head = ctype("TOKEN_GROUPS").from_buffer(buffer)
         array = (ctype("SID_AND_ATTRIBUTES") * head.GroupCount).from_buffer(buffer, type(head).Groups.offset)
         return {sid_at(each.Sid): each.Attributes for each in array}
 
@@ -77,9 +82,10 @@ class Token:
         return any(self._information(c.TokenElevation, 4).raw)
 
     def has_privileges(self) -> bool:
-        """Besides the one that lets a path lead through folders which cannot be read."""
-        call("LookupPrivilegeValueW", None, "SeChangeNotifyPrivilege", harmless := new("LUID"))
-        head = ctype("TOKEN_PRIVILEGES").from_buffer(buffer := self._information(c.TokenPrivileges))
+        """Whether it has any besides the one that lets a path lead through folders which cannot be read."""
+        harmless, buffer = new("LUID"), self._information(c.TokenPrivileges)
+        call("LookupPrivilegeValueW", None, "SeChangeNotifyPrivilege", harmless)
+        head = ctype("TOKEN_PRIVILEGES").from_buffer(buffer)
         array = (ctype("LUID_AND_ATTRIBUTES") * head.PrivilegeCount).from_buffer(buffer, type(head).Privileges.offset)
         return any(bytes(each.Luid) != bytes(harmless) for each in array)
 
@@ -91,7 +97,7 @@ class Token:
         return int(granted.value) if allowed.value else 0
 
     def may_read(self, *sids: str) -> bool:
-        """A made-up object that only these may read."""
+        """Whether it could read a made-up object that only these SIDs may read."""
         with ExitStack() as stack:
             entries = "".join(f"(A;;{c.FILE_READ_DATA:#x};;;{sid})" for sid in sids)
             return bool(self.access(descriptor(f"O:SYG:SYD:{entries}", stack)) & c.FILE_READ_DATA)

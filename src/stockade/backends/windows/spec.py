@@ -49,5 +49,7 @@ class LaunchSpec(NamedTuple):
     processes: int
 
     def describe(self) -> list[str]:
-        lines = [f"capabilities: {' '.join(self.capabilities) or '(none)'}"] * (self.token == "appcontainer")
-        return [*lines, "entries to add:", *(f"  {grant}" for grant in self.grants if not grant.system)]
+        entries = ["entries to add:", *(f"  {grant}" for grant in self.grants if not grant.system)]
+        if self.token == "restricted":
+            return entries
+        return [f"capabilities: {' '.join(self.capabilities) or '(none)'}", *entries]

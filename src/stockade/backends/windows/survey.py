@@ -66,7 +66,8 @@ def _hidden(settings: Settings) -> Iterator[ResolvedRule]:
         if rule.key == "hide":
             pattern = globs.split(rule.path.lower(), (settings.project or "").lower(), os.sep)
             top = rule.path[: len(pattern.top)] + (os.sep if pattern.top.endswith(":") else "")
-            if (key := (top, bool(pattern.folders), rule.guess)) not in listings:
+            key = top, bool(pattern.folders), rule.guess
+            if key not in listings:
                 listings[key] = list(_listings(*key))
             for folder, names in listings[key]:
                 if pattern.applies([part for part in folder[len(top) :].lower().split(os.sep) if part]):
@@ -77,7 +78,7 @@ def _hidden(settings: Settings) -> Iterator[ResolvedRule]:
 
 
 def _listings(top: str, deep: bool, guessed: bool) -> Iterator[tuple[str, list[str]]]:
-    """The project profile's guesses do not reach into installed packages."""
+    """List each folder. `hide_if_secret` does not reach into installed packages."""
     for folder, inner, names in os.walk(top):
         yield folder, inner + names
         if not deep or (guessed and folder != top and "pyvenv.cfg" in names):
@@ -90,7 +91,8 @@ def _may_be_secret(path: str) -> bool:
         return os.path.basename(path).startswith(".env") and not os.path.isfile(os.path.join(path, "pyvenv.cfg"))
     if path.endswith(tokens.MOSTLY_SETTINGS):
         with suppress(OSError), open(path, encoding="latin-1", newline="") as file:
-            return tokens.without_secret_lines(text := file.read(1 << 20)) != text
+            text = file.read(1 << 20)
+            return tokens.without_secret_lines(text) != text
     return True
 
 
@@ -98,13 +100,15 @@ def _toolchains(hostile: set[str]) -> Iterator[ResolvedRule]:
     """The folders on PATH. One that holds a virtual environment's scripts stands for the environment."""
     home = from_windows(folders.home())
     for entry in dict.fromkeys(each.strip('"') for each in os.environ.get("PATH", "").split(";")):
-        if os.path.isabs(entry) and os.path.isdir(real := os.path.realpath(entry)):
-            real = above if os.path.isfile(os.path.join(above := os.path.dirname(real), "pyvenv.cfg")) else real
+        if os.path.isabs(entry) and os.path.isdir(entry):
+            real = os.path.realpath(entry)
+            if os.path.isfile(os.path.join(os.path.dirname(real), "pyvenv.cfg")):
+                real = os.path.dirname(real)
             if not (inside(home, from_windows(real)) or any(nearest(from_windows(p), hostile) for p in (entry, real))):
                 yield ResolvedRule("read", real, "folder", BuiltIn.TOOLCHAINS)
 
 
-def _lasting(settings: Settings, kind: str, cwd: str) -> str:
+def _persistent(settings: Settings, kind: str, cwd: str) -> str:
     if not settings.project:
         raise PolicyError(f"a private {kind} is kept for each project: {no_project(cwd)}")
     return folders.lasting(kind, settings.profile, settings.project)
@@ -121,20 +125,20 @@ def survey(settings: Settings, cwd: str) -> Survey:
     system = [os.path.dirname(system_folder()), *filter(None, map(os.environ.get, _PROGRAM_FOLDERS))]
     name = f"stockade-{os.urandom(10).hex()}"
     temp = os.path.join(os.path.realpath(tempfile.gettempdir()), name)
-    home = (
-        _lasting(settings, "home", cwd) if settings.home == "project" else settings.home and os.path.join(temp, "home")
-    )
+    home = None
+    if settings.home:
+        home = _persistent(settings, "home", cwd) if settings.home == "project" else os.path.join(temp, "home")
     with ExitStack() as stack:
         elevated = security.own_token(stack).is_elevated()
     return Survey(
-        tuple(found),
-        tuple(dict.fromkeys(map(os.path.realpath, system))),
-        (folders.state(), folders.config(), *map(os.path.realpath, settings.files)),
-        dict(os.environ),
-        cwd,
-        name,
-        temp,
-        home,
-        _lasting(settings, "cache", cwd) if settings.cache else None,
-        elevated,
+        found=tuple(found),
+        system=tuple(dict.fromkeys(map(os.path.realpath, system))),
+        own=(folders.state(), folders.config(), *map(os.path.realpath, settings.files)),
+        environ=dict(os.environ),
+        cwd=cwd,
+        name=name,
+        temp=temp,
+        home=home,
+        cache=_persistent(settings, "cache", cwd) if settings.cache else None,
+        elevated=elevated,
     )

@@ -42,10 +42,7 @@ def host(compiled: WindowsCompiled, text: str) -> tuple[str, Answer, list[str]]:
         "localhost": spec.loopback,
     }
     if not is_open[kind]:
-        return (
-            shown,
-            Answer(False, "no rule allows it", Flag(kind)),
-            ["that takes an administrator"] if kind == "localhost" else [],
-        )
+        notes = ["that takes an administrator"] if kind == "localhost" else []
+        return shown, Answer(False, "no rule allows it", Flag(kind)), notes
     key = sandy.written_as(compiled.settings, f"allow.{kind}")
     return shown, Answer(True, f"{key}, from {origins[key]}"), []

@@ -17,7 +17,7 @@ _SIZED = {
     -4: ctypes.c_int32,
     -8: ctypes.c_int64,
 }
-_SEARCH_SYSTEM32 = 0x800
+_LOAD_LIBRARY_SEARCH_SYSTEM32 = 0x800
 _FACILITY_WIN32 = 0x8007
 MAX_TEXT = 32768
 
@@ -35,7 +35,7 @@ def new(name: str, *values: object) -> Any:
 
 
 def export(library: str, name: str) -> Any:
-    return ctypes.WinDLL(library, use_last_error=True, winmode=_SEARCH_SYSTEM32)[name]
+    return ctypes.WinDLL(library, use_last_error=True, winmode=_LOAD_LIBRARY_SEARCH_SYSTEM32)[name]
 
 
 @cache
@@ -55,7 +55,7 @@ def error(name: str, code: int) -> OSError:
 
 
 def call(name: str, *args: object) -> int:
-    """A ctypes value goes by reference, so that Windows can fill it in."""
+    """Call a function of Windows. A ctypes value goes by reference, so that Windows can fill it in."""
     function, failure = bound(name)
     by_reference = (ctypes.Structure, ctypes._SimpleCData)
     result = function(*(ctypes.byref(arg) if isinstance(arg, by_reference) else arg for arg in args)) or 0
@@ -72,11 +72,13 @@ def owned(stack: ExitStack, value: int | None, release: str = "CloseHandle") -> 
 
 
 def system_folder() -> str:
-    """Not from the environment, which a policy can set."""
-    call("GetSystemDirectoryW", text := ctypes.create_unicode_buffer(MAX_TEXT), MAX_TEXT)
+    """Ask Windows for System32. The environment will not do, as a policy can set it."""
+    text = ctypes.create_unicode_buffer(MAX_TEXT)
+    call("GetSystemDirectoryW", text, MAX_TEXT)
     return text.value
 
 
 def final_path(handle: int) -> str:
-    call("GetFinalPathNameByHandleW", handle, text := ctypes.create_unicode_buffer(MAX_TEXT), MAX_TEXT, 0)
+    text = ctypes.create_unicode_buffer(MAX_TEXT)
+    call("GetFinalPathNameByHandleW", handle, text, MAX_TEXT, 0)
     return text.value
