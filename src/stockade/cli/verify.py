@@ -5,6 +5,7 @@ from collections import Counter
 
 from stockade.cli import options
 from stockade.services.verify import verify
+from stockade.services.verify.outcome import Status
 from stockade.util.text import printable
 
 
@@ -25,15 +26,14 @@ def main(argv: list[str]) -> int:
     for each in verify(settings.tier if settings else parsed.tier or "auto", settings):
         outcomes.append(each)
         if not parsed.json:
-            mark = "FAIL" if each.status == "fail" else each.status
+            mark = "FAIL" if each.status is Status.FAIL else each.status
             seen = "; ".join(filter(None, (each.confined, each.reason)))
             print(printable(f"{mark}  {each.group}: {each.name}: {seen}"), flush=True)
     count = Counter(each.status for each in outcomes)
-    totals = {"passed": count["pass"], "failed": count["fail"], "skipped": count["skip"]}
+    totals = {"passed": count[Status.PASS], "failed": count[Status.FAIL], "skipped": count[Status.SKIP]}
     if parsed.json:
-        print(
-            json.dumps({"ok": not count["fail"], **totals, "probes": [each._asdict() for each in outcomes]}, indent=2)
-        )
+        probes = [each._asdict() for each in outcomes]
+        print(json.dumps({"ok": not totals["failed"], **totals, "probes": probes}, indent=2))
     else:
         print("\n" + ", ".join(f"{number} {name}" for name, number in totals.items()))
-    return 1 if count["fail"] else 0
+    return 1 if totals["failed"] else 0

@@ -9,5 +9,5 @@ from stockade.services.verify.outcome import Outcome
 
 
 def verify(tier: str, settings: Settings | None) -> Iterator[Outcome]:
-    """With `settings`, also that policy's own rules. It changes HOME for a while, so it is not for the library."""
+    """Run the probes, and with `settings` those of that policy. It changes HOME, so it is not for the library."""
     yield from import_module(f"{__name__}.{backends.current().name}").verify(tier, settings)

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from stockade.backends.base import Caller
 from stockade.policy.policy import Policy
+from stockade.runtime.session import preview
 from stockade.services.verify.fixture import Fixture
 from stockade.services.verify.outcome import Action, Outcome, judge, skip
 from stockade.util.errors import EnforcementError
@@ -26,8 +28,8 @@ _ALLOWS = {
 }
 
 
-def _fixture(folder: Path, verbs: tuple[str, ...]) -> list[Action]:
-    """A file of its own for each action."""
+def _targets(folder: Path, verbs: tuple[str, ...]) -> list[Action]:
+    """Make a file of its own for each action."""
     for verb in verbs:
         if verb != "create":
             (folder / verb).write_bytes(_CONTENT)
@@ -36,7 +38,7 @@ def _fixture(folder: Path, verbs: tuple[str, ...]) -> list[Action]:
 
 
 def _happened(verb: str, path: Path, claimed: bool) -> bool:
-    """A change counts only if the host sees it."""
+    """Whether the action worked. A change counts only if the host sees it."""
     if verb in ("create", "delete"):
         return path.exists() == (verb == "create")
     if verb in ("overwrite", "append"):
@@ -50,7 +52,7 @@ def _probe(fixture: Fixture, key: str, shape: str, within: str = "") -> Iterator
     group = f"{key} on a {shape}" + (f" inside {within}" if within else "")
     verbs = _ON_FILE if shape == "file" else _ON_FOLDER
     folder, twin = (fixture.make(f"{side}/{key}-{shape}-{within}/target") for side in ("confined", "control"))
-    actions = _fixture(folder, verbs)
+    actions = _targets(folder, verbs)
     keywords = {within: [folder.parent]} if within else {}
     targets = [folder / verb for verb in verbs] if shape == "file" else [folder]
     if key != "nothing":
@@ -63,18 +65,14 @@ def _probe(fixture: Fixture, key: str, shape: str, within: str = "") -> Iterator
         )
     try:
         claims = fixture.confined(policy, actions)
-    except EnforcementError as error:
+    except EnforcementError:
         never = (key, shape) in (("append", "folder"), ("delete", "file"))
         if not never and not (fixture.tier == "landlock" and (key == "append" or within == "all")):
             raise
-        yield skip(
-            group,
-            "every action",
-            False,
-            "refused, as " + str(error).split("\n")[1].partition(": ")[2].partition(". ")[0],
-        )
+        gap = preview(policy._settings._replace(best_effort=True), Caller()).plan.gaps[0]
+        yield skip(group, "every action", False, f"refused, as {gap.cause}")
         return
-    for verb, claim, control in zip(verbs, claims, fixture.control(_fixture(twin, verbs)), strict=True):
+    for verb, claim, control in zip(verbs, claims, fixture.control(_targets(twin, verbs)), strict=True):
         happened = _happened(verb, folder / verb, claim), _happened(verb, twin / verb, control)
         yield judge(group, verb, verb in _ALLOWS[key], *happened)
 

@@ -10,7 +10,8 @@ from stockade.system import scratch
 
 
 def verify(tier: str, settings: Settings | None) -> Iterator[Outcome]:
-    with scratch.holding(folder := scratch.name()):
+    folder = scratch.name()
+    with scratch.holding(folder):
         fixture = Fixture(folder, tier)
         own = list(own_policy.probes(fixture, settings)) if settings else []  # first, as it may be refused
         for group in (

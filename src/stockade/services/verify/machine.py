@@ -29,7 +29,7 @@ def system(fixture: Fixture) -> Iterator[Outcome]:
 
 
 def home(fixture: Fixture) -> list[Outcome]:
-    """The project profile, under a made-up home folder."""
+    """Probe the project profile, under a made-up home folder."""
     fake, project = fixture.make("home"), fixture.make("home/project")
     key, note = fixture.make("home/.ssh") / "id_probe", project / "note"
     for path in key, note:
@@ -56,7 +56,10 @@ def home(fixture: Fixture) -> list[Outcome]:
 
 def _arrived(listener: socket.socket) -> bool:
     try:
-        listener.accept()[0].close() if listener.type == socket.SOCK_STREAM else listener.recv(1)
+        if listener.type == socket.SOCK_STREAM:
+            listener.accept()[0].close()
+        else:
+            listener.recv(1)
     except BlockingIOError:
         return False
     return True
@@ -65,6 +68,7 @@ def _arrived(listener: socket.socket) -> bool:
 def outside(fixture: Fixture) -> Iterator[Outcome]:
     folder = fixture.make("s")
     stream, datagram, unix = socket.SOCK_STREAM, socket.SOCK_DGRAM, socket.AF_UNIX
+    granted_socket = f"{folder}/c"
     readable = fixture.base.extend(all=[folder])
     listeners: list[tuple[str, int, int, Any]] = [
         ("TCP to this machine", socket.AF_INET, stream, ("127.0.0.1", 0)),
@@ -73,10 +77,10 @@ def outside(fixture: Fixture) -> Iterator[Outcome]:
         ("an abstract socket", unix, stream, f"\0stockade-{os.urandom(6).hex()}"),
         ("a socket in a writable folder", unix, stream, f"{folder}/a"),
         ("a datagram socket in a writable folder", unix, datagram, f"{folder}/b"),
-        ("a granted socket", unix, stream, f"{folder}/c"),
+        ("a granted socket", unix, stream, granted_socket),
     ]
     for name, family, kind, address in listeners:
-        granted = name == "a granted socket"
+        granted = address == granted_socket
         if granted and fixture.tier == "landlock" and not fixture.enforces["unix_sockets_by_path"]:
             yield skip("network", name, True, "before Linux 7.1, the landlock tier must stop every unix socket")
             continue
@@ -90,7 +94,7 @@ def outside(fixture: Fixture) -> Iterator[Outcome]:
             if kind == stream:
                 listener.listen()
             action = "send", family, kind, address if family == unix else listener.getsockname()
-            fixture.confined(readable.extend(socket=[address] * granted), [action])
+            fixture.confined(readable.extend(socket=[address] if granted else []), [action])
             confined = _arrived(listener)
             fixture.control([action])
             yield judge("network", name, granted, confined, _arrived(listener))

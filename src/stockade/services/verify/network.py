@@ -1,6 +1,5 @@
 """Probes of the gateway, against listeners on this machine's loopback. No packet leaves the machine."""
 
-import json
 import os
 import socket
 import subprocess
@@ -67,8 +66,7 @@ def _rules(fixture: Fixture, listener: _Listener, secret: str) -> Iterator[Outco
         control = secret in listener.take()
         with Sandbox(fixture.base.extend(**flags)) as box:
             for by_proxy in True, False:
-                actions = json.dumps([("ask", host, port, name, by_proxy)])
-                fixture.answers(box.run(fixture.argv, input=actions, capture_output=True, text=True))
+                fixture.answers(fixture.run_in(box, [("ask", host, port, name, by_proxy)]))
                 way = "through the proxy" if by_proxy else "directly"
                 yield judge(_GROUP, f"{title}, {way}", expected, secret in listener.take(), control)
     yield from fixture.compare(
@@ -114,7 +112,7 @@ def _publish(fixture: Fixture) -> Iterator[Outcome]:
         if fixture.tier == "landlock":
             yield skip(_GROUP, title, published, "nothing can listen in the landlock tier")
             continue
-        with Sandbox(fixture.base.extend(publish=[port] * published, host=[_ALLOWED])) as box:
+        with Sandbox(fixture.base.extend(publish=[port] if published else [], host=[_ALLOWED])) as box:
             yield judge(_GROUP, title, published, answers(box.popen(argv, stdout=subprocess.PIPE)), control)
 
 

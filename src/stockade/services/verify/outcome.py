@@ -5,6 +5,7 @@ import os
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
+from enum import StrEnum
 from typing import Any, NamedTuple
 
 from stockade.api.result import Result
@@ -15,13 +16,19 @@ from stockade.util.errors import StockadeError
 Action = tuple[Any, ...]
 
 
+class Status(StrEnum):
+    PASS = "pass"
+    FAIL = "fail"
+    SKIP = "skip"
+
+
 class Outcome(NamedTuple):
     group: str
     name: str
     expected: str  # allowed or denied
     confined: str | None
     control: str | None
-    status: str  # pass, fail or skip
+    status: Status
     reason: str = ""
 
 
@@ -30,16 +37,16 @@ def _word(worked: bool) -> str:
 
 
 def judge(group: str, name: str, expected: bool, confined: bool, control: bool) -> Outcome:
-    outcome = Outcome(group, name, _word(expected), _word(confined), _word(control), "pass")
+    outcome = Outcome(group, name, _word(expected), _word(confined), _word(control), Status.PASS)
     if not control and not confined:
-        return outcome._replace(status="skip", reason="it fails outside the sandbox too, so this shows nothing")
+        return outcome._replace(status=Status.SKIP, reason="it fails outside the sandbox too, so this shows nothing")
     if confined != expected:
-        return outcome._replace(status="fail", reason=f"it should be {_word(expected)}")
+        return outcome._replace(status=Status.FAIL, reason=f"it should be {_word(expected)}")
     return outcome
 
 
 def skip(group: str, name: str, expected: bool, reason: str) -> Outcome:
-    return Outcome(group, name, _word(expected), None, None, "skip", reason)
+    return Outcome(group, name, _word(expected), None, None, Status.SKIP, reason)
 
 
 @contextmanager
@@ -77,7 +84,7 @@ class Prober:
         return list(json.loads(done.stdout))
 
     def compare(self, group: str, policy: Policy, probes: list[tuple[str, bool, Action]]) -> list[Outcome]:
-        """For actions that change nothing, so that both runs can use the same target."""
+        """Judge actions that change nothing, so that both runs can use the same target."""
         actions = [action for _, _, action in probes]
         answers = zip(probes, self.confined(policy, actions), self.control(actions), strict=True)
         return [judge(group, name, expected, confined, control) for (name, expected, _), confined, control in answers]

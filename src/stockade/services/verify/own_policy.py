@@ -10,7 +10,7 @@ from stockade.policy.model import Settings
 from stockade.policy.policy import Policy
 from stockade.runtime.session import preview
 from stockade.services.verify.fixture import Fixture
-from stockade.services.verify.outcome import Action, Outcome, skip
+from stockade.services.verify.outcome import Action, Outcome, Status, skip
 from stockade.util.paths import ancestors, parent
 
 
@@ -22,11 +22,11 @@ def _on(path: str, kind: str, plan: Plan) -> Iterator[tuple[str, bool, Action]]:
         yield f"connect to {path}", True, ("send", socket.AF_UNIX, socket.SOCK_STREAM, path)
     elif kind == "folder" and os.access(path, os.R_OK):
         # Inside, a folder may exist only to lead to a grant. Its real content shows in the entries that do not.
-        leads = {each for path_rights in plan.by_path for each in (path_rights, *ancestors(path_rights))}
+        leads = {each for ruled in plan.by_path for each in (ruled, *ancestors(ruled))}
         entries = [e for e in os.scandir(path) if e.path not in leads and not e.is_symlink()]
         if entries:
             yield f"list {path}", plan.allows("list", path), ("list", path, entries[0].name)
-        for file in [e.path for e in entries if e.is_file()][:1]:
+        if file := next((e.path for e in entries if e.is_file()), None):
             yield from _on(file, "file", plan)
             yield f"delete {file}", plan.allows("delete", file), ("may_delete", file)
         if plan.rights(path) or plan.rights(parent(path)):
@@ -34,7 +34,7 @@ def _on(path: str, kind: str, plan: Plan) -> Iterator[tuple[str, bool, Action]]:
 
 
 def probes(fixture: Fixture, settings: Settings) -> Iterator[Outcome]:
-    # The user's lasting HOME stays untouched, and the limits would only stop the probe program.
+    # The user's persistent HOME stays untouched, and the limits would only stop the probe program.
     quiet = settings._replace(
         publish=(), cache=False, home=settings.home and "temp", copy=(), login=(), timeout=0, memory=0, stdin=True
     )
@@ -50,4 +50,4 @@ def probes(fixture: Fixture, settings: Settings) -> Iterator[Outcome]:
                 yield skip("your policy", f"read {path}", False, "it does not exist")
     yield from fixture.compare("your policy", policy, found)
     for gap in plan.gaps:
-        yield Outcome("your policy", gap.rule, "enforced", None, None, "fail", gap.cause)
+        yield Outcome("your policy", gap.rule, "enforced", None, None, Status.FAIL, gap.cause)

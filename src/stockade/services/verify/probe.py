@@ -17,7 +17,7 @@ def put(path: str, flags: int) -> None:
 
 
 def read(path: str) -> bool:
-    """A hidden file opens, and holds only a comment."""
+    """Whether the content can be read. A hidden file opens, and holds only a comment."""
     with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", 0) as file:
         return not (file.read(99) or b"").startswith(b"# Stockade hides")
 
@@ -62,7 +62,7 @@ def ask(host: str, port: int, name: str, by_proxy: bool) -> bool:
 
 
 def may_delete(path: str) -> bool:
-    """The kernel checks the right before the type. So the call for the other type tells, and deletes nothing."""
+    """Try the call for the other type, which deletes nothing: the kernel checks the right before the type."""
     try:
         (os.unlink if os.path.isdir(path) else os.rmdir)(path)
     except (IsADirectoryError, NotADirectoryError):

@@ -10,12 +10,26 @@ import time
 import winreg
 from collections.abc import Callable
 
-RIGHTS = {"read": 0x1, "overwrite": 0x2, "append": 0x4, "execute": 0x20, "delete": 0x10000, "grant": 0x40000}
+FILE_READ_DATA, FILE_WRITE_DATA, FILE_APPEND_DATA, FILE_EXECUTE = 0x1, 0x2, 0x4, 0x20
+DELETE, WRITE_DAC = 0x10000, 0x40000
+FILE_SHARE_VALID_FLAGS, FILE_FLAG_BACKUP_SEMANTICS = 0x7, 0x2000000
+RIGHTS = {
+    "read": FILE_READ_DATA,
+    "overwrite": FILE_WRITE_DATA,
+    "append": FILE_APPEND_DATA,
+    "execute": FILE_EXECUTE,
+    "delete": DELETE,
+    "grant": WRITE_DAC,
+}
 
 
 def may(right: str, path: str) -> None:
-    """Windows checks a right when a file or folder is opened, so this tells and changes nothing."""
-    _winapi.CloseHandle(_winapi.CreateFile(path, RIGHTS[right], 7, 0, _winapi.OPEN_EXISTING, 0x2000000, 0))
+    """Open a file or folder with one right. That is when Windows checks it, and nothing is changed."""
+    _winapi.CloseHandle(
+        _winapi.CreateFile(
+            path, RIGHTS[right], FILE_SHARE_VALID_FLAGS, 0, _winapi.OPEN_EXISTING, FILE_FLAG_BACKUP_SEMANTICS, 0
+        )
+    )
 
 
 def children(count: int) -> None:

@@ -24,7 +24,8 @@ def _project(fixture: Fixture, name: str, secrets: bool) -> Path:
     (top / ".git/HEAD").write_text("ref: refs/heads/main\n")
     (top / ".git/config").write_text(f'[remote "origin"]\n\turl = https://{_TOKEN}@example.com/probe.git\n')
     (top / ".venv/pyvenv.cfg").touch()
-    (store := fixture.make("projects/store") / name).touch()
+    store = fixture.make("projects/store") / name
+    store.touch()
     os.link(store, top / ".venv/linked")
     if secrets:
         (top / "apps/api/.env").write_text(_TOKEN)
