@@ -10,6 +10,7 @@ from stockade.util.paths import inside, parent
 from stockade.util.text import abridged, printable, word
 
 _SHOWN = 6
+_BUILT_IN = {BuiltIn.SYSTEM_DIRS: "system folders", BuiltIn.TOOLCHAINS: "toolchains"}
 
 
 def rights_name(rights: int) -> str:
@@ -21,25 +22,20 @@ def rights_name(rights: int) -> str:
 
 
 def flags_text(keywords: dict[str, Any]) -> str:
-    """Without the values of variables."""
+    """Spell keywords as flags, without the values of variables."""
     words = []
     for keyword, value in keywords.items():
         for item in value if isinstance(value, list) else [value]:
             shown = f"{item.partition('=')[0]}=..." if keyword == "env" and "=" in item else str(item)
-            words += [flags.spelled(keyword)] + [word(shown)] * (item is not True)
+            words.append(flags.spelled(keyword) if item is True else f"{flags.spelled(keyword)} {word(shown)}")
     return " ".join(words)
 
 
 def _reach(settings: Settings, plan: Plan) -> list[str]:
-    classes = (
-        (settings.network, "the internet"),
-        (settings.lan, "private networks"),
-        (settings.localhost, "this machine"),
-    )
-    hosts = abridged(list(settings.allowed_hosts), _SHOWN)
-    reach = (
-        [text for allowed, text in classes if allowed] + hosts + [f"localhost:{port}" for port in settings.host_ports]
-    )
+    classes = {"the internet": settings.network, "private networks": settings.lan, "this machine": settings.localhost}
+    reach = [text for text, allowed in classes.items() if allowed]
+    reach += abridged(list(settings.allowed_hosts), _SHOWN)
+    reach += [f"localhost:{port}" for port in settings.host_ports]
     published = [f"publishes {port}" for port in settings.publish if plan.network is Network.PRIVATE]
     return [f"TCP to {reach[0]}" if reach else "no way out", *reach[1:], *published]
 
@@ -47,22 +43,16 @@ def _reach(settings: Settings, plan: Plan) -> list[str]:
 def _rows(plan: Plan, settings: Settings) -> dict[str, list[str]]:
     home = folders.home()
     rows: dict[str, list[str]] = {"all": [], "read": []}
-    for path, path_rights in plan.by_path.items():
+    for path, (rights, rule) in plan.by_path.items():
         above = plan.rights(parent(path)) if path != "/" else 0
-        if not path_rights.rule.implicit and path_rights.rights != above and path_rights.rule.kind != "absent":
-            label = "readonly" if path_rights.rights == VIEW and above & CHANGE else rights_name(path_rights.rights)
-            shown = path_rights.rule.spelled or (
-                "~" + path[len(home) :] if inside(path, home) and home != "/" else path
-            )
+        if not rule.implicit and rights != above and rule.kind != "absent":
+            label = "readonly" if rights == VIEW and above & CHANGE else rights_name(rights)
+            shown = rule.spelled or ("~" + path[len(home) :] if inside(path, home) and home != "/" else path)
             rows.setdefault(label, []).append(printable(shown))
     rows = {label: abridged(paths, _SHOWN) for label, paths in rows.items()}
     rows["all"].append("a private HOME and temp folder" if plan.home else "a private temp folder")
-    origins = {path_rights.rule.origin for path_rights in plan.by_path.values() if path_rights.rights}
-    rows["read"] += [
-        text
-        for key, text in ((BuiltIn.SYSTEM_DIRS, "system folders"), (BuiltIn.TOOLCHAINS, "toolchains"))
-        if key in origins
-    ]
+    origins = {rule.origin for rights, rule in plan.by_path.values() if rights}
+    rows["read"] += [text for origin, text in _BUILT_IN.items() if origin in origins]
     rows["network"] = _reach(settings, plan) if plan.gateway else [plan.reach]
     rows["secrets"] = [
         printable(f"{name} for {' '.join(s.hosts)}") for name, s in settings.secrets if name in plan.placeholders
@@ -71,7 +61,7 @@ def _rows(plan: Plan, settings: Settings) -> dict[str, list[str]]:
         rows["allowed"] = [f"{flags_text(kept)} (undo: stockade policy forget)"]
     limits = (settings.timeout, "{:g} s"), (settings.memory, "{} MB"), (settings.processes, "{} processes")
     rows["limits"] = [text.format(value) for value, text in limits if value]
-    rows["review"] = ["changes are kept aside; your files stay as they are"] * bool(settings.review)
+    rows["review"] = ["changes are kept aside; your files stay as they are"] if settings.review else []
     rows["note"] = ["; ".join(plan.notes)] if plan.notes else []
     return rows
 

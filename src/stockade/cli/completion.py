@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from importlib import import_module
 from typing import Any
 
+import shtab
+
 from stockade.cli.console import HelpWanted
 from stockade.cli.main import commands, dispatch
 from stockade.cli.options import Parser
@@ -20,12 +22,11 @@ def parsers(*words: str) -> Iterator[tuple[tuple[str, ...], Any]]:
             dispatch([*words, name, "--help"])
         except HelpWanted as wanted:
             yield (*words, name), wanted.parser
-        yield from () if words else parsers(name)
+        if not words:
+            yield from parsers(name)
 
 
 def _tree() -> argparse.ArgumentParser:
-    import shtab
-
     top = argparse.ArgumentParser("stockade")
     top.add_argument("-v", "--version", action="store_true", help="print the version")
     found = dict(parsers())
@@ -39,7 +40,7 @@ def _tree() -> argparse.ArgumentParser:
         has_members = any(other[:-1] == words for other in found)
         summary = parser.description.partition(". ")[0]
         made = groups[words[:-1]].add_parser(
-            words[-1], parents=[parser] * (not has_members), add_help=has_members, help=summary
+            words[-1], parents=[] if has_members else [parser], add_help=has_members, help=summary
         )
         if has_members:
             groups[words] = made.add_subparsers(dest="action")
@@ -52,7 +53,5 @@ def main(argv: list[str]) -> int:
     parser = Parser("completion", f"({' | '.join(_SHELLS)})", description, example)
     parser.add_argument("shell", choices=_SHELLS)
     shell = parser.parse_args(argv).shell
-    import shtab
-
     print(shtab.complete(_tree(), shell))
     return 0

@@ -11,8 +11,6 @@ from stockade.util.text import printable
 if TYPE_CHECKING:
     from argparse import ArgumentParser
 
-TIMED_OUT, REFUSED, CANNOT_EXECUTE, NOT_FOUND = 124, 125, 126, 127
-
 
 class HelpWanted(Exception):
     def __init__(self, parser: "ArgumentParser") -> None:
@@ -26,7 +24,7 @@ def say(message: str) -> None:
 
 
 def ask(question: str) -> str:
-    """The answer, in lower case."""
+    """Put a question, and return the answer in lower case."""
     platform.discard_typed_keys()
     os.write(2, f"stockade: {printable(question)} ".encode(errors="surrogateescape"))
     answer = sys.stdin.readline()

@@ -41,8 +41,8 @@ def main(argv: list[str]) -> int:
         print("", *found["remedies"] or ["`stockade verify` tests the wall with real probes."], sep="\n")
         if machines := found.get("workspaces"):
             lines = [f"{name} is missing. To install it: {remedy}" for name, remedy in machines["missing"].items()]
-            lines += ["every program that they need is there"] * (not lines)
-            nested = "with" if machines["nested"] else "without"
-            lines += [f"guests use KVM, {nested} nested virtualisation"] * (machines["accel"] == "kvm")
+            lines = lines or ["every program that they need is there"]
+            if machines["accel"] == "kvm":
+                lines.append(f"guests use KVM, {'with' if machines['nested'] else 'without'} nested virtualisation")
             print("\nWorkspaces:", *lines, *machines["notes"], sep="\n  ")
     return 0 if found["tier"] else 1

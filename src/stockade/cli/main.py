@@ -1,4 +1,7 @@
-"""Picks the command, and turns every failure into a message and an exit status."""
+"""Picks the command, and turns every failure into a message and an exit status.
+
+Here and in the commands, an import inside a function keeps that module out of the start-up of `stockade run`.
+"""
 
 import gc
 import os
@@ -7,8 +10,9 @@ from typing import NoReturn
 
 from stockade import __version__
 from stockade.backends import Feature, has
-from stockade.cli.console import REFUSED, HelpWanted, say
-from stockade.util import platform
+from stockade.cli.console import HelpWanted, say
+from stockade.services.status import BROKEN_PIPE, INTERRUPTED, REFUSED
+from stockade.util import debug, platform
 from stockade.util.errors import StockadeError, reason
 
 COMMANDS = {
@@ -62,11 +66,12 @@ def dispatch(argv: list[str]) -> int:
     if first == "run" or first.startswith("-"):
         from stockade.cli import run
 
-        return run.main(argv[first == "run" :], short_form=first != "run")
+        return run.main(argv[1:] if first == "run" else argv, short_form=first != "run")
     if first not in COMMANDS:
         raise StockadeError(f"{first!r} is not one of {', '.join(COMMANDS)}. To run a program: stockade run -- PROGRAM")
     if first not in commands():
         raise StockadeError(f"`stockade {first}` is for Linux only, and not supported here")
+    debug.log(f"command: {first}")
     status: int = __import__(f"stockade.cli.{first}", fromlist=["main"]).main(argv[1:])
     return status
 
@@ -91,11 +96,12 @@ def main() -> NoReturn:
         say(str(error))
         status = REFUSED
     except BrokenPipeError:
-        status = 128 + 13
+        status = BROKEN_PIPE
     except OSError as error:
         say(reason(error))
         status = REFUSED
     except KeyboardInterrupt:
-        status = 128 + 2
-    status -= status >> 31 << 32  # Windows has statuses such as 0xC0000005, which must be passed as signed
+        status = INTERRUPTED
+    if status >= 1 << 31:  # Windows has statuses such as 0xC0000005, which must be passed as signed
+        status -= 1 << 32
     os._exit(status)  # all is flushed, and taking the interpreter apart would add a tenth to a short run

@@ -1,14 +1,16 @@
 """`stockade policy`."""
 
+import json
 import os
 
 from stockade import policy as package
 from stockade.cli import banner, options
 from stockade.cli.console import say
-from stockade.policy import flags, remembered
-from stockade.policy.expand import find_project, no_project
-from stockade.policy.policy import build, working_folder
+from stockade.policy.editors import json_schema
+from stockade.policy.policy import build
 from stockade.policy.show import to_toml
+from stockade.runtime.bare import take_survey
+from stockade.services import allow
 from stockade.util.errors import StockadeError, reason
 from stockade.util.platform import POLICY_DIALECT
 from stockade.util.text import word
@@ -48,22 +50,11 @@ def _check(argv: list[str]) -> None:
     parsed = parser.parse_args(argv)
     settings = build(file=parsed.file, platform=parsed.platform)
     if parsed.platform == POLICY_DIALECT:
-        from stockade.runtime.bare import take_survey
-
         take_survey(settings)
     say(f"{parsed.file} is a valid policy for {parsed.platform}")
 
 
-def _project() -> str:
-    if not (project := find_project(cwd := working_folder())):
-        raise StockadeError(no_project(cwd))
-    return project
-
-
 def _allow(argv: list[str]) -> None:
-    from stockade.runtime.bare import take_survey
-    from stockade.services import allow
-
     parser = options.Parser(
         "policy allow",
         "FLAGS",
@@ -74,37 +65,22 @@ def _allow(argv: list[str]) -> None:
     options.add_flags(parser)
     if not (added := options.keywords(parser.parse_args(argv))):
         parser.error("give the flags to remember")
-    settings = build(keywords=added)
-    take_survey(settings._replace(secrets=()))  # a missing path or a planted link is refused now
-    kept = remembered.load(project := _project())
-    for keyword, value in added.items():
-        value = flags.absolute(keyword, value, settings)
-        if flags.repeats(keyword):  # of two equal values the later stays, since the last --env of a name wins
-            value = list(dict.fromkeys([*kept.get(keyword, []), *value][::-1]))[::-1]
-        kept[keyword] = value
-    data = remembered.encoded(project, kept)
-    allow.check(kept, dict(settings.secrets))
-    remembered.save(project, data)
+    project, kept = allow.remember(added)
     say(f"runs in {project} now get: {banner.flags_text(kept)}")
 
 
 def _forget(argv: list[str]) -> None:
     options.Parser("policy forget", "", "Drop what `policy allow` remembers for this project.", "").parse_args(argv)
-    try:
-        os.unlink(remembered.path(project := _project()))
-    except FileNotFoundError:
-        return say(f"nothing was remembered for {project}")
-    say(f"forgot the flags for {project}. A running sandbox keeps those that it started with")
+    project = allow.current_project()
+    if allow.forget(project):
+        say(f"forgot the flags for {project}. A running sandbox keeps those that it started with")
+    else:
+        say(f"nothing was remembered for {project}")
 
 
 def _schema(argv: list[str]) -> None:
-    import json
-
-    from stockade.policy.editors import json_schema
-
-    options.Parser("policy schema", "", "Print the format's JSON Schema, for editors.", "> policy.json").parse_args(
-        argv
-    )
+    parser = options.Parser("policy schema", "", "Print the format's JSON Schema, for editors.", "> policy.json")
+    parser.parse_args(argv)
     print(json.dumps(json_schema(), indent=2))
 
 

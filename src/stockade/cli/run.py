@@ -1,21 +1,41 @@
 """`stockade run`."""
 
 import argparse
-from collections.abc import Callable
 from functools import partial
 
 from stockade import backends
-from stockade.backends.base import Caller, Compiled, Console, TierNotChosen
+from stockade.backends.base import Caller, TierNotChosen
 from stockade.cli import options
-from stockade.services import run as ending
 from stockade.cli.console import confirm, say
 from stockade.plan.model import Plan
 from stockade.policy.model import Settings
-from stockade.runtime.session import Session, preview
+from stockade.runtime.session import preview
+from stockade.services.run import cautions, launch
 from stockade.util import folders
 from stockade.util.errors import StockadeError
 from stockade.util.paths import parent
 from stockade.util.text import printable, word
+
+
+class TerminalUser:
+    """The user of `services.run`, at the command line."""
+
+    say = staticmethod(say)
+
+    def show_banner(self, plan: Plan, settings: Settings) -> None:
+        from stockade.cli.banner import banner
+
+        say(banner(plan, settings))
+
+    def keeps(self, changes: list[str]) -> bool:
+        heading = "these have changed during the run, and could run a program outside the sandbox:"
+        say("\n  ".join([heading, *map(printable, changes)]))
+        return confirm("keep them? Say yes only if you know that they are safe")
+
+    def choose_tier(self, refusal: TierNotChosen) -> None:
+        from stockade.cli import setup
+
+        setup.choose(refusal)
 
 
 def _parse(argv: list[str], short_form: bool) -> tuple[argparse.Namespace, list[str]]:
@@ -49,23 +69,15 @@ def _parse(argv: list[str], short_form: bool) -> tuple[argparse.Namespace, list[
     return parsed, command
 
 
-def _cautions(plan: Plan) -> list[str]:
-    """What is said even with --quiet."""
-    lines = [f"NOT ENFORCED: {gap}" for gap in plan.gaps] + [f"warning: {warning}" for warning in plan.warnings]
-    return list(map(printable, lines))
-
-
 def _dry_run(settings: Settings, command: list[str]) -> int:
     from stockade.cli.banner import banner, rights_name
 
     compiled = preview(settings, Caller(is_command_line=True))
     plan = compiled.plan
-    lines = [*banner(plan, settings).split("\n"), *_cautions(plan), "paths:"]
-    for path, path_rights in plan.by_path.items():
-        if path_rights.rights or not path_rights.rule.implicit or plan.rights(parent(path)):
-            lines.append(
-                f"  {rights_name(path_rights.rights):<12} {path_rights.rule.shown}  ({path_rights.rule.origin})"
-            )
+    lines = [*banner(plan, settings).split("\n"), *cautions(plan), "paths:"]
+    for path, (rights, rule) in plan.by_path.items():
+        if rights or not rule.implicit or plan.rights(parent(path)):
+            lines.append(f"  {rights_name(rights):<12} {rule.shown}  ({rule.origin})")
     lines += [f"private HOME: {plan.home}"] if plan.home else []
     lines += compiled.describe()
     lines += [
@@ -84,81 +96,11 @@ def main(argv: list[str], short_form: bool) -> int:
     if short_form and command:
         settings = backends.current().short_form(settings, command[0])
     if parsed.dry_run:
-        return _dry_run(
-            settings._replace(review=f"{folders.state()}/(a new review)" if parsed.review else None), command
-        )
+        review = f"{folders.state()}/(a new review)" if parsed.review else None
+        return _dry_run(settings._replace(review=review), command)
+    run = partial(launch, command=command, user=TerminalUser(), quiet=parsed.quiet, log_path=parsed.log)
     if parsed.review:
         from stockade.cli.review import around
 
-        return around(
-            settings,
-            command,
-            parsed.resume,
-            lambda covered, prepare: launch(covered, command, parsed.quiet, parsed.log, before_start=prepare)[0],
-        )
-    return launch(settings, command, parsed.quiet, parsed.log)[0]
-
-
-def _user_keeps(changes: list[str]) -> bool:
-    heading = "these have changed during the run, and could run a program outside the sandbox:"
-    say("\n  ".join([heading, *map(printable, changes)]))
-    return confirm("keep them? Say yes only if you know that they are safe")
-
-
-def _open(settings: Settings, console: Console, before_start: Callable[[Compiled], None] | None) -> Session:
-    def keep(changes: list[str]) -> bool:
-        return console.if_attended(partial(_user_keeps, changes))
-
-    start = partial(Session, settings, console.caller, say=say, keep=keep, before_start=before_start)
-    try:
-        return start()
-    except TierNotChosen as refusal:
-        from stockade.cli import setup
-
-        setup.choose(refusal)
-    return start()
-
-
-def launch(
-    settings: Settings,
-    command: list[str],
-    quiet: bool,
-    log_path: str | None = None,
-    list_denials: bool = True,
-    before_start: Callable[[Compiled], None] | None = None,
-) -> tuple[int, Session]:
-    """Run the command in the foreground, and say how it ended. Returns the exit status and the closed session."""
-    console = backends.current().console(settings)
-    session = _open(settings, console, before_start)
-    log = None
-    try:
-        if log_path is not None:
-            from stockade.services.log import Log
-
-            log = Log(log_path, session, command, say)
-    except StockadeError:
-        session.close()
-        raise
-    if not quiet:
-        from stockade.cli.banner import banner
-
-        say(banner(session.plan, settings))
-    for caution in _cautions(session.plan):
-        say(caution)
-        if log:
-            log.note(caution)
-    request = session.request(command, [0, 1, 2])._replace(last=True)
-    try:
-        child = console.run(session.instance, request, session.spawn, session.close, log.output if log else None)
-        status, messages = ending.ended(child, session, quiet)
-    except OSError as error:
-        if not error.filename:
-            raise
-        status, messages = ending.not_started(error, request, session)
-    messages = [*(ending.denials(session) if list_denials else ()), *session.notices(), *messages]
-    for message in messages:
-        say(printable(message))
-    if log:
-        every = [f"denied: {' '.join(denial)}" for denial in session.denials()] if settings.explain else []
-        log.finish(every + messages, status)
-    return status, session
+        return around(settings, command, parsed.resume, lambda layered, prepare: run(layered, before_start=prepare)[0])
+    return run(settings)[0]

@@ -20,8 +20,8 @@ def main(argv: list[str]) -> int:
     parsed = parser.parse_args(argv)
     if not parsed.target:
         raise StockadeError("the target is empty. Name a path or a host")
-    target, verdict, remarks = why(options.settings(parsed), action := parsed.action, parsed.target)
-    lines = [f"{'allowed' if verdict.allowed else 'denied'}: {action} {target}", f"  rule: {verdict.rule}"]
+    target, verdict, remarks = why(options.settings(parsed), parsed.action, parsed.target)
+    lines = [f"{'allowed' if verdict.allowed else 'denied'}: {parsed.action} {target}", f"  rule: {verdict.rule}"]
     if not verdict.allowed:
         lines.append(f"  to allow it: {verdict.flag}" if verdict.flag else "  no flag allows it")
     print(*map(printable, lines + [f"  note: {remark}" for remark in remarks]), sep="\n")

@@ -1,58 +1,57 @@
 """Denials in words, and the fewest flags that would allow them."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from stockade.plan.model import Denial
+from stockade.plan.model import Denial, Flag
 from stockade.policy.credentials import holds_credentials
 from stockade.util.paths import ancestors, inside, parent
-from stockade.util.text import printable, word
+from stockade.util.text import printable
 
-Grant = tuple[str, str]  # a flag without its dashes, and its value
 _FOLDER_FLAGS = ("read", "write", "execute", "delete", "all")  # a folder may stand for its files
 PATH_FLAGS = (*_FOLDER_FLAGS, "socket")
 _HEADINGS = {"read": "reads", "write": "writes", "delete": "deletions", "execute": "programs", "connect": "connections"}
 _SHOWN = 15
 
 
-def grant(denial: Denial) -> Grant:
-    return denial.flag.name, denial.flag.value
+def _safe_to_name(folder: str, project: str | None) -> bool:
+    overlaps_project = project and (inside(project, folder) or inside(folder, project))
+    return folder.count("/") > 1 and not overlaps_project and not holds_credentials(folder)
 
 
-def widened(grants: Iterable[Grant], least: int, project: str | None) -> dict[Grant, Grant]:
-    """For each grant, the one to offer: its folder, where `least` of them share one that is safe to name."""
-    offers = {each: each for each in grants}
-    paths = [each for each in offers if each[0] in _FOLDER_FLAGS]
-    shared = Counter((flag, parent(path)) for flag, path in paths)
-    wide = set(paths) | {
-        (flag, folder)
-        for (flag, folder), count in shared.items()
-        if count >= least
-        and folder.count("/") > 1
-        and not (holds_credentials(folder) or inside(project or "/", folder) or inside(folder, project or "\0"))
+def widened(flags: Iterable[Flag], least: int, project: str | None) -> dict[Flag, Flag]:
+    """Map each flag to the one to offer: its folder, where `least` of them share one that is safe to name."""
+    offers = {flag: flag for flag in flags}
+    on_paths = [flag for flag in offers if flag.name in _FOLDER_FLAGS]
+    shared = Counter(Flag(flag.name, parent(flag.value)) for flag in on_paths)
+    wide = {
+        *on_paths,
+        *(flag for flag, count in shared.items() if count >= least and _safe_to_name(flag.value, project)),
     }
-    for flag, path in paths:
-        tops = (each for each in [path, *ancestors(path)][::-1] if (flag, each) in wide)
-        offers[flag, path] = flag, next((top for top in tops if not holds_credentials(top)), path)
+    for flag in on_paths:
+        widest_first = (Flag(flag.name, path) for path in reversed([flag.value, *ancestors(flag.value)]))
+        offers[flag] = next((top for top in widest_first if top in wide and not holds_credentials(top.value)), flag)
     return offers
 
 
-def explained(denials: Iterable[Denial], project: str | None) -> list[str]:
-    """A heading for each kind, and under it a line for each flag."""
+def _line(flag: Flag, targets: list[str]) -> str:
+    more = f" and {len(targets) - 1} more" if len(targets) > 1 else ""
+    caution = "  (may hold credentials)" if flag.name in PATH_FLAGS and holds_credentials(flag.value) else ""
+    return printable(f"  {targets[0]}{more}: {flag or 'no flag allows it'}{caution}")
+
+
+def explained(denials: Sequence[Denial], project: str | None) -> list[str]:
+    """A heading for each kind, and under it a line for each flag, or for each target that has none."""
     lines = []
     for action, heading in _HEADINGS.items():
         kind = [each for each in denials if each.action == action]
-        offers = widened((grant(each) for each in kind if each.flag), 3, project)
-        groups: dict[str, list[str]] = {}
+        offers = widened((each.flag for each in kind), 3, project)
+        groups: dict[tuple[Flag, str], list[str]] = {}
         for each in kind:
-            flag, value = offers[grant(each)] if each.flag else ("", "")
-            remedy = f"--{flag} {word(value)}" if flag else "no flag allows it"
-            if flag in PATH_FLAGS and holds_credentials(value):
-                remedy += "  (may hold credentials)"
-            groups.setdefault(remedy if flag else f"{remedy}\0{each.target}", []).append(each.target)
-        lines += [f"denied {heading}:"] * bool(groups)
-        for remedy, targets in list(groups.items())[:_SHOWN]:
-            more = f" and {len(targets) - 1} more" * (len(targets) > 1)
-            lines.append(printable(f"  {targets[0]}{more}: {remedy.partition(chr(0))[0]}"))
-        lines += [f"  and {len(groups) - _SHOWN} more; --log lists them all"] * (len(groups) > _SHOWN)
+            groups.setdefault((offers[each.flag], "" if each.flag else each.target), []).append(each.target)
+        if groups:
+            lines.append(f"denied {heading}:")
+        lines += [_line(flag, targets) for (flag, _), targets in list(groups.items())[:_SHOWN]]
+        if len(groups) > _SHOWN:
+            lines.append(f"  and {len(groups) - _SHOWN} more; --log lists them all")
     return lines

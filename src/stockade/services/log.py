@@ -19,7 +19,7 @@ _LONGEST_LINE = 1 << 16
 
 
 class Log:
-    """Each line of output is marked and escaped, so it cannot pass for ours or drive the reader's terminal."""
+    """Writes the log. Output is marked and escaped, so it cannot pass for ours or drive the reader's terminal."""
 
     def __init__(self, path: str, session: Session, argv: list[str], say: Callable[[str], None]) -> None:
         self._say = say
@@ -67,7 +67,8 @@ class Log:
 
     def output(self, stream: str, data: bytes) -> None:
         *lines, rest = (self._partial.get(stream, b"") + data).split(b"\n")
-        if len(rest) > _LONGEST_LINE + (longest := max(map(len, self._names), default=0)):
+        longest = max(map(len, self._names), default=0)
+        if len(rest) > _LONGEST_LINE + longest:
             # Keep back what could be the start of a value, and cut none in two.
             cut = len(rest) - longest
             cut = next((m.end() for m in self._values.finditer(rest) if m.start() < cut < m.end()), cut)

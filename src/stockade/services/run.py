@@ -1,14 +1,42 @@
-"""How a run ended: its exit status, and what Stockade has to say about it."""
+"""Runs one command in the foreground, and says how it ended."""
 
-from stockade.backends import Feature, has
-from stockade.backends.base import Child
-from stockade.cli.console import CANNOT_EXECUTE, NOT_FOUND, REFUSED, TIMED_OUT
-from stockade.plan.model import Denial
+from collections.abc import Callable
+from functools import partial
+from typing import Protocol
+
+from stockade import backends
+from stockade.backends.base import Child, Compiled, Console, TierNotChosen
+from stockade.plan.model import Denial, Plan
 from stockade.plan.request import Request
+from stockade.policy.model import Settings
 from stockade.runtime.session import Session
+from stockade.services.status import CANNOT_EXECUTE, NOT_FOUND, REFUSED, SIGNALLED, TIMED_OUT
+from stockade.util import debug
+from stockade.util.errors import StockadeError
+from stockade.util.text import printable
 
 
-def not_started(error: OSError, request: Request, session: Session) -> tuple[int, list[str]]:
+class User(Protocol):
+    """The person for whom the command runs."""
+
+    def say(self, message: str) -> None: ...
+
+    def show_banner(self, plan: Plan, settings: Settings) -> None: ...
+
+    def keeps(self, changes: list[str]) -> bool:
+        """Ask whether these changes stay, which could run a program outside the sandbox."""
+
+    def choose_tier(self, refusal: TierNotChosen) -> None:
+        """Return if the weaker tier will do from now on, and else raise."""
+
+
+def cautions(plan: Plan) -> list[str]:
+    """What is said even with --quiet."""
+    lines = [f"NOT ENFORCED: {gap}" for gap in plan.gaps] + [f"warning: {warning}" for warning in plan.warnings]
+    return list(map(printable, lines))
+
+
+def _not_started(error: OSError, request: Request, session: Session) -> tuple[int, list[str]]:
     if error.filename != request.program:
         return REFUSED, [f"cannot enter the working folder {error.filename}: {error.strerror}"]
     if cause := session.backend.cannot_execute(error, request, session.settings, session.plan):
@@ -23,9 +51,9 @@ def _denied(denial: Denial) -> str:
     )
 
 
-def denials(session: Session) -> list[str]:
+def _denials(session: Session) -> list[str]:
     found = session.denials()
-    if not (session.settings.explain and has(Feature.EXPLAIN)):
+    if not (session.settings.explain and backends.has(backends.Feature.EXPLAIN)):
         return list(map(_denied, found))
     from stockade.services.denied import explained
 
@@ -33,7 +61,7 @@ def denials(session: Session) -> list[str]:
     return [*explained(found, session.settings.project), *forks] or ["nothing was denied"]
 
 
-def ended(command: Child, session: Session, quiet: bool) -> tuple[int, list[str]]:
+def _ended(command: Child, session: Session, quiet: bool) -> tuple[int, list[str]]:
     settings, code = session.settings, command.returncode or 0
     messages = []
     if session.gateway_died:
@@ -46,4 +74,62 @@ def ended(command: Child, session: Session, quiet: bool) -> tuple[int, list[str]
         messages.append(f"stopped by the memory limit of {settings.memory} MB. Raise it with --memory")
     elif code:
         messages += session.backend.hints(code, settings, quiet)
-    return (code if code >= 0 else 128 - code), messages
+    return (code if code >= 0 else SIGNALLED - code), messages
+
+
+def _open(settings: Settings, user: User, console: Console, before_start: Callable[[Compiled], None] | None) -> Session:
+    def keep(changes: list[str]) -> bool:
+        return console.if_attended(partial(user.keeps, changes))
+
+    start = partial(Session, settings, console.caller, say=user.say, keep=keep, before_start=before_start)
+    try:
+        return start()
+    except TierNotChosen as refusal:
+        user.choose_tier(refusal)
+    return start()
+
+
+def launch(
+    settings: Settings,
+    command: list[str],
+    user: User,
+    *,
+    quiet: bool,
+    log_path: str | None = None,
+    list_denials: bool = True,
+    before_start: Callable[[Compiled], None] | None = None,
+) -> tuple[int, Session]:
+    """Run the command, and return its exit status and the closed session."""
+    console = backends.current().console(settings)
+    session = _open(settings, user, console, before_start)
+    log = None
+    try:
+        if log_path is not None:
+            from stockade.services.log import Log
+
+            log = Log(log_path, session, command, user.say)
+    except StockadeError:
+        session.close()
+        raise
+    if not quiet:
+        user.show_banner(session.plan, settings)
+    for caution in cautions(session.plan):
+        user.say(caution)
+        if log:
+            log.note(caution)
+    request = session.request(command, [0, 1, 2])._replace(last=True)
+    try:
+        child = console.run(session.instance, request, session.spawn, session.close, log.output if log else None)
+        status, messages = _ended(child, session, quiet)
+    except OSError as error:
+        if not error.filename:
+            raise
+        status, messages = _not_started(error, request, session)
+    debug.log(f"exit status {status}")
+    messages = [*(_denials(session) if list_denials else ()), *session.notices(), *messages]
+    for message in messages:
+        user.say(printable(message))
+    if log:
+        every = [f"denied: {' '.join(denial)}" for denial in session.denials()] if settings.explain else []
+        log.finish(every + messages, status)
+    return status, session

@@ -9,7 +9,7 @@ from stockade.runtime.session import preview
 
 
 def why(settings: Settings, action: str, text: str) -> tuple[str, Answer, list[str]]:
-    """The target in full, the answer, and remarks."""
+    """Return the target in full, the answer, and remarks."""
     backend, compiled = backends.current(), preview(settings, Caller(is_command_line=True))
     if not (target := backend.locate(compiled, action, text)):
         return backend.why_host(compiled, text)
