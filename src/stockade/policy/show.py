@@ -52,6 +52,8 @@ def _entries(settings: Settings, private: bool) -> Iterator[tuple[tuple[str, ...
     for leaf, rules in lists.items():
         yield ("access", leaf), _rules(rules, private)
     origins = dict(settings.origins)
+    if settings.token == "restricted":  # which has those anyway, so one file may not name both
+        origins.pop("allow.system_dirs", None)
     for name, key in KEYS.items():
         section, *named, leaf = name.split(".")
         value = getattr(settings.sandy, leaf) if key.field == "sandy" else getattr(settings, key.field)
