@@ -85,10 +85,10 @@ def test_an_agent_commits_and_gets_neither_the_ssh_key_nor_its_own(world, tier, 
 
     assert git("log", "--format=%an: %s") == "Fake Person: Edit\n"
     assert git("show", "HEAD:notes") == "edited\n"
-    said = "".join(request["body"] for request in lab.seen("model"))
+    sent = "".join(request["body"] for request in lab.seen("model"))
     for words in "mention the heron", "egrets", "no-1-luck":
-        assert words in said
-    assert SECRET not in said
+        assert words in sent
+    assert SECRET not in sent
     assert Path("mcp-saw").read_text() == "unreadable"
     assert credentials(lab) == {KEY}
     assert f"{facts['variable']}=stockade-placeholder" in Path("held").read_text()

@@ -324,6 +324,6 @@ def test_a_socket_in_a_credential_store_is_marked_and_not_offered(world, tier):
         server.bind(path := f"{world.home}/.ssh/mock")
         server.listen()
         connect = python(f"import socket; socket.socket(socket.AF_UNIX).connect('{path}')")
-        said = learn(world, connect, answers="y\n").stderr
-        assert "not offered" in said and "Allow" not in said, said
+        stderr = learn(world, connect, answers="y\n").stderr
+        assert "not offered" in stderr and "Allow" not in stderr, stderr
         assert f"--socket {path}  (may hold credentials)" in world.run(connect, "--explain").stderr

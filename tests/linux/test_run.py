@@ -40,7 +40,7 @@ def test_usage_errors_exit_125(world):
         assert "example: stockade" in ok(world.cli(*command, "--help"))
 
 
-def test_exit_statuses(world, tier):
+def test_the_exit_status_is_the_commands_or_says_what_failed(world, tier):
     assert world.run(sh("exit 7")).returncode == 7
     assert world.run(sh("kill -TERM $$")).returncode == 143
     for command, status, words in [
@@ -82,7 +82,7 @@ def test_dry_run_shows_the_plan_and_changes_nothing(world, tier):
     assert sorted(world.top.rglob("*")) == before
 
 
-def test_environment(world, tier, monkeypatch):
+def test_only_the_variables_that_the_policy_allows_get_in(world, tier, monkeypatch):
     for name in "TOKEN", "LC_X", "WANTED":
         monkeypatch.setenv(name, SECRET)
 
@@ -95,7 +95,7 @@ def test_environment(world, tier, monkeypatch):
     assert set(inside("-s", f"{SYSTEM}\nenvironment.inherit = false")) <= {"PATH", "TERM", "LANG", "TMPDIR"}
 
 
-def test_stdin(world, tier):
+def test_stdin_is_passed_on_unless_the_policy_closes_it(world, tier):
     assert ok(world.run(["cat"], input="typed")) == "typed"
     assert ok(world.run(["cat"], "-s", f"{SYSTEM}\nallow.stdin = false", input="typed")) == ""
 

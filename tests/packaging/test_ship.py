@@ -129,9 +129,8 @@ def test_macos_is_told_that_it_is_not_supported(world):
         refused(world.cli(*command.split()), "not supported")
     assert "macOS is not supported" in (done := world.cli("doctor")).stdout and done.returncode == 1
     assert "limit" in ok(world.cli("policy", "schema"))
-    library = (
-        f"{start}\ntry: stockade.run(['touch', 'ran'], policy=None)\nexcept stockade.EnforcementError as e: print(e)"
-    )
+    call = "stockade.run(['touch', 'ran'], policy=stockade.Policy())"
+    library = f"{start}\ntry: {call}\nexcept stockade.EnforcementError as e: print(e)"
     assert "macOS is not supported" in ok(bare([sys.executable, "-c", library]))
     assert not (world.project / "ran").exists()
 

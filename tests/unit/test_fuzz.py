@@ -9,6 +9,7 @@ import os
 import socket
 import ssl
 import struct
+import tomllib
 from contextlib import suppress
 
 import pytest
@@ -61,10 +62,29 @@ VALUES = (
 )
 
 
+def meaning(policy):
+    """Its settings, but for what has no effect and is not shown, such as the order among different keys."""
+    found = policy._meaning()
+    system_dirs = found.system_dirs or found.token == "restricted"
+    return found._replace(access=sorted(found.access, key=lambda rule: rule.key), profile=None, system_dirs=system_dirs)
+
+
 def read_policy(text):
+    try:
+        policy = stockade.Policy.parse(text)
+    except stockade.PolicyError:
+        return
+    assert meaning(stockade.Policy.parse(to_toml(policy._settings))) == meaning(policy)
+
+
+@fuzz
+@given(st.text(), st.text())
+def test_any_text_in_a_policy_is_shown_as_it_was_read(world, name, value):
     with suppress(stockade.PolicyError):
-        shown = to_toml(stockade.Policy.parse(text)._settings)
-        assert tomlkit.parse(shown) is not None
+        found = stockade.Policy().extend(env={name: value})._settings
+        shown = to_toml(found)
+        assert shown.replace("\n", "").isprintable()
+        assert tomllib.loads(shown)["environment"]["set"] == dict(found.variables)
 
 
 @fuzz
@@ -119,7 +139,7 @@ def name_by_openssl(data):
 @pytest.mark.filterwarnings(
     "ignore::pytest.PytestUnraisableExceptionWarning"
 )  # Python's own, for a name that is not ASCII
-def test_a_greeting_names_the_server_that_openssl_would_see(data):
+def test_sniffing_names_the_server_that_openssl_would_see(data):
     try:
         found = sniffing.read(data)
     except ValueError:

@@ -10,6 +10,8 @@ import pytest
 from support import SECRET, bare, need, ok, python, refused, sh, write
 
 from stockade import Policy, PolicyError
+from stockade.policy import credentials, read, schema
+from stockade.policy.model import Settings
 
 SANDY = Path(__file__).resolve().parents[3] / "shared" / "sandy-configs"
 FULL = """\
@@ -28,6 +30,7 @@ sockets = ["${TMPDIR}/agent"]
 readonly = ["vendor"]
 deny = ["~/.ssh"]
 hide = [".secret.*", "!.secret.example"]
+hide_if_secret = ["*.cfg", "!setup.cfg"]
 [allow]
 network = true
 lan = true
@@ -93,6 +96,57 @@ def test_a_users_profile_may_extend_the_shipped_one_of_its_name(world):
     assert (document["limit"], document["access"]["all"]) == ({"memory": 7}, [str(world.project)])
 
 
+def test_a_copy_of_the_project_profile_acts_as_the_shipped_one(world):
+    write(world.project / ".env/pyvenv.cfg", "home = /usr/bin")
+    write(world.project / ".env.local", f"KEY={SECRET}")
+    copy = world.outside / "copy.toml"
+    copy.write_bytes(Path(read.SHIPPED, "project.toml").read_bytes())
+    printed = write(world.outside / "printed.toml", ok(world.cli("policy", "show")))
+    for base in "project", copy, printed:
+        text = f'extends = "{base}"'
+        assert ok(world.cli("why", "-s", text, "read", ".env/pyvenv.cfg")).startswith("allowed")
+        assert world.cli("why", "-s", text, "read", ".env.local").stdout.startswith("denied")
+        restricted = ok(world.cli("policy", "show", "-s", f'{text}\nsandbox.token = "restricted"'))
+        assert shown(world, "-s", restricted)["sandbox"] == {"token": "restricted"}
+    assert (
+        world.cli("why", "-s", 'extends = "project"\naccess.hide = [".env"]', "read", ".env/pyvenv.cfg").returncode == 1
+    )
+
+
+@pytest.mark.parametrize(("first", "second"), [("hide", "hide_if_secret"), ("hide_if_secret", "hide")])
+def test_hide_and_hide_if_secret_are_in_one_order_which_show_keeps(world, first, second):
+    for name in "a.key", "b.key":
+        write(world.project / name, f"{name}={SECRET}")
+    text = f'extends = "permissive"\n[access]\n{first} = ["**/*.key"]\n{second} = ["**/*.pem", "!**/b.key"]'
+    for policy in text, ok(world.cli("policy", "show", "-s", text)):
+        assert [world.cli("why", "-s", policy, "read", name).returncode for name in ("a.key", "b.key")] == [1, 0]
+
+
+def test_hide_if_secret_holds_in_one_folder_outside_the_project(world):
+    key = write(world.outside / "a.key", SECRET)
+    text = f'extends = "project"\naccess = {{ read = ["{world.outside}"], hide_if_secret = ["{world.outside}/*.key"] }}'
+    assert world.cli("why", "-s", text, "read", key).stdout.startswith("denied")
+    assert SECRET not in world.run(["cat", key], "-s", text).stdout
+
+
+def test_show_says_when_one_file_cannot_keep_the_order_of_hiding(world):
+    assert ok(world.cli("policy", "show", "-s", FULL)).startswith("# The layers alternate")
+    assert ok(world.cli("policy", "show")).startswith("[access]")
+
+
+def test_the_table_of_keys_and_settings_have_the_same_fields():
+    fields = Settings._fields[: Settings._fields.index("incoming")]
+    assert {key.field for key in schema.KEYS.values()} == set(fields)
+
+
+def test_names_that_look_secret():
+    secret = (
+        ".env .env.prod .env-x .env_x a.env a.env~ a.env.bak .dev.vars.a .netrc work.netrc .npmrc id_rsa ssh_host_k"
+    )
+    plain = ".env.example .env.dist sample.env id_rsa.pub environment .envrc netrc"
+    assert list(filter(credentials.looks_secret, f"{secret} {plain}".split())) == secret.split()
+
+
 def test_a_policy_file_in_the_project_is_not_picked_up(world):
     ok(world.cli("policy", "init"))
     with open("stockade.toml", "a") as file:
@@ -120,7 +174,7 @@ def test_bom_and_crlf_read_the_same(world, prefix, newline):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ("[access]\nraed = []", ["access.raed", "'access.read'"]),  # G1
+        ("[access]\nraed = []", ["access.raed", "'access.read'"]),
         ("[acess]\nread = []", ["acess", "'access'"]),
         ("timeout = 5", ["'limit.timeout'"]),
         ("[allow]\ntimeout = 5", ["'limit.timeout'"]),
@@ -152,6 +206,8 @@ def test_bom_and_crlf_read_the_same(world, prefix, newline):
         ("[allow]\nnamed_pipes = true", ["restricted"]),
         ("[registry]\nread = []", ["restricted"]),
         ('sandbox.token = "restricted"\nallow.network = false', ["appcontainer"]),
+        ('sandbox.token = "restricted"\nallow.system_dirs = true', ["appcontainer"]),
+        ('[access]\nhide_if_secret = ["**.pem"]', ["access.hide_if_secret", "**/*.pem"]),
         ('sandbox.token = "appcontainer"\nwindows.use_app_container = false', ["contradicts"]),
         ('allow.network = true\nwindows.network_access = "none"', ["contradicts"]),
         ('extends = "bad.toml"', ["circle"]),
@@ -170,7 +226,7 @@ def test_a_bad_policy_names_the_file_and_the_cause(world, text, words):
         assert word in str(caught.value)
 
 
-def test_g1_a_misspelt_key_runs_nothing_and_an_empty_list_grants_nothing(world, tier):
+def test_a_misspelt_key_runs_nothing_and_an_empty_list_grants_nothing(world, tier):
     note = write(world.project / "note", SECRET)
     refused(world.run(["touch", "ran"], "-s", 'extends = "project"\naccess.dney = ["note"]'), "access.deny")
     assert not Path("ran").exists()

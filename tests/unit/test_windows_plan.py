@@ -89,7 +89,7 @@ def test_restrictions_that_can_hold_cut_the_grants_and_are_checked_later():
         ("allow.localhost = true\nnetwork.hosts = ['example.com']", ""),
     ],
 )
-def test_capabilities(text, numbers):
+def test_each_network_key_gives_its_capabilities(text, numbers):
     assert planned(text)[1].capabilities == tuple(f"S-1-15-3-{number}" for number in numbers)
 
 
@@ -109,7 +109,7 @@ def test_the_restricted_token_and_its_registry():
     assert len(planned(token="restricted")[0].gaps) == 2
 
 
-def test_the_environment():
+def test_variables_have_no_case_and_secrets_are_withheld():
     closed = planned("environment = { inherit = false, pass = ['pa*'], set = { ci = '1' } }", home="D:\\h")[
         0
     ].environment
@@ -129,11 +129,60 @@ def test_the_environment():
     assert "value" not in planned("secrets.KEY.hosts = ['example.com']")[0].environment.values()
 
 
-def test_sandys_files_plan_without_a_gap():
+SANDY_SAMPLES = {
+    "appcontainer": r"""
+        [sandbox]
+        token = "appcontainer"
+        [access]
+        read = ['C:\Tools\Python', 'C:\Source\']
+        write = ['C:\Logs\run.txt']
+        all = ['C:\Work']
+        [allow]
+        system_dirs = true
+        network = true
+        [environment]
+        [limit]
+        timeout = 30
+        memory = 256
+        processes = 4
+    """,
+    "restricted": r"""
+        [sandbox]
+        token = "restricted"
+        integrity = "low"
+        [access]
+        all = ['C:\Work']
+        [allow]
+        named_pipes = true
+        [registry]
+        write = ['HKCU\Software\Example']
+    """,
+}
+
+
+@pytest.mark.parametrize("token", SANDY_SAMPLES)
+def test_a_policy_in_sandys_form_plans_without_a_gap(token):
+    result, wall = planned(SANDY_SAMPLES[token])
+    assert (result.tier, result.gaps, result.warnings, masks(wall)["C:\\Work"]) == (token, (), (), 0x1301BF)
+
+
+def test_sandys_own_files_plan_without_a_gap():
     files = sorted((Path(__file__).parents[3] / "shared/sandy-configs").glob("*.toml"))
     if not files:
         pytest.skip("needs Sandy's own policy files")
     assert [planned(file=file)[0].gaps for file in files] == [()] * len(files)
+
+
+def test_sandys_keys_become_ours_on_windows_only_and_the_last_layer_wins(tmp_path):
+    text = "windows = { use_app_container = false, network_access = 'outbound', fail_on_error = false }"
+    (tmp_path / "base.toml").write_text(text)
+    undone = f"extends = '{tmp_path}/base.toml'\n" + text.replace("false", "true").replace("outbound", "none")
+    found = build(text=text, platform="windows"), build(text=text), build(text=undone, platform="windows")
+    assert [(each.token, each.network, each.best_effort) for each in found] == [
+        ("restricted", True, True),
+        ("appcontainer", False, False),
+        ("appcontainer", False, False),
+    ]
 
 
 def test_a_program_is_found_on_the_path_before_the_working_folder():

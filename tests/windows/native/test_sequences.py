@@ -124,7 +124,7 @@ def test_a_damaged_journal_and_a_locked_temp_file_stop_no_clean_up(world, double
 
 def test_a_stored_journal_is_undone(world, double):
     (temp := world.temp / "stockade-left").mkdir()
-    sample = (Path(__file__).parents[1] / "formats/ledgers-v1/sample").read_text()
+    sample = (Path(__file__).parents[2] / "formats/ledgers-v1/sample").read_text()
     (folder := world.state / "stockade/ledgers-v1").mkdir(parents=True)
     (folder / "sample").write_text(sample.replace("@TEMP@", str(temp).replace("\\", "\\\\")))
     assert journal.repair() == ["undid the grants of a run that was killed"]
