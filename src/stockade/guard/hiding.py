@@ -49,7 +49,7 @@ class Hiding:
         applying = [
             (rule, pattern)
             for rule, pattern in self._rules
-            if (with_guesses or not rule.guess)
+            if (with_guesses or not rule.guess or not pattern.folders)
             and inside(folder, pattern.top)
             and pattern.applies(folder[len(pattern.top.rstrip("/")) :].split("/")[1:])
         ]

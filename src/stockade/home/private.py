@@ -32,7 +32,7 @@ class Home:
         self._copied: set[str] = set()
         self._logins: Logins | None = None
         if self._persistent and settings.project:
-            folders.make_lasting(path, settings.project)
+            folders.make_persistent(path, settings.project)
         os.makedirs(path, 0o700, exist_ok=True)
         self._points = MountPoints(path, stack)
         os.chmod(path, 0o700)

@@ -130,7 +130,9 @@ class Denial(NamedTuple):
 
 
 def refused_fork(limit: int) -> Denial:
-    return Denial("fork", f"more than {limit} processes", Flag("processes", str(limit * 2)))
+    return Denial(
+        "fork", f"more than {limit} {'process' if limit == 1 else 'processes'}", Flag("processes", str(limit * 2))
+    )
 
 
 class Answer(NamedTuple):

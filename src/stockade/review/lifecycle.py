@@ -54,7 +54,7 @@ def _lay_masks(source: str, layer: str, survey: ProjectSurvey) -> None:
 def _note_policy(review: Review, settings: Settings, survey: ProjectSurvey, layers: list[str]) -> None:
     """Add this run's policy to what the earlier runs in the review had."""
     run, repos = review.run, survey.git.repos
-    home, cache = (folders.lasting(kind, settings.profile, settings.project or "/") for kind in ("home", "cache"))
+    home, cache = (folders.persistent(kind, settings.profile, settings.project or "/") for kind in ("home", "cache"))
     rules = [rule._replace(spelled="!" if rule.exception else "-") for rule in settings.access]
     run = run._replace(
         trees=run.trees | {tree: git for tree, git in repos.trees.items() if git in repos.folders},

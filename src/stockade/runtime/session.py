@@ -90,7 +90,7 @@ class Session(BareSession):
     def _prepare_home(self, compiled: Compiled, stack: ExitStack) -> None:
         plan = compiled.plan
         if plan.cache and self.settings.project:
-            folders.make_lasting(plan.cache, self.settings.project)
+            folders.make_persistent(plan.cache, self.settings.project)
         if plan.home:
             from stockade.home.private import Home
 

@@ -28,7 +28,7 @@ def path(profile: str) -> str:
         raise StockadeError(f'the {profile} profile keeps no private HOME. Name one that has home.keep = "project"')
     if not settings.project:
         raise StockadeError(no_project(working_folder()))
-    return folders.lasting("home", profile, settings.project)
+    return folders.persistent("home", profile, settings.project)
 
 
 def _forget_login(shared: str, homes: list[str]) -> None:

@@ -7,12 +7,12 @@ from stockade.util.debug import suppress
 
 
 def replace(path: str, data: bytes, commit: Callable[[str, str], None] = os.replace) -> None:
-    draft = f"{path}.{os.urandom(4).hex()}.draft"
+    temporary = f"{path}.{os.urandom(4).hex()}.draft"
     try:
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
             file.write(data)
-        commit(draft, path)
+        commit(temporary, path)
     except BaseException:
         with suppress(OSError):
-            os.unlink(draft)
+            os.unlink(temporary)
         raise

@@ -47,13 +47,13 @@ def for_project(project: str) -> str:
     return f"{name}-{blake2b(os.fsencode(project), digest_size=10).hexdigest()}"
 
 
-def lasting(kind: str, profile: str | None, project: str) -> str:
-    """A private "home" or "cache"."""
+def persistent(kind: str, profile: str | None, project: str) -> str:
+    """The folder of a project's private "home" or "cache"."""
     return os.path.join(state(), f"{kind}s-v1", profile or ".none", for_project(project), kind)
 
 
-def make_lasting(path: str, project: str) -> None:
-    """Make a folder that `lasting` has named, and note beside it whose it is."""
+def make_persistent(path: str, project: str) -> None:
+    """Make a folder that `persistent` has named, and note beside it whose it is."""
     if not os.path.exists(note := os.path.join(os.path.dirname(path), "project")) or not os.path.isdir(path):
         os.makedirs(state(), 0o700, exist_ok=True)
         os.makedirs(path, 0o700, exist_ok=True)

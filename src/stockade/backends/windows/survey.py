@@ -111,7 +111,7 @@ def _toolchains(hostile: set[str]) -> Iterator[ResolvedRule]:
 def _persistent(settings: Settings, kind: str, cwd: str) -> str:
     if not settings.project:
         raise PolicyError(f"a private {kind} is kept for each project: {no_project(cwd)}")
-    return folders.lasting(kind, settings.profile, settings.project)
+    return folders.persistent(kind, settings.profile, settings.project)
 
 
 def survey(settings: Settings, cwd: str) -> Survey:

@@ -4,11 +4,13 @@ import errno
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import (
+    contextmanager,
+    suppress,  # here an error is the usual answer, and not worth the debug log
+)
 
 from stockade.system import files
 from stockade.system.disk import Stamp, stamp
-from stockade.util.debug import suppress
 
 MAX_FILE = 64 << 20
 STAGED = "stockade-draft"  # at the top; one name will do, as one process at a time writes a mirror

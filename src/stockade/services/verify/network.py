@@ -32,6 +32,9 @@ class _Listener(HTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
 
+    def handle_error(self, request: object, client_address: object) -> None:
+        """A probe may reset its connection. If that makes it fail, its outcome says so."""
+
     def server_bind(self) -> None:  # HTTPServer's would look up this machine's name
         self.socket.bind(self.server_address)
         self.server_port = self.socket.getsockname()[1]

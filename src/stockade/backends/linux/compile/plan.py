@@ -65,7 +65,7 @@ class LinuxCompiled(NamedTuple):
 def _persistent(settings: Settings, facts: Survey, kind: str) -> str:
     if not settings.project:
         raise PolicyError(f"a private {kind} is kept for each project: {no_project(facts.cwd)}")
-    return folders.lasting(kind, settings.profile, settings.project)
+    return folders.persistent(kind, settings.profile, settings.project)
 
 
 def _gaps(settings: Settings, facts: Survey, namespaces: bool, unix_sockets: bool) -> list[Gap]:

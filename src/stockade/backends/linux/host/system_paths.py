@@ -16,10 +16,6 @@ FOLDERS = (
 )
 
 # Below the home folder. No implicit grant reaches into one of these, or holds one.
-CREDENTIALS = (
-    *(".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".netrc", ".npmrc", ".pypirc", ".git-credentials"),
-    *(".password-store", ".config/gh", ".config/gcloud", ".local/share/keyrings", ".cargo/credentials.toml"),
-)
 
 
 def root_only() -> list[str]:

@@ -6,7 +6,7 @@ The folder above a `bin` is never granted whole, as it may be the home folder or
 import os
 from collections.abc import Container, Iterator
 
-from stockade.backends.linux.host.system_paths import CREDENTIALS
+from stockade.policy.credentials import home_stores
 from stockade.util import debug
 from stockade.util.paths import Resolved, ancestors, inside, nearest, parent, resolve
 
@@ -38,7 +38,7 @@ def _installation(programs: str, home: str) -> list[str]:
 class _Search:
     def __init__(self, home: str, granted: Container[str], hostile: Container[str]) -> None:
         self.home, self.granted, self.hostile = home, granted, hostile
-        self.secrets = {f"{home}/{name}" for name in CREDENTIALS}
+        self.secrets = {f"{home}/{name}" for name in home_stores()}
         self.too_wide = {"/tmp", "/var/tmp", *(folder for secret in self.secrets for folder in ancestors(secret))}
         self.modes: dict[str, int] = {}
         self.seen: set[str] = set()
