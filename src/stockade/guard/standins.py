@@ -5,6 +5,7 @@ import stat
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 
+from stockade.git.blobs import blob_ids
 from stockade.guard.mirror import objects
 from stockade.guard.mirror.folder import Folder
 from stockade.system.libc import open_exact
@@ -39,7 +40,7 @@ def holds_nothing_new(path: str, data: bytes, templates: Iterable[str]) -> bool:
 
 def ids_in_git(data: bytes) -> set[str]:
     """Return what git would call this content, perhaps with other line endings."""
-    return {each for version in (data, data.replace(b"\r\n", b"\n")) for each in objects.blob_ids(version)}
+    return {each for version in (data, data.replace(b"\r\n", b"\n")) for each in blob_ids(version)}
 
 
 def is_in_git(data: bytes, object_folders: Sequence[str]) -> bool:

@@ -6,7 +6,6 @@ or after a minute with no sandbox. A process inherits much from its parent, so a
 
 import _thread
 import gc
-import hashlib  # noqa: F401 (once, for every supervisor)
 import os
 import pickle
 import re

@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
+from stockade.git.blobs import blob_ids
 from stockade.guard.mirror import hostgit
 from stockade.guard.mirror.folder import STAGED, Folder, Listing
 from stockade.guard.mirror.layout import Tracked
-from stockade.guard.mirror.objects import blob_ids
 from stockade.guard.mirror.pair import Pair, Step, digest
 from stockade.guard.mirror.plain import Files, Held
 from stockade.util.debug import suppress

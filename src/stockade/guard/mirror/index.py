@@ -12,9 +12,9 @@ import time
 from collections.abc import Container, Sequence, Set
 
 from stockade.git import gitindex
+from stockade.git.blobs import blob_ids
 from stockade.git.gitindex import ASSUME_UNCHANGED, FOLDER, SKIP_WORKTREE, Entry, Index, key, meaning
 from stockade.guard.mirror.folder import Folder
-from stockade.guard.mirror.objects import blob_ids
 from stockade.guard.mirror.pair import Pair, Step, digest, identity, settled, unreadable
 from stockade.system import files
 from stockade.system.disk import status_of

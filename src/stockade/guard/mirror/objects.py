@@ -1,4 +1,4 @@
-"""Where git keeps its objects, what it calls them, and whether a folder has one.
+"""Where git keeps its objects, and whether a folder has one.
 
 The sandbox reads the host's through a read-only mount named SHARED, and writes its own beside that.
 """
@@ -36,11 +36,3 @@ def _in_pack(objects: Folder, index: str, oid: bytes) -> bool:
                 return True
             low, high = (middle + 1, high) if found < oid else (low, middle)
     return False
-
-
-def blob_ids(content: bytes) -> tuple[str, str]:
-    """Return what git would call this content, by either hash."""
-    import hashlib  # slow to load, and most runs need none
-
-    data = b"blob %d\0%s" % (len(content), content)
-    return hashlib.sha1(data).hexdigest(), hashlib.sha256(data).hexdigest()

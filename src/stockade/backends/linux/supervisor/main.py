@@ -106,8 +106,6 @@ class _Supervisor:
             from stockade.backends.linux.supervisor import connects
         if spec.changeable:
             from stockade.backends.linux.supervisor import metadata
-        if spec.hides and spec.object_folders:
-            import hashlib  # noqa: F401 (for `standins`)
         soft, hard = prlimit(0, kernel.RLIMIT_NOFILE)
         prlimit(0, kernel.RLIMIT_NOFILE, (hard, hard))  # each watched folder takes a descriptor
         placed: dict[str, os.stat_result] = {}
