@@ -77,6 +77,13 @@ def test_a_missing_program_or_folder_raises_as_in_subprocess(box):
         box.run(python("raise SystemExit(3)"), check=True)
 
 
+def test_a_commands_arguments_go_to_the_program_of_that_very_name(text):
+    name = Path(PYTHON).name.removesuffix(".exe")
+    for key, expected in (name, "1\n"), (f"{name}.other", "0\n"):
+        policy = stockade.Policy.parse(f"{text}command.'{key}'.args = ['-O']")
+        assert stockade.run(python("import sys; print(sys.flags.optimize)"), policy=policy, **TEXT).stdout == expected
+
+
 def test_output_past_the_cap_is_dropped_and_the_command_goes_on(box):
     done = box.run(python("import sys; print('y' * 300_000); sys.stderr.write('e')"), capture_output=True, max_output=3)
     assert (done.stdout, done.stderr, done.truncated, done.returncode) == (b"yyy", b"e", True, 0)

@@ -99,3 +99,10 @@ def test_inits_lines_are_bounded_and_printable(monkeypatch, capfd):
     first, *others = capfd.readouterr().err.splitlines()
     assert LINE.fullmatch(first)[1] == "init" and first.isprintable() and len(first) < 600
     assert len(others) == 10_000 and "the rest is dropped" in others[-1]
+
+
+def test_a_whole_command_line_in_place_of_a_program_stays_out(world, debugging):
+    done = world.run([f"true --token {SECRET}"])
+    assert done.returncode == 127 and not [
+        line for line in done.stderr.splitlines() if LINE.match(line) and SECRET in line
+    ]

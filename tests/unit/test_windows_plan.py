@@ -241,3 +241,8 @@ def test_a_spoilt_question_raises_nothing_and_allows_nothing(rules):
             message[chance.randrange(120)] = chance.randrange(256)
         reply, _ = rules.answer(bytes(message[: chance.choice([0, 7, 100, None])]), {9})
         assert reply is None or len(reply) == 32 or reply[16] == 1
+
+
+def test_a_write_grant_lifts_a_hidden_file_as_on_linux():
+    hidden = "[access]\nall = ['C:\\p']\nhide = ['C:\\p\\x']\n"
+    assert [len(planned(text)[0].gaps) for text in (hidden, f"{hidden}write = ['C:\\p\\x']")] == [1, 0]

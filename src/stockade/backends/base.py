@@ -168,8 +168,8 @@ class Backend(Protocol[SurveyT, CompiledT]):
 
     # The platform's conventions
 
-    def variable(self, name: str) -> str:
-        """A variable's name as a Plan has it."""
+    def fold_case(self, name: str) -> str:
+        """The name of a variable or a command in the form that is compared."""
 
     def command_name(self, program: str) -> str:
         """The name by which `command.NAME.args` finds a program."""

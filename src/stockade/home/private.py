@@ -13,12 +13,20 @@ from stockade.system import watcher
 from stockade.system.disk import TICK
 from stockade.util import debug, folders
 from stockade.util.debug import suppress
+from stockade.util.errors import StockadeError, reason
 from stockade.util.paths import nearest
 
 if TYPE_CHECKING:
     from stockade.home.logins import Logins
 
 _MOST_NAMED = 8
+
+
+def _save(logins: "Logins") -> None:
+    try:
+        logins.sync(ending=True)
+    except OSError as error:
+        raise StockadeError(f"cannot save the private HOME's login: {reason(error)}") from None
 
 
 class Home:
@@ -41,7 +49,7 @@ class Home:
 
             self._logins = logins.Logins(path, settings.profile, settings.login, notices)
             self._logins.sync()
-            stack.callback(self._logins.sync, ending=True)
+            stack.callback(_save, self._logins)
             if self._upper:
                 self._logins.use_layer(self._upper)
         debug.log(f"private HOME at {path}, with {len(plan.home_entries)} entries")

@@ -104,9 +104,9 @@ class BareSession:
 
     def request(self, argv: list[str], fds: list[int], env: dict[str, str] | None = None) -> Request:
         """A command as the policy has it. `env` is the caller's own."""
-        settings, plan, name = self.settings, self.plan, self.backend.command_name
-        first = next((args for key, args in settings.commands if name(key) == name(argv[0])), ())
-        variables = plan.environment if env is None else environment.given(env, settings, plan, self.backend.variable)
+        settings, plan, fold = self.settings, self.plan, self.backend.fold_case
+        first = {fold(name): args for name, args in settings.commands}.get(fold(self.backend.command_name(argv[0])), ())
+        variables = plan.environment if env is None else environment.given(env, settings, plan, fold)
         return Request(
             program=argv[0],
             argv=[argv[0], *first, *argv[1:]],
@@ -118,8 +118,9 @@ class BareSession:
         )
 
     def spawn(self, request: Request, fds: list[int]) -> Child:
-        debug.log(f"spawn {os.path.basename(request.program)}")
-        return self.instance.spawn(request, fds)
+        child = self.instance.spawn(request, fds)
+        debug.log(f"spawn {os.path.basename(request.program)}")  # not before: what names no program may be anything
+        return child
 
     def close(self) -> None:
         self.closed = True

@@ -18,7 +18,7 @@ _BY_SIGNAL = [128 + each for each in (signal.SIGHUP, signal.SIGINT, signal.SIGPI
 
 
 class PosixConventions:
-    def variable(self, name: str) -> str:
+    def fold_case(self, name: str) -> str:
         return name
 
     def command_name(self, program: str) -> str:

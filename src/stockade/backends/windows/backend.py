@@ -58,11 +58,11 @@ class WindowsBackend:
         meanwhile()
         return WindowsInstance(compiled, stack)
 
-    def variable(self, name: str) -> str:
+    def fold_case(self, name: str) -> str:
         return name.upper()
 
     def command_name(self, program: str) -> str:
-        return os.path.splitext(os.path.basename(program))[0].lower()
+        return os.path.splitext(os.path.basename(program))[0]
 
     def command_line(self, argv: list[str], is_text: bool, shell: str | None) -> tuple[list[str], str]:
         line = argv[0] if is_text else ""
