@@ -489,3 +489,13 @@ def test_a_repository_of_the_users_in_a_subfolder_is_guarded_too(world, repo):
     assert not marks(world, nested)
     process.communicate()
     assert git("config", "core.pager", cwd=nested) == "cat\n"
+
+
+def test_head_does_not_reach_the_user_before_its_branch(world, repo):
+    lock = write(repo / ".git/refs/heads/theirs.lock")
+    _, run = conversation(world)
+    run("git switch -qc theirs; git tag marker")
+    until(lambda: git("tag"))
+    assert git("status", "-sb") == "## main\n"
+    lock.unlink()
+    until(lambda: git("status", "-sb") == "## theirs\n")

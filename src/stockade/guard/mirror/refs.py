@@ -42,7 +42,7 @@ def _packed(data: bytes | None) -> Refs:
 
 class _Side:
     def __init__(self, folder: Folder, top: Listing, cache: dict[str, tuple[object, object]]) -> None:
-        """Read the loose refs first, as git does: packing writes the one file before it removes the others.."""
+        """Read the loose refs first, as git does: packing writes the one file before it removes the others."""
         self._folder, self._cache = folder, cache
         loose = folder.walk("refs") | ({"HEAD": top["HEAD"]} if "HEAD" in top else {})
         values = {name: self._cached(name, status, partial(value_of, folder, name)) for name, status in loose.items()}
@@ -62,6 +62,11 @@ class _Side:
         folder = self._folder
         found = self._cached(PACKED, folder.status(PACKED), lambda: _packed(folder.read(PACKED, _MAX_PACKED)))
         return found if isinstance(found, dict) else {}
+
+    def has(self, name: str) -> bool:
+        """Say whether the ref exists now, which may be later than `refs` was read."""
+        status = self._folder.status(name)
+        return bool(status and stat.S_ISREG(status.st_mode)) or name in self._packed()
 
     def update(self, name: str, value: str | None, mode: int) -> None:
         """Set or remove a ref as git does it: under the ref's lock, and only from the value that was read."""
@@ -105,7 +110,7 @@ class Update(NamedTuple):
 
 
 def updates(pair: Pair, agreed: Refs, host: Refs, inside: Refs) -> Iterator[Update]:
-    """Yield the updates, removals first, since they make room.
+    """Yield the updates, removals first, since they make room, and HEAD last, since it names a branch.
 
     What the host cannot take under its own name is rescued before that.
     """
@@ -130,7 +135,7 @@ def updates(pair: Pair, agreed: Refs, host: Refs, inside: Refs) -> Iterator[Upda
                 notice = f"{name} of {pair.path} changed inside and outside at once. The command's version is {kept}"
                 yield Update(kept, value, to_host=True, notice=notice)
             found.append(Update(name, host.get(name), to_host=False))
-    yield from sorted(found, key=lambda update: update.value is not None)
+    yield from sorted(found, key=lambda update: (update.value is not None, update.name == "HEAD"))
 
 
 def steps(pair: Pair, waits: Callable[[str], bool], exists: Callable[[str], bool]) -> list[Step]:
@@ -155,6 +160,10 @@ def steps(pair: Pair, waits: Callable[[str], bool], exists: Callable[[str], bool
             raise Busy(pair.host.path("index.lock"))
         if update.to_host and value and not value.startswith(SYMBOLIC) and not exists(value):
             raise Busy(f"the object {value} that {name} names")
+        if update.to_host and value and value.startswith(SYMBOLIC) and name == "HEAD":
+            branch = value.removeprefix(SYMBOLIC)
+            if inside.has(branch) and not host.has(branch):  # git outside would find a branch with no commits
+                raise Busy(pair.host.path(f"{branch}.lock"))
         if update.to_host and value is None:
             pair.before_removing(name)
         if not update.to_host:
