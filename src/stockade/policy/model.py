@@ -5,7 +5,8 @@ from typing import NamedTuple
 GRANTS = ("read", "write", "execute", "append", "delete", "all", "sockets")
 WRITING = ("write", "delete", "all")
 RESTRICTIONS = ("readonly", "deny", "hide")
-AGENTS = ("claude", "codex", "gemini")  # commands that have a profile of their name
+GUEST_AGENTS = ("claude", "codex", "gemini")  # those in a workspace's image
+AGENTS = (*GUEST_AGENTS, "opencode", "copilot", "aider")  # commands that have a profile of their name
 
 
 class Rule(NamedTuple):
@@ -70,7 +71,9 @@ class Settings(NamedTuple):
     home: str | None = None
     copy: tuple[Rule, ...] = ()
     login: tuple[str, ...] = ()
+    instructions: tuple[str, ...] = ()
     commands: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    resumes: tuple[tuple[str, tuple[str, ...]], ...] = ()
     registry_read: tuple[str, ...] = ()
     registry_write: tuple[str, ...] = ()
     inherit: bool = True

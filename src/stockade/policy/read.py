@@ -57,6 +57,8 @@ def add_document(base: Settings, document: dict[str, Any], origin: str, context:
             fields[field] = fields[field]._replace(**{key.removeprefix("windows."): value})
         elif field == "commands":
             commands[name] = commands.get(name, ()) + value
+        elif field == "resumes":
+            fields[field] = tuple((dict(fields[field]) | {name: value}).items())
         elif field == "variables":
             fields[field] = tuple(dict(fields[field] + value).items())
         elif field in ("access", "copy"):

@@ -65,7 +65,11 @@ KEYS = {
     "home.keep": Key("home", v.one_of("project", "temp"), "a private HOME that lasts for the project, or for one run"),
     "home.copy": Key("copy", _paths, "paths of the real home, copied in at each start"),
     "home.login": Key("login", v.list_of(v.home_file), "files that one profile's homes share"),
+    "home.instructions": Key(
+        "instructions", v.list_of(v.home_file), "files of the private HOME that get a note on the sandbox, for an agent"
+    ),
     "command.*.args": Key("commands", v.list_of(v.text), "arguments put first when the command has this name"),
+    "command.*.resume": Key("resumes", v.list_of(v.text), "arguments that resume its last conversation, for a hint"),
     "registry.read": Key("registry_read", _paths, "on Windows, keys that a restricted token may read"),
     "registry.write": Key("registry_write", _paths, "on Windows, keys that a restricted token may write"),
     "environment.inherit": Key("inherit", v.boolean, "false keeps only the essentials and `pass`"),

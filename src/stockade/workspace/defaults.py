@@ -7,7 +7,7 @@ from typing import Any
 
 from stockade.policy import toml, values
 from stockade.policy.flags import spelled
-from stockade.policy.model import AGENTS
+from stockade.policy.model import GUEST_AGENTS
 from stockade.policy.schema import closest
 from stockade.util import folders
 from stockade.util.errors import StockadeError
@@ -34,7 +34,7 @@ _KEYS: Keys = {
     "memory": (4096, values.whole("megabytes", 512, 1 << 20)),
     "vcpus": (min(4, os.cpu_count() or 1), values.whole("a number of processors", 1, 255)),
     "disk": (20, values.whole("gigabytes", 1, 8192)),
-    "agent": (None, values.one_of(*AGENTS)),
+    "agent": (None, values.one_of(*GUEST_AGENTS)),
     "sync_mode": ("manual", values.one_of(*SYNC_MODES)),
     "idle": (30, values.whole("seconds", 1, 86400)),
     "nested": (True, values.boolean),

@@ -7,7 +7,7 @@ from pathlib import Path
 from stockade.git import gitconfig, safe_keys
 from stockade.git.gitconfig import Setting
 from stockade.plan import environment
-from stockade.policy.model import AGENTS, Settings
+from stockade.policy.model import GUEST_AGENTS, Settings
 from stockade.util.debug import suppress
 from stockade.util.errors import StockadeError
 from stockade.workspace import access
@@ -45,7 +45,9 @@ def files(spec: Spec, settings: Settings, placeholders: dict[str, str], bundle: 
     env = [f"case :$PATH: in *:{OWN}/bin:*) ;; *) export PATH={_PATH} ;; esac"]
     env += [f"export {k}={shlex.quote(v)}" for k, v in variables.items() if k.isascii() and k.isidentifier()]
     own = {name: script(name) for name in ("agents.py", "repo.py", "shell.sh")}
-    own |= {f"bin/{name}": f'#!/bin/sh\nexec /usr/bin/python3 -IS {OWN}/agents.py {name} "$@"\n' for name in AGENTS}
+    own |= {
+        f"bin/{name}": f'#!/bin/sh\nexec /usr/bin/python3 -IS {OWN}/agents.py {name} "$@"\n' for name in GUEST_AGENTS
+    }
     own |= {"pane": f"#!/bin/sh\nexec sh {OWN}/shell.sh pane\n", "env": "\n".join([*env, ""])}
     own |= {"certificates.pem": os.fsdecode(bundle)}
     return _FIXED | {".config/git/config": _git(spec)} | {f".stockade/{name}": text for name, text in own.items()}

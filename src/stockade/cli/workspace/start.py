@@ -6,7 +6,7 @@ from stockade.cli import options
 from stockade.cli.console import say
 from stockade.cli.workspace.common import found, parser_for, progress
 from stockade.policy.flags import spelled
-from stockade.policy.model import AGENTS
+from stockade.policy.model import GUEST_AGENTS
 from stockade.policy.policy import Policy, build
 from stockade.workspace import access, defaults, starting
 from stockade.workspace.api import Workspace
@@ -35,7 +35,12 @@ def do_start(argv: list[str]) -> int:
     add("--memory", metavar="MB", type=int, help="the guest's memory; default 4096")
     add("--vcpus", metavar="N", type=int, help="its processors; default up to 4")
     add("--disk", metavar="GB", type=int, help="the most that its disk takes; default 20")
-    add("--agent", metavar="A", choices=AGENTS, help="open with claude, codex or gemini, and add its hosts and key")
+    add(
+        "--agent",
+        metavar="A",
+        choices=GUEST_AGENTS,
+        help="open with claude, codex or gemini, and add its hosts and key",
+    )
     add("--sync-mode", metavar="M", choices=defaults.SYNC_MODES, help="manual (default), auto-commit or auto-idle")
     add("--env-file", metavar="F", action="append", default=[], help="copy this file in, for direnv to load")
     add("--fresh", action="store_true", help="destroy it first, options too, unless it holds unsynced work")

@@ -5,7 +5,7 @@ import json
 from stockade.cli.console import say
 from stockade.cli.workspace.common import found, parse_action, parser_for
 from stockade.cli.workspace.show import show_worktrees
-from stockade.policy.model import AGENTS
+from stockade.policy.model import GUEST_AGENTS
 from stockade.util.text import word
 
 _USAGE = "(add B [--agent A] [--prompt TEXT] | list [--json] | remove B [--force]) [--name N]"
@@ -18,7 +18,7 @@ def do_worktree(argv: list[str]) -> int:
     add("action", choices=_TAKES)
     add("branch", metavar="B", nargs="?", help="the host's or the guest's branch, or a new one from /workspace")
     add("--name", metavar="N", help="default: this project's workspace")
-    add("--agent", metavar="A", choices=AGENTS, help="start claude, codex or gemini there, detached")
+    add("--agent", metavar="A", choices=GUEST_AGENTS, help="start claude, codex or gemini there, detached")
     add("--prompt", metavar="TEXT", help="with this task")
     add("--force", action="store_true", help="even with dirty files, or an agent at work")
     add("--json", action="store_true", help="print it as JSON")
