@@ -10,11 +10,13 @@ if TYPE_CHECKING:
     from stockade.api.result import Denial, Result
     from stockade.api.sandbox import Sandbox, run
     from stockade.policy.policy import Policy
+    from stockade.runtime.live.offers import AccessRequest
     from stockade.services.doctor import capabilities
     from stockade.util.errors import EnforcementError, PolicyError, StockadeError
     from stockade.workspace.api import Workspace
 
 __all__ = [
+    "AccessRequest",
     "AsyncSandbox",
     "Denial",
     "EnforcementError",
@@ -34,6 +36,7 @@ _MODULES = {
     "api.result": ("Denial", "Result"),
     "services.doctor": ("capabilities",),
     "policy.policy": ("Policy",),
+    "runtime.live.offers": ("AccessRequest",),
     "api.aio": ("AsyncSandbox",),
     "api.process": ("Process",),
     "api.sandbox": ("Sandbox", "run"),

@@ -1,7 +1,9 @@
 """`AsyncSandbox`. Commands are awaited on the event loop, so any number can run at once without threads."""
 
 import asyncio
-from typing import Self, Unpack
+import inspect
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from stockade.api.process import Args
 from stockade.api.result import Result
@@ -9,17 +11,32 @@ from stockade.api.sandbox import Run, RunOptions, Sandbox
 from stockade.policy.policy import Policy
 from stockade.util.errors import StockadeError
 
+if TYPE_CHECKING:
+    from stockade.runtime.live.offers import AccessRequest
+    from stockade.runtime.live.requests import OnRequest
+
 
 def _close_late(start: "asyncio.Future[Sandbox]") -> None:
     if not start.cancelled() and not start.exception():
         start.result().close()
 
 
+def _on_loop(loop: asyncio.AbstractEventLoop, on_request: "OnRequest", request: "AccessRequest") -> object:
+    async def call() -> object:
+        answer = on_request(request)
+        return await answer if inspect.isawaitable(answer) else answer
+
+    return asyncio.run_coroutine_threadsafe(call(), loop).result()
+
+
 class AsyncSandbox:
     """A `Sandbox` for asyncio. Use it with `async with`."""
 
-    def __init__(self, policy: Policy, *, explain: bool = False) -> None:
-        self._policy, self._explain = policy, explain
+    def __init__(self, policy: Policy, *, explain: bool = False, on_request: "OnRequest | None" = None) -> None:
+        """`on_request` is called on the event loop, and may be async."""
+        if on_request is not None and not callable(on_request):
+            raise TypeError("on_request must be a function")
+        self._policy, self._explain, self._on_request = policy, explain, on_request
         self._box: Sandbox | None = None
 
     def _started(self) -> Sandbox:
@@ -29,7 +46,7 @@ class AsyncSandbox:
 
     @property
     def policy(self) -> Policy:
-        return self._policy
+        return self._box.policy if self._box else self._policy
 
     @property
     def tier(self) -> str:
@@ -53,13 +70,21 @@ class AsyncSandbox:
             await exchange.finish_async()
         return call.result()
 
+    async def allow(self, **keywords: Any) -> None:
+        await asyncio.to_thread(self._started().allow, **keywords)
+
+    async def revoke(self, **keywords: Any) -> None:
+        await asyncio.to_thread(self._started().revoke, **keywords)
+
     async def close(self) -> None:
         """Kill every process in the sandbox."""
         if self._box:
             await asyncio.shield(asyncio.to_thread(self._box.close))
 
     async def __aenter__(self) -> Self:
-        start = asyncio.ensure_future(asyncio.to_thread(Sandbox, self.policy, explain=self._explain))
+        on_request = self._on_request and partial(_on_loop, asyncio.get_running_loop(), self._on_request)
+        made = asyncio.to_thread(Sandbox, self._policy, explain=self._explain, on_request=on_request)
+        start = asyncio.ensure_future(made)
         try:
             self._box = await asyncio.shield(start)
         except asyncio.CancelledError:

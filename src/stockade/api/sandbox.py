@@ -1,21 +1,27 @@
 """`Sandbox` and `run`."""
 
+import inspect
 import os
 import subprocess
 import threading
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
+from stockade import backends
 from stockade.api.process import Args, Options, Process, prepare
 from stockade.api.result import Result
 from stockade.backends.base import Caller, Child, Exchange
+from stockade.policy.model import Origin
 from stockade.policy.policy import Policy
 from stockade.runtime.session import Session
 from stockade.util import greenlets
-from stockade.util.errors import StockadeError
+from stockade.util.errors import EnforcementError, StockadeError
+
+if TYPE_CHECKING:
+    from stockade.runtime.live.requests import OnRequest, Requests
 
 MAX_OUTPUT = 64 << 20
 
@@ -92,6 +98,11 @@ class Run:
         return result
 
 
+def _needs_live(name: str) -> None:
+    if not backends.has(backends.Feature.LIVE):
+        raise EnforcementError(f"{name} is for Linux only. Give the Sandbox its whole policy at the start")
+
+
 def _close(session: Session, lock: threading.Lock, owner: int) -> None:
     if os.getpid() == owner:  # a forked copy of the caller must leave the sandbox alone
         with greenlets.turn(), lock:
@@ -104,20 +115,47 @@ class Sandbox:
     Its commands trust each other. They share its temp folder, HOME, loopback, and memory and process limits.
     """
 
-    def __init__(self, policy: Policy, *, explain: bool = False) -> None:
-        """With `explain`, a result's `denials` also lists files and programs. Calls on paths are then slower."""
+    def __init__(self, policy: Policy, *, explain: bool = False, on_request: "OnRequest | None" = None) -> None:
+        """With `explain`, a result's `denials` also lists files and programs. Calls on paths are then slower.
+
+        `on_request` answers in place of `stockade watch`. It is called in a thread of its own, and True grants.
+        """
         if not isinstance(policy, Policy):
             raise TypeError("policy must be a stockade.Policy, such as Policy.profile('project')")
+        if on_request is not None:
+            _needs_live("on_request")
+            if not callable(on_request) or inspect.iscoroutinefunction(on_request):
+                raise TypeError("on_request must be a plain function. AsyncSandbox also takes an async one")
         self._policy = policy
         with greenlets.turn():
-            self._session = Session(policy._settings._replace(explain=explain), Caller())
+            self._session = Session(policy._settings._replace(explain=explain), Caller(), on_request=on_request)
+        self._started_with = self._session.settings
         self._lock = threading.Lock()
         self._close = weakref.finalize(self, _close, self._session, self._lock, os.getpid())
 
     @property
     def policy(self) -> Policy:
-        """It cannot be replaced, since the wall has been built."""
-        return self._policy
+        """With what has been allowed and revoked since the start. It cannot be replaced."""
+        now = self._session.settings
+        return self._policy if now is self._started_with else Policy(now._replace(explain=False, live=False))
+
+    def _change(self, name: str, change: "Callable[[Requests], list[str]]") -> None:
+        _needs_live(name)
+        if self._session.closed:
+            raise StockadeError("this Sandbox is closed. Make a new one")
+        if problems := change(self._session.server().requests):
+            raise EnforcementError("\n".join(problems))
+
+    def allow(self, **keywords: Any) -> None:
+        """Grant paths, hosts or ports, as `Policy.extend` names them. Running commands get them too.
+
+        Raises EnforcementError for those that cannot take effect, once the others have.
+        """
+        self._change("allow", lambda requests: requests.allow(keywords, Origin.LIBRARY))
+
+    def revoke(self, **keywords: Any) -> None:
+        """Take back hosts and ports, and paths that `allow` gave. Their open connections are reset."""
+        self._change("revoke", lambda requests: requests.changes.revoke(keywords, None))
 
     @property
     def tier(self) -> str:

@@ -9,9 +9,9 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import IO, TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
-from stockade.plan.model import Answer, Denial, Gap, Plan, ResolvedRule, refusal
+from stockade.plan.model import Answer, Denial, Gap, HomeEntry, Plan, ResolvedRule, refusal
 from stockade.plan.request import Request
-from stockade.policy.model import Settings
+from stockade.policy.model import Rule, Settings
 from stockade.util.errors import EnforcementError, StockadeError
 
 if TYPE_CHECKING:
@@ -106,6 +106,35 @@ class Instance(Protocol):
 
     def close(self) -> None:
         """End every process. It may be called again."""
+
+
+class PathGrant(NamedTuple):
+    """A path that a running sandbox is about to get."""
+
+    real: str
+    plan: Plan  # once it has it
+    apply: Callable[[], None] = lambda: None  # makes it show
+    home_entries: tuple[HomeEntry, ...] = ()  # to make first
+    project: "ProjectSurvey | None" = None  # to guard first, if the path can be written
+
+
+class LiveInstance(Instance, Protocol):
+    """An instance on a platform with `Feature.LIVE`. What a new run could have and this cannot raises NeedsRestart."""
+
+    def prepare_grant(self, settings: Settings, rule: Rule, committed: Committed) -> PathGrant:
+        """`settings` has the rule. Changes nothing."""
+
+    def revoke(self, path: str) -> list[str]:
+        """Take back what was granted on a path since the start. Returns the paths whose grants went with it."""
+
+    def current_plan(self) -> Plan:
+        """`plan` is that of the start."""
+
+    def hidden(self) -> set[str]:
+        """The files that were hidden when they appeared, of which the plan knows nothing."""
+
+    def outside(self, path: str) -> str:
+        """The host's name for a path with no link in it, as a command sees that."""
 
 
 class Console(Protocol):

@@ -17,10 +17,13 @@ from stockade.util.errors import StockadeError, reason
 
 COMMANDS = {
     "run": "run a command behind the wall",
+    "ps": "list running sandboxes, each with its denials so far",
+    "watch": "show denials and requests as they come, and answer them",
+    "request": "inside a sandbox: ask the user for more",
     "why": "say whether the policy allows something, and by which rule",
     "learn": "run a command until it works, and write the policy that it needs",
     "review": "show, apply or discard what `run --review` changed",
-    "policy": "write, show or check a policy; remember flags for this project",
+    "policy": "write, show or check a policy; grant more to this project's runs",
     "home": "show or reset this project's private HOME",
     "workspace": "give an agent a machine of its own, and take back only commits",
     "doctor": "say what this machine can enforce, and how to get the rest",
@@ -30,6 +33,9 @@ COMMANDS = {
     "completion": "print a script that completes these in bash, zsh, fish or PowerShell",
 }
 _NEEDS = {
+    "ps": Feature.LIVE,
+    "watch": Feature.LIVE,
+    "request": Feature.LIVE,
     "learn": Feature.EXPLAIN,
     "review": Feature.REVIEW,
     "home": Feature.HOME,

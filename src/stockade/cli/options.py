@@ -1,11 +1,14 @@
 """The argument parser, and the POLICY options that several commands share."""
 
 import argparse
+import os
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 from stockade import backends
 from stockade.cli.console import HelpWanted, say
+from stockade.plan.environment import SANDBOX
 from stockade.policy import flags
 from stockade.policy.model import Settings
 from stockade.policy.policy import build, default_profile
@@ -80,7 +83,13 @@ def names_policy(options: argparse.Namespace) -> bool:
 
 
 def keywords(options: argparse.Namespace) -> dict[str, Any]:
-    return {name: value for name in flags.FLAGS if (value := getattr(options, name)) is not None}
+    return {name: value for name in flags.FLAGS if (value := getattr(options, name, None)) is not None}
+
+
+def outside_only(command: str, instead: str = "stockade request FLAGS") -> None:
+    """Refuse a command that would only act on the private HOME. The wall does not depend on this."""
+    if os.environ.get(SANDBOX):
+        raise StockadeError(f"`stockade {command}` is the user's to run, outside this sandbox. To ask: {instead}")
 
 
 def repair() -> None:
@@ -96,8 +105,15 @@ def repair() -> None:
 
 def settings(options: argparse.Namespace, command: Sequence[str] = ()) -> Settings:
     repair()
-    profile = options.profile if names_policy(options) else default_profile(command)
-    remember = options.config is None and options.string is None
-    return build(
-        profile=profile, file=options.config, text=options.string, keywords=keywords(options), remember=remember
-    )
+    agent, remember = default_profile(command), options.config is None and options.string is None
+    layers = partial(build, file=options.config, text=options.string, keywords=keywords(options), remember=remember)
+    found = layers(profile=options.profile if names_policy(options) else agent)
+    if options.profile is None and found.profile == "project" != agent:  # the file or text extends that
+        return layers(profile=agent)
+    return found
+
+
+def advise(settings: Settings) -> None:
+    """Say what a run would, of the layers that were left out."""
+    for message in *settings.warnings, *settings.hints:
+        say(printable(message))

@@ -2,18 +2,21 @@
 
 import json
 import os
+from collections.abc import Callable
 
 from stockade import policy as package
-from stockade.cli import banner, options
+from stockade.cli import options
 from stockade.cli.console import say
+from stockade.plan import banner
+from stockade.policy import remembered, trust
 from stockade.policy.editors import json_schema
-from stockade.policy.policy import build
+from stockade.policy.policy import build, context_of
 from stockade.policy.show import to_toml
 from stockade.runtime.bare import take_survey
 from stockade.services import allow
 from stockade.util.errors import StockadeError, reason
 from stockade.util.platform import POLICY_DIALECT
-from stockade.util.text import word
+from stockade.util.text import printable, word
 
 
 def _init(argv: list[str]) -> None:
@@ -29,13 +32,15 @@ def _init(argv: list[str]) -> None:
             file.write(text)
     except OSError as error:
         raise StockadeError(f"{reason(error)}. Name another file: stockade policy init FILE") from None
-    say(f"wrote {path}. It applies only when named: stockade run -c {word(path)} -- COMMAND")
+    trusting = "\nor to every run in this project, after: stockade policy trust" if path == trust.NAME else ""
+    say(f"wrote {path}. It applies when named: stockade run -c {word(path)} -- COMMAND{trusting}")
 
 
 def _show(argv: list[str]) -> None:
     parser = options.Parser("policy show", "[POLICY]", "Print the policy with all its layers merged.", "-c agent.toml")
     options.add_policy(parser)
-    print(to_toml(options.settings(parser.parse_args(argv))), end="")
+    options.advise(settings := options.settings(parser.parse_args(argv)))
+    print(to_toml(settings), end="")
 
 
 def _check(argv: list[str]) -> None:
@@ -54,28 +59,87 @@ def _check(argv: list[str]) -> None:
     say(f"{parsed.file} is a valid policy for {parsed.platform}")
 
 
-def _allow(argv: list[str]) -> None:
+def _tell(reached: allow.Reached, verb: str) -> None:
+    if reached.sandboxes:
+        say(printable(f"{verb} in {', '.join(reached.sandboxes)}"))
+    for problem in reached.problems:
+        say(printable(problem))
+
+
+def _allow(argv: list[str]) -> int:
     parser = options.Parser(
         "policy allow",
-        "FLAGS",
-        "Remember flags for this project's runs without -c or -s. A host or a host port also reaches a sandbox that "
-        "is running with a gateway.",
+        "FLAGS [--once | --global]",
+        "Remember flags for this project's runs without -c or -s. Paths, hosts and ports also reach running sandboxes.",
         "--host example.com --read ~/data",
     )
+    how = parser.add_mutually_exclusive_group()
+    how.add_argument("--once", action="store_true", help="only for this project's running sandboxes")
+    how.add_argument("--global", dest="everywhere", action="store_true", help="for all your projects")
     options.add_flags(parser)
-    if not (added := options.keywords(parser.parse_args(argv))):
-        parser.error("give the flags to remember")
-    project, kept = allow.remember(added)
-    say(f"runs in {project} now get: {banner.flags_text(kept)}")
+    parsed = parser.parse_args(argv)
+    if not (added := options.keywords(parsed)):
+        parser.error("give the flags to allow")
+    options.outside_only("policy allow", f"stockade request {banner.flags_text(added)}")
+    scope = allow.current_scope(parsed.everywhere, parsed.once)
+    if scope.once:
+        allow.check_paths(added, scope.project)
+        reached = allow.reach(allow.stored(added, scope), scope)
+        if not (reached.sandboxes or reached.problems):
+            raise StockadeError(f"no sandbox is running in {scope.project}. Without --once, later runs get the flags")
+    else:
+        new = allow.remember(added, scope)
+        whose = "all runs" if scope.everywhere else f"runs in {scope.project}"
+        kept = remembered.merged(*map(remembered.read, scope.files))
+        say(f"{whose} now get: {banner.flags_text(kept, scope.project)}")
+        reached = allow.reach(new, scope)
+    _tell(reached, "it has taken effect")
+    return 1 if scope.once and reached.problems else 0
 
 
 def _forget(argv: list[str]) -> None:
-    options.Parser("policy forget", "", "Drop what `policy allow` remembers for this project.", "").parse_args(argv)
-    project = allow.current_project()
-    if allow.forget(project):
-        say(f"forgot the flags for {project}. A running sandbox keeps those that it started with")
+    parser = options.Parser(
+        "policy forget",
+        "[FLAGS] [--global]",
+        "Drop these flags of `policy allow`, or all of this project's. Running sandboxes lose them too.",
+        "--host example.com",
+    )
+    parser.add_argument("--global", dest="everywhere", action="store_true", help="of those for all your projects")
+    options.add_flags(parser)
+    parsed = parser.parse_args(argv)
+    options.outside_only("policy forget")
+    scope = allow.current_scope(parsed.everywhere)
+    given = allow.stored(options.keywords(parsed), scope)
+    whose = "all projects" if scope.everywhere else scope.project
+    had_files, dropped = any(map(os.path.lexists, scope.files)), allow.forget(given, scope)
+    if dropped or (had_files and not given):
+        say(f"forgot {banner.flags_text(dropped, scope.project) if given else 'the flags'} for {whose}")
     else:
-        say(f"nothing was remembered for {project}")
+        say(f"{'that was not' if given else 'nothing was'} remembered for {whose}")
+    if given or dropped:
+        _tell(allow.reach(given or dropped, scope, revoking=True), "it no longer holds")
+
+
+def _trust(argv: list[str]) -> None:
+    parser = options.Parser(
+        "policy trust",
+        "[--revoke]",
+        f"Use this project's {trust.NAME} in its runs without -c or -s, until the file changes. Read it first: it can "
+        "grant anything.",
+        "",
+    )
+    parser.add_argument("--revoke", action="store_true", help="stop using it")
+    is_revoked = parser.parse_args(argv).revoke
+    options.outside_only("policy trust")
+    options.repair()
+    project = allow.current_project()
+    if is_revoked:
+        return say(f"{trust.NAME} is no longer trusted" if trust.revoke(project) else f"{trust.NAME} was not trusted")
+    base = build(profile="project")
+    settings, digests = trust.examine(base, project, context_of(None, POLICY_DIALECT))
+    take_survey(settings)
+    trust.save(project, digests)
+    say(f"runs in {project} now use its {trust.NAME}, until that changes. `stockade policy show` prints the result")
 
 
 def _schema(argv: list[str]) -> None:
@@ -84,16 +148,23 @@ def _schema(argv: list[str]) -> None:
     print(json.dumps(json_schema(), indent=2))
 
 
-ACTIONS = {"init": _init, "show": _show, "check": _check, "allow": _allow, "forget": _forget, "schema": _schema}
+ACTIONS: dict[str, Callable[[list[str]], int | None]] = {
+    "init": _init,
+    "show": _show,
+    "check": _check,
+    "allow": _allow,
+    "forget": _forget,
+    "trust": _trust,
+    "schema": _schema,
+}
 
 
 def main(argv: list[str]) -> int:
     parser = options.Parser(
         "policy",
-        "(init | show | check | allow | forget | schema) ...",
-        "Write, show or check a policy, or remember flags for this project.",
+        "(init | show | check | allow | forget | trust | schema) ...",
+        "Write, show or check a policy, or grant more to this project's runs.",
         "show --read ~/data",
     )
     parser.add_argument("action", choices=ACTIONS, help="each has its own --help")
-    ACTIONS[parser.parse_args(argv[:1]).action](argv[1:])
-    return 0
+    return ACTIONS[parser.parse_args(argv[:1]).action](argv[1:]) or 0

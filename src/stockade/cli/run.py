@@ -1,6 +1,8 @@
 """`stockade run`."""
 
 import argparse
+import os
+import sys
 from functools import partial
 
 from stockade import backends
@@ -11,10 +13,13 @@ from stockade.plan.model import Plan
 from stockade.policy.model import Settings
 from stockade.runtime.session import preview
 from stockade.services.run import cautions, launch
+from stockade.services.status import REFUSED, SIGNALLED
 from stockade.util import folders
 from stockade.util.errors import StockadeError
 from stockade.util.paths import parent
 from stockade.util.text import printable, word
+
+_NO_CONVERSATION = {"--version", "-v", "-V", "--help", "-h"}
 
 
 class TerminalUser:
@@ -23,9 +28,12 @@ class TerminalUser:
     say = staticmethod(say)
 
     def show_banner(self, plan: Plan, settings: Settings) -> None:
-        from stockade.cli.banner import banner
+        from stockade.plan.banner import banner
 
         say(banner(plan, settings))
+
+    def is_on_terminal(self) -> bool:
+        return os.isatty(2)
 
     def keeps(self, changes: list[str]) -> bool:
         heading = "these have changed during the run, and could run a program outside the sandbox:"
@@ -70,11 +78,11 @@ def _parse(argv: list[str], short_form: bool) -> tuple[argparse.Namespace, list[
 
 
 def _dry_run(settings: Settings, command: list[str]) -> int:
-    from stockade.cli.banner import banner, rights_name
+    from stockade.plan.banner import banner, rights_name
 
     compiled = preview(settings, Caller(is_command_line=True))
     plan = compiled.plan
-    lines = [*banner(plan, settings).split("\n"), *cautions(plan), "paths:"]
+    lines = [*banner(plan, settings).split("\n"), *settings.warnings, *cautions(plan), "paths:"]
     for path, (rights, rule) in plan.by_path.items():
         if rights or not rule.implicit or plan.rights(parent(path)):
             lines.append(f"  {rights_name(rights):<12} {rule.shown}  ({rule.origin})")
@@ -88,6 +96,24 @@ def _dry_run(settings: Settings, command: list[str]) -> int:
     return 0
 
 
+def _put_on_path() -> None:
+    """Let an agent find `stockade`, even if it was started by its whole path."""
+    from shutil import which
+
+    if not which("stockade") and (own := which("stockade", path=os.path.dirname(sys.executable))):
+        os.environ["PATH"] = os.environ.get("PATH", os.defpath) + os.pathsep + os.path.dirname(own)
+
+
+def _resuming(settings: Settings, parsed: argparse.Namespace, argv: list[str], command: list[str]) -> str | None:
+    """The command that goes on with an agent's conversation. The agent's own hint would start it outside."""
+    resume = dict(settings.resumes).get(os.path.basename(command[0]))
+    if not resume or settings.home != "project" or _NO_CONVERSATION & set(command[1:]):
+        return None
+    flags = [each for each in argv[: -len(command)] if each not in ("--", "-x", "--exec")]
+    flags += ["--continue"] if parsed.review and not parsed.resume else []
+    return " ".join(map(word, ["stockade", "run", *flags, "--", command[0], *resume]))
+
+
 def main(argv: list[str], short_form: bool) -> int:
     parsed, command = _parse(argv, short_form)
     settings = options.settings(parsed, command)._replace(explain=parsed.explain)
@@ -98,9 +124,18 @@ def main(argv: list[str], short_form: bool) -> int:
     if parsed.dry_run:
         review = f"{folders.state()}/(a new review)" if parsed.review else None
         return _dry_run(settings._replace(review=review), command)
+    if settings.instructions:
+        _put_on_path()
     run = partial(launch, command=command, user=TerminalUser(), quiet=parsed.quiet, log_path=parsed.log)
     if parsed.review:
         from stockade.cli.review import around
 
-        return around(settings, command, parsed.resume, lambda layered, prepare: run(layered, before_start=prepare)[0])
-    return run(settings)[0]
+        status = around(
+            settings, command, parsed.resume, lambda layered, prepare: run(layered, before_start=prepare)[0]
+        )
+    else:
+        status = run(settings)[0]
+    has_run = not REFUSED <= status < SIGNALLED
+    if has_run and not parsed.quiet and os.isatty(2) and (again := _resuming(settings, parsed, argv, command)):
+        say(f"to resume in the sandbox: {again}")
+    return status

@@ -1,9 +1,15 @@
-"""What a gateway is started with. It holds the secrets, so it goes by a private descriptor and is never shown."""
+"""What a gateway is started with, and what it and its caller then tell each other.
+
+The config holds the secrets, so it goes by a private descriptor and is never shown.
+"""
 
 from typing import NamedTuple
 
 from stockade.gateway.rules import Rules
+from stockade.plan.model import Denial
 from stockade.policy.hosts import Pattern
+
+CHANNEL, DENIALS, READY, CALLER = 3, 4, 5, 6  # the gateway's descriptors
 
 
 class Swap(NamedTuple):
@@ -15,11 +21,41 @@ class Swap(NamedTuple):
 class Config(NamedTuple):
     rules: Rules
     swaps: tuple[Swap, ...]
-    published: tuple[int, ...]  # the port of each listener that is passed along
-    remembered: str | None  # the file of `policy allow`, whose hosts apply at once
     private_loopback: bool  # a refused connection to localhost may then be meant for a server inside
+    asks: bool  # the caller hears of denials, and answers questions
+    remembered: tuple[str, ...] = ()  # for a workspace: the files of `policy allow`, whose hosts apply at once
     seed: str = ""  # of the authority's key, for a workspace: its programs outlast a gateway
 
 
-# The gateway's descriptors. The published listeners follow.
-CHANNEL, DENIALS, READY, PUBLISHED = 3, 4, 5, 6
+class NewRules(NamedTuple):
+    """To the gateway, with a pipe that it closes once they hold. It then serves no published port but these."""
+
+    rules: Rules
+    published: tuple[int, ...]
+
+
+class Publish(NamedTuple):
+    """To the gateway, with the listeners."""
+
+    port: int
+
+
+class Refusal(NamedTuple):
+    """To the caller, the first time that something is refused."""
+
+    denial: Denial
+
+
+class Question(NamedTuple):
+    """To the caller: a connection that could wait for a grant, or a hostile line from `stockade` inside."""
+
+    number: int
+    about: Denial | bytes
+
+
+class Reply(NamedTuple):
+    """To the gateway. A reply never allows a connection: that is for the rules, which come first."""
+
+    number: int
+    is_final: bool  # else somebody has been asked, and another reply follows
+    text: bytes = b""

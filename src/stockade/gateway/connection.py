@@ -12,8 +12,9 @@ from stockade.gateway import addresses, dial, names, protocol, relay, secrets, s
 from stockade.gateway.addresses import Address, AddressClass
 from stockade.gateway.dial import TIMEOUT, Refused, Route
 from stockade.gateway.link import Link
+from stockade.gateway.questions import Pending
 from stockade.gateway.relay import Stream
-from stockade.gateway.rules import WEB_PORTS
+from stockade.gateway.rules import WEB_PORTS, Rules
 from stockade.gateway.shared import Shared
 from stockade.gateway.slots import Slots
 from stockade.gateway.sniffing import Kind, Sniffed
@@ -54,7 +55,7 @@ class Connection:
         except (Refused, OSError, ValueError, h11.ProtocolError) as error:
             if isinstance(error, Refused | upstream.Rejected):
                 self._log("refused")
-                self._shared.denials.add(error.denial)
+                self._shared.refuse(error.denial)
             else:
                 self._log("failed")
                 debug.passed_over(error)
@@ -78,7 +79,8 @@ class Connection:
 
     def _explain(self, error: Exception) -> tuple[int, str]:
         if isinstance(error, Refused):
-            remedy = f" To allow it: {error.denial.flag}" if error.denial.flag else ""
+            how = "To ask the user, run: stockade request" if self._shared.config.asks else "To allow it:"
+            remedy = f" {how} {error.denial.flag}" if error.denial.flag else ""
             return 403, f"the policy does not allow {error.denial.target}.{remedy}"
         if isinstance(error, OSError):
             return 502, f"no answer from the server: {error.strerror or str(error) or 'timed out'}"
@@ -95,17 +97,21 @@ class Connection:
         if (str(address), port) == protocol.PROXY:
             self._reply(0)
             return self._http(None)
+        if (str(address), port) == protocol.ASK:
+            self._reply(0)
+            return self._pass_question_on()
         if port == 53:
             self._reply(0)
             return self._shared.names.serve_stream(dial.tune(self._client.sock))
-        rules, route, server, aliases = self._shared.rules(), None, None, []
+        rules, route, server, aliases, pending = self._shared.rules(), None, None, [], None
         # The program waits in `connect` for this, so only what is quick comes first: no lookup, no remote server.
         try:
             if name:
-                dial.check_name(rules, name, port)
+                pending = self._check_name(rules, name, port)
             else:
                 aliases = [each for each in names.in_hosts_file(address) if rules.listing(each, port)]
-                route = self._by_address(address, port, aliases)
+                route = self._by_address(rules, address, port, aliases)
+                self._shared.use(self._link, route, rules)
             if route and not route.proxy and addresses.classify(route.addresses[0]) is not AddressClass.NETWORK:
                 with suppress(TimeoutError):  # so that a closed port nearby refuses, as it would directly
                     server = self._connect(route, _NEARBY)
@@ -114,19 +120,48 @@ class Connection:
             # With nothing of the machine's on that port, the program is looking for a server of its own.
             own = address.is_loopback and self._shared.config.private_loopback
             if not own or _listens(port):
-                self._shared.denials.add(refused.denial)
+                self._shared.refuse(refused.denial)
             return self._reply(errno.ECONNREFUSED if own else errno.EACCES)
         except OSError as error:
             self._log("failed")
             debug.passed_over(error)
             return self._reply(max(error.errno or 0, 0) or errno.EHOSTUNREACH)  # a resolver's errors are negative
         self._reply(0)
-        route = route or dial.route(rules, name or "", port)
+        if pending:
+            self._shared.questions.wait(pending)
+        route = route or self._route(name or "", port, "https", may_ask=not pending)
         self._log("allowed")
         self._tunnel(route, server, aliases)
 
-    def _by_address(self, address: Address, port: int, aliases: list[str]) -> Route:
+    def _pass_question_on(self) -> None:
+        with dial.tune(self._client.sock).makefile("rb") as stream:
+            line = stream.readline(protocol.LONGEST_LINE)
+        self._client.sock.sendall(self._shared.questions.pass_on(line))
+
+    def _check_name(self, rules: Rules, name: str, port: int) -> Pending | None:
+        """Raises Refused, unless the name could be allowed, or the user is being asked about it."""
+        try:
+            dial.check_name(rules, name, port)
+        except Refused as refused:
+            if pending := self._shared.questions.ask(refused.denial):
+                return pending
+            dial.check_name(self._shared.rules(), name, port)  # it may have been allowed just now
+        return None
+
+    def _route(self, name: str, port: int, scheme: str, may_ask: bool = True) -> Route:
         rules = self._shared.rules()
+        try:
+            route = dial.route(rules, name, port, scheme)
+        except Refused as refused:
+            if may_ask and (pending := self._shared.questions.ask(refused.denial)):
+                self._shared.questions.wait(pending)
+            if self._shared.rules() is rules:
+                raise
+            return self._route(name, port, scheme, may_ask=False)
+        self._shared.use(self._link, route, rules)
+        return route
+
+    def _by_address(self, rules: Rules, address: Address, port: int, aliases: list[str]) -> Route:
         if address in names.POOL and not rules.listing(str(address), port):
             raise OSError(errno.EHOSTUNREACH, "no name has this address")
         for alias in aliases:
@@ -142,7 +177,7 @@ class Connection:
         self._link.detach()
         self._target = None
         self._take_slot(name, port)
-        route = dial.route(self._shared.rules(), name, port, scheme)
+        route = self._route(name, port, scheme)
         self._log("allowed")
         return route
 

@@ -15,12 +15,15 @@ class Table:
         self._table = table.Table(fd)
         self._lock = _thread.allocate_lock()
 
-    def add(self, denial: Denial) -> None:
+    def add(self, denial: Denial) -> bool:
+        """Note it, and say whether it is new."""
         with self._lock:
-            if (denial.flag or denial.target) not in self._table.offsets and len(self._table.offsets) >= _MOST:
+            known = len(self._table.offsets)
+            if (denial.flag or denial.target) not in self._table.offsets and known >= _MOST:
                 denial = _OVERFLOW
             row = printable(denial.target[:300]), denial.flag.name, denial.flag.value
             self._table.add(denial.flag or denial.target, row)
+            return known < len(self._table.offsets) and denial is not _OVERFLOW
 
 
 def read(fd: int, since: int) -> list[Denial]:

@@ -88,6 +88,13 @@ def route(rules: Rules, name: str, port: int, scheme: str = "https") -> Route:
     return Route(name, port, tuple(a for a in found if kinds[a] in allowed), by_name, proxy)
 
 
+def still_allowed(rules: Rules, route: Route) -> bool:
+    """Say whether other rules would let this connection do all that it can. No name is looked up again."""
+    classes = {class_of(address) for address in route.addresses} or {AddressClass.NETWORK}
+    unchecked = not (route.by_name or addresses.parse(route.name) or is_localhost(route.name))
+    return classes <= rules.classes if unchecked else all(rules.permits(route.name, route.port, k) for k in classes)
+
+
 def _first_to_answer(targets: tuple[Address, ...], port: int, link: Link, timeout: float) -> socket.socket:
     """Try each address a little after the last, so that a dead IPv6 route costs no more than that."""
     waiting, trying, code = list(targets[:16]), dict[int, socket.socket](), errno.ETIMEDOUT

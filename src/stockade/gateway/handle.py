@@ -1,5 +1,6 @@
-"""The caller's side of a gateway: what it checks beforehand, starting it, and reading what it refused."""
+"""The caller's side of a gateway: starting it, changing its rules, and reading what it refused."""
 
+import _socket
 import errno
 import os
 import select
@@ -7,12 +8,13 @@ from contextlib import ExitStack
 from importlib.machinery import PathFinder
 
 from stockade.gateway import denials, trust
-from stockade.gateway.config import Config, Swap
+from stockade.gateway.config import Config, NewRules, Publish, Swap
 from stockade.gateway.rules import of_policy
 from stockade.plan.model import Denial
 from stockade.policy.hosts import parse_pattern
 from stockade.policy.model import Settings
-from stockade.system.libc import signal
+from stockade.system import messages
+from stockade.system.libc import closing, signal
 from stockade.system.spawn import in_memory, spawn
 from stockade.util import debug
 from stockade.util.debug import suppress
@@ -50,6 +52,12 @@ def listen_on_loopback(port: int, stack: ExitStack) -> list[int]:
     return fds
 
 
+def _has_answered(pipe: int) -> bool:
+    waiting = select.poll()
+    waiting.register(pipe, select.POLLIN)
+    return bool(waiting.poll(60_000))
+
+
 class Handle:
     def __init__(
         self,
@@ -58,11 +66,15 @@ class Handle:
         *,
         placeholders: dict[str, str],
         bundle: int | None,
-        remembered: str | None,
         private_loopback: bool,
+        asks: bool = False,
+        remembered: tuple[str, ...] = (),
         seed: str = "",
     ) -> None:
-        """Start the gateway. `bundle` is a file that gets the certificates that programs inside should trust."""
+        """Start the gateway. `bundle` is a file that gets the certificates that programs inside should trust.
+
+        With `asks`, somebody must read `link` and answer: see `config`.
+        """
         if any(name.lower().endswith("_proxy") for name in os.environ):
             from stockade.gateway.upstream import from_environment
 
@@ -78,13 +90,12 @@ class Handle:
             if name in placeholders
         )
         with ExitStack() as theirs, ExitStack() as self._ours:
-            listeners = [(port, fd) for port in settings.publish for fd in listen_on_loopback(port, theirs)]
             config = Config(
                 rules=of_policy(settings),
                 swaps=swaps,
-                published=tuple(port for port, _ in listeners),
-                remembered=remembered,
                 private_loopback=private_loopback,
+                asks=asks,
+                remembered=remembered,
                 seed=seed,
             )
             self._denials = in_memory(b"")
@@ -92,7 +103,12 @@ class Handle:
             ready, announce = os.pipe()
             self._ours.callback(os.close, ready)
             theirs.callback(os.close, announce)
-            fds = [channel, self._denials, announce, *(fd for _, fd in listeners)]
+            self.link, far_end = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
+            self._ours.callback(self.link.close)
+            theirs.callback(far_end.close)
+            for sock in self.link, far_end:  # whatever the caller's default timeout
+                sock.setblocking(True)
+            fds = [channel, self._denials, announce, far_end.fileno()]
             self._pid = spawn("stockade.gateway.server", config, fds, _library_folders())
             self._ours.callback(self._end)
             theirs.close()
@@ -106,11 +122,22 @@ class Handle:
         self._ours = cleanup
 
     def _await(self, ready: int) -> bytes:
-        waiting = select.poll()
-        waiting.register(ready, select.POLLIN)
-        if not (certificate := os.read(ready, 1 << 16) if waiting.poll(60_000) else b""):
+        if not (certificate := os.read(ready, 1 << 16) if _has_answered(ready) else b""):
             raise EnforcementError("the network gateway did not start. Check that `import cryptography, h11` works")
         return certificate
+
+    def publish(self, port: int) -> None:
+        with ExitStack() as stack:
+            messages.send(self.link, Publish(port), listen_on_loopback(port, stack))
+
+    def change(self, settings: Settings, published: tuple[int, ...]) -> None:
+        """Give it new rules, and wait until they hold."""
+        done, theirs = os.pipe()
+        with closing(done):
+            with closing(theirs), suppress(ConnectionError):
+                messages.send(self.link, NewRules(of_policy(settings), published), [theirs])
+            if not _has_answered(done) or self.died():
+                raise StockadeError("the network gateway has stopped, so the network is off until the run ends")
 
     def died(self) -> bool:
         """Say whether something killed it, or it failed. When the sandbox ends, it exits with 0."""

@@ -10,6 +10,7 @@ import struct
 import time
 
 from stockade.gateway.holders import Held
+from stockade.system.libc import call
 from stockade.util.debug import suppress
 
 HALF_OPEN = 3600  # seconds of silence after one side has finished
@@ -18,6 +19,7 @@ _GRACE = 1  # the same after a reset
 _FIRST_CHECK, _CHECK = 0.02, 1  # seconds between checks of a client that is not being read
 _SIOCINQ, _SIOCOUTQNSD = 0x541B, 0x894B
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)  # struct linger: l_onoff, l_linger
+_AF_UNSPEC = bytes(16)  # connecting to this address disconnects
 
 
 class Peer:
@@ -123,6 +125,11 @@ class Link:
                     self.poll({}, pause)
         with suppress(OSError):
             peer.sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
+
+    def cut(self) -> None:
+        """Reset the client at once, from any thread. The link's own thread then ends the rest."""
+        with suppress(OSError):
+            call("connect", self.client.sock.fileno(), _AF_UNSPEC, len(_AF_UNSPEC))
 
     def fail(self) -> None:
         self.reset(self.server)

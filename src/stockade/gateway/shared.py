@@ -1,12 +1,18 @@
 """What all connections of one gateway share: the rules, the made-up addresses, the denials and the authority."""
 
 import os
+import socket
+import threading
 from typing import TYPE_CHECKING
 
 from stockade.gateway import config
 from stockade.gateway.denials import Table
+from stockade.gateway.dial import Refused, Route, still_allowed
+from stockade.gateway.link import Link
 from stockade.gateway.names import Names
-from stockade.gateway.rules import Rules, matches_name
+from stockade.gateway.questions import Questions
+from stockade.gateway.rules import Rules, denial, matches_name
+from stockade.plan.model import Denial
 from stockade.policy.hosts import parse_pattern
 from stockade.util.debug import suppress
 from stockade.util.errors import PolicyError
@@ -16,27 +22,55 @@ if TYPE_CHECKING:
 
 
 class Shared:
-    def __init__(self, settings: config.Config) -> None:
+    def __init__(self, settings: config.Config, caller: socket.socket) -> None:
         self.config = settings
-        self.denials = Table(config.DENIALS)
+        self.questions = Questions(caller if settings.asks else None)
         self.names = Names(lambda name: any(matches_name(host, name) for host in self.rules().hosts))
         self.authority: Authority | None = None
-        self._rules: tuple[object, Rules] = None, settings.rules  # with the version of the file that they came from
+        self._denials = Table(config.DENIALS)
+        self._rules = settings.rules
+        self._remembered: tuple[object, Rules] = None, settings.rules  # with the versions of the files
+        self._routes: dict[Link, Route] = {}
+        self._lock = threading.Lock()
         if settings.swaps or settings.seed:
             from stockade.gateway import authority
 
             self.authority = authority.Authority(settings.seed)
 
+    def refuse(self, refused: Denial) -> None:
+        if self._denials.add(refused):
+            self.questions.tell(refused)
+
     def rules(self) -> Rules:
-        """Return the policy's rules, with what `policy allow` has added since the start."""
-        with suppress(OSError, PolicyError):  # no such file, or a spoilt one: nothing is added
-            if path := self.config.remembered:
-                status = os.stat(path)
-                if (version := (status.st_ino, status.st_mtime_ns)) != self._rules[0]:
+        """Return the rules as they stand now."""
+        with suppress(OSError, PolicyError):  # a spoilt file adds nothing
+            if files := list(filter(os.path.exists, self.config.remembered)):
+                versions = [(each.st_ino, each.st_mtime_ns) for each in map(os.stat, files)]
+                if versions != self._remembered[0]:
                     from stockade.policy import remembered
 
-                    flags, base = remembered.read(path), self.config.rules
+                    flags, base = remembered.merged(*map(remembered.read, files)), self._rules
                     hosts = base.hosts + tuple(map(parse_pattern, flags.get("host", ())))
-                    self._rules = version, Rules(base.classes, hosts, base.host_ports | set(flags.get("host_port", ())))
-                return self._rules[1]
-        return self.config.rules
+                    ports = base.host_ports | set(flags.get("host_port", ()))
+                    self._remembered = versions, base._replace(hosts=hosts, host_ports=ports)
+                return self._remembered[1]
+        return self._rules
+
+    def change(self, rules: Rules) -> None:
+        """Take new rules, and reset the connections that they do not allow."""
+        with self._lock:
+            self._rules = rules
+            for link, route in self._routes.items():
+                if not still_allowed(rules, route):
+                    link.cut()
+
+    def use(self, link: Link, route: Route, decided_by: Rules) -> None:
+        """Note where a link leads, until `release`. Raises Refused if the rules have changed against it meanwhile."""
+        with self._lock:
+            if (rules := self.rules()) is not decided_by and not still_allowed(rules, route):
+                raise Refused(denial(route.name, route.port))
+            self._routes[link] = route
+
+    def release(self, link: Link) -> None:
+        with self._lock:
+            self._routes.pop(link, None)

@@ -4,9 +4,9 @@ from urllib.parse import urlsplit
 
 from stockade.gateway import addresses
 from stockade.gateway.addresses import AddressClass
-from stockade.gateway.rules import denial, is_localhost, of_policy
+from stockade.gateway.rules import WEB_PORTS, denial, is_localhost, of_policy
 from stockade.plan.model import Answer
-from stockade.policy.hosts import Pattern, canonical
+from stockade.policy.hosts import Pattern, canonical, parse_pattern
 from stockade.policy.model import Settings
 from stockade.util.errors import StockadeError
 
@@ -43,4 +43,17 @@ def answer(settings: Settings, target: str) -> tuple[str, Answer]:
         return shown, Answer(True, f"{kind} = true, from {origins[f'allow.{kind}']}")
     listed = rules.listing(name, port)
     key, entry = ("host", str(listed[0])) if listed else ("host port", str(port))
-    return shown, Answer(True, f"{key} {entry}, from {dict(settings.listers)[entry]}")
+    origin = [origin for field, each, origin in settings.listers if each == entry and field != "publish"][-1]
+    return shown, Answer(True, f"{key} {entry}, from {origin}")
+
+
+def is_reachable(host: str) -> bool:
+    """Say whether any policy could reach an entry of `hosts`."""
+    return _class_of(parse_pattern(host).name) is not None
+
+
+def covers(settings: Settings, host: str) -> bool:
+    """Say whether the policy allows all that an entry of `hosts` would."""
+    pattern, rules = parse_pattern(host), of_policy(settings)
+    name = f"*.{pattern.name}" if pattern.wildcard else pattern.name
+    return all(rules.permits(name, port, _class_of(name)) for port in ([pattern.port] if pattern.port else WEB_PORTS))

@@ -11,20 +11,19 @@ HOME.mounted        The entries to be mounted on, as "INODE PATH" and NUL. A sup
 import fcntl
 import os
 import stat
-import struct
 import time
 import zlib
 from contextlib import ExitStack
 
 from stockade.home import homefiles
 from stockade.plan.model import HomeEntry
+from stockade.system.locks import lock_bytes, others_lock
 from stockade.system.spawn import contents
 from stockade.util import folders
 from stockade.util.debug import suppress
 from stockade.util.errors import StockadeError
 from stockade.util.paths import ancestors
 
-_FLOCK = struct.Struct("hhqqi4x")  # struct flock: l_type, l_whence, l_start, l_len, l_pid
 IN_USE = 1 << 40  # where those bytes begin
 _KINDS = (stat.S_IFDIR, stat.S_IFREG, stat.S_IFLNK)
 _TIMEOUT, _TRIES = 2, 20
@@ -32,15 +31,6 @@ _TIMEOUT, _TRIES = 2, 20
 
 def open_list(file: str) -> int:
     return os.open(file, os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW, 0o600)
-
-
-def lock(fd: int, how: int, start: int, length: int) -> None:
-    fcntl.fcntl(fd, fcntl.F_OFD_SETLK, _FLOCK.pack(how, os.SEEK_SET, start, length, 0))
-
-
-def _others_lock(fd: int, start: int, length: int) -> bool:
-    found = fcntl.fcntl(fd, fcntl.F_OFD_GETLK, _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, start, length, 0))
-    return bool(_FLOCK.unpack(found)[0] != fcntl.F_UNLCK)
 
 
 def _byte(path: str, kind: int) -> int:
@@ -79,7 +69,7 @@ class MountPoints:
         return _entries(self._made)
 
     def is_anothers(self, path: str) -> bool:
-        return any(_others_lock(self._mounted, _byte(path, kind), 1) for kind in _KINDS)
+        return any(others_lock(self._mounted, _byte(path, kind), 1) for kind in _KINDS)
 
     def place(self, wanted: tuple[HomeEntry, ...]) -> None:
         for _ in range(_TRIES):  # until a supervisor has mounted on an entry, its command can move it
@@ -96,12 +86,12 @@ class MountPoints:
         steps[entry.path] = stat.S_IFLNK if entry.is_link else stat.S_IFREG if is_file else stat.S_IFDIR
         for path, wanted in steps.items():
             if entry.is_mounted:
-                lock(self._mounted, fcntl.F_RDLCK, _byte(path, wanted), 1)
+                lock_bytes(self._mounted, fcntl.F_RDLCK, _byte(path, wanted), 1)
             with homefiles.open_parent(self._home, path) as (folder, name):
                 there = homefiles.kind(folder, name)
                 if there == wanted and (there != stat.S_IFLNK or os.readlink(name, dir_fd=folder) == entry.source):
                     continue
-                if there and _others_lock(self._mounted, _byte(path, there), 1):
+                if there and others_lock(self._mounted, _byte(path, there), 1):
                     if not entry.is_mounted:
                         return
                     raise StockadeError(
@@ -131,7 +121,7 @@ class MountPoints:
         self._waited = True
         size = os.write(self._mounted, os.fsencode("".join(f"{each}\0" for each in entries)))
         start, deadline = os.lseek(self._mounted, 0, os.SEEK_CUR) - size, time.monotonic() + _TIMEOUT
-        while _others_lock(self._mounted, start, size) and time.monotonic() < deadline:  # a supervisor may be stopped
+        while others_lock(self._mounted, start, size) and time.monotonic() < deadline:  # a supervisor may be stopped
             time.sleep(0.001)
         return as_they_are() == entries
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from stockade.home import strays
 from stockade.home.mountpoints import MountPoints
-from stockade.plan.model import READ, Plan
+from stockade.plan.model import READ, HomeEntry, Plan
 from stockade.policy.model import Settings
 from stockade.system import watcher
 from stockade.system.disk import TICK
@@ -70,6 +70,9 @@ class Home:
         self.warnings = copies.add_hooks(plan.environment["HOME"], lambda real: bool(plan.rights(real) & READ))
         self._copied = set(copies.files)
         self._notices += seed(self.path, copies, self._points.is_anothers)
+
+    def add_entries(self, entries: tuple[HomeEntry, ...]) -> None:
+        self._points.place(entries)
 
     def start(self, stack: ExitStack) -> None:
         """Keep the logins in step. This may start a thread."""

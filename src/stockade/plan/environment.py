@@ -14,6 +14,9 @@ _ESSENTIAL = ("TERM", "LANG")
 DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
 # These would send programs past the private HOME, to folders that they cannot use.
 _IN_REAL_HOME = ("XDG_CONFIG_HOME", "XDG_CACHE_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME")
+# glibc then asks over TCP, which reaches the gateway in both tiers, and tries a name as it stands first.
+FOR_NAMES = {"RES_OPTIONS": "use-vc ndots:0"}
+SANDBOX = "STOCKADE_SANDBOX"  # holds the sandbox's id, and tells `stockade` inside where it is
 _MOST_PICKED = 5
 _SHORTEST_SECRET = 8  # a shorter value may turn up in another variable by chance
 
@@ -34,8 +37,7 @@ def placeholders(settings: Settings, outer: dict[str, str], salt: str) -> dict[s
 def for_gateway(bundle: str | None, address: tuple[str, int]) -> dict[str, str]:
     proxy = "http://{}:{}".format(*address)
     lower = {"http_proxy": proxy, "https_proxy": proxy, "no_proxy": "localhost,127.0.0.1,::1,0.0.0.0,127.0.0.0/8"}
-    # glibc then asks over TCP, which reaches the gateway in both tiers, and tries a name as it stands first.
-    variables = lower | {name.upper(): value for name, value in lower.items()} | {"RES_OPTIONS": "use-vc ndots:0"}
+    variables = lower | {name.upper(): value for name, value in lower.items()} | FOR_NAMES
     return variables | (dict.fromkeys(CERTIFICATE_FILES, bundle) if bundle else {})
 
 

@@ -97,6 +97,10 @@ class Gap(NamedTuple):
         return f"{self.rule}: {self.cause}"
 
 
+class NeedsRestart(EnforcementError):
+    """A change that a new run could have, and a running one cannot. Its text is the cause."""
+
+
 def refusal(gaps: tuple[Gap, ...], advice: Iterable[str] = ()) -> EnforcementError:
     lines = [printable(str(gap)) + (f". To run with that allowed: {gap.remedy}" if gap.remedy else "") for gap in gaps]
     text = "\n  ".join(["this machine cannot enforce the policy, so nothing was run.", *abridged(lines, _GAPS_SHOWN)])
@@ -189,7 +193,9 @@ class Plan(NamedTuple):
     notes: tuple[str, ...]  # shown in the banner
 
     # What only some backends need
+    id: str = ""  # by which the user names a running sandbox
     gateway: bool = False
+    standby: bool = False  # the policy needs no gateway, and one is started only when a program dials out
     ca_bundle: str | None = None  # a file of the host to fill with the certificates that programs inside trust
     scratch: str | None = None  # a folder of the host to make first and remove afterwards
     home_entries: tuple[HomeEntry, ...] = ()

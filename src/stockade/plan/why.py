@@ -14,6 +14,7 @@ class Target(NamedTuple):
     path: str  # with no link in it, in the form that a Plan has
     shown: str  # as the system spells it
     via: str = ""  # a way to it through a link that is not there inside, and that a grant would bring
+    may_look: bool = True  # at the disk. Not for one who asks from inside, and would learn what exists.
 
 
 def _named(rule: ResolvedRule) -> str:
@@ -28,10 +29,10 @@ def _lifting(rule: ResolvedRule, changes: bool, path: str) -> Flag:
     return Flag("write" if path == rule.real and rule.kind == "file" else "all", rule.shown)
 
 
-def _granting(plan: Plan, action: str, path: str) -> Flag:
+def _granting(plan: Plan, action: str, path: str, may_look: bool = True) -> Flag:
     """The flag that grants it, on the nearest path that exists."""
     path = plan.subject(action, path)
-    while not os.path.lexists(path) and path != os.path.dirname(path):
+    while may_look and not os.path.lexists(path) and path != os.path.dirname(path):
         path = os.path.dirname(path)
     return Flag(_FLAGS.get(action, action), path)
 
@@ -43,7 +44,7 @@ def _gives(rule: ResolvedRule, right: int) -> bool:
 
 def answer(plan: Plan, action: str, target: Target) -> Answer:
     path = target.path
-    action = "list" if action == "read" and os.path.isdir(target.shown) else action
+    action = "list" if action == "read" and target.may_look and os.path.isdir(target.shown) else action
     right, subject = ACTIONS[action], plan.subject(action, path)
     above = sorted((rule for rule in plan.rules if inside(path, rule.real)), key=lambda rule: -len(rule.real))
     if plan.allows(action, path) and target.via:
@@ -63,4 +64,4 @@ def answer(plan: Plan, action: str, target: Target) -> Answer:
         return Answer(False, _named(restrictions[0]), _lifting(restrictions[0], bool(right & CHANGE), path))
     if plan.rights(subject) & right:
         return Answer(False, "a restriction on something beneath it depends on that")
-    return Answer(False, "no rule grants it", _granting(plan, action, target.via or target.shown))
+    return Answer(False, "no rule grants it", _granting(plan, action, target.via or target.shown, target.may_look))

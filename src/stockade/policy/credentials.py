@@ -51,9 +51,18 @@ def in_a_store(real: str) -> bool:
     return any(inside(real, store) for store in _stores())
 
 
+def _is_above_a_store(real: str) -> bool:
+    return any(inside(store, real) for store in _stores())
+
+
+def is_never_offered(real: str) -> bool:
+    """Whether it is a well-known store or a private key, or has a store beneath it. Its name alone decides."""
+    name = os.path.basename(real)
+    return in_a_store(real) or _is_above_a_store(real) or (name.startswith(_PRIVATE_KEYS) and looks_secret(name))
+
+
 def holds_credentials(path: str) -> bool:
     """Whether it is a well-known store, lies in one, or has one beneath it."""
     real = os.path.realpath(path)
     names = os.listdir(real) if os.path.isdir(real) and os.access(real, os.R_OK) else [os.path.basename(real)]
-    above_a_store = any(inside(store, real) for store in _stores())
-    return any(map(looks_secret, names)) or ".envrc" in names or in_a_store(real) or above_a_store
+    return any(map(looks_secret, names)) or ".envrc" in names or in_a_store(real) or _is_above_a_store(real)

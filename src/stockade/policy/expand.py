@@ -3,6 +3,7 @@
 import os
 import re
 import stat
+from collections.abc import Callable
 from typing import NamedTuple
 
 from stockade.policy import globs
@@ -19,6 +20,7 @@ class Context(NamedTuple):
     cwd: str
     project: str | None
     platform: str  # linux or windows
+    on_read: Callable[[bytes], None] | None = None  # gets each file that is no profile, before it is parsed
 
 
 def find_project(start: str) -> str | None:

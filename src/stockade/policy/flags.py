@@ -4,12 +4,21 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from stockade.policy.model import Settings
+from stockade.policy.model import SWITCHES, Settings
 from stockade.policy.schema import KEYS, closest
 from stockade.util.errors import PolicyError
 from stockade.util.text import readable
 
 FLAGS = {key.flag: name for name, key in KEYS.items() if key.flag}  # each keyword, and the key that it sets
+ON_PATHS = {
+    "read": "read",
+    "write": "write",
+    "execute": "execute",
+    "delete": "delete",
+    "all": "all",
+    "socket": "sockets",
+}
+LIVE = (*ON_PATHS, "host", "host_port", "publish", *SWITCHES)  # those that a running sandbox can take
 
 
 def spelled(keyword: str) -> str:

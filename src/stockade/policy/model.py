@@ -1,12 +1,21 @@
 """A policy after reading: every layer merged, every path absolute."""
 
+from enum import StrEnum
 from typing import NamedTuple
 
 GRANTS = ("read", "write", "execute", "append", "delete", "all", "sockets")
 WRITING = ("write", "delete", "all")
 RESTRICTIONS = ("readonly", "deny", "hide")
+SWITCHES = ("network", "lan", "localhost")
 GUEST_AGENTS = ("claude", "codex", "gemini")  # those in a workspace's image
 AGENTS = (*GUEST_AGENTS, "opencode", "copilot", "aider")  # commands that have a profile of their name
+
+
+class Origin(StrEnum):
+    """Layers that are no file and no flag."""
+
+    REMEMBERED = "`stockade policy allow`"
+    LIBRARY = "Sandbox.allow"
 
 
 class Rule(NamedTuple):
@@ -90,14 +99,19 @@ class Settings(NamedTuple):
     limits_network: bool = False  # less than the whole network is asked for, whatever the token
     # Not keys: where the policy came from.
     origins: tuple[tuple[str, str], ...] = ()  # each key that was set, and what set it last
-    listers: tuple[tuple[str, str], ...] = ()  # the same for each host and host port
+    listers: tuple[tuple[str, str, str], ...] = ()  # each grant of the network: its field, its entry and its origin
     files: tuple[str, ...] = ()
     profile: str | None = None
     project: str | None = None
     root: str | None = None  # the project, if the caller named it
-    remembered: str | None = None  # the file of `policy allow` that applies, whether or not it exists yet
+    profile_files: tuple[str, ...] = ()  # each counts once, however many layers extend it
+    remembered: tuple[str, ...] = ()  # the files of `policy allow` that apply, whether or not they exist yet
+    optional_ports: tuple[int, ...] = ()  # published only by those files, so the run goes on if one is taken
+    warnings: tuple[str, ...] = ()
+    hints: tuple[str, ...] = ()
     # Not keys: how this run is made.
     explain: bool = False
+    live: bool = False  # the policy may change while it runs, so a gateway stands by
     review: str | None = None  # the folder that takes every change
     trusted: bool = False  # Stockade's own git, which works on the host's repository itself
 

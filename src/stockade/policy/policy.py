@@ -4,9 +4,9 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from stockade.policy import flags, read, remembered, sandy, schema, values
+from stockade.policy import flags, read, remembered, sandy, schema, trust, values
 from stockade.policy.expand import Context, find_project
-from stockade.policy.model import AGENTS, Settings
+from stockade.policy.model import AGENTS, Origin, Settings
 from stockade.util.errors import PolicyError
 from stockade.util.platform import POLICY_DIALECT, real_folder
 
@@ -25,7 +25,7 @@ def default_profile(command: Sequence[str]) -> str:
     return name if name in AGENTS else "project"
 
 
-def _context(root: str | None, platform: str) -> Context:
+def context_of(root: str | None, platform: str) -> Context:
     cwd = root or working_folder()
     project = find_project(cwd)
     return Context(cwd, root if root and project else project, platform)
@@ -51,6 +51,12 @@ def _add_flags(settings: Settings, keywords: Mapping[str, Any], context: Context
     return settings
 
 
+def _add_remembered(settings: Settings, kept: Mapping[str, Any], context: Context) -> Settings:
+    optional = tuple(port for port in kept.get("publish", ()) if port not in settings.publish)
+    settings = settings._replace(remembered=remembered.files(context.project), optional_ports=optional)
+    return _add_flags(settings, kept, context, Origin.REMEMBERED)
+
+
 def build(
     *,
     profile: str | None = None,
@@ -63,14 +69,15 @@ def build(
     kept: Mapping[str, Any] | None = None,
     saved_as: str | None = None,
 ) -> Settings:
-    """Stack a profile, then a file or text, then with `remember` what `policy allow` keeps, then flags.
+    """Stack a profile, a file or text, and flags. With `remember`, before the flags come the project's trusted policy
+    and what `policy allow` keeps.
 
     `kept` stands in for what is remembered. With `saved_as`, the text is read as if it were in that file.
     """
     named = None if root is None else os.path.realpath(_name("root", root))
     if named and not os.path.isdir(named):
         raise PolicyError(f"root: {named} is not a folder. Name the project's folder")
-    context = _context(named, platform)
+    context = context_of(named, platform)
     settings = Settings(project=context.project, root=named)
     if profile is not None:
         settings = read.add_profile(settings, profile, context)
@@ -80,11 +87,18 @@ def build(
         settings = read.add_text(settings._replace(files=(saved_as,)), text, saved_as, context, (saved_as,))
     elif text is not None:
         settings = read.add_text(settings, text, "the policy text", context)
-    if remember and context.project:
-        settings = settings._replace(remembered=remembered.path(context.project))
-        kept = remembered.load(context.project) if kept is None else kept
-        settings = _add_flags(settings, kept, context, "`stockade policy allow`")
-    return _add_flags(settings, keywords or {}, context)
+    if remember:
+        settings = trust.add(settings, context.project, context) if context.project else settings
+        settings = _add_remembered(settings, remembered.load(context.project) if kept is None else kept, context)
+    settings = _add_flags(settings, keywords or {}, context)
+    asked = flags.listed("publish", (keywords or {}).get("publish") or [])
+    return settings._replace(optional_ports=tuple(port for port in settings.optional_ports if port not in asked))
+
+
+def extended(settings: Settings, keywords: Mapping[str, Any], origin: str = "") -> Settings:
+    context = context_of(settings.root, POLICY_DIALECT)
+    project = settings.project or context.project
+    return _add_flags(settings._replace(project=project), keywords, context._replace(project=project), origin)
 
 
 class Policy:
@@ -118,10 +132,7 @@ class Policy:
 
     def extend(self, **keywords: Any) -> "Policy":
         """A new policy with the command line's flags on top, such as `read=["/data"]` or `timeout=5`."""
-        settings = self._settings
-        context = _context(settings.root, POLICY_DIALECT)
-        project = settings.project or context.project
-        return type(self)(_add_flags(settings._replace(project=project), keywords, context._replace(project=project)))
+        return type(self)(extended(self._settings, keywords))
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError("a Policy is immutable: use extend()")
@@ -139,7 +150,7 @@ class Policy:
             tuple(rule._replace(spelled=rule.mark, origin="") for rule in rules)
             for rules in (settings.access, settings.copy)
         )
-        return settings._replace(access=access, copy=copy, origins=(), listers=(), files=())
+        return settings._replace(access=access, copy=copy, origins=(), listers=(), files=(), profile_files=())
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Policy) and self._meaning() == other._meaning()

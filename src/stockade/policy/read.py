@@ -5,7 +5,7 @@ from typing import Any
 
 from stockade.policy import expand, schema, toml
 from stockade.policy.expand import Context
-from stockade.policy.model import Secret, Settings
+from stockade.policy.model import SWITCHES, Secret, Settings
 from stockade.policy.toml import MAX_BYTES
 from stockade.util import debug, folders
 from stockade.util.errors import PolicyError, reason
@@ -13,7 +13,7 @@ from stockade.util.text import native
 
 MAX_RULES = 10_000
 _MAX_DEPTH = 16
-_NOT_RULES = ("origins", "listers", "files", "sandy")
+_NOT_RULES = ("origins", "listers", "files", "sandy", "profile_files", "remembered")
 SHIPPED = os.path.join(os.path.dirname(__file__), "profiles")
 
 
@@ -47,8 +47,10 @@ def add_document(base: Settings, document: dict[str, Any], origin: str, context:
             count += len(value)
             if count > MAX_RULES:
                 raise PolicyError(f"{origin}: a policy may hold 10,000 rules at most. Grant folders instead of files")
-            if key.endswith(("hosts", "host_ports")):
-                fields["listers"] += tuple((str(entry), origin) for entry in value)
+            if key.startswith(("network.", "secrets.")):
+                fields["listers"] += tuple((field, str(entry), origin) for entry in value)
+        elif field in SWITCHES and value:
+            fields["listers"] += ((field, "", origin),)
         if field == "secrets":
             old = secrets.get(name, Secret())
             listed = isinstance(value, tuple)
@@ -106,6 +108,8 @@ def add_file(base: Settings, path: str, context: Context, chain: tuple[str, ...]
             data = file.read(MAX_BYTES + 1)
         if len(data) > MAX_BYTES:
             raise _too_big(origin)
+        if context.on_read:
+            context.on_read(data)
         text = data.decode()
     except OSError as error:
         raise PolicyError(f"cannot read the policy {reason(error)}. `stockade policy init` writes a new one") from None
@@ -123,9 +127,12 @@ def add_profile(base: Settings, name: str, context: Context, chain: tuple[str, .
     plain = not {"/", "\\", ":"} & set(name) and not name.startswith(".")  # it also names a folder of private homes
     for folder in places:
         path = os.path.join(folder, f"{name}.toml")
-        if plain and os.path.isfile(path) and os.path.realpath(path) not in chain:
+        if plain and os.path.isfile(path) and (real := os.path.realpath(path)) not in chain:
+            if real in base.profile_files:
+                return base
             origin = f"the {name} profile" if folder == SHIPPED else path
-            return add_file(base, path, context, chain, origin)._replace(profile=name)
+            added = add_file(base, path, context._replace(on_read=None), chain, origin)
+            return added._replace(profile=name, profile_files=(*added.profile_files, real))
     files = (file for folder in places if os.path.isdir(folder) for file in os.listdir(folder))
     names = {file.removesuffix(".toml") for file in files if file.endswith(".toml") and not file.startswith(".")}
     raise PolicyError(

@@ -1,22 +1,42 @@
-"""The flags that `policy allow` keeps for a project: a TOML file of keywords, in the user's config folder."""
+"""The flags that `policy allow` keeps: TOML files of keywords, in the user's config folder.
+
+One holds for all projects, and one for each repository with all its worktrees.
+"""
 
 import os
 from typing import Any
 
 from stockade.policy import flags, schema, toml
+from stockade.policy.worktrees import repository
 from stockade.util import atomic, folders
 from stockade.util.errors import PolicyError, reason
 from stockade.util.text import printable
 
-_REMEDY = "Mend it, or remove it with `stockade policy forget`"
+Keywords = dict[str, Any]
+_RESTRICTING = ("deny", "readonly")
 
 
-def path(project: str) -> str:
+def _named(project: str) -> str:
     return os.path.join(folders.config(), "projects-v1", f"{folders.for_project(project)}.toml")
 
 
-def read(file: str) -> dict[str, Any]:
+def for_all() -> str:
+    return os.path.join(folders.config(), "allowed-v1.toml")
+
+
+def for_project(project: str) -> tuple[str, ...]:
+    """The repository's file, where new flags go, and a worktree's own."""
+    main, is_mutual = repository(project)
+    return tuple(dict.fromkeys(map(_named, (main if is_mutual else project, project))))
+
+
+def files(project: str | None) -> tuple[str, ...]:
+    return for_all(), *(for_project(project) if project else ())
+
+
+def read(file: str) -> Keywords:
     """Read and check the file. Each flag that repeats gets a list."""
+    remedy = f"Mend it, or remove it with `stockade policy forget{' --global' if file == for_all() else ''}`"
     try:
         found = toml.load(file)
         for keyword, value in found.items():
@@ -24,23 +44,38 @@ def read(file: str) -> dict[str, Any]:
     except (FileNotFoundError, NotADirectoryError):
         return {}
     except OSError as error:
-        raise PolicyError(f"{reason(error)}. {_REMEDY}") from None
+        raise PolicyError(f"{reason(error)}. {remedy}") from None
     except (ValueError, PolicyError) as error:
-        raise PolicyError(f"{file}: {error}. {_REMEDY}") from None
+        raise PolicyError(f"{file}: {error}. {remedy}") from None
     return {name: flags.listed(name, value) if flags.repeats(name) else value for name, value in found.items()}
 
 
-def load(project: str) -> dict[str, Any]:
-    return read(path(project))
+def merged(*layers: Keywords) -> Keywords:
+    """Lists add up. Of two equal values the later stays, since the last --env of a name wins."""
+    found: Keywords = {}
+    for layer in layers:
+        for keyword, value in layer.items():
+            repeats = flags.repeats(keyword)
+            found[keyword] = list(dict.fromkeys([*found.get(keyword, []), *value][::-1]))[::-1] if repeats else value
+    return found
 
 
-def encoded(project: str, keywords: dict[str, Any]) -> bytes:
-    """The file's content. Raises PolicyError if `read` would not take it."""
+def load(project: str | None, instead: dict[str, Keywords] | None = None) -> Keywords:
+    """All that applies in a project. `instead` stands in for the content of some files."""
+    layers = [instead[file] if instead and file in instead else read(file) for file in files(project)]
+    main, is_mutual = repository(project) if project else ("", True)
+    if not is_mutual:  # a sandbox may have cut the tie, to be rid of these
+        layers.append({name: value for name, value in read(_named(main)).items() if name in _RESTRICTING})
+    return merged(*layers)
+
+
+def encoded(title: str, keywords: Keywords) -> bytes:
+    """A file's content. Raises PolicyError if `read` would not take it."""
     import tomlkit
 
     from stockade.policy.show import toml_item
 
-    document = tomlkit.document().add(tomlkit.comment(f"Flags for {printable(project)}"))
+    document = tomlkit.document().add(tomlkit.comment(f"Flags for {printable(title)}"))
     for name, value in keywords.items():
         flags.check_storable(name, value)
         document.append(name, toml_item(value))
@@ -52,8 +87,7 @@ def encoded(project: str, keywords: dict[str, Any]) -> bytes:
     return data
 
 
-def save(project: str, data: bytes) -> None:
-    """Replace the file whole, as a running gateway may read it at any moment."""
-    target = path(project)
-    os.makedirs(os.path.dirname(target), 0o700, exist_ok=True)
-    atomic.replace(target, data)
+def save(file: str, data: bytes) -> None:
+    """Replace the file whole, as a run may read it at any moment."""
+    os.makedirs(os.path.dirname(file), 0o700, exist_ok=True)
+    atomic.replace(file, data)

@@ -1,25 +1,33 @@
 """One sandbox, from policy to clean-up. The command line and the library both run through this."""
 
+import _thread
 import os
+import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from stockade import backends
-from stockade.backends.base import Caller, Child, Compiled
-from stockade.plan.model import WRITE, Denial, Network, ResolvedRule
+from stockade.backends.base import Caller, Child, Compiled, LiveInstance
+from stockade.plan.model import WRITE, Denial, Flag, Network, Plan, ResolvedRule
 from stockade.plan.request import Request
-from stockade.policy.model import Settings
+from stockade.policy.model import Rule, Settings
 from stockade.runtime.bare import BareSession, cannot_prepare, first_tier, take_survey
 from stockade.util import folders
 from stockade.util.errors import StockadeError, reason
 
 if TYPE_CHECKING:
-    from stockade.gateway.handle import Handle
     from stockade.guard.project import ProjectSurvey
     from stockade.guard.runner import GuardRunner, Keep
     from stockade.home.private import Home
+    from stockade.runtime.live.requests import OnRequest
+    from stockade.runtime.live.server import LiveServer
+    from stockade.runtime.network import SessionGateway
+
+
+def _live(settings: Settings) -> Settings:
+    return settings._replace(live=backends.has(backends.Feature.LIVE))
 
 
 def _committed(settings: Settings, caller: Caller, matches: list[ResolvedRule]) -> list[ResolvedRule]:
@@ -30,6 +38,7 @@ def _committed(settings: Settings, caller: Caller, matches: list[ResolvedRule]) 
 
 def preview(settings: Settings, caller: Caller) -> Compiled:
     """What a Session would enforce, or its refusal. Changes nothing."""
+    settings = _live(settings)
     survey = take_survey(settings, partial(_committed, settings, caller))
     return first_tier(settings, survey, lambda compiled: backends.current().probe(compiled, caller))
 
@@ -43,6 +52,7 @@ class Session(BareSession):
         say: Callable[[str], None] | None = None,
         keep: "Keep | None" = None,
         before_start: Callable[[Compiled], None] | None = None,
+        on_request: "OnRequest | None" = None,
     ) -> None:
         """Build the wall with the first tier that works here.
 
@@ -50,21 +60,24 @@ class Session(BareSession):
         """
         self._notices = [] if caller.is_command_line else backends.current().recover()
         self._say, self._keep = say or self._notices.append, keep
-        self._guard: GuardRunner | None = None
+        self._guards: list[GuardRunner] = []  # the first, and one more for each path that is granted for writing
         self._home: Home | None = None
-        self._gateway: Handle | None = None
         self._ca_bundle: int | None = None
-        self._last_refused: list[Denial] = []  # by a gateway that has ended
-        self.gateway_died = False
-        super().__init__(settings, caller, before_start)
+        self._server: LiveServer | None = None
+        self._on_request, self._server_lock = on_request, _thread.RLock()
+        self.gateway: SessionGateway | None = None
+        self.lock = _thread.RLock()  # held while the policy changes
+        self.command, self.started, self.is_command_line = "", time.time(), caller.is_command_line
+        super().__init__(_live(settings), caller, before_start)
 
     def _survey(self) -> Any:
         return take_survey(self.settings, partial(_committed, self.settings, self._caller))
 
     def _prepare(self, compiled: Compiled, stack: ExitStack) -> None:
         plan = compiled.plan
+        self._guards = []  # of a tier that did not start
         if compiled.project:
-            self._prepare_guard(compiled, compiled.project, stack)
+            self._prepare_guard(plan, compiled.project, stack, self._say)
         super()._prepare(compiled, stack)
         try:
             if backends.has(backends.Feature.HOME):
@@ -75,13 +88,15 @@ class Session(BareSession):
         except OSError as error:
             raise cannot_prepare(error) from None
 
-    def _prepare_guard(self, compiled: Compiled, project: "ProjectSurvey", stack: ExitStack) -> None:
-        writes = any(each.rights & WRITE and not each.rule.implicit for each in compiled.plan.by_path.values())
+    def _prepare_guard(
+        self, plan: Plan, project: "ProjectSurvey", stack: ExitStack, say: Callable[[str], None]
+    ) -> None:
+        writes = any(each.rights & WRITE and not each.rule.implicit for each in plan.by_path.values())
         if writes and not self.settings.review:
             from stockade.guard.runner import GuardRunner
 
             try:
-                self._guard = GuardRunner(self.settings, project, compiled.plan, stack, self._say, self._keep)
+                self._guards.append(GuardRunner(self.settings, project, plan, stack, say, self._keep))
             except OSError as error:
                 raise StockadeError(f"cannot prepare the guard on git's files: {reason(error)}") from None
         for tree in *project.scans, *project.other_scans:
@@ -103,51 +118,98 @@ class Session(BareSession):
             seed(compiled.plan.home, self.settings, compiled.project, compiled.plan)
 
     def _started(self, stack: ExitStack) -> None:
-        if self._guard:
-            self._guard.start(stack)
+        warnings = [*self.settings.warnings, *self.plan.warnings]
+        for guard in self._guards:
+            guard.start(stack)
+        self._for_grants = stack.enter_context(ExitStack())
         if self._home:
             self._home.start(stack)
-            self.plan = self.plan._replace(warnings=(*self.plan.warnings, *self._home.warnings))
-        if self.plan.gateway:
-            self._start_gateway(stack)
+            warnings += self._home.warnings
+        if self.plan.gateway or self.plan.standby:
+            warnings += self._start_gateway(stack)
+        self.plan = self.plan._replace(warnings=tuple(warnings))
+        if self.settings.live:
+            from stockade.runtime.live.endpoint import Endpoint
 
-    def _start_gateway(self, stack: ExitStack) -> None:
-        from stockade.gateway.handle import Handle
+            self.endpoint = Endpoint(self.plan.id, self.gateway, self.server, self._notices)
+            stack.callback(self._end_live)
 
-        private, remembered = self.plan.network is Network.PRIVATE, self.settings.remembered
-        channel = self.instance.gateway_channel()
-        try:
-            self._gateway = Handle(
-                self.settings if private else self.settings._replace(publish=()),
-                channel,
-                placeholders=self.plan.placeholders,
-                bundle=self._ca_bundle,
-                remembered=remembered if remembered and not self.plan.rights(remembered) & WRITE else None,
-                private_loopback=private,
-            )
-        except OSError as error:
-            raise StockadeError(f"cannot start the network gateway: {reason(error)}") from None
-        finally:
-            os.close(channel)
-        stack.callback(self._gateway.close)
-        stack.callback(self._retire_gateway)
+    def _start_gateway(self, stack: ExitStack) -> list[str]:
+        from stockade.runtime.network import SessionGateway
 
-    def _retire_gateway(self) -> None:
-        if gateway := self._gateway:
-            self._last_refused, self.gateway_died = gateway.denials(0), gateway.died()
-            self._gateway = None
+        self.gateway = SessionGateway(self.settings, self.plan, self.instance.gateway_channel(), self._ca_bundle)
+        stack.callback(self.gateway.close)
+        if self.plan.standby:
+            return []
+        self.gateway.start()
+        ports = self.settings.publish if self.plan.network is Network.PRIVATE else ()
+        return self.gateway.publish(ports, self.settings.optional_ports)
+
+    def server(self) -> "LiveServer":
+        """What changes the policy, and answers for it. Most runs never need one."""
+        with self._server_lock:
+            if not self._server:
+                from stockade.runtime.live.server import LiveServer
+
+                self._server = LiveServer(self, self._on_request)
+            return self._server
+
+    def _end_live(self) -> None:
+        self.endpoint.close()
+        if self._server:
+            self._server.requests.tell_watchers()
+
+    @property
+    def live(self) -> LiveInstance:
+        return cast(LiveInstance, self.instance)
+
+    def grant_path(self, settings: Settings, rule: Rule, expected: str | None) -> str:
+        """Give the running sandbox one more of the settings' rules. Returns where its path leads."""
+        grant = self.live.prepare_grant(settings, rule, partial(_committed, settings, Caller()))
+        if expected not in (None, grant.real):
+            raise StockadeError(f"it has been changed to lead to {grant.real}")
+        if grant.project and grant.plan.rights(grant.real) & WRITE:
+            guards = len(self._guards)
+            self._prepare_guard(grant.plan, grant.project, self._for_grants, self.note)
+            for guard in self._guards[guards:]:
+                guard.start(self._for_grants)
+        if self._home:
+            self._home.add_entries(grant.home_entries)
+        grant.apply()
+        self.plan = grant.plan._replace(warnings=self.plan.warnings)
+        return grant.real
+
+    def revoke_path(self, path: str) -> list[str]:
+        undone = self.live.revoke(path)
+        self.plan = self.live.current_plan()._replace(warnings=self.plan.warnings)
+        return undone
 
     def spawn(self, request: Request, fds: list[int]) -> Child:
-        if self._guard:
-            self._guard.before_command()
-        return super().spawn(request, fds)
+        for guard in self._guards[:]:
+            guard.before_command()
+        child = super().spawn(request, fds)
+        self.command = self.command or os.path.basename(request.program)
+        return child
 
     def denials(self, since: int = 0) -> tuple[Denial, ...]:
         """What has been refused since a `time.monotonic_ns`."""
-        by_gateway = self._gateway.denials(since) if self._gateway else self._last_refused
+        by_gateway = self.gateway.denials(since) if self.gateway else []
         return tuple(dict.fromkeys((*by_gateway, *self.instance.denials(since))))
+
+    def has_been_granted(self, flag: Flag) -> bool:
+        """Say whether a denial's flag has been given since."""
+        return bool(flag and self._server and self._server.requests.has(flag))
+
+    def note(self, notice: str) -> None:
+        self._notices.append(notice)
 
     def notices(self) -> tuple[str, ...]:
         """What has been kept from the host, set aside, hidden, changed or killed since the last call."""
         own = [self._notices.pop(0) for _ in range(len(self._notices))]  # another thread may be adding one
-        return (*own, *self.instance.notices(), *(self._guard.take() if self._guard else ()))
+        by_guards = dict.fromkeys(notice for guard in self._guards[:] for notice in guard.take())
+        return (*own, *self.instance.notices(), *by_guards)
+
+    def close(self) -> None:
+        with self.lock:  # a change that has begun ends first
+            self.closed = True
+        super().close()

@@ -1,20 +1,38 @@
-"""`policy allow` and `policy forget`: remember flags for a project, but only those that its runs would take."""
+"""`policy allow` and `policy forget`: remember flags, but only those that runs would take, and tell running ones."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, NamedTuple
 
+from stockade import backends
 from stockade.backends.base import Caller
 from stockade.plan.model import Network
 from stockade.policy import flags, remembered
 from stockade.policy.expand import find_project, no_project
 from stockade.policy.model import AGENTS, Settings
 from stockade.policy.policy import build, working_folder
+from stockade.policy.remembered import Keywords
 from stockade.runtime.bare import take_survey
 from stockade.runtime.session import preview
 from stockade.util.debug import suppress
 from stockade.util.errors import StockadeError
+from stockade.util.paths import inside
+
+
+class Scope(NamedTuple):
+    project: str | None
+    everywhere: bool = False
+    once: bool = False  # only the sandboxes that are running
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return (remembered.for_all(),) if self.everywhere else remembered.for_project(self.project or "")
+
+
+class Reached(NamedTuple):
+    sandboxes: list[str]  # in which all has taken effect
+    problems: list[str]
 
 
 def _start(settings: Settings) -> None:
@@ -35,9 +53,9 @@ def _start(settings: Settings) -> None:
                 handle.listen_on_loopback(port, stack)
 
 
-def _refusal(profile: str, kept: dict[str, Any], new_secrets: Collection[str]) -> str | None:
+def _refusal(project: str, profile: str, kept: Keywords, new_secrets: Collection[str]) -> str | None:
     try:
-        settings = build(profile=profile, remember=True, kept=kept)
+        settings = build(profile=profile, remember=True, kept=kept, root=project)
         if profile == "project":
             # A secret that was remembered earlier may be set in another shell only.
             secrets = [(name, s if name in new_secrets else s._replace(optional=True)) for name, s in settings.secrets]
@@ -47,10 +65,10 @@ def _refusal(profile: str, kept: dict[str, Any], new_secrets: Collection[str]) -
     return None
 
 
-def _check(kept: dict[str, Any], new_secrets: Collection[str]) -> None:
+def _check(project: str, kept: Keywords, new_secrets: Collection[str]) -> None:
     for profile in "project", "permissive", *AGENTS:
-        # A refusal that also comes without any flags is not their doing.
-        if (refusal := _refusal(profile, kept, new_secrets)) and refusal != _refusal(profile, {}, ()):
+        refusal = _refusal(project, profile, kept, new_secrets)
+        if refusal and refusal != _refusal(project, profile, {}, ()):  # else it is not the flags' doing
             raise StockadeError(f"nothing was remembered, as runs under the {profile} profile would fail: {refusal}")
 
 
@@ -61,27 +79,109 @@ def current_project() -> str:
     return project
 
 
-def remember(added: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-    """Add to the project's flags. Returns the project, and all that is now remembered for it."""
-    settings = build(keywords=added)
-    take_survey(settings._replace(secrets=()))  # a missing path or a planted link is refused now
-    project = current_project()
-    kept = remembered.load(project)
-    for keyword, value in added.items():
-        value = flags.absolute(keyword, value, settings)
-        if flags.repeats(keyword):  # of two equal values the later stays, since the last --env of a name wins
-            value = list(dict.fromkeys([*kept.get(keyword, []), *value][::-1]))[::-1]
-        kept[keyword] = value
-    data = remembered.encoded(project, kept)
-    _check(kept, dict(settings.secrets))
-    remembered.save(project, data)
-    return project, kept
+def current_scope(everywhere: bool, once: bool = False) -> Scope:
+    return Scope(find_project(working_folder()) if everywhere else current_project(), everywhere, once)
 
 
-def forget(project: str) -> bool:
-    """Drop the project's flags. Returns whether it had any."""
-    try:
-        os.unlink(remembered.path(project))
-    except FileNotFoundError:
-        return False
-    return True
+def stored(added: Keywords, scope: Scope) -> Keywords:
+    """Spell flags so that they mean the same from every folder, and in every worktree."""
+    settings, project = build(keywords=added), scope.project
+
+    def spell(path: str) -> str:
+        is_shared = project and not (scope.everywhere or scope.once) and inside(path, project)
+        return "${PROJECT}" + path[len(project or "") :] if is_shared else path
+
+    found = {keyword: flags.absolute(keyword, value, settings, spell) for keyword, value in added.items()}
+    on_paths = (keyword for keyword in found if flags.FLAGS[keyword].startswith("access.") and keyword != "deny")
+    # Another worktree may lack it.
+    return found | {k: [f"-{path}" if path.startswith("${") else path for path in found[k]] for k in on_paths}
+
+
+def check_paths(added: Keywords, project: str | None) -> Settings:
+    """Refuse a missing path or a planted link now."""
+    settings = build(keywords=added)._replace(project=project)
+    take_survey(settings._replace(secrets=()))
+    return settings
+
+
+def remember(added: Keywords, scope: Scope, seen: Mapping[str, str] | None = None) -> Keywords:
+    """Add to the remembered flags. Returns them as they are stored. `seen` has where paths led when shown."""
+    if moved := next((path for path, real in (seen or {}).items() if os.path.realpath(path) != real), None):
+        raise StockadeError(f"nothing was remembered, as {moved} has been changed to lead elsewhere")
+    secrets, new, file = dict(check_paths(added, scope.project).secrets), stored(added, scope), scope.files[0]
+    kept = remembered.merged(remembered.read(file), new)
+    data = remembered.encoded("all projects" if scope.everywhere else scope.project or "", kept)
+    if scope.project:
+        _check(scope.project, remembered.load(scope.project, {file: kept}), secrets)
+    remembered.save(file, data)
+    return new
+
+
+def _same(keyword: str, value: Any, project: str | None) -> Any:
+    """A value in the form that is compared."""
+    if flags.FLAGS[keyword].startswith("access."):
+        return os.path.normpath(value.removeprefix("-").replace("${PROJECT}", project or ""))
+    if keyword == "env":
+        return value.partition("=")[0]
+    return build(keywords={keyword: [value]}).hosts if keyword == "host" else value
+
+
+def _without(kept: Keywords, given: Keywords, project: str | None) -> Keywords:
+    left = {keyword: value for keyword, value in kept.items() if keyword not in given or flags.repeats(keyword)}
+    for keyword in left.keys() & given.keys():
+        going = [_same(keyword, value, project) for value in given[keyword]]
+        left[keyword] = [value for value in left[keyword] if _same(keyword, value, project) not in going]
+    return {keyword: value for keyword, value in left.items() if value != []}
+
+
+def forget(given: Keywords, scope: Scope) -> Keywords:
+    """Drop these stored flags, or with none, all. Returns those that were remembered."""
+    dropped: Keywords = {}
+    for file in filter(os.path.lexists, scope.files):
+        try:
+            kept = remembered.read(file)
+        except StockadeError:
+            if given:
+                raise
+            kept = {}
+        left = _without(kept, given, scope.project) if given else {}
+        if left:
+            remembered.save(file, remembered.encoded("all projects" if scope.everywhere else scope.project or "", left))
+        else:
+            os.unlink(file)
+        dropped = remembered.merged(dropped, _without(kept, left, scope.project))
+    return dropped
+
+
+def _is_in(scope: Scope, status: dict[str, Any]) -> bool:
+    project = status["project"]
+    if scope.everywhere or not project:
+        return scope.everywhere
+    return project == scope.project if scope.once else remembered.for_project(project)[0] == scope.files[0]
+
+
+def reach(keywords: Keywords, scope: Scope, revoking: bool = False, skipping: str = "") -> Reached:
+    """Pass flags on to the command line's running sandboxes, or take them back."""
+    found = Reached([], [])
+    if not backends.has(backends.Feature.LIVE):
+        return found
+    from stockade.services import running
+
+    for status in list(running.statuses(found.problems)):
+        if status["library"] or status["id"] == skipping or not _is_in(scope, status):
+            continue
+        if not (status["remembers"] or scope.once or revoking):
+            found.problems.append(f"{running.title(status)} has a policy of its own. To reach it too, use --once")
+            continue
+        try:
+            still = remembered.load(status["project"]) if revoking and status["remembers"] else {}
+            if not (wanted := _without(keywords, still, status["project"])):
+                continue
+            problems = running.ask(status["id"], {"revoke" if revoking else "allow": wanted})["problems"]
+        except running.Gone:
+            continue
+        except StockadeError as error:
+            problems = [str(error)]
+        found.problems.extend(f"in {running.title(status)}, {problem}" for problem in problems)
+        found.sandboxes.extend([] if problems else [running.title(status)])
+    return found

@@ -13,7 +13,9 @@ from stockade.runtime.session import Session
 from stockade.services.status import CANNOT_EXECUTE, NOT_FOUND, REFUSED, SIGNALLED, TIMED_OUT
 from stockade.util import debug
 from stockade.util.errors import StockadeError
-from stockade.util.text import printable
+from stockade.util.text import abridged, printable
+
+_MOST_HOSTS = 30
 
 
 class User(Protocol):
@@ -22,6 +24,8 @@ class User(Protocol):
     def say(self, message: str) -> None: ...
 
     def show_banner(self, plan: Plan, settings: Settings) -> None: ...
+
+    def is_on_terminal(self) -> bool: ...
 
     def keeps(self, changes: list[str]) -> bool:
         """Ask whether these changes stay, which could run a program outside the sandbox."""
@@ -51,8 +55,21 @@ def _denied(denial: Denial) -> str:
     )
 
 
-def _denials(session: Session) -> list[str]:
-    found = session.denials()
+def _hosts_hint(hosts: list[Denial], settings: Settings) -> list[str]:
+    """One command for all of them."""
+    shown = hosts[:_MOST_HOSTS]
+    targets = ", ".join(abridged([each.target for each in hosts], _MOST_HOSTS))
+    flags = " ".join(each.flag for each in shown)
+    them = "them" if len(shown) > 1 else "it"
+    remedy = f"stockade policy allow {flags}" if settings.remembered else flags
+    return [f"refused {'connections' if len(hosts) > 1 else 'a connection'} to {targets}", f"to allow {them}: {remedy}"]
+
+
+def _denials(session: Session, on_terminal: bool) -> list[str]:
+    found = [each for each in session.denials() if not session.has_been_granted(each.flag)]
+    hosts = [each for each in found if each.flag.name in ("host", "host-port")] if on_terminal else []
+    if hosts and not session.settings.explain:
+        return [*(_denied(each) for each in found if each not in hosts), *_hosts_hint(hosts, session.settings)]
     if not (session.settings.explain and backends.has(backends.Feature.EXPLAIN)):
         return list(map(_denied, found))
     from stockade.services.denied import explained
@@ -64,7 +81,7 @@ def _denials(session: Session) -> list[str]:
 def _ended(command: Child, session: Session, quiet: bool) -> tuple[int, list[str]]:
     settings, code = session.settings, command.returncode or 0
     messages = []
-    if session.gateway_died:
+    if session.gateway and session.gateway.died:
         messages.append("the network gateway stopped during the run, so the network was off from then on")
     if command.lost:
         return REFUSED, [*messages, str(session.instance.ended())]
@@ -126,7 +143,7 @@ def launch(
             raise
         status, messages = _not_started(error, request, session)
     debug.log(f"exit status {status}")
-    messages = [*(_denials(session) if list_denials else ()), *session.notices(), *messages]
+    messages = [*(_denials(session, user.is_on_terminal()) if list_denials else ()), *session.notices(), *messages]
     for message in messages:
         user.say(printable(message))
     if log:

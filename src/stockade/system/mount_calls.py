@@ -31,8 +31,10 @@ def fresh(system: str, attributes: int, **options: str) -> int:
         return call("fsmount", context, kernel.FSMOUNT_CLOEXEC, attributes)
 
 
-def set_attributes(tree: int, attributes: int, flags: int = 0) -> None:
-    change = struct.pack("4Q", attributes, 0, 0, 0)  # struct mount_attr: attr_set, attr_clr, propagation, userns_fd
+def set_attributes(tree: int, attributes: int, flags: int = 0, cleared: int = 0) -> None:
+    change = struct.pack(
+        "4Q", attributes, cleared, 0, 0
+    )  # struct mount_attr: attr_set, attr_clr, propagation, userns_fd
     call("mount_setattr", tree, "", kernel.AT_EMPTY_PATH | flags, change, len(change))
 
 
@@ -43,6 +45,13 @@ def clone(source: int, attributes: int = 0) -> int:
     if attributes:
         set_attributes(tree, attributes, kernel.AT_RECURSIVE)
     return tree
+
+
+def writable_view(folder: int) -> int:
+    """Copy the one mount at `folder`, as writable. The copy is not attached."""
+    view = call("open_tree", folder, "", kernel.OPEN_TREE_CLONE | os.O_CLOEXEC | kernel.AT_EMPTY_PATH)
+    set_attributes(view, 0, cleared=READ_ONLY)
+    return view
 
 
 def attach(tree: int, target: int) -> None:

@@ -26,7 +26,7 @@ _HOST_ONLY = (
 
 def remembering(settings: Settings, project: str) -> Settings:
     """Mark the settings for the flags of `policy allow`, which are read at each start and so can be forgotten."""
-    return settings._replace(remembered=remembered.path(project))
+    return settings._replace(remembered=remembered.files(project))
 
 
 def stored(settings: Settings) -> dict[str, Any]:

@@ -40,8 +40,8 @@ class Egress:
                 theirs.fileno(),
                 placeholders=self.placeholders,
                 bundle=bundle.fileno(),
-                remembered=settings.remembered,
                 private_loopback=False,
+                remembered=settings.remembered,
                 seed=spec.seed,
             )
             self.bundle = contents(bundle.fileno())

@@ -17,7 +17,7 @@ from stockade.guard import baselines
 from stockade.plan.model import WRITE, Answer, Gap
 from stockade.policy.model import Settings
 from stockade.system import libc, scratch
-from stockade.util.errors import EnforcementError, StockadeError, reason
+from stockade.util.errors import EnforcementError
 from stockade.util.text import printable
 
 if TYPE_CHECKING:
@@ -43,12 +43,7 @@ class LinuxBackend(PosixConventions):
             raise EnforcementError(
                 f"the system call filter is for 64-bit Python on x86-64 and arm64; this is {libc.MACHINE}"
             )
-        try:
-            facts = survey.survey(settings, cwd)
-        except OSError as error:
-            raise StockadeError(f"cannot look at what the policy names: {reason(error)}") from None
-        guesses = [rule for rule in facts.found if rule.guess]
-        return survey.spare(facts, committed(guesses)) if guesses else facts
+        return survey.with_committed(settings, cwd, committed)
 
     def tiers(self, settings: Settings) -> Sequence[str]:
         if settings.tier != "auto":

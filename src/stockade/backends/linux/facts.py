@@ -19,6 +19,7 @@ class Survey(NamedTuple):
     state: str
     scratch: str  # a free name
     name_servers: tuple[str, ...]
+    id: str  # random
     salt: str  # random, for placeholders
     project: ProjectSurvey
     warnings: tuple[str, ...]

@@ -3,9 +3,12 @@
 from enum import StrEnum
 from typing import NamedTuple
 
-from stockade.plan.model import Hide, Network
+from stockade.plan.model import CONNECT, DELETE, EXECUTE, READ, VIEW, WRITE, Hide, HomeEntry, Network
 
 OURS = "/dev/.stockade"  # inside the namespaces tier: the one place that is always ours to fill
+# An empty folder with a Landlock rule for each set of rights, beneath which a running sandbox can be given more.
+_SETS = {sees | changes for sees in (0, READ | EXECUTE, VIEW) for changes in (0, WRITE, DELETE, WRITE | DELETE)}
+GRANTED = {rights: f"{OURS}/granted-{rights}" for rights in sorted(_SETS - {0} | {CONNECT})}
 
 
 class Tier(StrEnum):
@@ -73,6 +76,8 @@ class LaunchSpec(NamedTuple):
     memory: int = 0  # bytes
     processes: int = 0
     gateway: bool = False
+    standby: bool = False  # the gateway starts on demand. The run does without, where connections cannot be routed.
+    live: bool = False  # it can be granted more while it runs
     name_servers: tuple[str, ...] = ()
     observed: dict[str, int] | None = None  # to explain: the rights on each path
 
@@ -87,6 +92,23 @@ class LaunchSpec(NamedTuple):
     @property
     def traced(self) -> bool:
         return bool(self.processes) or self.observed is not None
+
+
+class Graft(NamedTuple):
+    """What a running sandbox gets for one more grant: see `compile.grafts`."""
+
+    top: str  # the host's path
+    place: str  # where it is mounted, inside
+    mounts: tuple[Mount, ...] = ()  # binds, the top first. None, if only a mask goes.
+    links: tuple[Mount, ...] = ()
+    adopted: tuple[str, ...] = ()  # mounts that move into the new tree
+    overmounts: tuple[tuple[Overmount, str], ...] = ()
+    hides: tuple[Hide, ...] = ()
+    stand_ins: tuple[tuple[str, bytes], ...] = ()
+    spared: tuple[str, ...] = ()  # the names of a hidden entry that it lifts
+    to_make: tuple[str, ...] = ()  # of the top and the links, those that the supervisor makes
+    home_entries: tuple[HomeEntry, ...] = ()  # and those that the caller does
+    covers_nothing: bool = False  # of the host's
 
 
 class StartMessage(NamedTuple):

@@ -9,7 +9,11 @@ import marshal
 import os
 import select
 import struct
+from enum import StrEnum
+from typing import Any
 
+from stockade.backends.linux.spec import Graft, LaunchSpec, Mount, MountKind, Overmount
+from stockade.plan.model import Hide, HomeEntry
 from stockade.plan.request import Request
 from stockade.system.libc import closing
 from stockade.system.spawn import contents, in_memory
@@ -28,6 +32,8 @@ FOREGROUND = -1  # in place of a signal: give the command the terminal
 READY, FAILED, FORK_REFUSED, HIDDEN, OVER_MEMORY, SYNC = b"R", b"F", b"P", b"H", b"M", b"S"
 # KILLED is followed by names, with a NUL between them. DISCARD comes with a pipe. WAKE asks for nothing.
 KILLED, DISCARD, WAKE = b"K", b"D", b"W"
+CHANGE = b"C"  # to the supervisor, with a socket for the answer, a packed change, and its trees
+READY_WITHOUT_LISTENER = b"r"  # from init, in place of READY
 # From init to the supervisor, under STOCKADE_DEBUG. It is followed by a text.
 LOG = b"L"
 
@@ -76,3 +82,33 @@ def pack(request: Request) -> int:
 def unpack(fd: int) -> Request:
     with closing(fd):
         return Request(*marshal.loads(contents(fd)))
+
+
+# The supervisor has no pickle, and can import nothing.
+_TYPES: dict[str, Any] = {each.__name__: each for each in (Graft, Mount, Hide, HomeEntry, MountKind, Overmount)}
+_CHANGING = ("mounts", "overmounts", "stand_ins", "hides", "fixed_mounts")
+
+
+def _plain(value: Any) -> Any:
+    """Turn each of our own types into a list that starts with its name."""
+    if isinstance(value, StrEnum):
+        return [type(value).__name__, value.value]
+    if isinstance(value, tuple):
+        parts = tuple(map(_plain, value))
+        return parts if type(value) is tuple else [type(value).__name__, *parts]
+    return value
+
+
+def _typed(value: Any) -> Any:
+    if isinstance(value, list):
+        return _TYPES[value[0]](*map(_typed, value[1:]))
+    return tuple(map(_typed, value)) if isinstance(value, tuple) else value
+
+
+def pack_change(graft: Graft | None, removed: list[str], after: LaunchSpec) -> bytes:
+    return marshal.dumps(_plain((graft, tuple(removed), tuple(getattr(after, name) for name in _CHANGING))))
+
+
+def unpack_change(data: bytes, before: LaunchSpec) -> tuple[Graft | None, list[str], LaunchSpec]:
+    graft, removed, fields = _typed(marshal.loads(data))
+    return graft, list(removed), before._replace(**dict(zip(_CHANGING, fields, strict=True)))

@@ -101,7 +101,6 @@ def _notes(settings: Settings, facts: Survey, namespaces: bool, unix_sockets: bo
         "no private loopback": not namespaces and settings.token != "restricted",
         "/dev/shm is shared, though not listed": not namespaces,
         "hide covers only what exists at the start": not namespaces and bool(facts.project.hides),
-        "no socket can listen": not namespaces and settings.needs_gateway,
         "git's hooks and config are checked at the end, not protected": not namespaces
         and any(each.origin is BuiltIn.GIT_GUARD for each in facts.found),
         "signals are not confined": not namespaces and abi < landlock.ABI_SCOPES,
@@ -272,6 +271,7 @@ def compile_plan(settings: Settings, facts: Survey, tier: Tier) -> LinuxCompiled
     rules, siblings = resolver.landlock_rules(facts.listings)
     rules.pop("/proc", None)  # init adds it, since it mounts its own
 
+    standby = settings.live and not gateway and network is not Network.SHARED
     observed = {path: each.rights for path, each in resolver.by_path.items()} if settings.explain else None
     spec = LaunchSpec(
         tier=tier,
@@ -282,7 +282,9 @@ def compile_plan(settings: Settings, facts: Survey, tier: Tier) -> LinuxCompiled
         siblings=siblings,
         memory=settings.memory << 20,
         processes=settings.processes,
-        gateway=gateway,
+        gateway=gateway or standby,
+        standby=standby,
+        live=settings.live and namespaces,
         name_servers=facts.name_servers,
         observed=observed,
     )
@@ -303,7 +305,8 @@ def compile_plan(settings: Settings, facts: Survey, tier: Tier) -> LinuxCompiled
         spec = _without_mounts(spec, resolver, facts, [temp, home] if home else [temp])
         entries = _links_into_home(resolver, facts)
         ours = environment.for_folders(temp, home, cache)
-    ours |= environment.for_gateway(bundle, PROXY) if gateway else {}
+    ours |= environment.for_gateway(bundle, PROXY) if gateway else environment.FOR_NAMES if standby else {}
+    ours |= {environment.SANDBOX: facts.id} if settings.live else {}
 
     held = [path for _, path in spec.overmounts]
     held += [mount.source for mount in spec.mounts if mount.kind is MountKind.APPEND]
@@ -331,7 +334,9 @@ def compile_plan(settings: Settings, facts: Survey, tier: Tier) -> LinuxCompiled
         gaps=tuple(dict.fromkeys(_gaps(settings, facts, namespaces, unix_sockets) + resolver.gaps)),
         warnings=tuple(warnings),
         notes=tuple(_notes(settings, facts, namespaces, unix_sockets)),
+        id=facts.id,
         gateway=gateway,
+        standby=standby,
         ca_bundle=bundle,
         scratch=facts.scratch if needs_scratch else None,
         home_entries=entries,

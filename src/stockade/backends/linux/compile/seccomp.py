@@ -105,7 +105,7 @@ def _guarding_metadata(spec: LaunchSpec) -> list[Rule]:
 def _on_the_machines_network() -> list[Rule]:
     """Refuse what a TCP socket could do besides `connect`."""
     return [
-        Rule("listen", _NO_ACCESS),  # it binds by itself, which Landlock does not see
+        Rule("listen", bpf.NOTIFY),  # it binds by itself, which Landlock does not see: see connects.py
         *_each("sendto sendmmsg", _UNSUPPORTED, _has(3, kernel.MSG_FASTOPEN)),
         *_each("sendmsg", _UNSUPPORTED, _has(2, kernel.MSG_FASTOPEN)),
         Rule("setsockopt", _DENY, (Arg(1, IPPROTO_IP), Arg(2, IP_OPTIONS))),  # source routing

@@ -3,18 +3,24 @@
 import os
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import cached_property
+from typing import TYPE_CHECKING
 
-from stockade.backends.base import Caller, TierFailure
+from stockade.backends.base import Caller, Committed, PathGrant, TierFailure
 from stockade.backends.linux import wire
 from stockade.backends.linux.compile.plan import LinuxCompiled
 from stockade.backends.linux.host.launch import Command, Running, SetupError
 from stockade.backends.linux.spec import StartMessage
-from stockade.plan.model import WRITE, Denial, refused_fork
+from stockade.plan.model import WRITE, Denial, Plan, refused_fork
 from stockade.plan.request import NULL, Request
+from stockade.policy.model import Rule, Settings
 from stockade.util import folders
 from stockade.util.errors import StockadeError, reason
 from stockade.util.paths import parent
 from stockade.util.text import abridged, printable, word
+
+if TYPE_CHECKING:
+    from stockade.backends.linux.host.grants import Grants
 
 _MOST_NAMED = 8
 
@@ -47,6 +53,7 @@ class LinuxInstance:
             raise _failure(self.plan.tier, error) from None
         except OSError as error:
             raise StockadeError(f"cannot start the sandbox's helper process: {reason(error)}") from None
+        self.plan = self.plan._replace(standby=self.plan.standby and bool(self._running.channel))
         self.terminal, self.resume = self._running.terminal, self._running.resume
         stack.callback(self.close)
 
@@ -63,6 +70,31 @@ class LinuxInstance:
             raise StockadeError(
                 f"the sandbox has its {self._settings.processes} processes. Wait for one to end, or raise --processes"
             ) from None
+
+    @cached_property
+    def _grants(self) -> "Grants":
+        from stockade.backends.linux.host.grants import Grants
+
+        return Grants(self._compiled._replace(plan=self.plan), self._running)
+
+    def prepare_grant(self, settings: Settings, rule: Rule, committed: Committed) -> PathGrant:
+        return self._grants.prepare(settings, rule, committed)
+
+    def revoke(self, path: str) -> list[str]:
+        return self._grants.revoke(path)
+
+    def current_plan(self) -> Plan:
+        return self._grants.now.plan
+
+    def hidden(self) -> set[str]:
+        self._running.listen()
+        reported = (message for message in list(self._running.refusals) if message.startswith(wire.HIDDEN))
+        return {os.fsdecode(message[1:]) for message in reported} - self._grants.lifted()
+
+    def outside(self, path: str) -> str:
+        from stockade.backends.linux.compile.grafts import outside
+
+        return outside(path)
 
     def _read_observed(self, since: int) -> list[Denial]:
         from stockade.backends.linux.host import explain

@@ -15,7 +15,8 @@ from stockade.backends.linux.supervisor import main as supervisor
 from stockade.backends.linux.tree import proc_field
 from stockade.backends.linux.wire import PAIR, Socket
 from stockade.plan.request import Request
-from stockade.system.libc import signal
+from stockade.system.libc import closing, signal
+from stockade.system.spawn import in_memory
 from stockade.util import debug
 from stockade.util.errors import EnforcementError, StockadeError
 
@@ -137,13 +138,15 @@ class Running:
             debug.log(f"started supervisor {self._supervisor}")
             meanwhile()
             message, fds = wire.receive(self._control, 3)
-            if message != wire.READY:
+            if message not in (wire.READY, wire.READY_WITHOUT_LISTENER):
                 self.close()
                 self._note_failure(message)
                 raise SetupError(self.failure or "Stockade's helper process did not start", self._code)
             self.null, *self.terminal = fds  # the terminal's master and its other end
             spec = start_message.spec
             self.channel = wire.receive(self._status, 1)[1] if spec.gateway else []  # the gateway's
+            if self.channel and message != wire.READY:
+                os.close(self.channel.pop())
             self.observed = wire.receive(self._status, 1)[1] if spec.observed is not None else []  # a table
         except BaseException:
             self.close()
@@ -177,6 +180,21 @@ class Running:
             channel.close()
             raise
         return Command(channel, value, self._status)
+
+    def ask_supervisor(self, change: bytes, trees: list[int]) -> None:
+        """Have it carry out a change, and wait until that holds."""
+        if len(trees) + 2 > wire.MAX_FDS:
+            raise StockadeError("it needs too many mounts at once")
+        ours, theirs = wire.pair()
+        try:
+            with closing(in_memory(change)) as packed, closing(theirs.detach()) as answer:
+                wire.send(self._status, wire.CHANGE, [answer, packed, *trees])
+            ours.setblocking(True)
+            reply = wire.receive(ours)[0]
+        finally:
+            ours.close()
+        if reply != wire.READY:
+            raise StockadeError(f"cannot mount it: {os.fsdecode(reply[2:])}") if reply else self.ended()
 
     def _pid_outside(self, inside: int) -> int:
         def read(pid: int, name: str) -> bytes:

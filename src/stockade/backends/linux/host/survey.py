@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterator
 
+from stockade.backends.base import Committed
 from stockade.backends.linux import landlock
 from stockade.backends.linux.facts import Survey
 from stockade.backends.linux.host import system_paths, toolchains
@@ -19,7 +20,7 @@ from stockade.policy.model import GRANTS, WRITING, Rule, Settings
 from stockade.system import scratch
 from stockade.system.disk import Disk, stamp, status_of
 from stockade.util import debug, folders
-from stockade.util.errors import PolicyError, reason
+from stockade.util.errors import PolicyError, StockadeError, reason
 from stockade.util.paths import Resolved, ancestors, inside, nearest, parent, resolve
 
 
@@ -112,6 +113,9 @@ def _implicit(settings: Settings, named: list[ResolvedRule], hostile: set[str], 
     if settings.toolchains:
         readable = {each.real for each in found if each.key == "read" and not inside(home, each.real)}
         tools = toolchains.find(dict(os.environ), home, readable, hostile)
+        own = parent(folders.package())  # where it is installed from a checkout, `stockade` inside needs that too
+        if own.endswith("/src") and not nearest(own, {*readable, *hostile}):
+            tools.append(Resolved(own, "folder", ()))
         found += grants("read", BuiltIn.TOOLCHAINS, tools)
         on_path = {os.path.realpath(entry) for entry in os.environ.get("PATH", "").split(":") if entry.startswith("/")}
         for folder in {each.real for each in tools if each.real in on_path and not nearest(each.real, readable)}:
@@ -254,14 +258,25 @@ def survey(settings: Settings, cwd: str) -> Survey:
         home=home,
         state=folders.state(),
         scratch=scratch.name(),
-        name_servers=system_paths.name_servers() if settings.needs_gateway else (),
+        name_servers=system_paths.name_servers() if settings.needs_gateway or settings.live else (),
+        id=os.urandom(4).hex(),
         salt=os.urandom(16).hex(),
         project=project,
         warnings=warnings,
     )
 
 
-def spare(facts: Survey, matches: list[ResolvedRule]) -> Survey:
+def with_committed(settings: Settings, cwd: str, committed: Committed) -> Survey:
+    """Survey, and then spare the files that are hidden on a guess and hold just what is committed."""
+    try:
+        facts = survey(settings, cwd)
+    except OSError as error:
+        raise StockadeError(f"cannot look at what the policy names: {reason(error)}") from None
+    guesses = [rule for rule in facts.found if rule.guess]
+    return _spare(facts, committed(guesses)) if guesses else facts
+
+
+def _spare(facts: Survey, matches: list[ResolvedRule]) -> Survey:
     """Return the same survey, with these matches no longer hidden."""
     if not matches:
         return facts

@@ -44,30 +44,31 @@ def _drop_capabilities() -> None:
     call("capset", CAP_HEADER, bytes(CAP_DATA.size))
 
 
-def _install_filter(spec: LaunchSpec) -> int | None:
+def _install(spec: LaunchSpec, flags: int) -> int:
     program = bytearray(bpf.assemble(seccomp.rules(spec, os.getpid()), MACHINE))
     header = struct.pack("HP", len(program) // bpf.INSTRUCTION.size, address(program))  # struct sock_fprog: len, filter
+    return call("seccomp", kernel.SECCOMP_SET_MODE_FILTER, flags, header)
 
-    def install(flags: int) -> int:
-        return call("seccomp", kernel.SECCOMP_SET_MODE_FILTER, flags, header)
 
+def _install_filter(spec: LaunchSpec) -> int | None:
     if spec.gateway or not spec.namespaces:
+        listening = kernel.SECCOMP_FILTER_FLAG_NEW_LISTENER
         try:
             try:  # a signal then does not interrupt a call that the supervisor has begun on
-                return install(kernel.SECCOMP_FILTER_FLAG_NEW_LISTENER | kernel.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV)
+                return _install(spec, listening | kernel.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV)
             except OSError as error:
                 if error.errno != errno.EINVAL:  # before Linux 5.19
                     raise
-            return install(kernel.SECCOMP_FILTER_FLAG_NEW_LISTENER)
+            return _install(spec, listening)
         except OSError as error:
             # A process may have one listener, and a container may hold it. Without ours, openpty fails.
             if error.errno != errno.EBUSY:
                 raise
-            if spec.gateway or spec.changeable:
-                what = "the gateway" if spec.gateway else "the landlock tier"
+            if (needs_gateway := spec.gateway and not spec.standby) or spec.changeable:
+                what = "the gateway" if needs_gateway else "the landlock tier"
                 raise OSError(errno.EBUSY, f"{what} needs a seccomp listener, and something else holds it") from None
             debug.passed_over(error)
-    install(0)
+    _install(spec._replace(gateway=False), 0)
     return None
 
 

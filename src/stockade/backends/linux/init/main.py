@@ -41,7 +41,8 @@ def main(
         debug.log(f"confined, with Landlock ABI {spec.abi} and seccomp")
         syncs = bool(spec.memory) or any(mount.kind is MountKind.APPEND for mount in spec.mounts)
         init = Init(control, supervisor, terminal, tree or Tree(), syncs)
-        wire.send(control, wire.READY, (0, *pty))  # 0 is the null device, as opened in here
+        ready = wire.READY if listener is not None else wire.READY_WITHOUT_LISTENER
+        wire.send(control, ready, (0, *pty))  # 0 is the null device, as opened in here
         if pty:
             os.close(pty[0])
         init.serve()

@@ -82,6 +82,9 @@ class Connects:
         """Make the gateway's sockets. `watch` sets the handler of a readable descriptor, or with None removes it."""
         if setting := blinded_by_yama(spec.namespaces):
             raise OSError(errno.EPERM, "the gateway cannot see where programs connect. Set it to 1", setting)
+        if spec.standby and not spec.namespaces:  # else `listen` would fail, for the sake of a gateway not asked for
+            with closing(call("pidfd_open", os.getpid())) as process:
+                os.close(call("pidfd_getfd", process, process))
         self._spec, self._tree, self._watch = spec, tree, watch
         self._key = os.urandom(protocol.KEY_SIZE)
         self._waiting = 0
@@ -99,16 +102,31 @@ class Connects:
                 with suppress(OSError):  # IPv6, say: glibc asks over TCP anyway
                     sockets.append(_resolver_socket(alias, address))
         self._channel, self.far_end = wire.pair()
-        wire.send(self._channel, self._key, [sock.fileno() for sock in sockets])
-        for sock in sockets:  # so that once the gateway has gone, connections are refused
-            sock.close()
-        watch(self._channel.fileno(), self._lend_socket)
+        self._sockets = sockets
+        watch(self._channel.fileno(), self._hear_gateway)
+        for sock in sockets:
+            watch(sock.fileno(), self._hand_over)
+        if not spec.standby:
+            self._hand_over()
 
-    def _lend_socket(self) -> None:
-        if not (family := wire.receive(self._channel)[0]):
-            return self._watch(self._channel.fileno(), None)
+    def _hand_over(self) -> None:
+        if self._sockets:
+            wire.send(self._channel, self._key, [sock.fileno() for sock in self._sockets])
+        while self._sockets:  # so that once the gateway has gone, connections are refused
+            self._watch(self._sockets[-1].fileno(), None)
+            self._sockets.pop().close()
+
+    def _hear_gateway(self) -> None:
+        family = wire.receive(self._channel)[0]
+        self._hand_over()
+        if not family:
+            self._watch(self._channel.fileno(), None)
+        elif family != protocol.NEEDED:
+            self._lend_socket(family[0])
+
+    def _lend_socket(self, family: int) -> None:
         try:
-            sock = Socket(family[0], _STREAM)
+            sock = Socket(family, _STREAM)
         except OSError as error:
             debug.passed_over(error)
             wire.send(self._channel, b"!")
@@ -132,6 +150,19 @@ class Connects:
             self._divert(notice, *target)
         except OSError as error:
             notice.reply(error.errno or errno.EIO)
+
+    def listen(self, notice: Notice) -> None:
+        """In the landlock tier, listen on a unix socket for the program. It could swap one that we only looked at."""
+        code = errno.EACCES
+        try:
+            if sock := self._borrow(notice):
+                with closing(sock.fileno()) as fd:
+                    is_unix = sock.family == _socket.AF_UNIX
+                    sock.detach()
+                    code = call("listen", fd, notice.integer(1)) if is_unix else code
+        except OSError as error:
+            code = error.errno or errno.EIO
+        notice.reply(code)
 
     def _target(self, notice: Notice) -> tuple[int, bytes, int] | None:
         """Return the socket's family and what it dials, if this connection is the gateway's to decide."""
@@ -159,12 +190,17 @@ class Connects:
         with closing(call("pidfd_open", group)) as process:
             try:
                 notice.check()
-                return Socket(fileno=call("pidfd_getfd", process, notice.integer(0)))
+                fd = call("pidfd_getfd", process, notice.integer(0))
             except OSError as error:
                 if error.errno not in (errno.EPERM, errno.ENOSYS, errno.ESRCH, errno.EBADF):
                     raise
                 debug.passed_over(error)
                 return None
+        try:
+            return Socket(fileno=fd)
+        except OSError:  # it is no socket
+            os.close(fd)
+            raise
 
     def _divert(self, notice: Notice, family: int, address: bytes, port: int) -> None:
         borrowed = self._borrow(notice)

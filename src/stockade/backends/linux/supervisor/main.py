@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, NoReturn
 from stockade.backends.linux import wire
 from stockade.backends.linux.init import main as init
 from stockade.backends.linux.spec import MountKind, StartMessage
-from stockade.backends.linux.supervisor import mounts, notify, ruleset
+from stockade.backends.linux.supervisor import grafts, mounts, notify, ruleset
 from stockade.backends.linux.supervisor.masks import Masks
 from stockade.backends.linux.supervisor.pins import Pins
 from stockade.backends.linux.tree import Tree
@@ -26,7 +26,7 @@ from stockade.plan.model import READ, WRITE
 from stockade.system import kernel
 from stockade.system.files import open_folder
 from stockade.system.libc import call, close_all_but, number, prlimit, signal, signal_fd
-from stockade.system.spawn import in_memory
+from stockade.system.spawn import contents, in_memory
 from stockade.util import debug
 from stockade.util.debug import suppress
 from stockade.util.paths import nearest
@@ -54,6 +54,7 @@ class _Supervisor:
         self._poll = select.poll()
         self._handlers: dict[int, Callable[[], object]] = {}
         self._appends: dict[int, int] = {}
+        self._placed: dict[str, os.stat_result] = {}
         self._masks: Masks | None = None
         self._connects: Connects | None = None
         self._metadata: Metadata | None = None
@@ -81,12 +82,38 @@ class _Supervisor:
         raise EOFError
 
     def _hear_caller(self) -> None:
-        message, pipes = wire.receive(self._status, 1)
+        message, fds = wire.receive(self._status, wire.MAX_FDS)
         if not message:
             raise EOFError
-        for pipe in pipes:
+        if message == wire.CHANGE:
+            return self._change(Socket(fileno=fds[0]), fds[1], fds[2:])
+        for pipe in fds:
             os.set_blocking(pipe, False)
             self._on(pipe, partial(self._discard, pipe))
+
+    def _change(self, caller: Socket, packed: int, trees: list[int]) -> None:
+        graft, removed, spec = wire.unpack_change(contents(packed), self._spec)
+        try:
+            if graft:
+                self._grafts.add(graft, trees, spec)
+            else:
+                self._grafts.remove(removed, spec)
+            self._spec = spec
+            debug.log(f"granted {graft.top}" if graft else f"took back {len(removed)} grants")
+            wire.send(caller, wire.READY)
+        except grafts.NothingChanged as error:
+            wire.send_failure(caller, error)
+        caller.close()
+        for fd in packed, *trees:
+            os.close(fd)
+
+    def _start_masks(self) -> Masks:
+        if not self._masks:
+            self._masks = Masks(
+                self._spec, self._placed, self._lower, lambda path: self._report(wire.HIDDEN + os.fsencode(path))
+            )
+            self._on(self._masks.events.fd, self._masks.on_events)
+        return self._masks
 
     def _discard(self, pipe: int) -> None:
         """Drop the output of what a command left running. Were the pipe closed, its next write would kill it."""
@@ -108,9 +135,8 @@ class _Supervisor:
             from stockade.backends.linux.supervisor import metadata
         soft, hard = prlimit(0, kernel.RLIMIT_NOFILE)
         prlimit(0, kernel.RLIMIT_NOFILE, (hard, hard))  # each watched folder takes a descriptor
-        placed: dict[str, os.stat_result] = {}
         layered = {mount.source for mount in spec.mounts if mount.layer}
-        lower = {
+        self._lower = {
             h.folder: open_folder(h.folder)
             for h in spec.hides
             if nearest(h.folder, layered) and os.access(h.folder, os.R_OK)
@@ -118,7 +144,7 @@ class _Supervisor:
         pins = Pins(spec.shared_home) if spec.shared_home else None
         if spec.namespaces:
             mounts.enter(spec)
-            self._appends, placed = mounts.build(spec)
+            self._appends, self._placed = mounts.build(spec)
             debug.log(f"entered the namespaces, and built a tree of {len(spec.mounts)} entries")
         if pins:
             pins.on_events()
@@ -128,18 +154,24 @@ class _Supervisor:
         rules = ruleset.build(spec, self._start_message.streams)
         debug.log(f"made Landlock rules for {len(spec.rules) + len(spec.siblings)} paths")
         if spec.overmounts or spec.hides:
-            self._masks = Masks(spec, placed, lower, lambda path: self._report(wire.HIDDEN + os.fsencode(path)))
-            for stand_in in self._masks.stand_ins.values():  # also where a rule keeps the folder's files closed
+            for stand_in in self._start_masks().stand_ins.values():  # also where a rule keeps the folder's files closed
                 rules.allow_path(stand_in, READ)
-            self._on(self._masks.events.fd, self._masks.on_events)
             debug.log(f"holding {len(spec.overmounts)} overmounts, and watching {len(spec.hides)} folders for secrets")
+        self._grafts = grafts.Grafts(self.tree.proc, self._placed, self._start_masks)
         pty = ptys.open_pair() if self._start_message.terminal else ()
         if pty:
             rules.allow(pty[1], READ | WRITE)
         if spec.gateway:
-            self._connects = connects.Connects(spec, self.tree, self._on)
-            wire.send(self._status, wire.READY, [self._connects.far_end.fileno()])
-            self._connects.far_end.close()
+            try:
+                self._connects = connects.Connects(spec, self.tree, self._on)
+            except OSError as error:
+                if not spec.standby:
+                    raise
+                debug.passed_over(error)
+                self._start_message = self._start_message._replace(spec=spec._replace(gateway=False))
+            wire.send(self._status, wire.READY, [self._connects.far_end.fileno()] if self._connects else [])
+            if self._connects:
+                self._connects.far_end.close()
         if spec.observed is not None:
             table, hidden = in_memory(b""), self._masks.stand_ins if self._masks else {}
             self._observer = observe.Observer(self.tree, spec.observed, table, hidden)
@@ -176,7 +208,8 @@ class _Supervisor:
         due = time.monotonic() + 0.01
         while True:
             for fd, _ in self._poll.poll(max(due - time.monotonic(), 0) * 1000 if monitor else None):
-                self._handlers[fd]()
+                if handler := self._handlers.get(fd):  # an earlier one may have removed it
+                    handler()
             if monitor and time.monotonic() >= due:
                 if (pause := monitor.check()) is None:
                     self._kill_for_memory(monitor)
@@ -240,6 +273,8 @@ class _Supervisor:
             if observed and self._observer:
                 self._observer.ended(notice.thread, -errno.EACCES)  # its result is not ours to see, so the plan decides
             self._connects.answer(notice)
+        elif self._connects and notice.call == number("listen"):
+            self._connects.listen(notice)
         else:  # in the landlock tier only, where the root is the machine's
             from stockade.backends.linux.supervisor import ptys
 

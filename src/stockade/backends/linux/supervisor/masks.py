@@ -14,12 +14,13 @@ from stockade.backends.linux.spec import LaunchSpec, Mount, MountKind, Overmount
 from stockade.backends.linux.supervisor import mounts
 from stockade.guard import standins
 from stockade.plan.model import Hide
-from stockade.system import dnotify, mount_calls
-from stockade.system.libc import closing, open_exact
+from stockade.system import dnotify, kernel, mount_calls
+from stockade.system.libc import call, closing, open_exact
 from stockade.util.debug import suppress
-from stockade.util.paths import ancestors, parent, resolve
+from stockade.util.paths import ancestors, inside, parent, resolve
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY
+_PLAIN_FILES = mount_calls.NOSUID | mount_calls.NODEV | mount_calls.NOEXEC
 
 
 def _writable(fd: int) -> bool:
@@ -70,6 +71,8 @@ class Masks:
 
         `lower` has the host's folders beneath a review's layers, since a watch on a layer misses the host's changes.
         """
+        with closing(open_exact(mounts.STAND_INS)) as folder:
+            mount_calls.attach(mount_calls.fresh("tmpfs", _PLAIN_FILES, mode="0"), folder)
         self.events = dnotify.Dnotify()
         self.stand_ins: dict[str, str] = {}  # each hidden path, and the file in the staging directory that shows there
         self._spec, self._placed, self._lower, self._on_hidden = spec, placed, lower, on_hidden
@@ -79,6 +82,30 @@ class Masks:
         self._pinned: set[tuple[int, int]] = set()
         self._tracked: set[str] = set()  # files named like a secret that git has brought
         self._mount_points = {mount.path for mount in spec.mounts if mount.is_mounted}
+        self._refresh()
+        self.on_events()
+
+    def stage(self, top: str, staged: str, overmounts: list[tuple[Overmount, str]], spec: LaunchSpec) -> None:
+        """Mount on a tree that lies at `staged` for now, and will be the host's `top`."""
+        self._texts |= dict(spec.stand_ins)
+        for action, path in overmounts:
+            entry = staged + path[len(top) :]
+            with _unless_gone():
+                for each in reversed([entry, *ancestors(entry)]):
+                    if inside(parent(each), staged) and (each != entry or action is Overmount.PIN):
+                        self._pin(each)
+                if action not in (Overmount.PIN, Overmount.COPY):
+                    self._overmount(action, entry, path)
+
+    def update(self, spec: LaunchSpec, lifted: tuple[str, ...] = (), unmask: bool = False) -> None:
+        """Keep another spec's overmounts from now on. With `unmask`, what covers the `lifted` file goes."""
+        self._spec, self._texts = spec, dict(spec.stand_ins)
+        self._mount_points = {mount.path for mount in spec.mounts if mount.is_mounted}
+        for path in lifted:
+            self.stand_ins.pop(path, None)
+        with suppress(OSError):  # once no mount is left on it
+            while unmask:
+                call("umount2", lifted[0], kernel.MNT_DETACH | kernel.UMOUNT_NOFOLLOW)
         self._refresh()
         self.on_events()
 
@@ -226,12 +253,12 @@ class Masks:
                 self._pin(each)
 
     def _make_stand_in(self, path: str, text: bytes) -> None:
-        self.stand_ins[path] = made = f"{mounts.STAND_INS}/{len(self.stand_ins)}"
+        self.stand_ins[path] = made = f"{mounts.STAND_INS}/{len(os.listdir(mounts.STAND_INS))}"
         with open(made, "xb") as file:
             file.write(text)
             os.fchmod(file.fileno(), 0o444)
 
-    def _blank(self, target: int, stand_in: str | None = None) -> None:
+    def blank(self, target: int, stand_in: str | None = None) -> None:
         """Mount a stand-in, or else what cannot be read, over `target`. Git would take an empty file for an edit."""
         is_folder = stat.S_ISDIR(os.fstat(target).st_mode)
         path = f"{mounts.STAGING}/folder" if is_folder else stand_in or f"{mounts.STAGING}/file"
@@ -245,7 +272,7 @@ class Masks:
                 if status.st_dev not in self._blank_devices:
                     if planned in self._texts and planned not in self.stand_ins:
                         self._make_stand_in(planned, self._texts[planned])
-                    self._blank(target, self.stand_ins.get(planned))
+                    self.blank(target, self.stand_ins.get(planned))
             elif _writable(target):
                 is_placed = path in self._placed and os.path.samestat(status, self._placed[path])
                 if not (action is Overmount.COPY and is_placed):
@@ -268,7 +295,7 @@ class Masks:
                     closing(open_exact(f"{mounts.STAGING}/pins")) as pins,
                 ):
                     mount_calls.attach(view, pins)
-                    self._blank(entry)
-                    self._blank(view)
+                    self.blank(entry)
+                    self.blank(view)
         open_exact(path, os.O_PATH | os.O_NOFOLLOW)  # and kept, so that no other file gets its number
         self._pinned.add((status.st_dev, status.st_ino))

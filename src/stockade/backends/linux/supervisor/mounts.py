@@ -6,7 +6,7 @@ import os
 import stat
 import struct
 
-from stockade.backends.linux.spec import OURS, LaunchSpec, Mount, MountKind
+from stockade.backends.linux.spec import GRANTED, OURS, LaunchSpec, Mount, MountKind
 from stockade.plan.model import Network
 from stockade.system import kernel, mount_calls
 from stockade.system.libc import call, closing, open_exact
@@ -19,6 +19,7 @@ _IFREQ_FLAGS = struct.Struct("16sH22x")  # struct ifreq: ifr_name, ifr_flags
 # Mode 0 on a read-only mount: only the supervisor, which has capabilities, can look inside.
 STAGING = f"{OURS}/staging"
 STAND_INS = f"{STAGING}/stand-ins"
+GRAFT = f"{STAGING}/graft"
 SHARED_HOME = f"{STAGING}/home"
 
 
@@ -33,12 +34,12 @@ def enter(spec: LaunchSpec) -> None:
         handle.close()
 
 
-def _make(root: int, path: str, mode: int, link: str = "", way: int = 0o111) -> None:
+def make(root: int, path: str, mode: int, link: str = "", way: int = 0o111) -> None:
     """Make `path` beneath the new root, and the folders that lead to it, with the mode `way`."""
     if os.access(f".{path}", os.F_OK, dir_fd=root, follow_symlinks=False):
         return
     above, _, name = path.rpartition("/")
-    _make(root, above, stat.S_IFDIR | way, way=way)
+    make(root, above, stat.S_IFDIR | way, way=way)
     with closing(open_exact(f".{above}", os.O_PATH, root)) as folder:
         if link:
             os.symlink(link, name, dir_fd=folder)
@@ -66,20 +67,25 @@ def _overlay(mount: Mount) -> int:
         raise OSError(error.errno, f"{error.strerror}. --review {needs}", f"a layer on {mount.source}") from None
 
 
-def _way_mode(path: str, spec: LaunchSpec) -> int:
+def way_mode(path: str, spec: LaunchSpec) -> int:
     """Return the mode of a folder that only leads to a grant. Build tools list those above a project in the home."""
     return 0o555 if spec.home and inside(path, spec.home) else 0o111
 
 
 def _source(mount: Mount, spec: LaunchSpec) -> int:
     if mount.kind is MountKind.EMPTY:
-        return fresh("tmpfs", NOSUID | NODEV, mode=f"{_way_mode(mount.path, spec):o}")
+        return fresh("tmpfs", NOSUID | NODEV, mode=f"{way_mode(mount.path, spec):o}")
     if mount.kind is MountKind.PRIVATE:
         return fresh("tmpfs", NOSUID | NODEV, mode="1777", **({"size": str(spec.memory * 2)} if spec.memory else {}))
     if mount.kind is MountKind.TERMINALS:
         return fresh("devpts", NOSUID | NOEXEC, ptmxmode="666", mode="620")
     if mount.layer and os.path.isdir(mount.source):
         return _overlay(mount)
+    return of_host(mount)
+
+
+def of_host(mount: Mount) -> int:
+    """Copy the host's tree for a bind mount."""
     devices = mount.source.startswith("/dev/")
     with closing(open_exact(_file(mount))) as source:
         return clone(source, NOSUID | (0 if devices else NODEV) | (0 if mount.writable else READ_ONLY))
@@ -100,14 +106,14 @@ def build(spec: LaunchSpec) -> tuple[dict[int, int], dict[str, os.stat_result]]:
     ours = {m.path: m.kind is not MountKind.BIND or m.source == spec.temp for m in spec.mounts if m.is_mounted}
     for mount in spec.mounts[1:]:
         may_make = ours[nearest(parent(mount.path), ours) or "/"]
-        way = _way_mode(mount.path, spec)
+        way = way_mode(mount.path, spec)
         if not mount.is_mounted:
             if may_make:
-                _make(root, mount.path, stat.S_IFDIR | way, mount.source, way)
+                make(root, mount.path, stat.S_IFDIR | way, mount.source, way)
             continue
         if mount.kind is MountKind.APPEND:
             name = f"{OURS}/append-{len(appends)}"
-            _make(root, name, stat.S_IFIFO | 0o200)
+            make(root, name, stat.S_IFIFO | 0o200)
             pipe = open_exact(f".{name}", os.O_RDWR | os.O_NONBLOCK, root)
             file = open_exact(_file(mount), os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK)
             appends[pipe] = file
@@ -116,18 +122,18 @@ def build(spec: LaunchSpec) -> tuple[dict[int, int], dict[str, os.stat_result]]:
             tree = _source(mount, spec)
         placed[mount.path] = status = os.fstat(tree)
         if may_make:
-            _make(root, mount.path, stat.S_IFDIR | 0o111 if stat.S_ISDIR(status.st_mode) else stat.S_IFREG, way=way)
+            make(root, mount.path, stat.S_IFDIR | 0o111 if stat.S_ISDIR(status.st_mode) else stat.S_IFREG, way=way)
         with closing(open_exact(f".{mount.path}", os.O_PATH, root)) as target:
             attach(tree, target)
         if mount.kind is MountKind.EMPTY:
             to_seal.append(tree)
         else:
             os.close(tree)
-    for folder in STAGING, f"{STAGING}/folder", f"{STAGING}/pins", STAND_INS, SHARED_HOME:
-        _make(root, folder, stat.S_IFDIR)
-    _make(root, f"{STAGING}/file", stat.S_IFREG)
-    if spec.overmounts or spec.hides:
-        attach(fresh("tmpfs", NOSUID | NODEV | NOEXEC, mode="0"), open_exact(f".{STAND_INS}", os.O_PATH, root))
+    for folder in STAGING, f"{STAGING}/folder", f"{STAGING}/pins", STAND_INS, SHARED_HOME, GRAFT:
+        make(root, folder, stat.S_IFDIR)
+    make(root, f"{STAGING}/file", stat.S_IFREG)
+    for folder in GRANTED.values() if spec.live else ():
+        os.mkdir(f".{folder}", 0o111, dir_fd=root)
     if spec.shared_home:
         bind(open_exact(spec.shared_home), open_exact(f".{SHARED_HOME}", os.O_PATH, root), READ_ONLY)
     for tree in to_seal:

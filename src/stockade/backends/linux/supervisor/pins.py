@@ -5,9 +5,10 @@ import fcntl
 import os
 
 from stockade.backends.linux.supervisor import mounts
-from stockade.home.mountpoints import IN_USE, lock, open_list
+from stockade.home.mountpoints import IN_USE, open_list
 from stockade.system import mount_calls
 from stockade.system.libc import open_exact, signal, signal_fd
+from stockade.system.locks import lock_bytes
 from stockade.system.spawn import contents
 from stockade.util import debug
 from stockade.util.debug import suppress
@@ -20,7 +21,7 @@ class Pins:
         """Open the list, while the host's files are in sight. Call `on_events` once the root has changed."""
         self._mounted, self._done = open_list(f"{home}.mounted"), 0
         self._pinned: set[int] = set()
-        lock(self._mounted, fcntl.F_RDLCK, 0, IN_USE)
+        lock_bytes(self._mounted, fcntl.F_RDLCK, 0, IN_USE)
         self.fd = signal_fd(signal.SIGUSR1)
         beside = open_exact(os.path.dirname(home), os.O_RDONLY | os.O_DIRECTORY)
         fcntl.fcntl(beside, fcntl.F_SETSIG, signal.SIGUSR1)
@@ -41,7 +42,7 @@ class Pins:
                     raise
                 debug.passed_over(error)
         self._done += len(new) + 1
-        lock(self._mounted, fcntl.F_UNLCK, 0, self._done)
+        lock_bytes(self._mounted, fcntl.F_UNLCK, 0, self._done)
 
     def _pin(self, path: str) -> None:
         entry = open_exact(f"{mounts.SHARED_HOME}/{path}", os.O_PATH | os.O_NOFOLLOW)

@@ -6,7 +6,7 @@ import os
 import stat
 
 from stockade.backends.linux.landlock import Ruleset
-from stockade.backends.linux.spec import LaunchSpec
+from stockade.backends.linux.spec import GRANTED, LaunchSpec
 from stockade.plan.model import READ, WRITE, Network
 from stockade.util.debug import suppress
 
@@ -19,6 +19,8 @@ def build(spec: LaunchSpec, streams: tuple[int, ...]) -> Ruleset:
     if not spec.abi:
         return rules
     for path, rights in spec.rules.items():
+        rules.allow_path(path, rights)
+    for rights, path in GRANTED.items() if spec.live else ():
         rules.allow_path(path, rights)
     for path, rights in spec.siblings.items():
         try:

@@ -21,12 +21,14 @@ def rights_name(rights: int) -> str:
     return "+".join(name for name, bit in ACTIONS.items() if rights & bit & ~implied) or "denied"
 
 
-def flags_text(keywords: dict[str, Any]) -> str:
+def flags_text(keywords: dict[str, Any], project: str | None = None) -> str:
     """Spell keywords as flags, without the values of variables."""
     words = []
     for keyword, value in keywords.items():
         for item in value if isinstance(value, list) else [value]:
             shown = f"{item.partition('=')[0]}=..." if keyword == "env" and "=" in item else str(item)
+            if project and shown.removeprefix("-").startswith("${PROJECT}"):
+                shown = project + shown.partition("}")[2]
             words.append(flags.spelled(keyword) if item is True else f"{flags.spelled(keyword)} {word(shown)}")
     return " ".join(words)
 
@@ -53,14 +55,23 @@ def _rows(plan: Plan, settings: Settings) -> dict[str, list[str]]:
     rows["all"].append("a private HOME and temp folder" if plan.home else "a private temp folder")
     origins = {rule.origin for rights, rule in plan.by_path.values() if rights}
     rows["read"] += [text for origin, text in _BUILT_IN.items() if origin in origins]
-    rows["network"] = _reach(settings, plan) if plan.gateway else [plan.reach]
+    rows["network"] = (
+        _reach(settings, plan) if plan.gateway or (plan.standby and settings.needs_gateway) else [plan.reach]
+    )
     rows["secrets"] = [
         printable(f"{name} for {' '.join(s.hosts)}") for name, s in settings.secrets if name in plan.placeholders
     ]
-    if settings.remembered and settings.project and (kept := remembered.load(settings.project)):
-        rows["allowed"] = [f"{flags_text(kept)} (undo: stockade policy forget)"]
+    own, for_all = (
+        remembered.merged(*map(remembered.read, files)) for files in (settings.remembered[1:], settings.remembered[:1])
+    )
+    rows["allowed"] = [
+        f"{flags_text(kept, settings.project)} (undo: stockade policy forget{option})"
+        for kept, option in ((own, ""), (for_all, " --global"))
+        if kept
+    ]
     limits = (settings.timeout, "{:g} s"), (settings.memory, "{} MB"), (settings.processes, "{} processes")
     rows["limits"] = [text.format(value) for value, text in limits if value]
+    rows["hint"] = list(map(printable, settings.hints))
     rows["review"] = ["changes are kept aside; your files stay as they are"] if settings.review else []
     rows["note"] = ["; ".join(plan.notes)] if plan.notes else []
     return rows

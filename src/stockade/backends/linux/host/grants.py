@@ -1,0 +1,93 @@
+"""The caller's side of granting a path to a running sandbox, and of taking it back."""
+
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+
+from stockade.backends.base import Committed, PathGrant
+from stockade.backends.linux import wire
+from stockade.backends.linux.compile.grafts import plan_graft, with_graft
+from stockade.backends.linux.compile.plan import LinuxCompiled, compile_plan
+from stockade.backends.linux.host import cloner, survey
+from stockade.backends.linux.host.launch import Running
+from stockade.backends.linux.spec import Graft
+from stockade.plan.model import NeedsRestart, Plan, ResolvedRule
+from stockade.plan.rights import GIVES
+from stockade.policy.model import Rule, Settings
+from stockade.util.errors import StockadeError
+from stockade.util.paths import inside, resolve
+
+
+class Grants:
+    def __init__(self, started: LinuxCompiled, running: Running) -> None:
+        self._started, self._running = started, running
+        self._grafts: list[tuple[Graft, Plan]] = []  # each with the plan that it came from
+        self._hostile = started.plan.hostile
+        self.now = started
+
+    def _compile(self, settings: Settings, committed: Committed) -> LinuxCompiled:
+        """Plan as if the run started now, with the folders and variables that it has."""
+        old = self._started.survey
+        facts = survey.with_committed(settings, old.cwd, committed)
+        return compile_plan(settings, facts._replace(environ=old.environ, scratch=old.scratch), self._started.spec.tier)
+
+    def _folded(self, grafts: list[tuple[Graft, Plan]]) -> LinuxCompiled:
+        found = self._started
+        for graft, plan in grafts:
+            found = with_graft(found, graft, plan)
+        return found._replace(plan=found.plan._replace(hostile=self._hostile))
+
+    def _check(self, new: LinuxCompiled, grant: ResolvedRule, without: Callable[[], LinuxCompiled]) -> None:
+        rights = GIVES[grant.key]
+        if new.plan.rights(grant.real) & rights != rights:
+            if gap := next((gap for gap in new.plan.gaps if gap not in self._started.plan.gaps), None):
+                raise StockadeError(gap.cause)
+            raise StockadeError("a restriction of the policy covers it")
+        if not new.spec.namespaces:
+            return
+        if gaps := [gap for gap in new.plan.gaps if gap not in self._started.plan.gaps]:
+            raise StockadeError(str(gaps[0]))
+        elsewhere = {path for _, path in {*new.spec.overmounts} - {*self.now.spec.overmounts}}
+        elsewhere = {path for path in elsewhere if not inside(path, grant.real) and not inside(grant.real, path)}
+        if elsewhere and (needed := elsewhere - {path for _, path in without().spec.overmounts}):
+            raise NeedsRestart(f"it calls for a guard on {min(needed)}, which is in use")
+
+    def prepare(self, settings: Settings, rule: Rule, committed: Committed) -> PathGrant:
+        new, real = self._compile(settings, committed), resolve(rule.path).real
+        named = (each for each in new.plan.rules if (each.key, each.real) == (rule.key, real) and not each.implicit)
+        if not (grant := next(reversed(list(named)), None)):  # an optional path that is not there
+            return PathGrant(real, self.now.plan)
+        others = settings._replace(access=tuple(each for each in settings.access if each != rule))
+        self._check(new, grant, lambda: self._compile(others, committed))
+        if not (graft := plan_graft(self.now, new, grant)):
+            return PathGrant(real, self.now.plan)
+        self._hostile |= new.plan.hostile
+        grafts = [*self._grafts, (graft, new.plan)]
+        after = self._folded(grafts)
+
+        def apply() -> None:
+            with ExitStack() as stack:
+                trees = cloner.cloned(graft.mounts) if graft.mounts else []
+                for tree in trees:
+                    stack.callback(os.close, tree)
+                self._running.ask_supervisor(wire.pack_change(graft, [], after.spec), trees)
+            self._grafts, self.now = grafts, after
+
+        return PathGrant(real, after.plan, apply, graft.home_entries, None if graft.spared else new.project)
+
+    def lifted(self) -> set[str]:
+        return {path for graft, _ in self._grafts for path in graft.spared}
+
+    def revoke(self, path: str) -> list[str]:
+        """Undo the grafts at, above and beneath a path. Returns their tops."""
+        tops = [graft.top for graft, _ in self._grafts if inside(path, graft.top)] + [path]
+        going = [graft for graft, _ in self._grafts if any(inside(graft.top, top) for top in tops)]
+        if not any(graft.top == path for graft in going):
+            return []
+        if any(graft.adopted for graft in going):
+            raise NeedsRestart("other grants have become part of it")
+        staying = [each for each in self._grafts if each[0] not in going]
+        after, tops = self._folded(staying), [graft.top for graft in going]
+        self._running.ask_supervisor(wire.pack_change(None, tops, after.spec), [])
+        self._grafts, self.now = staying, after
+        return tops

@@ -1,0 +1,77 @@
+"""The gateway's questions to its caller, who may put them to the user."""
+
+import itertools
+import socket
+import threading
+
+from stockade.gateway.config import Question, Refusal, Reply
+from stockade.gateway.protocol import LONGEST_WAIT
+from stockade.plan.model import Denial
+from stockade.system import messages
+from stockade.util.debug import suppress
+
+_MOST_OPEN = 64
+_FIRST_REPLY = 5  # seconds, for a caller that is busy or stopped
+
+
+class Pending:
+    def __init__(self, number: int) -> None:
+        self.number, self.text, self.is_with_user = number, b"", False
+        self.heard, self.settled = threading.Event(), threading.Event()
+
+
+class Questions:
+    def __init__(self, caller: socket.socket | None) -> None:
+        self._caller, self._lock, self._numbers = caller, threading.Lock(), itertools.count()
+        self._open: dict[object, Pending] = {}
+
+    def _send(self, message: Question | Refusal) -> bool:
+        if self._caller:
+            with suppress(OSError):  # it has not read the last few hundred
+                messages.send(self._caller, message, wait=False)
+                return True
+        return False
+
+    def tell(self, denial: Denial) -> None:
+        self._send(Refusal(denial))
+
+    def _post(self, key: object, about: Denial | bytes) -> Pending | None:
+        with self._lock:
+            if key not in self._open and len(self._open) < _MOST_OPEN:
+                pending = Pending(next(self._numbers))
+                if self._send(Question(pending.number, about)):
+                    self._open[key] = pending
+            return self._open.get(key)
+
+    def _settle(self, pending: Pending) -> None:
+        with self._lock:
+            self._open = {key: each for key, each in self._open.items() if each is not pending}
+        pending.settled.set()
+        pending.heard.set()
+
+    def ask(self, denial: Denial) -> Pending | None:
+        """Return what to wait for, if somebody is there to decide. Like connections share it."""
+        pending = self._post(denial.flag, denial) if denial.flag.name == "host" else None
+        if pending and not pending.heard.wait(_FIRST_REPLY):
+            self._settle(pending)
+        return pending if pending and pending.is_with_user else None
+
+    def wait(self, pending: Pending) -> None:
+        pending.settled.wait(LONGEST_WAIT)
+        self._settle(pending)
+
+    def pass_on(self, line: bytes) -> bytes:
+        """Return the caller's answer to a line from inside, or nothing."""
+        if pending := self._post(object(), line):
+            self.wait(pending)
+        return pending.text if pending else b""
+
+    def take(self, reply: Reply) -> None:
+        with self._lock:
+            pending = next((each for each in self._open.values() if each.number == reply.number), None)
+        if pending and reply.is_final:
+            pending.text = reply.text
+            self._settle(pending)
+        elif pending:
+            pending.is_with_user = True
+            pending.heard.set()

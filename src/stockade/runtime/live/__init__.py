@@ -1,0 +1,6 @@
+"""Changing a sandbox while it runs. All of this is in the caller, outside the wall. See docs/live.md.
+
+`endpoint` waits, and is all that a start loads. `users` serves the user's other terminals, and `inside` the questions
+from behind the wall. `requests` holds what waits for an answer, `offers` decides what may be put to the user, and
+`changes` carries a grant out.
+"""

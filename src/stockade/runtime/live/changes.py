@@ -1,0 +1,133 @@
+"""Carries grants out in a running sandbox, and takes them back. Each flag takes effect, or the reason is given."""
+
+import os
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from stockade.gateway import why
+from stockade.plan.model import Flag, NeedsRestart, Network
+from stockade.plan.rights import GIVES
+from stockade.policy import flags
+from stockade.policy.model import SWITCHES, Rule, Settings
+from stockade.policy.policy import extended
+from stockade.policy.withdraw import withdrawn
+from stockade.util import greenlets
+from stockade.util.errors import StockadeError, reason
+from stockade.util.paths import inside
+
+if TYPE_CHECKING:
+    from stockade.runtime.live.session import LiveSession
+
+
+def each_flag(keywords: Mapping[str, Any]) -> dict[Flag, dict[str, Any]]:
+    """Take keywords apart. Each flag comes with the keywords that say it alone."""
+    found: dict[Flag, dict[str, Any]] = {}
+    for keyword, value in keywords.items():
+        flags.document(keyword, value)  # which knows every keyword
+        name = keyword.replace("_", "-")
+        if value is not None and flags.repeats(keyword):
+            shown = (lambda item: item.partition("=")[0]) if keyword == "env" else str
+            found |= {Flag(name, shown(item)): {keyword: [item]} for item in flags.listed(keyword, value)}
+        elif value is not None:
+            found[Flag(name, "" if value is True else str(value))] = {keyword: value}
+    return found
+
+
+class Changes:
+    def __init__(self, session: "LiveSession") -> None:
+        self._session = session
+        self._late: dict[Rule, str] = {}  # the grants of paths since the start, each with where it led
+
+    def _only(self, keywords: Mapping[str, Any], origin: str = "") -> Settings:
+        settings = self._session.settings
+        return extended(Settings(project=settings.project, root=settings.root), keywords, origin)
+
+    def holds(self, keywords: Mapping[str, Any]) -> bool:
+        """Say whether the sandbox has all that these grants would give."""
+        session, wanted = self._session, self._only(keywords)
+        published = session.gateway.published if session.gateway else ()
+        has_all = session.plan.network is Network.SHARED
+        targets = [*wanted.hosts, *(f"localhost:{port}" for port in wanted.host_ports)]
+        return (
+            all(self._holds_path(rule) for rule in wanted.access)
+            and all(has_all or port in published for port in wanted.publish)
+            and all(has_all or getattr(session.settings, name) for name in SWITCHES if getattr(wanted, name))
+            and all(has_all or why.covers(session.settings, target) for target in targets)
+        )
+
+    def _holds_path(self, rule: Rule) -> bool:
+        path, rights = os.path.realpath(rule.path), GIVES.get(rule.key, -1)
+        return self._session.plan.rights(path) & rights == rights and path not in self._session.live.hidden()
+
+    def _each(self, keywords: Mapping[str, Any], step: Callable[[dict[str, Any]], None]) -> list[str]:
+        parts, problems = each_flag(keywords), []
+        self._only(keywords)  # a mistake in one flag changes nothing
+        for flag, part in parts.items():
+            try:
+                with greenlets.turn(), self._session.lock:
+                    if self._session.closed:
+                        raise StockadeError("the sandbox has ended")
+                    ((keyword, value),) = part.items()
+                    if keyword not in flags.LIVE or value is False:
+                        raise NeedsRestart("it is fixed when a run starts")
+                    step(part)
+            except NeedsRestart as error:
+                problems.append(f"{flag} takes a restart: {error}")
+            except (StockadeError, OSError) as error:
+                problems.append(f"{flag}: {reason(error)}")
+        return problems
+
+    def allow(self, keywords: Mapping[str, Any], origin: str, seen: Mapping[str, str] | None = None) -> list[str]:
+        """Returns what did not take effect. `seen` has where each path led when the user was asked."""
+        return self._each(keywords, partial(self._allow, origin, seen or {}))
+
+    def _allow(self, origin: str, seen: Mapping[str, str], keywords: dict[str, Any]) -> None:
+        settings, added = extended(self._session.settings, keywords, origin), self._only(keywords, origin)
+        if added.access:
+            (rule,) = added.access
+            self._late[rule] = self._session.grant_path(settings, rule, seen.get(rule.path))
+        else:
+            self._change_network(settings, added.publish)
+        self._session.settings = settings
+
+    def _change_network(self, settings: Settings, to_publish: tuple[int, ...]) -> None:
+        session = self._session
+        if session.plan.network is Network.SHARED:
+            return
+        if not session.gateway:
+            raise NeedsRestart("this sandbox has no gateway, and none can be added on this machine")
+        if to_publish and session.plan.network is not Network.PRIVATE:
+            raise StockadeError("the landlock tier has no network of its own to listen on. See `stockade setup`")
+        session.gateway.publish(to_publish)
+        session.endpoint.wake()  # that may have started it
+        session.gateway.change(settings)
+
+    def revoke(self, keywords: Mapping[str, Any], origin: str | None) -> list[str]:
+        """Returns what did not take effect. With an `origin`, only what that has granted goes."""
+        return self._each(keywords, partial(self._revoke, origin))
+
+    def _revoke(self, origin: str | None, keywords: dict[str, Any]) -> None:
+        session = self._session
+        settings = withdrawn(session.settings, keywords, origin)
+        if gone := set(session.settings.access) - set(settings.access):
+            self._take_paths(settings, gone)
+        elif not keywords.keys() & flags.ON_PATHS:
+            self._change_network(settings, ())
+            session.settings = settings
+        if self.holds(keywords):
+            raise StockadeError("another rule of the policy still allows it")
+
+    def _take_paths(self, settings: Settings, gone: set[Rule]) -> None:
+        session = self._session
+        if not gone <= self._late.keys():
+            raise NeedsRestart("Landlock cannot take back what a run has started with")
+        top = self._late[min(gone)]
+        undone = session.revoke_path(top)
+        self._late = {rule: path for rule, path in self._late.items() if rule not in gone}
+        again = [rule for rule, path in self._late.items() if any(inside(path, each) for each in undone)]
+        session.settings = settings._replace(access=tuple(rule for rule in settings.access if rule not in again))
+        for rule in again:
+            wider = session.settings._replace(access=(*session.settings.access, rule))
+            session.grant_path(wider, rule, self._late[rule])
+            session.settings = wider

@@ -1,0 +1,117 @@
+"""A session's thread that sleeps until the user, the gateway or a program's first connection needs it."""
+
+import _socket
+import _thread
+import os
+import select
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Protocol
+
+from stockade.runtime.live import registry
+from stockade.runtime.network import SessionGateway
+from stockade.util import debug, greenlets
+from stockade.util.debug import suppress
+from stockade.util.errors import StockadeError
+
+
+class Server(Protocol):
+    """Neither call waits for anything."""
+
+    def hear_user(self, fd: int) -> None: ...
+
+    def hear_gateway(self, message: object) -> None: ...
+
+
+class Endpoint:
+    def __init__(
+        self, sandbox: str, gateway: SessionGateway | None, server: Callable[[], Server], notices: list[str]
+    ) -> None:
+        self._gateway, self._server, self._notices = gateway, server, notices
+        self._listener: _socket.socket | None = None
+        self._is_closed = self._gateway_ended = False
+        self._thread = 0
+        with ExitStack() as stack:
+            self._woken, self._wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+            stack.callback(os.close, self._woken)
+            stack.callback(os.close, self._wake)
+            with suppress(OSError):  # without a state folder, the run works and cannot be found
+                self._listener = registry.listen(sandbox)
+                self._listener.setblocking(False)
+                stack.callback(self._listener.close)
+                stack.callback(_remove, f"{registry.folder()}/{sandbox}")
+            self._running = _thread.allocate_lock()
+            self._running.acquire()
+            with suppress(RuntimeError):
+                greenlets.in_background(self._main)
+                self._cleanup = stack.pop_all()
+                return
+        raise StockadeError("cannot start a thread. End some processes, or raise `ulimit -u`")
+
+    def wake(self) -> None:
+        """Have the thread look again at what to wait for."""
+        with suppress(BlockingIOError):
+            os.write(self._wake, b"!")
+
+    def _main(self) -> None:
+        self._thread = _thread.get_ident()
+        try:
+            while not self._is_closed:
+                self._wait()
+        finally:
+            self._running.release()
+
+    def _wait(self) -> None:
+        handlers: dict[int, Callable[[int], object]] = {self._woken: lambda _: os.read(self._woken, 4096)}
+        if self._listener:
+            handlers[self._listener.fileno()] = self._accept
+        if self._gateway and (channel := self._gateway.channel) is not None:
+            handlers[channel] = self._start_gateway
+        elif self._gateway and self._gateway.handle and not self._gateway_ended:
+            handlers[self._gateway.handle.link.fileno()] = self._hear_gateway
+        waiting = select.poll()
+        for fd in handlers:
+            waiting.register(fd, select.POLLIN)
+        for fd, events in waiting.poll():
+            try:
+                if not self._is_closed:
+                    handlers[fd](events)
+            except (OSError, RuntimeError) as error:  # out of descriptors or threads, for now
+                debug.passed_over(error)
+                select.poll().poll(100)
+
+    def _accept(self, _: int) -> None:
+        assert self._listener
+        fd = self._listener._accept()[0]  # type: ignore[attr-defined]
+        self._server().hear_user(fd)
+
+    def _start_gateway(self, events: int) -> None:
+        assert self._gateway
+        if events & select.POLLHUP:  # the sandbox has ended
+            return self._gateway.drop_channel()
+        try:
+            self._gateway.start()
+        except StockadeError as error:
+            self._notices.append(f"a program dialled out, and was refused without a record: {error}")
+
+    def _hear_gateway(self, _: int) -> None:
+        from stockade.system import messages
+
+        assert self._gateway
+        assert self._gateway.handle
+        try:
+            self._server().hear_gateway(messages.receive(self._gateway.handle.link)[0])
+        except EOFError:
+            self._gateway_ended = True
+
+    def close(self) -> None:
+        self._is_closed = True
+        self.wake()
+        if _thread.get_ident() != self._thread:  # the collector of garbage can close a sandbox in any thread
+            self._running.acquire()
+        self._cleanup.close()
+
+
+def _remove(path: str) -> None:
+    with suppress(OSError):
+        os.unlink(path)

@@ -1,0 +1,60 @@
+"""Where running sandboxes are found: each has a socket in a folder of the state, which no grant reaches."""
+
+import _socket
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from stockade.system.libc import closing
+from stockade.system.locks import lock_bytes, others_lock
+from stockade.util import folders
+from stockade.util.debug import suppress
+
+
+def folder() -> str:
+    """One for each machine, since a socket in a shared home folder looks dead from another."""
+    return os.path.join(folders.state(), "running", os.uname().nodename.replace("/", "_") or "_")
+
+
+def make_folder() -> str:
+    os.makedirs(folders.state(), 0o700, exist_ok=True)
+    os.makedirs(folder(), 0o700, exist_ok=True)
+    return folder()
+
+
+@contextmanager
+def address(name: str) -> Iterator[str]:
+    """A short way to a socket, since its path may have only 108 bytes."""
+    with closing(os.open(folder(), os.O_PATH | os.O_DIRECTORY)) as fd:
+        yield f"/proc/self/fd/{fd}/{name}"
+
+
+def listen(sandbox: str) -> _socket.socket:
+    """Register a sandbox. It gets its name only once it listens, so that one which refuses is known to be dead."""
+    make_folder()
+    sock = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
+    try:
+        with address(sandbox) as path:
+            sock.bind(f"{path}.new")
+            sock.listen()
+            os.rename(f"{path}.new", path)
+    except OSError:
+        sock.close()
+        raise
+    return sock
+
+
+@contextmanager
+def watching_all() -> Iterator[None]:
+    """Let even a sandbox that has only just started know that somebody watches."""
+    with closing(os.open(make_folder(), os.O_RDONLY)) as fd:
+        lock_bytes(fd, fcntl.F_RDLCK, 0, 1)
+        yield
+
+
+def is_watched(where: str) -> bool:
+    """Say whether somebody is `watching_all` the sandboxes of this folder."""
+    with suppress(OSError), closing(os.open(where, os.O_RDONLY)) as fd:
+        return others_lock(fd, 0, 1)
+    return False

@@ -1,0 +1,105 @@
+"""A session's gateway. Where the policy needs none, it stands by, and starts when a program first dials out."""
+
+import _thread
+import os
+from typing import TYPE_CHECKING
+
+from stockade.gateway import protocol
+from stockade.plan.model import Denial, Network, Plan
+from stockade.policy.model import Settings
+from stockade.util.debug import suppress
+from stockade.util.errors import StockadeError, reason
+
+if TYPE_CHECKING:
+    from stockade.gateway.handle import Handle
+
+
+class SessionGateway:
+    def __init__(self, settings: Settings, plan: Plan, channel: int, ca_bundle: int | None) -> None:
+        """Take the channel over."""
+        self._settings, self._plan, self._ca_bundle = settings, plan, ca_bundle
+        self._lock = _thread.RLock()
+        self._last_refused: list[Denial] = []  # by a gateway that has ended
+        self.channel: int | None = channel  # until the gateway has it
+        self.handle: Handle | None = None
+        self.published: tuple[int, ...] = ()
+        self.died = False
+
+    def start(self) -> None:
+        from stockade.gateway.handle import Handle
+
+        with self._lock:
+            if self.channel is None:
+                return
+            try:
+                if self._plan.standby:
+                    os.write(self.channel, protocol.NEEDED)
+                self.handle = Handle(
+                    self._settings,
+                    self.channel,
+                    placeholders=self._plan.placeholders,
+                    bundle=self._ca_bundle,
+                    private_loopback=self._plan.network is Network.PRIVATE,
+                    asks=True,
+                )
+            except OSError as error:
+                raise StockadeError(f"cannot start the network gateway: {reason(error)}") from None
+            finally:
+                self.drop_channel()
+
+    def drop_channel(self) -> None:
+        with self._lock:
+            if self.channel is not None:
+                os.close(self.channel)
+                self.channel = None
+
+    def publish(self, ports: tuple[int, ...], optional: tuple[int, ...] = ()) -> list[str]:
+        """Publish these ports too. Returns a warning for each optional one that is taken."""
+        from stockade.gateway.handle import PortInUse
+
+        warnings = []
+        with self._lock:
+            for port in (port for port in ports if port not in self.published):
+                self.start()
+                try:
+                    self._running().publish(port)
+                    self.published += (port,)
+                except PortInUse:
+                    if port not in optional:
+                        raise
+                    warnings.append(f"the remembered port {port} is taken, so this run does not publish it")
+        return warnings
+
+    def change(self, settings: Settings) -> None:
+        """Have the settings' rules hold from now on, and stop publishing what they do not."""
+        with self._lock:
+            kept = tuple(port for port in self.published if port in settings.publish)
+            if self.channel is None:
+                self._running().change(settings, kept)
+            self._settings, self.published = settings, kept
+
+    def reply(self, message: object) -> None:
+        from stockade.system import messages
+
+        with suppress(OSError):  # it has ended, or will give up waiting
+            if handle := self.handle:
+                messages.send(handle.link, message, wait=False)
+
+    def _running(self) -> "Handle":
+        if not self.handle:
+            raise StockadeError("the network gateway did not start, so the network is off until the run ends")
+        return self.handle
+
+    def denials(self, since: int) -> list[Denial]:
+        with self._lock:
+            return self.handle.denials(since) if self.handle else self._last_refused
+
+    def close(self) -> None:
+        with self._lock:
+            self.drop_channel()
+            if handle := self.handle:
+                self.handle = None
+                try:
+                    self._last_refused, self.died = handle.denials(0), handle.died()
+                finally:
+                    handle.close()

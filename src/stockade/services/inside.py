@@ -1,0 +1,48 @@
+"""`stockade` behind the wall, where it asks its sandbox. `runtime.live.inside` is the other side."""
+
+import json
+import os
+import socket
+from typing import Any
+
+from stockade.gateway import protocol
+from stockade.plan.environment import SANDBOX
+from stockade.util.errors import StockadeError, reason
+
+
+def is_inside() -> bool:
+    return bool(os.environ.get(SANDBOX))
+
+
+def ask(question: dict[str, Any]) -> dict[str, Any]:
+    """Return the answer, which is empty if none came in time."""
+    line = json.dumps(question).encode() + b"\n"
+    if len(line) > protocol.LONGEST_LINE:
+        raise StockadeError("that is too long. Name fewer paths, or give a shorter reason")
+    try:
+        with socket.create_connection(protocol.ASK, 2 * protocol.LONGEST_WAIT) as sock, sock.makefile("rb") as lines:
+            sock.sendall(line)
+            answer: dict[str, Any] = json.loads(lines.readline() or b"{}")
+    except OSError as error:
+        raise StockadeError(
+            f"this sandbox cannot be asked from inside ({reason(error)}). The user can run `stockade why` and "
+            "`stockade policy allow` in another terminal"
+        ) from None
+    return answer
+
+
+def absolute(path: str) -> str:
+    return os.path.abspath(os.path.expanduser(path))
+
+
+def about(action: str, text: str) -> dict[str, Any]:
+    """The question for `why`, with what only this side can see."""
+    if action == "connect" and ("://" in text or "/" not in text):
+        return {"action": action, "target": text}
+    from shutil import which
+
+    path = absolute((which(text) if action == "execute" and "/" not in text else None) or text)
+    folder, name = os.path.split(path)
+    real = os.path.join(os.path.realpath(folder), name) if action == "delete" else os.path.realpath(path)
+    works = os.path.lexists(real) or (action == "write" and os.access(os.path.dirname(real), os.W_OK))
+    return {"action": action, "target": real, "works": works}

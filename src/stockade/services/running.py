@@ -1,0 +1,90 @@
+"""Finding the user's running sandboxes, and talking to one. `runtime.live.users` is the other side."""
+
+import json
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import Any
+
+from stockade.gateway.protocol import SOCK_DIAG
+from stockade.runtime.live import registry
+from stockade.system import files
+from stockade.util.debug import suppress
+from stockade.util.errors import StockadeError, reason
+
+Status = dict[str, Any]
+_QUICK, _SLOW = 3, 600  # seconds: for a status, and for a grant, which may copy a repository's files
+
+
+class Gone(StockadeError):
+    pass
+
+
+def ids() -> list[str]:
+    return sorted(name for name in files.names(registry.folder()) if "." not in name)
+
+
+def _proof() -> socket.socket:
+    try:
+        return socket.socket(*SOCK_DIAG)
+    except OSError as error:
+        raise StockadeError(
+            f"cannot show that this runs outside every sandbox ({reason(error)}). Use a terminal that is not confined"
+        ) from None
+
+
+def connect(sandbox: str, message: dict[str, Any]) -> socket.socket:
+    """Send a message, and return the socket on which answers come. Raises Gone, or OSError."""
+    with ExitStack() as stack, _proof() as proof:
+        sock = stack.enter_context(socket.socket(socket.AF_UNIX))
+        sock.settimeout(_QUICK)
+        try:
+            with registry.address(sandbox) as path:
+                try:
+                    sock.connect(path)
+                except ConnectionRefusedError:  # its run was killed
+                    os.unlink(path)
+                    raise
+            socket.send_fds(sock, [b"!"], [proof.fileno()])
+            sock.sendall(json.dumps(message).encode() + b"\n")
+        except (FileNotFoundError, ConnectionError):
+            raise Gone(f"sandbox {sandbox} has ended") from None
+        stack.pop_all()
+    return sock
+
+
+def ask(sandbox: str, message: dict[str, Any]) -> dict[str, Any]:
+    try:
+        with connect(sandbox, message) as sock, sock.makefile("rb") as lines:
+            sock.settimeout(_SLOW if message else _QUICK)
+            line = lines.readline()
+    except ConnectionError:
+        line = b""
+    except (TimeoutError, BlockingIOError):
+        raise StockadeError(f"sandbox {sandbox} does not answer. If it is suspended, resume it with `fg`") from None
+    if not line:
+        raise Gone(f"sandbox {sandbox} has ended")
+    answer: dict[str, Any] = json.loads(line)
+    return answer
+
+
+def statuses(silent: list[str]) -> Iterator[Status]:
+    """Yield each sandbox's status. `silent` gets a message for each that does not answer."""
+    for sandbox in ids():
+        try:
+            with suppress(Gone):
+                yield ask(sandbox, {})
+        except StockadeError as error:
+            silent.append(str(error))
+
+
+def sweep() -> None:
+    """Remove the sockets of killed runs."""
+    for sandbox in ids():
+        with suppress(StockadeError, OSError):
+            connect(sandbox, {}).close()
+
+
+def title(status: Status) -> str:
+    return f"{status['id']} ({status['command'] or 'no command yet'})"
