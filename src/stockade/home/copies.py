@@ -16,6 +16,7 @@ from stockade.util.paths import Resolved, ancestors, inside, resolve
 from stockade.util.text import word
 
 _SETTINGS = (".json", ".jsonc", ".toml")
+_YAML = (".yml", ".yaml")
 _MAX_SETTINGS = 1 << 20
 _STRING = r"""(?:\"{3}(?:\\.|[^\\])*?\"{3}|'{3}.*?'{3}|"(?:\\.|[^"\\\n])*"|'[^'\n]*')"""
 # In JSON or TOML: a name with a text, a flag with a text in a list, or any other text.
@@ -38,7 +39,7 @@ class Copy(NamedTuple):
 
 def _is_literal(text: str) -> bool:
     """Say whether a value is more than empty, or the name of a variable."""
-    return not re.fullmatch(r"(Bearer )?(\$\{?\w+\}?)?", text.strip("\"'"))
+    return not re.fullmatch(r"(Bearer )?(\$\{?\w+\}?|\{env:\w+\})?", text.strip("\"'"))
 
 
 def _without_assigned(text: str) -> str:
@@ -64,6 +65,14 @@ def without_tokens(text: str) -> str:
     text = tokens.without_tokens(re.sub(_PIECE, kept, text))
     text = re.sub(rf"{_REMOVED}\s*,", "", text)
     return re.sub(rf",(\s*){_REMOVED}", r"\1", text).replace(_REMOVED, "")
+
+
+def _shown(path: str, data: bytes, is_named: bool) -> bytes:
+    """Return a file without its tokens. YAML counts as settings only if a rule names it: a skill's is a template."""
+    if path.endswith(_YAML) and is_named:
+        return os.fsencode(without_tokens(_without_assigned(tokens.without_secret_lines(os.fsdecode(data)))))
+    is_settings = path.endswith(_SETTINGS) and len(data) <= _MAX_SETTINGS
+    return os.fsencode(without_tokens(os.fsdecode(data))) if is_settings else data
 
 
 def _hook_commands(settings: object, in_hooks: bool = False) -> Iterator[str]:
@@ -129,8 +138,7 @@ class Copies:
         elif found.kind == "file":
             with open(files.open_to_read(found.real), "rb") as file:
                 data, status = file.read(), os.fstat(file.fileno())
-            is_settings = source.endswith(_SETTINGS) and len(data) <= _MAX_SETTINGS
-            shown = os.fsencode(without_tokens(os.fsdecode(data))) if is_settings else data
+            shown = _shown(source, data, is_named=source == rule.path)
             self.files[name], self._rules[name] = Copy(shown, status, shown != data), rule
         elif source == rule.path and not rule.optional:
             raise PolicyError(f'{rule.origin}: copy: {source} does not exist. Create it, or put "-" before the path')

@@ -8,19 +8,28 @@ _AFTER_SCHEME = r"(?i)\b(authorization: *(?:basic|token) |bearer )[\w.~+/=-]{8,}
 _KNOWN_SHAPE = r"\b(?:sk-|sk_live_|gh[pousr]_|github_pat_|glpat-|xox[abeprs]-|npm_|pypi-|hf_|AIza|AKIA)[\w-]{16,}"
 _SETTING = r"(?<![\w-])([\w-]++)(?:\[\])?[\"']?\s*(?:=|:\s)\s*(?=[\"']?(\S*))"
 _VARIABLE = r"\$\{\w+(\?|:?-)?\}[\"',]*$"
+_YAML_NAME = r"[\"']?[\w-]+[\"']? *:(?!\S)"
+_GOES_ON = rf"([\s#-]*){_YAML_NAME}\s*(?:$|[#|>\[{{&])"  # in YAML, a name whose value may take further lines
 _ENDINGS = (
     *("token", "secret", "password", "passwd", "passphrase", "credential", "credentials", "authorization", "cookie"),
     *("apikey", "accesskey", "secretkey", "privatekey", "authident", "extraheader", "smtppass"),
     *("_key", "_pat", "_pass", "_pwd", "_auth", "_dsn"),
 )
+_GITHUB_KINDS = ("github_pat_", "gho_", "ghp_", "ghs_", "ghu_")
 _NAMES_A_VARIABLE = ("env_key",)
-MOSTLY_SETTINGS = (".npmrc", ".yarnrc.yml")  # files that seldom hold a token, and without which an install goes wrong
+# Files that seldom hold a token, and without which their program goes wrong.
+MOSTLY_SETTINGS = (".npmrc", ".yarnrc.yml", ".aider.conf.yml")
 
 
 def is_secret_name(name: str) -> bool:
     """Whether a setting or variable of this name holds a secret."""
     name = name.lower().replace("-", "_")
     return name.endswith(_ENDINGS) and name not in _NAMES_A_VARIABLE
+
+
+def kind(token: str) -> str:
+    """The prefix that says which kind of GitHub token this is, if it is one. A client may refuse a token without it."""
+    return next((prefix for prefix in _GITHUB_KINDS if token.startswith(prefix)), "")
 
 
 def without_url_logins(text: str) -> str:
@@ -36,6 +45,15 @@ def without_tokens(text: str) -> str:
     return re.sub(_KNOWN_SHAPE, "", re.sub(_AFTER_SCHEME, r"\1", without_url_logins(text)))
 
 
+def _goes_on(lead: str, line: str) -> bool:
+    """Whether a line of YAML belongs to the value of a name that stood after `lead`, perhaps in a comment."""
+    text = line.lstrip()
+    if not text or text.startswith("#"):
+        return True
+    indent = len(line) - len(text)
+    return "#" not in lead and (indent > len(lead) or (indent == len(lead) and not re.match(_YAML_NAME, text)))
+
+
 def without_secret_lines(text: str) -> str:
     """A file of `name = value` or `name: value` lines, such as .npmrc, less those that hold a secret.
 
@@ -48,4 +66,16 @@ def without_secret_lines(text: str) -> str:
             (is_secret_name(name) or name == "key") and not re.match(_VARIABLE, value) for name, value in settings
         )
 
-    return "".join(without_url_logins(line) for line in text.splitlines(keepends=True) if not is_secret(line))
+    kept: list[str] = []
+    opened = None
+    for line in text.splitlines(keepends=True):
+        if opened and _goes_on(opened[1], line):
+            continue
+        if is_secret(line):
+            opened = re.match(_GOES_ON, line)
+        else:
+            opened = None
+            kept.append(without_url_logins(line))
+    is_blank = all(line.lstrip()[:1] in ("", "#") for line in kept)
+    first = re.search(rf"(?m)^{_YAML_NAME}", text) if is_blank else None  # aider refuses a file with no name in it
+    return (f"{first[0]}\n" if first else "") + "".join(kept)
