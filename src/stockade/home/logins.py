@@ -11,7 +11,7 @@ import time
 from contextlib import ExitStack
 from typing import NamedTuple
 
-from stockade.home import homefiles
+from stockade.home import homefiles, loginparts
 from stockade.system import files, replaced
 from stockade.system.libc import open_exact
 from stockade.util import debug, folders
@@ -102,6 +102,7 @@ class Logins:
         status = files.status(file) if self._upper else None
         is_whiteout = status and stat.S_ISCHR(status.st_mode)
         ours = Version(b"", 0) if is_whiteout else _read(file)
+        ours = ours and ours._replace(data=loginparts.login(path, ours.data))
         shared, agreed = _read(f"{self._shared}/{path}") or Version(b"", 0), self._agreed.get(path)
         doubted = self._doubted.pop(path, time.monotonic())
         if ours and ours.data == shared.data:
@@ -149,14 +150,16 @@ class Logins:
 
     def _take(self, path: str, shared: Version) -> None:
         top = self._top(path)
+        own = _read(f"{top}/{path}")
+        data = loginparts.with_login(path, own.data if own else b"", shared.data)
         if self._upper:  # a mounted layer notices no new file, but a file's new content
             with suppress(OSError), open(open_exact(f"{top}/{path}", os.O_WRONLY | os.O_NONBLOCK), "wb", 0) as file:
-                file.write(shared.data)
+                file.write(data)
                 file.truncate()
                 self._agreed[path] = shared.data
             return
-        if shared.data:
-            homefiles.store(top, path, shared.data, modified=shared.time)
+        if data:
+            homefiles.store(top, path, data, modified=shared.time)
         else:
             with suppress(FileNotFoundError), files.holder(f"{top}/{path}", write=True) as (folder, name):
                 os.unlink(name, dir_fd=folder)
