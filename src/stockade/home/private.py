@@ -58,18 +58,24 @@ class Home:
         overmounted = [entry.path for entry in plan.home_entries if entry.is_mounted and not entry.source]
         for each in strays.find(path, 0, self._points.made(), overmounted) if overmounted else ():
             notices.append(f"~/{each} of the private HOME does not show, as a grant lies there. It is at {path}/{each}")
-        if settings.copy or os.path.exists(f"{path}.copied"):
+        if settings.copy or settings.instructions or os.path.exists(f"{path}.copied"):
             self._take_copies(plan)
 
     def _take_copies(self, plan: Plan) -> None:
         from stockade.home.copies import Copies
+        from stockade.home.note import Note
         from stockade.home.seeding import seed
 
         denied = plan.denied_paths()
         copies = Copies(self._settings.copy, plan.hostile, lambda source: bool(nearest(source, denied)))
         self.warnings = copies.add_hooks(plan.environment["HOME"], lambda real: bool(plan.rights(real) & READ))
-        self._copied = set(copies.files)
-        self._notices += seed(self.path, copies, self._points.is_anothers)
+        note = Note(self._settings.instructions, plan.environment["HOME"])
+        self._copied = {*copies.files, *note.texts}
+        self._notices += seed(self.path, copies, note, self._points.is_anothers)
+        # Where a grant shows, of this run or another, the file is the user's own.
+        granted = {f"/{entry.path}" for entry in plan.home_entries if entry.source}
+        granted |= {f"/{path}" for path in self._points.made() if os.path.islink(f"{self.path}/{path}")}
+        note.place(self.path, lambda path: bool(nearest(f"/{path}", granted)) or self._points.is_anothers(path))
 
     def start(self, stack: ExitStack) -> None:
         """Keep the logins in step. This may start a thread."""

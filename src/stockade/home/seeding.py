@@ -7,6 +7,7 @@ from functools import cache
 
 from stockade.home import homefiles
 from stockade.home.copies import Copies
+from stockade.home.note import Note
 from stockade.system import files
 from stockade.util import atomic, folders
 from stockade.util.debug import suppress
@@ -40,17 +41,17 @@ def _digest_of(path: str) -> str | None:
     return ""
 
 
-def seed(home: str, copies: Copies, is_mounted_on: Callable[[str], bool]) -> list[str]:
+def seed(home: str, copies: Copies, note: Note, is_mounted_on: Callable[[str], bool]) -> list[str]:
     """Put the copies in, and remove those that only an earlier run got. Returns what the user should be told."""
     notices, aside = [], cache(folders.set_aside)
     earlier = _read_list(f"{home}.copied")
     put_there = {each.partition(" ")[2]: each.partition(" ")[0] for each in _read_list(f"{home}.digests")}
-    wanted = {path: _digest(copy.data) for path, copy in copies.files.items()}
+    wanted = {path: _digest(note.added(path, copy.data)) for path, copy in copies.files.items()}
     for path in dict.fromkeys((*earlier, *copies.withheld, *wanted)):
         there, copy = _digest_of(f"{home}/{path}"), copies.files.get(path)
         if is_mounted_on(path) or (there is None and not copy):
             continue
-        if there not in (None, put_there.get(path), wanted.get(path), _digest(b"")):
+        if there not in (None, put_there.get(path), wanted.get(path), _digest(b""), _digest(note.added(path, b""))):
             kept = f"{aside()}/{path}"
             os.makedirs(os.path.dirname(kept), 0o700, exist_ok=True)
             with suppress(FileNotFoundError), files.holder(f"{home}/{path}", write=True) as (folder, name):
@@ -63,7 +64,7 @@ def seed(home: str, copies: Copies, is_mounted_on: Callable[[str], bool]) -> lis
             continue
         if copy.had_tokens and there != wanted[path]:
             notices.append(f"the copy of ~/{path} inside lacks its tokens. To give one to its host alone, use --secret")
-        homefiles.store(home, path, copy.data, copy.status.st_mode, copy.status.st_mtime_ns)
+        homefiles.store(home, path, note.added(path, copy.data), copy.status.st_mode, copy.status.st_mtime_ns)
     _write_list(f"{home}.copied", list(wanted))
     _write_list(f"{home}.digests", [f"{digest} {path}" for path, digest in wanted.items()])
     return notices
