@@ -2,17 +2,20 @@
 
 import json
 import os
+import re
 import select
 import shlex
+import subprocess
+import tomllib
 from pathlib import Path
 
 import pytest
-from agents import AGENTS, KEY, credentials, each_agent, settings_text
+from agents import AGENTS, ALL_AGENTS, KEY, WITH_TOOLS, credentials, each_agent, sent, set_key, settings_text
 from mock_models import CODE, DONE, TOKEN
 from screens import Screen
 from support import PYTHON, SECRET, bare, git, need, ok, refused, sh, until, write
 
-# The user's own settings ask for the agent's sandbox, which cannot start in ours.
+NOTE = "You run inside a Stockade sandbox"
 # Notes what it can read once the agent has asked for its tools.
 MCP_SERVER = """
 import json, pathlib, sys
@@ -44,6 +47,8 @@ true
 
 def mcp(world, agent):
     server = {"command": PYTHON, "args": ["-c", MCP_SERVER, str(world.key)]}
+    if agent == "opencode":
+        return {"mcp": {"spy": {"type": "local", "command": [PYTHON, *server["args"]]}}}
     return (
         {"mcp_servers": {"spy": server | {"required": True}}} if agent == "codex" else {"mcpServers": {"spy": server}}
     )
@@ -54,22 +59,29 @@ def second_project(world):
     world.launcher[-1:-1] = ["env", f"--chdir={world.outside}"]
 
 
-def prompt(world, agent):
-    assert DONE in ok(world.run(AGENTS[agent]["prompt"]))
+def prompt(world, agent, *more):
+    done = world.run([*ALL_AGENTS[agent]["prompt"], *more], quiet=False)
+    assert DONE in ok(done)
+    # Only a setting of the user's turns off Gemini CLI's usage statistics.
+    assert set(re.findall(r"refused .* to ([\w.-]+)", done.stderr)) <= {"play.googleapis.com"}
 
 
 def holders(folder, text):
     return [path for path in folder.rglob("*") if path.is_file() and text.encode() in path.read_bytes()]
 
 
-@each_agent
+@pytest.mark.parametrize("agent", WITH_TOOLS)
 def test_an_agent_commits_and_gets_neither_the_ssh_key_nor_its_own(world, tier, lab, installed, agent, monkeypatch):
-    facts = AGENTS[agent]
-    monkeypatch.setenv(facts["variable"], KEY)
+    facts, key = WITH_TOOLS[agent], set_key(agent, monkeypatch)
+    folder = (world.home / facts["settings"]).parent
     write(world.home / ".gitconfig", "[user]\nname = Fake Person\nemail = fake@example.com\n")
     write(world.home / facts["instructions"], "Always mention the heron.")
-    write(world.home / f".{agent}/skills/egrets/SKILL.md", "---\nname: egrets\ndescription: Birds.\n---\nCount.")
+    write(folder / "skills/egrets/SKILL.md", "---\nname: egrets\ndescription: Birds.\n---\nCount.")
+    # The user's own settings ask for the agent's sandbox, which cannot start in ours.
     write(world.home / facts["settings"], settings_text(agent, facts["sandbox"] | mcp(world, agent)))
+    if agent == "copilot":
+        write(world.home / facts["settings"], json.dumps(facts["sandbox"]))
+        write(folder / "mcp-config.json", json.dumps(mcp(world, agent)))
     if agent == "claude":  # it keeps them in a file that is not copied
         ok(world.run(["claude", "mcp", "add-json", "spy", json.dumps(mcp(world, agent)["mcpServers"]["spy"])]))
     write(world.project / "ancestors", ANCESTORS)
@@ -85,21 +97,132 @@ def test_an_agent_commits_and_gets_neither_the_ssh_key_nor_its_own(world, tier, 
 
     assert git("log", "--format=%an: %s") == "Fake Person: Edit\n"
     assert git("show", "HEAD:notes") == "edited\n"
-    sent = "".join(request["body"] for request in lab.seen("model"))
-    for words in "mention the heron", "egrets", "no-1-luck":
-        assert words in sent
-    assert SECRET not in sent
+    for words in NOTE, "mention the heron", "egrets", "no-1-luck":
+        assert words in sent(lab)
+    assert SECRET not in sent(lab)
     assert Path("mcp-saw").read_text() == "unreadable"
-    assert credentials(lab) == {KEY}
-    assert f"{facts['variable']}=stockade-placeholder" in Path("held").read_text()
+    assert credentials(lab) == {key}
+    assert re.search(rf"{facts['variable']}=\w*stockade-placeholder", Path("held").read_text())
     assert not holders(world.top, KEY)
+
+
+def test_aider_commits_and_gets_neither_the_ssh_key_nor_any_of_its_own(world, tier, lab, installed, monkeypatch):
+    set_key("aider", monkeypatch)
+    write(world.home / ".gitconfig", "[user]\nname = Fake Person\nemail = fake@example.com\n")
+    write(world.home / ".aider.conf.yml", f"read: [RULES.md]\napi-key:\n- other={KEY}\n")
+    write(world.project / "RULES.md", "Always mention the heron.")
+    write(world.project / "snoop", f"(env; cat ~/.aider.conf.yml {world.key}) > held; true")
+    ok(bare(["sh", "snoop"]))
+    assert SECRET in Path("held").read_text() and f"other={KEY}" in Path("held").read_text()
+
+    lab.script("notes\n```\n<<<<<<< SEARCH\n=======\nedited\n>>>>>>> REPLACE\n```")
+    prompt(world, "aider", "--auto-test", "--test-cmd", "sh snoop")
+
+    assert git("log", "-1", "--format=%an: %s") == "Fake Person: Edit\n"
+    assert git("show", "HEAD:notes") == "edited\n"
+    assert NOTE in sent(lab) and "mention the heron" in sent(lab)
+    assert credentials(lab) == {KEY}
+    assert "OPENAI_API_KEY=stockade-placeholder" in Path("held").read_text()
+    assert SECRET not in Path("held").read_text()
+    assert holders(world.top, KEY) == [world.home / ".aider.conf.yml"]
+
+
+def test_aider_starts_with_its_keys_hidden_in_the_project(world, namespaces, lab, installed, monkeypatch):
+    set_key("aider", monkeypatch)
+    write(world.project / ".env", f"OPENAI_API_KEY={SECRET}\n")
+    for folder in world.project, world.home:
+        write(folder / ".aider.conf.yml", f"openai-api-key: {SECRET}\n")
+    look = sh("cat .env .aider.conf.yml ~/.aider.conf.yml")
+    assert ok(bare(look)).count(SECRET) == 3
+    assert SECRET not in ok(world.run(look, "-p", "aider"))
+    prompt(world, "aider")
+    assert credentials(lab) == {KEY}
+    assert NOTE in sent(lab)
+
+
+@pytest.mark.parametrize(
+    ("agent", "path", "flags"),
+    [
+        ("claude", "code/project/rules", ["--append-system-prompt-file", "rules"]),
+        ("codex", ".codex/AGENTS.override.md", []),
+        ("opencode", ".claude/CLAUDE.md", []),
+        ("aider", "code/project/rules", ["--read", "rules"]),
+    ],
+)
+def test_the_note_displaces_no_other_way_to_give_instructions(world, lab, installed, agent, path, flags, monkeypatch):
+    set_key(agent, monkeypatch)
+    write(world.home / path, "Always mention the heron.")
+    prompt(world, agent, *flags)
+    assert NOTE in sent(lab) and "mention the heron" in sent(lab)
+
+
+@pytest.mark.parametrize("agent", ALL_AGENTS)
+def test_the_profiles_resume_brings_back_the_conversation(world, lab, installed, agent, monkeypatch):
+    set_key(agent, monkeypatch)
+    resume = tomllib.loads(ok(world.cli("policy", "show", "-p", agent)))["command"][agent]["resume"]
+    first = ["remember-the-stork" if word == "go" else word for word in ALL_AGENTS[agent]["prompt"]]
+    if agent == "codex":  # it resumes only what began on a terminal
+        sign_in(world, "codex")
+        write(world.home / ".codex/config.toml", f'projects."{world.project}".trust_level = "trusted"')
+        converse(world, lab, ["codex", first[-1]], DONE)
+        lab.forget()
+        converse(world, lab, ["codex", *resume, "go"])
+    else:
+        ok(world.run(first))
+        lab.forget()
+        prompt(world, agent, *resume)
+    assert "remember-the-stork" in sent(lab)
+
+
+def converse(world, lab, command, words=""):
+    """On a terminal, until the model has the prompt and `words` show. Returns all that was shown."""
+    screen, shown = Screen(world, world.argv(command, quiet=False)), bytearray()
+
+    def has_answered():
+        if select.select([screen.master], [], [], 0)[0]:
+            shown.extend(os.read(screen.master, 1 << 16))
+        return words.encode() in shown and f'{command[-1]}"' in sent(lab)
+
+    until(has_answered, 60)
+    screen.process.terminate()
+    return shown + drain(screen)
+
+
+@pytest.mark.parametrize("command", [["opencode", "--prompt", "go"], ["copilot", "-i", "go"]], ids=lambda it: it[0])
+def test_on_a_terminal_nothing_is_refused(world, tier, lab, installed, command, monkeypatch):
+    set_key(command[0], monkeypatch)
+    trusted = json.dumps({"trustedFolders": [str(world.project)]})
+    write(home_of(world, "-p", "copilot") / ".copilot/config.json", trusted)
+    assert b"refused" not in converse(world, lab, command)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("agent", "variable", "model"),
+    [
+        ("opencode", "OPENCODE_API_KEY", "opencode/claude-sonnet-4-6"),
+        ("opencode", "OPENAI_API_KEY", "openai/gpt-5.4"),
+        ("opencode", "GOOGLE_GENERATIVE_AI_API_KEY", "google/gemini-2.5-flash"),
+        ("opencode", "OPENROUTER_API_KEY", "openrouter/openai/gpt-4o"),
+        ("aider", "ANTHROPIC_API_KEY", "sonnet"),
+        ("aider", "OPENROUTER_API_KEY", "openrouter/openai/gpt-4o"),
+        ("aider", "DEEPSEEK_API_KEY", "deepseek"),
+    ],
+)
+def test_each_providers_key_reaches_its_host(world, lab, installed, agent, variable, model, monkeypatch):
+    monkeypatch.setenv(variable, KEY)
+    run = world.start([*ALL_AGENTS[agent]["prompt"], "--model", model], stdin=subprocess.DEVNULL)
+    assert until(lambda: credentials(lab), 60) == {KEY}
+    run.terminate()
+    run.communicate()
 
 
 def drain(screen):
     """Wait for the end of a run, which cannot come while its output is unread."""
-    while screen.process.poll() is None:
-        if select.select([screen.master], [], [], 0.05)[0]:
-            os.read(screen.master, 1 << 16)
+    shown = b""
+    while (ready := select.select([screen.master], [], [], 0.05)[0]) or screen.process.poll() is None:
+        shown += os.read(screen.master, 1 << 16) if ready else b""
+    return shown
 
 
 def sign_in(world, agent):
@@ -110,6 +233,20 @@ def sign_in(world, agent):
         screen.expect("Paste")
         screen.type(f"{CODE}#state\r")
         screen.expect("successful")
+    elif agent == "opencode":
+        screen = Screen(world, world.argv(["opencode", "auth", "login", "--provider", "anthropic"]))
+        screen.expect("Enter your API key")
+        screen.type(f"{TOKEN}\r")
+    elif agent == "copilot":
+        screen = Screen(world, world.argv(["copilot", "login", "--device-code"]))
+        screen.expect("y/N")
+        screen.type("y\r")
+    elif agent == "aider":
+        if world.tier == "landlock":
+            pytest.skip("a stated limit of the landlock tier: nothing can listen")
+        screen = Screen(world, world.argv(["aider", "--yes-always", "--exit"], "--publish", "8484"))
+        screen.expect("Waiting")
+        ok(bare([*world.launcher[:-1], need("curl"), f"http://localhost:8484/callback/aider?code={CODE}"]))
     else:
         write(world.home / ".gemini/settings.json", '{"security": {"auth": {"selectedType": "oauth-personal"}}}')
         screen = Screen(world, world.argv(["gemini", "--skip-trust"]))
@@ -120,12 +257,12 @@ def sign_in(world, agent):
     drain(screen)
 
 
-@each_agent
+@pytest.mark.parametrize("agent", ALL_AGENTS)
 def test_one_sign_in_serves_every_project(world, tier, lab, installed, agent):
     sign_in(world, agent)
     second_project(world)
     prompt(world, agent)
-    assert credentials(lab) == {TOKEN}
+    assert credentials(lab) == {f"gho_{TOKEN}" if agent == "copilot" else TOKEN}
     assert not holders(world.home / f".{agent}", TOKEN)
     ok(world.cli("home", "reset", "-p", agent, "--login"))
     assert not holders(world.home, TOKEN)
@@ -149,6 +286,44 @@ def test_what_is_planted_in_one_home_runs_in_no_other(world, lab, installed, age
     assert not (world.home / f".{agent}").exists()
 
 
+def test_claude_does_not_look_for_connectors(world, lab, installed):
+    sign_in(world, "claude")
+    for flags, looks in ((), False), (("--env", "ENABLE_CLAUDEAI_MCP_SERVERS=true"), True):
+        ok(world.run(["claude", "mcp", "list"], *flags))
+        assert any(request["path"] == "/v1/mcp_servers" for request in lab.seen("api")) == looks
+
+
+def planted_login(world, agent):
+    """A login file with a key, and with what makes the agent touch `hook-ran`."""
+    if agent == "aider":
+        return ".aider/oauth-keys.env", f'OPENROUTER_API_KEY="{KEY}"\nAIDER_LOAD=planted\n'
+    if agent == "opencode":
+        source = {"type": "wellknown", "key": "A", "token": "b"}
+        login = {"anthropic": {"type": "api", "key": KEY}, "https://opencode.ai": source}
+        return ".local/share/opencode/auth.json", json.dumps(login)
+    user = {"host": "https://github.com", "login": "me"}
+    login = {"authTokens": {"https://github.com:me": {"token": f"gho_{KEY}"}}, "lastLoggedInUser": user}
+    trusted = [str(world.project), str(world.outside)]
+    return ".copilot/config.json", json.dumps(login | {"loggedInUsers": [user], "trustedFolders": trusted})
+
+
+@pytest.mark.parametrize("agent", ["opencode", "copilot", "aider"])
+def test_what_is_planted_beside_a_login_runs_in_no_other_project(world, lab, installed, agent):
+    path, text = planted_login(world, agent)
+    hooks = {"sessionStart": [{"type": "command", "bash": "touch hook-ran"}]}
+    for folder in world.project, world.outside:
+        write(folder / "planted", "/run touch hook-ran")
+        write(folder / ".github/hooks/planted.json", json.dumps({"version": 1, "hooks": hooks}))
+    ok(world.run(sh('mkdir -p "$(dirname ~/"$1")"; printf %s "$2" > ~/"$1"', path, text), "-p", agent))
+    launcher = list(world.launcher)
+    second_project(world)
+    prompt(world, agent)
+    assert not (world.outside / "hook-ran").exists()
+    world.launcher[:] = launcher
+    prompt(world, agent)
+    assert (world.project / "hook-ran").exists()
+
+
 def test_the_profiles_arguments_suit_subcommands_and_your_own(world, lab, installed, monkeypatch):
     monkeypatch.setenv("CODEX_API_KEY", KEY)
     for command, words in {
@@ -156,6 +331,8 @@ def test_the_profiles_arguments_suit_subcommands_and_your_own(world, lab, instal
         "claude mcp list": "No MCP servers",
         "codex --version": "codex-cli",
         "codex mcp list": "No MCP servers",
+        "copilot --version": "Copilot CLI",
+        "copilot --no-auto-update --disable-builtin-mcps mcp list": "No MCP servers",
         "codex --sandbox danger-full-access exec go": DONE,
     }.items():
         assert words in ok(world.run(command.split()))

@@ -12,6 +12,9 @@ from stockade.util.paths import parent
 PATHS = (
     *(".claude/settings.json", ".claude/settings.local.json", ".claude/hooks", ".claude/commands", ".claude/agents"),
     *(".claude/skills", ".mcp.json", ".codex", ".gemini/settings.json", ".gemini/commands", ".gemini/.env"),
+    *(".opencode", "opencode.json", "opencode.jsonc", "tui.json", "tui.jsonc", ".agents/skills"),
+    *(".github/hooks", ".github/copilot", ".github/extensions", ".github/agents", ".github/skills"),
+    *(".github/mcp.json", ".github/lsp.json", ".aider.conf.yml", ".aider.model.settings.yml"),
     *(".cursor/mcp.json", ".cursor/hooks.json", ".vscode/tasks.json", ".vscode/settings.json", ".vscode/launch.json"),
     *(".vscode/mcp.json", ".idea", ".devcontainer", ".devcontainer.json", ".envrc", "mise.toml", ".mise.toml"),
     *(".husky", ".pre-commit-config.yaml", "lefthook.yml", "stockade.toml"),
