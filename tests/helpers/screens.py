@@ -29,6 +29,6 @@ class Screen:
         """Returns what came before them."""
         while words not in self.text:
             assert select.select([self.master], [], [], 20)[0], f"waiting for {words!r} after {self.text!r}"
-            self.text += os.read(self.master, 4096).decode()
+            self.text += os.read(self.master, 4096).decode(errors="replace")
         before, _, self.text = self.text.partition(words)
         return before

@@ -26,7 +26,7 @@ def main(argv: list[str]) -> int:
         raise StockadeError(f"this is no sandbox. To grant that to one: stockade policy allow {flags_text(wanted)}")
     wanted |= {keyword: list(map(inside.absolute, wanted[keyword])) for keyword in wanted.keys() & ON_PATHS}
     how = f"In another terminal, the user can run `stockade watch`, or: stockade policy allow {flags_text(wanted)}"
-    if not inside.ask({"attended": True}).get("attended"):
+    if inside.ask({"request": wanted, "only_check": True}).get("unheard"):
         say(f"nobody is watching. {how}")
     answer = inside.ask({"request": wanted, "reason": parsed.reason})
     if answer.get("granted"):

@@ -28,7 +28,7 @@ def placeholders(settings: Settings, outer: dict[str, str], salt: str) -> dict[s
             if not readable(value).isprintable():
                 raise PolicyError(f"secrets.{name}: its value holds a control character, so it cannot go into a header")
             # Claude Code knows a key by its last 20 characters, and would ask about a new ending at every start.
-            found[name] = f"stockade-placeholder-{number}-{salt}-not-the-real-secret"
+            found[name] = f"{tokens.kind(value)}stockade-placeholder-{number}-{salt}-not-the-real-secret"
         elif not secret.optional:
             raise PolicyError(f"secrets.{name}: the variable is unset or empty. Set it, or add optional = true")
     return found

@@ -73,11 +73,11 @@ def serve(session: LiveSession, requests: Requests, line: bytes, reply: Reply) -
             raise StockadeError("that is no question")
         if "request" in asked:
             request = offers.checked(session.settings, session.plan, asked["request"], asked.get("reason", ""))
+            if asked.get("only_check"):
+                return reply({"unheard": not (requests.is_attended() or requests.changes.holds(request.keywords))})
             requests.submit(request, lambda granted, cause: reply({"granted": granted, "cause": cause}))
         elif "action" in asked:
             reply(_why(session, asked["action"], asked.get("target"), asked.get("works")))
-        elif "attended" in asked:
-            reply({"attended": requests.is_attended()})
         else:
             reply(_overview(session, requests))
     except (StockadeError, OSError, ValueError) as error:
