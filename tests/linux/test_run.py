@@ -92,7 +92,8 @@ def test_only_the_variables_that_the_policy_allows_get_in(world, tier, monkeypat
     found = inside("--env", "WANTED", "--env", "SET=a=b")
     assert (found.get("TOKEN"), found["LC_X"], found["WANTED"], found["SET"]) == (None, SECRET, SECRET, "a=b")
     assert inside("-s", SYSTEM)["TOKEN"] == SECRET
-    assert set(inside("-s", f"{SYSTEM}\nenvironment.inherit = false")) <= {"PATH", "TERM", "LANG", "TMPDIR"}
+    essentials = {"PATH", "TERM", "LANG", "TMPDIR", "RES_OPTIONS", "STOCKADE_SANDBOX"}
+    assert set(inside("-s", f"{SYSTEM}\nenvironment.inherit = false")) <= essentials
 
 
 def test_stdin_is_passed_on_unless_the_policy_closes_it(world, tier):

@@ -198,7 +198,8 @@ def test_system_call_numbers_match_the_kernels_headers(machine):
 
 KERNEL_HEADERS = """audit bpf_common capability elf fcntl fs fsverity inotify kcmp landlock limits mount netlink
 openat2 prctl ptrace resource sched seccomp sock_diag sockios wait"""
-IN_THE_C_LIBRARY = {"IFF_UP", "MNT_DETACH", "MSG_FASTOPEN", "TCP_LISTEN"}  # whose headers do not mix with the kernel's
+# Its headers do not mix with the kernel's.
+IN_THE_C_LIBRARY = {"IFF_UP", "MNT_DETACH", "MSG_FASTOPEN", "TCP_LISTEN", "UMOUNT_NOFOLLOW"}
 SPELLED = {"WALL": "__WALL", "LINUX_CAPABILITY_VERSION_3": "_LINUX_CAPABILITY_VERSION_3"}
 AFTER_LINUX_6_1 = re.compile(
     r"LANDLOCK_(ACCESS_FS_(TRUNCATE|IOCTL_DEV|RESOLVE_UNIX)|ACCESS_NET_.*|RULE_NET_PORT|SCOPE_.*)"

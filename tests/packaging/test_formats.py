@@ -30,7 +30,7 @@ def stored(world):
 
     def unpack(*formats):
         for name in formats:
-            top = world.home / (".config" if name == "projects-v1" else ".local/state") / "stockade"
+            top = world.home / (".config" if name in ("projects-v1", "trusted-v1") else ".local/state") / "stockade"
             for path in filter(Path.is_file, (SAMPLES / name).rglob("*")):
                 write(top / fill(str(path.relative_to(SAMPLES))), fill(path.read_text()), 0o644)
 
@@ -49,6 +49,15 @@ def test_homes_caches_logins_and_remembered_flags(world, stored):
     more = "-p", "project", "-s", 'allow.cache = true\nhome.login = ["login.json"]'
     assert ok(world.run(sh("cat ~/note $XDG_CACHE_HOME/entry ~/login.json"), *more)) == 'kept\ncached\n{"fake": true}\n'
     assert "--host example.com --memory 512" in world.run(["true"], quiet=False).stderr
+
+
+def test_flags_for_all_projects_and_a_trusted_policy(world, stored):
+    stored("trusted-v1")
+    write(world.home / ".config/stockade/allowed-v1.toml", (SAMPLES / "allowed-v1.toml").read_text())
+    write(world.project / "stockade.toml", 'environment.set.FROM = "the project"\n')
+    done = world.run(sh("echo $FROM"), quiet=False)
+    assert ok(done) == "the project\n"
+    assert "--host example.org" in done.stderr
 
 
 def test_a_guards_baseline(world, stored):

@@ -9,7 +9,6 @@ from typing import Any
 
 from stockade.gateway.protocol import SOCK_DIAG
 from stockade.runtime.live import registry
-from stockade.system import files
 from stockade.util.debug import suppress
 from stockade.util.errors import StockadeError, reason
 
@@ -22,7 +21,9 @@ class Gone(StockadeError):
 
 
 def ids() -> list[str]:
-    return sorted(name for name in files.names(registry.folder()) if "." not in name)
+    with suppress(FileNotFoundError, NotADirectoryError):
+        return sorted(name for name in os.listdir(registry.folder()) if "." not in name)
+    return []
 
 
 def _proof() -> socket.socket:

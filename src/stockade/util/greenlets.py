@@ -6,6 +6,7 @@ the whole process waits for ever. So greenlets take turns at Stockade's own work
 
 import _thread
 import os
+import select
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -34,9 +35,33 @@ def turn() -> AbstractContextManager[None]:
     return _turn(gevent) if (gevent := _gevent()) else nullcontext()
 
 
-def in_background(work: Callable[[], None]) -> None:
-    """In a thread, or in a greenlet: gevent's subprocesses start in no other thread."""
+def in_background(work: Callable[[], None]) -> Callable[[], None]:
+    """In a thread, or in a greenlet: gevent's subprocesses start in no other thread. Returns what waits for its end.
+
+    That does not wait within the work itself, where the collector of garbage may call it.
+    """
     if gevent := _gevent():
-        gevent.spawn(work)
-    else:
-        _thread.start_new_thread(work, ())
+        greenlet = gevent.spawn(work)
+        return lambda: None if gevent.getcurrent() is greenlet else greenlet.join()
+    running = _thread.allocate_lock()
+
+    def main() -> None:
+        try:
+            work()
+        finally:
+            running.release()
+
+    def join() -> None:
+        if _thread.get_ident() != thread:
+            with running:
+                pass
+
+    running.acquire()
+    thread = _thread.start_new_thread(main, ())
+    return join
+
+
+def poll() -> "select.poll":
+    """For work in the background, which must let other greenlets run even where `select` is not patched."""
+    made: select.poll = __import__("gevent.select").select.poll() if _gevent() else select.poll()
+    return made

@@ -1,7 +1,6 @@
 """A session's thread that sleeps until the user, the gateway or a program's first connection needs it."""
 
 import _socket
-import _thread
 import os
 import select
 from collections.abc import Callable
@@ -30,7 +29,6 @@ class Endpoint:
         self._gateway, self._server, self._notices = gateway, server, notices
         self._listener: _socket.socket | None = None
         self._is_closed = self._gateway_ended = False
-        self._thread = 0
         with ExitStack() as stack:
             self._woken, self._wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
             stack.callback(os.close, self._woken)
@@ -40,10 +38,8 @@ class Endpoint:
                 self._listener.setblocking(False)
                 stack.callback(self._listener.close)
                 stack.callback(_remove, f"{registry.folder()}/{sandbox}")
-            self._running = _thread.allocate_lock()
-            self._running.acquire()
             with suppress(RuntimeError):
-                greenlets.in_background(self._main)
+                stack.callback(greenlets.in_background(self._main))
                 self._cleanup = stack.pop_all()
                 return
         raise StockadeError("cannot start a thread. End some processes, or raise `ulimit -u`")
@@ -54,12 +50,8 @@ class Endpoint:
             os.write(self._wake, b"!")
 
     def _main(self) -> None:
-        self._thread = _thread.get_ident()
-        try:
-            while not self._is_closed:
-                self._wait()
-        finally:
-            self._running.release()
+        while not self._is_closed:
+            self._wait()
 
     def _wait(self) -> None:
         handlers: dict[int, Callable[[int], object]] = {self._woken: lambda _: os.read(self._woken, 4096)}
@@ -69,7 +61,7 @@ class Endpoint:
             handlers[channel] = self._start_gateway
         elif self._gateway and self._gateway.handle and not self._gateway_ended:
             handlers[self._gateway.handle.link.fileno()] = self._hear_gateway
-        waiting = select.poll()
+        waiting = greenlets.poll()
         for fd in handlers:
             waiting.register(fd, select.POLLIN)
         for fd, events in waiting.poll():
@@ -78,7 +70,7 @@ class Endpoint:
                     handlers[fd](events)
             except (OSError, RuntimeError) as error:  # out of descriptors or threads, for now
                 debug.passed_over(error)
-                select.poll().poll(100)
+                greenlets.poll().poll(100)
 
     def _accept(self, _: int) -> None:
         assert self._listener
@@ -107,8 +99,6 @@ class Endpoint:
     def close(self) -> None:
         self._is_closed = True
         self.wake()
-        if _thread.get_ident() != self._thread:  # the collector of garbage can close a sandbox in any thread
-            self._running.acquire()
         self._cleanup.close()
 
 

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 from stockade.gateway.protocol import LONGEST_WAIT
@@ -11,6 +12,7 @@ from stockade.runtime.live import offers, registry
 from stockade.runtime.live.changes import Changes
 from stockade.runtime.live.offers import AccessRequest
 from stockade.runtime.live.session import LiveSession
+from stockade.util import greenlets
 from stockade.util.debug import suppress
 from stockade.util.errors import StockadeError
 
@@ -72,7 +74,7 @@ class Requests:
     def _add(self, request: AccessRequest, waiter: Waiter) -> None:
         old, now = self._pending.get(str(request)), time.monotonic()
         if not old and self._on_request:
-            threading.Thread(target=self._call_back, args=(request,), daemon=True).start()
+            greenlets.in_background(partial(self._call_back, request))
         waiters = [each for each in old.waiters if each[0] > now] if old else []
         self._pending[str(request)] = _Pending(
             old.request if old else request, [*waiters, (now + LONGEST_WAIT, waiter)]

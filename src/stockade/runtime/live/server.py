@@ -12,6 +12,7 @@ from stockade.runtime.live import inside, offers
 from stockade.runtime.live.requests import OnRequest, Requests
 from stockade.runtime.live.session import LiveSession
 from stockade.runtime.live.users import Users
+from stockade.util import greenlets
 from stockade.util.debug import suppress
 from stockade.util.errors import StockadeError
 
@@ -33,7 +34,7 @@ class LiveServer:
 
         sock = socket.socket(fileno=fd)
         if self._places.acquire(blocking=False):
-            threading.Thread(target=serve, daemon=True).start()
+            greenlets.in_background(serve)
         else:
             sock.close()
 
@@ -43,7 +44,7 @@ class LiveServer:
         elif isinstance(message.about, Denial) and not self.requests.is_attended():
             self._reply(Reply(message.number, is_final=True))
         else:  # the gateway has only so many open
-            threading.Thread(target=self._serve, args=message, daemon=True).start()
+            greenlets.in_background(partial(self._serve, *message))
 
     def _reply(self, reply: Reply) -> None:
         if self._session.gateway:

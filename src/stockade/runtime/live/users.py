@@ -19,6 +19,7 @@ from stockade.gateway.protocol import SOCK_DIAG
 from stockade.policy.model import Origin
 from stockade.runtime.live.requests import Requests
 from stockade.runtime.live.session import LiveSession
+from stockade.util import greenlets
 from stockade.util.debug import suppress
 from stockade.util.errors import StockadeError
 
@@ -99,7 +100,7 @@ class Users:
             with lock, suppress(OSError):  # it is awake already
                 os.write(wake.fileno(), b"!")
 
-        waiting, last = select.poll(), None
+        waiting, last = greenlets.poll(), None
         waiting.register(sock, select.POLLIN)
         self._requests.watchers.append(on_news)
         try:
