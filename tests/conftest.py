@@ -56,7 +56,7 @@ def world(request, monkeypatch):
             "_proxy"
         ):
             monkeypatch.delenv(name)
-        elif name in CERTIFICATE_FILES:
+        elif name in (*CERTIFICATE_FILES, "STOCKADE_SANDBOX"):
             monkeypatch.delenv(name)
     for name, value in made.variables.items():
         monkeypatch.setenv(name, value)

@@ -5,6 +5,8 @@ import os
 import select
 import struct
 import termios
+import threading
+from contextlib import contextmanager
 
 
 class Screen:
@@ -32,3 +34,21 @@ class Screen:
             self.text += os.read(self.master, 4096).decode(errors="replace")
         before, _, self.text = self.text.partition(words)
         return before
+
+    @contextmanager
+    def recording(self):
+        """Gives all that is shown from now on, which a thread reads so that the program never waits for that."""
+        shown, done = bytearray(), threading.Event()
+
+        def read():
+            while not done.is_set():
+                if select.select([self.master], [], [], 0.05)[0]:
+                    shown.extend(os.read(self.master, 1 << 16))
+
+        thread = threading.Thread(target=read)
+        thread.start()
+        try:
+            yield shown
+        finally:
+            done.set()
+            thread.join()

@@ -116,6 +116,7 @@ class PathGrant(NamedTuple):
     apply: Callable[[], None] = lambda: None  # makes it show
     home_entries: tuple[HomeEntry, ...] = ()  # to make first
     project: "ProjectSurvey | None" = None  # to guard first, if the path can be written
+    replaces: bool = False  # what was granted on the path since the start must be revoked first
 
 
 class LiveInstance(Instance, Protocol):
@@ -124,14 +125,14 @@ class LiveInstance(Instance, Protocol):
     def prepare_grant(self, settings: Settings, rule: Rule, committed: Committed) -> PathGrant:
         """`settings` has the rule. Changes nothing."""
 
-    def revoke(self, path: str) -> list[str]:
-        """Take back what was granted on a path since the start. Returns the paths whose grants went with it."""
+    def revoke(self, path: str) -> dict[str, tuple[HomeEntry, ...]]:
+        """Take back what was granted on a path since the start. Returns the paths that went, with their entries."""
 
     def current_plan(self) -> Plan:
         """`plan` is that of the start."""
 
-    def hidden(self) -> set[str]:
-        """The files that were hidden when they appeared, of which the plan knows nothing."""
+    def hides(self, path: str) -> bool:
+        """Whether a file is hidden of which the plan knows nothing: one that has appeared since, or once it does."""
 
     def outside(self, path: str) -> str:
         """The host's name for a path with no link in it, as a command sees that."""

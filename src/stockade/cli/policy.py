@@ -136,10 +136,12 @@ def _trust(argv: list[str]) -> None:
     if is_revoked:
         return say(f"{trust.NAME} is no longer trusted" if trust.revoke(project) else f"{trust.NAME} was not trusted")
     base = build(profile="project")
-    settings, digests = trust.examine(base, project, context_of(None, POLICY_DIALECT))
+    settings, contents = trust.examine(base, project, context_of(None, POLICY_DIALECT))
     take_survey(settings)
-    trust.save(project, digests)
-    say(f"runs in {project} now use its {trust.NAME}, until that changes. `stockade policy show` prints the result")
+    trust.save(project, contents)
+    lines = (line.strip() for data in contents for line in data.decode("utf-8-sig").split("\n"))
+    shown = [printable(line) for line in lines if line and not line.startswith("#")]  # a run may just have changed it
+    say("\n  ".join([f"runs in {project} now use its {trust.NAME}, until that changes:", *shown]))
 
 
 def _schema(argv: list[str]) -> None:

@@ -35,12 +35,12 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--json", action="store_true", help="print all of it, as JSON")
     as_json = parser.parse_args(argv).json
     outside_only("ps")
-    silent: list[str] = []
+    silent: list[running.Silent] = []
     found = sorted(running.statuses(silent), key=lambda status: status["started"])
     if as_json:
         print(json.dumps(found, indent=2))
     elif found:
         print(*(printable(line) for status in found for line in _lines(status)), sep="\n")
-    for message in silent if found or silent or as_json else ["no sandbox is running"]:
+    for message in map(str, silent) if found or silent or as_json else ["no sandbox is running"]:
         say(message)
     return 0

@@ -108,6 +108,22 @@ class MountPoints:
                     else:
                         os.mkdir(name, 0o700, dir_fd=folder)
 
+    def remove(self, entries: list[HomeEntry]) -> None:
+        """Remove entries that this run no longer needs, unless another does, or they hold something."""
+        for entry in entries:
+            for kind in _KINDS:
+                lock_bytes(self._mounted, fcntl.F_UNLCK, _byte(entry.path, kind), 1)
+            if not self.is_anothers(entry.path):
+                self._remove_if_empty(entry.path)
+
+    def _remove_if_empty(self, path: str) -> None:
+        with suppress(OSError), homefiles.open_parent(self._home, path) as (folder, name):
+            status = os.lstat(name, dir_fd=folder)
+            if stat.S_ISDIR(status.st_mode):
+                os.rmdir(name, dir_fd=folder)
+            elif stat.S_ISLNK(status.st_mode) or not status.st_size:
+                os.unlink(name, dir_fd=folder)
+
     def _have_pinned(self, wanted: list[HomeEntry]) -> bool:
         """Ask the other runs' supervisors, and wait for them. False if an entry has moved meanwhile."""
         paths = dict.fromkeys(path for entry in wanted for path in (*_way(entry.path), entry.path))
@@ -133,12 +149,7 @@ class MountPoints:
             return
         entries = self.made()
         for path in sorted(set(entries), reverse=True):
-            with suppress(OSError), homefiles.open_parent(self._home, path) as (folder, name):
-                status = os.lstat(name, dir_fd=folder)
-                if stat.S_ISDIR(status.st_mode):
-                    os.rmdir(name, dir_fd=folder)
-                elif stat.S_ISLNK(status.st_mode) or not status.st_size:
-                    os.unlink(name, dir_fd=folder)
+            self._remove_if_empty(path)
         if entries:
             os.ftruncate(self._made, 0)
         if os.stat(f"{self._home}.mounted").st_size:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from stockade.home import strays
 from stockade.home.mountpoints import MountPoints
-from stockade.plan.model import READ, HomeEntry, Plan
+from stockade.plan.model import READ, Plan
 from stockade.policy.model import Settings
 from stockade.system import watcher
 from stockade.system.disk import TICK
@@ -42,7 +42,7 @@ class Home:
         if self._persistent and settings.project:
             folders.make_persistent(path, settings.project)
         os.makedirs(path, 0o700, exist_ok=True)
-        self._points = MountPoints(path, stack)
+        self.points = MountPoints(path, stack)
         os.chmod(path, 0o700)
         if settings.login:
             from stockade.home import logins  # like the copies, only when needed, for a faster start
@@ -53,10 +53,10 @@ class Home:
             if self._upper:
                 self._logins.use_layer(self._upper)
         debug.log(f"private HOME at {path}, with {len(plan.home_entries)} entries")
-        self._points.place(plan.home_entries)
+        self.points.place(plan.home_entries)
         stack.callback(self._name_strays, time.time_ns() - TICK)
         overmounted = [entry.path for entry in plan.home_entries if entry.is_mounted and not entry.source]
-        for each in strays.find(path, 0, self._points.made(), overmounted) if overmounted else ():
+        for each in strays.find(path, 0, self.points.made(), overmounted) if overmounted else ():
             notices.append(f"~/{each} of the private HOME does not show, as a grant lies there. It is at {path}/{each}")
         if settings.copy or settings.instructions or os.path.exists(f"{path}.copied"):
             self._take_copies(plan)
@@ -71,14 +71,11 @@ class Home:
         self.warnings = copies.add_hooks(plan.environment["HOME"], lambda real: bool(plan.rights(real) & READ))
         note = Note(self._settings.instructions, plan.environment["HOME"])
         self._copied = {*copies.files, *note.texts}
-        self._notices += seed(self.path, copies, note, self._points.is_anothers)
+        self._notices += seed(self.path, copies, note, self.points.is_anothers)
         # Where a grant shows, of this run or another, the file is the user's own.
         granted = {f"/{entry.path}" for entry in plan.home_entries if entry.source}
-        granted |= {f"/{path}" for path in self._points.made() if os.path.islink(f"{self.path}/{path}")}
-        note.place(self.path, lambda path: bool(nearest(f"/{path}", granted)) or self._points.is_anothers(path))
-
-    def add_entries(self, entries: tuple[HomeEntry, ...]) -> None:
-        self._points.place(entries)
+        granted |= {f"/{path}" for path in self.points.made() if os.path.islink(f"{self.path}/{path}")}
+        note.place(self.path, lambda path: bool(nearest(f"/{path}", granted)) or self.points.is_anothers(path))
 
     def start(self, stack: ExitStack) -> None:
         """Keep the logins in step. This may start a thread."""
@@ -91,7 +88,7 @@ class Home:
         found: list[str] = []
         with suppress(OSError):
             found = strays.find(
-                self._upper or self.path, since, {*self._points.made(), *self._copied, *self._settings.login}
+                self._upper or self.path, since, {*self.points.made(), *self._copied, *self._settings.login}
             )
         where = "It will be, once the review is applied, at" if self._upper else "It is at"
         for each in found[:_MOST_NAMED]:

@@ -4,6 +4,7 @@ A record lists the SHA-256 of that file and of each file that it extends, one a 
 """
 
 import os
+from collections.abc import Callable
 
 from stockade.policy import read
 from stockade.policy.expand import Context
@@ -14,10 +15,6 @@ from stockade.util.debug import suppress
 from stockade.util.errors import PolicyError
 
 NAME = "stockade.toml"
-
-
-class _Changed(Exception):
-    pass
 
 
 def _record(project: str) -> str:
@@ -40,17 +37,26 @@ def _trusted(project: str) -> list[list[str]]:
     return found
 
 
-def _add(base: Settings, project: str, context: Context, records: list[list[str]] | None) -> tuple[Settings, list[str]]:
-    """Add the file, and return the digests too. Nothing is parsed that `records` do not have in that place."""
+def _add(base: Settings, project: str, context: Context, on_read: Callable[[bytes], None]) -> Settings:
+    added = read.add_file(base, os.path.join(project, NAME), context._replace(cwd=project, on_read=on_read))
+    return added._replace(profile=base.profile)
+
+
+def _if_unchanged(base: Settings, project: str, context: Context, records: list[list[str]]) -> Settings | None:
+    """Nothing is parsed that a record does not have in that place."""
     seen: list[str] = []
 
     def check(data: bytes) -> None:
         seen.append(_digest(data))
-        if records is not None and not any(record[: len(seen)] == seen for record in records):
-            raise _Changed
+        if not any(record[: len(seen)] == seen for record in records):
+            raise PolicyError("it has changed")
 
-    added = read.add_file(base, os.path.join(project, NAME), context._replace(cwd=project, on_read=check))
-    return added._replace(profile=base.profile), seen
+    try:
+        return _add(base, project, context, check)
+    except PolicyError:
+        if seen in records:
+            raise
+    return None
 
 
 def add(base: Settings, project: str, context: Context) -> Settings:
@@ -63,25 +69,21 @@ def add(base: Settings, project: str, context: Context) -> Settings:
     if not is_there:
         gone = f"{path}, which you trusted, has gone. If that is right: stockade policy trust --revoke"
         return base._replace(warnings=(gone,))
-    try:
-        return _add(base, project, context, records)[0]
-    except _Changed:
-        changed = (
-            f"{path} has changed since you trusted it, so it is NOT USED. Read it, and then: stockade policy trust"
-        )
-        return base._replace(warnings=(changed,))
+    changed = f"{path} has changed since you trusted it, so it is NOT USED. Read it, and then: stockade policy trust"
+    return _if_unchanged(base, project, context, records) or base._replace(warnings=(changed,))
 
 
-def examine(base: Settings, project: str, context: Context) -> tuple[Settings, list[str]]:
-    """Return what runs would get from the file as it stands, and the digests to `save`."""
+def examine(base: Settings, project: str, context: Context) -> tuple[Settings, list[bytes]]:
+    """Return what runs would get from the file as it stands, and the contents to `save`."""
     if not os.path.isfile(os.path.join(project, NAME)):
         raise PolicyError(f"{project} has no {NAME}. `stockade policy init` writes one")
-    return _add(base, project, context, None)
+    contents: list[bytes] = []
+    return _add(base, project, context, contents.append), contents
 
 
-def save(project: str, digests: list[str]) -> None:
+def save(project: str, contents: list[bytes]) -> None:
     os.makedirs(os.path.dirname(_record(project)), 0o700, exist_ok=True)
-    atomic.replace(_record(project), "".join(f"{digest}\n" for digest in digests).encode())
+    atomic.replace(_record(project), "".join(f"{_digest(data)}\n" for data in contents).encode())
 
 
 def revoke(project: str) -> bool:

@@ -173,8 +173,10 @@ class Session(BareSession):
             self._prepare_guard(grant.plan, grant.project, self._for_grants, self.note)
             for guard in self._guards[guards:]:
                 guard.start(self._for_grants)
-        if self._home:
-            self._home.add_entries(grant.home_entries)
+        if grant.replaces:
+            self.revoke_path(grant.real)
+        if self._home and grant.home_entries:
+            self._home.points.place(grant.home_entries)
         grant.apply()
         self.plan = grant.plan._replace(warnings=self.plan.warnings)
         return grant.real
@@ -182,7 +184,9 @@ class Session(BareSession):
     def revoke_path(self, path: str) -> list[str]:
         undone = self.live.revoke(path)
         self.plan = self.live.current_plan()._replace(warnings=self.plan.warnings)
-        return undone
+        if self._home:
+            self._home.points.remove([entry for entries in undone.values() for entry in entries])
+        return list(undone)
 
     def spawn(self, request: Request, fds: list[int]) -> Child:
         for guard in self._guards[:]:
@@ -199,6 +203,9 @@ class Session(BareSession):
     def has_been_granted(self, flag: Flag) -> bool:
         """Say whether a denial's flag has been given since."""
         return bool(flag and self._server and self._server.requests.has(flag))
+
+    def changes(self) -> list[str]:
+        return self._server.requests.changes.history if self._server else []
 
     def note(self, notice: str) -> None:
         self._notices.append(notice)

@@ -167,7 +167,15 @@ def reach(keywords: Keywords, scope: Scope, revoking: bool = False, skipping: st
         return found
     from stockade.services import running
 
-    for status in list(running.statuses(found.problems)):
+    verb, silent = "revoke" if revoking else "allow", list[running.Silent]()
+    statuses = list(running.statuses(silent))
+    for each in silent:
+        only_for = {"project": scope.project} if scope.once else {"file": scope.files[0]}
+        wanted = _without(keywords, remembered.load(scope.project), scope.project) if revoking else keywords
+        with suppress(running.Gone):
+            running.connect(each.sandbox, {verb: wanted, "only_for": only_for}).close()
+            found.problems.append(f"{each}. If this concerns it, it takes effect when it goes on")
+    for status in statuses:
         if status["library"] or status["id"] == skipping or not _is_in(scope, status):
             continue
         if not (status["remembers"] or scope.once or revoking):
@@ -177,7 +185,7 @@ def reach(keywords: Keywords, scope: Scope, revoking: bool = False, skipping: st
             still = remembered.load(status["project"]) if revoking and status["remembers"] else {}
             if not (wanted := _without(keywords, still, status["project"])):
                 continue
-            problems = running.ask(status["id"], {"revoke" if revoking else "allow": wanted})["problems"]
+            problems = running.ask(status["id"], {verb: wanted})["problems"]
         except running.Gone:
             continue
         except StockadeError as error:

@@ -148,5 +148,5 @@ def launch(
         user.say(printable(message))
     if log:
         every = [f"denied: {' '.join(denial)}" for denial in session.denials()] if settings.explain else []
-        log.finish(every + messages, status)
+        log.finish(session.changes() + every + messages, status)
     return status, session

@@ -20,6 +20,12 @@ class Gone(StockadeError):
     pass
 
 
+class Silent(StockadeError):
+    def __init__(self, sandbox: str) -> None:
+        super().__init__(f"sandbox {sandbox} does not answer, as when it is suspended")
+        self.sandbox = sandbox
+
+
 def ids() -> list[str]:
     with suppress(FileNotFoundError, NotADirectoryError):
         return sorted(name for name in os.listdir(registry.folder()) if "." not in name)
@@ -63,21 +69,21 @@ def ask(sandbox: str, message: dict[str, Any]) -> dict[str, Any]:
     except ConnectionError:
         line = b""
     except (TimeoutError, BlockingIOError):
-        raise StockadeError(f"sandbox {sandbox} does not answer. If it is suspended, resume it with `fg`") from None
+        raise Silent(sandbox) from None
     if not line:
         raise Gone(f"sandbox {sandbox} has ended")
     answer: dict[str, Any] = json.loads(line)
     return answer
 
 
-def statuses(silent: list[str]) -> Iterator[Status]:
-    """Yield each sandbox's status. `silent` gets a message for each that does not answer."""
+def statuses(silent: list[Silent]) -> Iterator[Status]:
+    """Yield each sandbox's status. `silent` gets those that do not answer."""
     for sandbox in ids():
         try:
             with suppress(Gone):
                 yield ask(sandbox, {})
-        except StockadeError as error:
-            silent.append(str(error))
+        except Silent as error:
+            silent.append(error)
 
 
 def sweep() -> None:

@@ -10,7 +10,10 @@ import select
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import threading
 
 _locks: dict[int, Any] = {}  # by process, since a forked child must not inherit a turn
 
@@ -64,4 +67,9 @@ def in_background(work: Callable[[], None]) -> Callable[[], None]:
 def poll() -> "select.poll":
     """For work in the background, which must let other greenlets run even where `select` is not patched."""
     made: select.poll = __import__("gevent.select").select.poll() if _gevent() else select.poll()
+    return made
+
+
+def event() -> "threading.Event":
+    made: threading.Event = __import__("gevent.event").event.Event() if _gevent() else __import__("threading").Event()
     return made

@@ -101,6 +101,7 @@ class Graft(NamedTuple):
     place: str  # where it is mounted, inside
     mounts: tuple[Mount, ...] = ()  # binds, the top first. None, if only a mask goes.
     links: tuple[Mount, ...] = ()
+    way: tuple[Mount, ...] = ()  # a read-only folder above it in the private HOME, as `mount_table` would have put
     adopted: tuple[str, ...] = ()  # mounts that move into the new tree
     overmounts: tuple[tuple[Overmount, str], ...] = ()
     hides: tuple[Hide, ...] = ()
@@ -108,7 +109,6 @@ class Graft(NamedTuple):
     spared: tuple[str, ...] = ()  # the names of a hidden entry that it lifts
     to_make: tuple[str, ...] = ()  # of the top and the links, those that the supervisor makes
     home_entries: tuple[HomeEntry, ...] = ()  # and those that the caller does
-    covers_nothing: bool = False  # of the host's
 
 
 class StartMessage(NamedTuple):

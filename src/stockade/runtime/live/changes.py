@@ -38,6 +38,7 @@ class Changes:
     def __init__(self, session: "LiveSession") -> None:
         self._session = session
         self._late: dict[Rule, str] = {}  # the grants of paths since the start, each with where it led
+        self.history: list[str] = []
 
     def _only(self, keywords: Mapping[str, Any], origin: str = "") -> Settings:
         settings = self._session.settings
@@ -58,9 +59,9 @@ class Changes:
 
     def _holds_path(self, rule: Rule) -> bool:
         path, rights = os.path.realpath(rule.path), GIVES.get(rule.key, -1)
-        return self._session.plan.rights(path) & rights == rights and path not in self._session.live.hidden()
+        return self._session.plan.rights(path) & rights == rights and not self._session.live.hides(path)
 
-    def _each(self, keywords: Mapping[str, Any], step: Callable[[dict[str, Any]], None]) -> list[str]:
+    def _each(self, keywords: Mapping[str, Any], verb: str, step: Callable[[dict[str, Any]], None]) -> list[str]:
         parts, problems = each_flag(keywords), []
         self._only(keywords)  # a mistake in one flag changes nothing
         for flag, part in parts.items():
@@ -72,6 +73,7 @@ class Changes:
                     if keyword not in flags.LIVE or value is False:
                         raise NeedsRestart("it is fixed when a run starts")
                     step(part)
+                    self.history.append(f"{verb} during the run: {flag}")
             except NeedsRestart as error:
                 problems.append(f"{flag} takes a restart: {error}")
             except (StockadeError, OSError) as error:
@@ -80,7 +82,7 @@ class Changes:
 
     def allow(self, keywords: Mapping[str, Any], origin: str, seen: Mapping[str, str] | None = None) -> list[str]:
         """Returns what did not take effect. `seen` has where each path led when the user was asked."""
-        return self._each(keywords, partial(self._allow, origin, seen or {}))
+        return self._each(keywords, "granted", partial(self._allow, origin, seen or {}))
 
     def _allow(self, origin: str, seen: Mapping[str, str], keywords: dict[str, Any]) -> None:
         settings, added = extended(self._session.settings, keywords, origin), self._only(keywords, origin)
@@ -105,7 +107,7 @@ class Changes:
 
     def revoke(self, keywords: Mapping[str, Any], origin: str | None) -> list[str]:
         """Returns what did not take effect. With an `origin`, only what that has granted goes."""
-        return self._each(keywords, partial(self._revoke, origin))
+        return self._each(keywords, "revoked", partial(self._revoke, origin))
 
     def _revoke(self, origin: str | None, keywords: dict[str, Any]) -> None:
         session = self._session

@@ -30,7 +30,7 @@ def _overview(session: LiveSession, requests: Requests) -> dict[str, Any]:
 def _on_path(session: LiveSession, action: str, path: str, works: bool) -> tuple[Answer, list[str]]:
     """`works` is what the asker sees: the path is there for it, or can be made."""
     plan, remarks = session.plan, []
-    if path in session.live.hidden():
+    if session.live.hides(path):
         return Answer(
             False, "a hide pattern covers it", Flag("write" if ACTIONS[action] & CHANGE else "read", path)
         ), []

@@ -24,17 +24,22 @@ class LiveServer:
         self._session = session
         self.requests = Requests(session, on_request)
         self._users, self._places = Users(session, self.requests), threading.Semaphore(_MOST_USERS)
+        self._last_done = greenlets.event()
+        self._last_done.set()
 
     def hear_user(self, fd: int) -> None:
         def serve() -> None:
             try:
-                self._users.serve(sock)
+                self._users.serve(sock, earlier, done)
             finally:
+                earlier.wait()
+                done.set()
                 self._places.release()
 
-        sock = socket.socket(fileno=fd)
+        sock, earlier, done = socket.socket(fileno=fd), self._last_done, greenlets.event()
         if self._places.acquire(blocking=False):
             greenlets.in_background(serve)
+            self._last_done = done
         else:
             sock.close()
 

@@ -82,7 +82,15 @@ class Users:
             ],
         }
 
+    def _is_meant(self, scope: dict[str, str]) -> bool:
+        """For a message that was left while the run was suspended, by one who could not ask what it is."""
+        settings = self._session.settings
+        is_ours = scope["project"] == settings.project if "project" in scope else scope["file"] in settings.remembered
+        return is_ours and self._session.is_command_line
+
     def _answer(self, asked: dict[str, Any]) -> dict[str, Any]:
+        if "only_for" in asked and not self._is_meant(asked["only_for"]):
+            return {}
         if "allow" in asked:
             return {"problems": self._requests.allow(asked["allow"], Origin.REMEMBERED, asked.get("paths"))}
         if "revoke" in asked:
@@ -121,15 +129,20 @@ class Users:
             with lock, woken, wake:
                 pass
 
-    def serve(self, sock: socket.socket) -> None:
+    def serve(self, sock: socket.socket, earlier: threading.Event, done: threading.Event) -> None:
+        """A change waits until the `earlier` clients' are made, so that they keep their order."""
         with suppress(OSError, ValueError), sock, sock.makefile("rb") as lines:
             sock.settimeout(_TIMEOUT)
             if not _is_the_user(sock):
                 return
             asked = json.loads(lines.readline(_LONGEST_LINE))
             if "watch" in asked:
+                earlier.wait()
+                done.set()
                 sock.settimeout(None)  # the user may suspend it
                 return self._watch(sock)
+            if asked:
+                earlier.wait()
             try:
                 answer = self._answer(asked)
             except StockadeError as error:

@@ -9,7 +9,7 @@ import os
 from stockade.backends.linux.compile.mount_table import MOVED
 from stockade.backends.linux.compile.plan import LinuxCompiled
 from stockade.backends.linux.spec import GRANTED, OURS, Graft, LaunchSpec, Mount, MountKind, Overmount
-from stockade.plan.model import APPEND, CHANGE, CONNECT, DELETE, LIST, HomeEntry, NeedsRestart, Plan, ResolvedRule
+from stockade.plan.model import ALL, APPEND, CHANGE, CONNECT, DELETE, LIST, HomeEntry, NeedsRestart, Plan, ResolvedRule
 from stockade.plan.rights import EVERYTHING, in_order
 from stockade.util.paths import ancestors, inside, nearest, parent
 
@@ -115,16 +115,33 @@ def _placed(running: LinuxCompiled, new: LinuxCompiled, graft: Graft) -> Graft:
     if folder and is_free and _is_ours(spec, _enclosing(spec, top)):
         if behind := _graft_at(folder + top, running, new, graft):
             return behind._replace(links=(*graft.links, Mount(MountKind.LINK, top, behind.place)))
-    raise NeedsRestart("Landlock has fixed the rights in that folder, or in one that it holds")
+    is_finer = _landlock_gives(spec, place) & ALL == ALL != new.plan.rights(top) & ALL
+    instead = ". --all may do" if is_finer and new.plan.rights(top) & CHANGE else ""
+    raise NeedsRestart(f"Landlock has fixed the rights in that folder, or in one that it holds{instead}")
+
+
+def with_mounts(running: LinuxCompiled, added: tuple[Mount, ...]) -> LinuxCompiled:
+    mounts = {mount.path: mount for mount in (*running.spec.mounts, *added)}
+    return running._replace(spec=running.spec._replace(mounts=tuple(mounts[path] for path in in_order(mounts))))
+
+
+def _way(spec: LaunchSpec, new: LaunchSpec, top: str) -> tuple[Mount, ...]:
+    above = (mount for mount in new.mounts if mount.kind is MountKind.EMPTY and inside(parent(top), mount.path))
+    return tuple(
+        mount
+        for mount in above
+        if _enclosing(spec, mount.path).path == spec.home and not any(inside(m.path, mount.path) for m in spec.mounts)
+    )
 
 
 def _with_entries(spec: LaunchSpec, graft: Graft) -> Graft:
     """Add what the graft needs in the sandbox's own folders."""
     known = {mount.path: mount for mount in spec.mounts}
-    own = [each for each in (graft.mounts[0], *graft.links) if _is_ours(spec, _enclosing(spec, each.path))]
+    own = [each for each in (*graft.way, graft.mounts[0], *graft.links) if _is_ours(spec, _enclosing(spec, each.path))]
     links = tuple(link for link in graft.links if link in own and known.get(link.path) != link)
     own = [each for each in own if each in links or each.is_mounted]
-    in_home = [each for each in own if _enclosing(spec, each.path).path == spec.home]
+    ways = [mount.path for mount in graft.way]
+    in_home = [m for m in own if _enclosing(spec, m.path).path == spec.home and not nearest(parent(m.path), ways)]
     by_caller = [] if spec.home and _enclosing(spec, spec.home).layer else in_home  # a layer may not see those
     return graft._replace(
         links=links,
@@ -132,7 +149,6 @@ def _with_entries(spec: LaunchSpec, graft: Graft) -> Graft:
         home_entries=tuple(
             HomeEntry(os.path.relpath(each.path, spec.home), each.source, not each.is_mounted) for each in by_caller
         ),
-        covers_nothing=graft.mounts[0] in own and not graft.adopted,
     )
 
 
@@ -160,6 +176,7 @@ def plan_graft(running: LinuxCompiled, new: LinuxCompiled, grant: ResolvedRule) 
     graft = Graft(
         top=top,
         place=top,
+        way=_way(spec, new.spec, top),
         adopted=tuple(adopted),
         links=tuple(Mount(MountKind.LINK, *link) for link in grant.links),
         overmounts=tuple((action, path) for action, path in new.spec.overmounts if is_new(path)),
@@ -169,7 +186,7 @@ def plan_graft(running: LinuxCompiled, new: LinuxCompiled, grant: ResolvedRule) 
     )
     is_like_its_folder = new.plan.rights(top) & ~CONNECT == running.plan.rights(parent(top)) and grant.kind != "folder"
     if is_hidden and is_like_its_folder and not graft.overmounts and running.plan.rights(parent(top)) & CHANGE:
-        return graft  # only the mask goes, so that an editor can replace the file
+        return graft._replace(way=())  # only the mask goes, so that an editor can replace the file
     if running.settings.review and new.plan.rights(top) & CHANGE:
         raise NeedsRestart("a review gets its layers at the start. Go on in it with --review --continue")
     return _with_entries(spec, _placed(running, new, graft))
@@ -182,7 +199,7 @@ def _beneath(graft: Graft, path: str) -> bool:
 def with_graft(running: LinuxCompiled, graft: Graft, new: Plan) -> LinuxCompiled:
     """Return what the sandbox is once it has the graft."""
     spec, plan = running.spec, running.plan
-    added = {mount.path: mount for mount in (*graft.mounts, *graft.links)}
+    added = {mount.path: mount for mount in (*graft.way, *graft.mounts, *graft.links)}
     covered = {
         m.path
         for m in spec.mounts

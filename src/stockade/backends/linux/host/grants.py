@@ -6,12 +6,12 @@ from contextlib import ExitStack
 
 from stockade.backends.base import Committed, PathGrant
 from stockade.backends.linux import wire
-from stockade.backends.linux.compile.grafts import plan_graft, with_graft
+from stockade.backends.linux.compile.grafts import plan_graft, with_graft, with_mounts
 from stockade.backends.linux.compile.plan import LinuxCompiled, compile_plan
 from stockade.backends.linux.host import cloner, survey
 from stockade.backends.linux.host.launch import Running
 from stockade.backends.linux.spec import Graft
-from stockade.plan.model import NeedsRestart, Plan, ResolvedRule
+from stockade.plan.model import HomeEntry, NeedsRestart, Plan, ResolvedRule
 from stockade.plan.rights import GIVES
 from stockade.policy.model import Rule, Settings
 from stockade.util.errors import StockadeError
@@ -52,6 +52,19 @@ class Grants:
         if elsewhere and (needed := elsewhere - {path for _, path in without().spec.overmounts}):
             raise NeedsRestart(f"it calls for a guard on {min(needed)}, which is in use")
 
+    def _plan(self, new: LinuxCompiled, grant: ResolvedRule) -> tuple[list[tuple[Graft, Plan]], Graft | None]:
+        """Plan on top of the grafts so far, or else in place of those on this path. Also returns those that stay."""
+        try:
+            return self._grafts, plan_graft(self.now, new, grant)
+        except NeedsRestart:
+            near = [
+                graft for graft, _ in self._grafts if inside(graft.top, grant.real) or inside(grant.real, graft.top)
+            ]
+            if not near or any(graft.top != grant.real or graft.adopted or graft.spared for graft in near):
+                raise
+        kept = [each for each in self._grafts if each[0] not in near]
+        return kept, plan_graft(self._folded(kept), new, grant)
+
     def prepare(self, settings: Settings, rule: Rule, committed: Committed) -> PathGrant:
         new, real = self._compile(settings, committed), resolve(rule.path).real
         named = (each for each in new.plan.rules if (each.key, each.real) == (rule.key, real) and not each.implicit)
@@ -59,10 +72,11 @@ class Grants:
             return PathGrant(real, self.now.plan)
         others = settings._replace(access=tuple(each for each in settings.access if each != rule))
         self._check(new, grant, lambda: self._compile(others, committed))
-        if not (graft := plan_graft(self.now, new, grant)):
+        kept, graft = self._plan(new, grant)
+        if not graft:
             return PathGrant(real, self.now.plan)
         self._hostile |= new.plan.hostile
-        grafts = [*self._grafts, (graft, new.plan)]
+        grafts = [*kept, (graft, new.plan)]
         after = self._folded(grafts)
 
         def apply() -> None:
@@ -72,22 +86,24 @@ class Grants:
                     stack.callback(os.close, tree)
                 self._running.ask_supervisor(wire.pack_change(graft, [], after.spec), trees)
             self._grafts, self.now = grafts, after
+            self._started = with_mounts(self._started, graft.way)  # other grafts may come to lie there
 
-        return PathGrant(real, after.plan, apply, graft.home_entries, None if graft.spared else new.project)
+        to_guard = None if graft.spared else new.project
+        return PathGrant(real, after.plan, apply, graft.home_entries, to_guard, replaces=kept != self._grafts)
 
-    def lifted(self) -> set[str]:
-        return {path for graft, _ in self._grafts for path in graft.spared}
-
-    def revoke(self, path: str) -> list[str]:
-        """Undo the grafts at, above and beneath a path. Returns their tops."""
+    def revoke(self, path: str) -> dict[str, tuple[HomeEntry, ...]]:
+        """Undo the grafts at, above and beneath a path."""
         tops = [graft.top for graft, _ in self._grafts if inside(path, graft.top)] + [path]
         going = [graft for graft, _ in self._grafts if any(inside(graft.top, top) for top in tops)]
         if not any(graft.top == path for graft in going):
-            return []
+            return {}
         if any(graft.adopted for graft in going):
             raise NeedsRestart("other grants have become part of it")
         staying = [each for each in self._grafts if each[0] not in going]
         after, tops = self._folded(staying), [graft.top for graft in going]
         self._running.ask_supervisor(wire.pack_change(None, tops, after.spec), [])
         self._grafts, self.now = staying, after
-        return tops
+        return {
+            top: tuple(entry for graft in going if graft.top == top and not graft.way for entry in graft.home_entries)
+            for top in tops
+        }

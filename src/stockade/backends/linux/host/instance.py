@@ -11,7 +11,7 @@ from stockade.backends.linux import wire
 from stockade.backends.linux.compile.plan import LinuxCompiled
 from stockade.backends.linux.host.launch import Command, Running, SetupError
 from stockade.backends.linux.spec import StartMessage
-from stockade.plan.model import WRITE, Denial, Plan, refused_fork
+from stockade.plan.model import WRITE, Denial, HomeEntry, Plan, refused_fork
 from stockade.plan.request import NULL, Request
 from stockade.policy.model import Rule, Settings
 from stockade.util import folders
@@ -80,16 +80,17 @@ class LinuxInstance:
     def prepare_grant(self, settings: Settings, rule: Rule, committed: Committed) -> PathGrant:
         return self._grants.prepare(settings, rule, committed)
 
-    def revoke(self, path: str) -> list[str]:
+    def revoke(self, path: str) -> dict[str, tuple[HomeEntry, ...]]:
         return self._grants.revoke(path)
 
     def current_plan(self) -> Plan:
         return self._grants.now.plan
 
-    def hidden(self) -> set[str]:
+    def hides(self, path: str) -> bool:
         self._running.listen()
-        reported = (message for message in list(self._running.refusals) if message.startswith(wire.HIDDEN))
-        return {os.fsdecode(message[1:]) for message in reported} - self._grants.lifted()
+        watched = (hide for hide in self._grants.now.spec.hides if hide.folder == parent(path))
+        matches = any(hide.matches([os.path.basename(path)]) for hide in watched)
+        return matches and (wire.HIDDEN + os.fsencode(path) in self._running.refusals or not os.path.lexists(path))
 
     def outside(self, path: str) -> str:
         from stockade.backends.linux.compile.grafts import outside

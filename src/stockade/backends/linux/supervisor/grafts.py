@@ -15,7 +15,7 @@ from stockade.backends.linux.supervisor.masks import Masks
 from stockade.system import kernel, mount_calls
 from stockade.system.libc import call, closing, open_exact
 from stockade.util.debug import suppress
-from stockade.util.paths import ancestors
+from stockade.util.paths import ancestors, inside, parent
 
 
 class NothingChanged(OSError):
@@ -44,6 +44,12 @@ class Grafts:
             mounts.make(view, rest, mode, link, mounts.way_mode(entry.path, spec))
         if link and not os.path.islink(entry.path):
             raise OSError(errno.EEXIST, "the sandbox has made something of that name", entry.path)
+
+    def _unmake(self, path: str, spec: LaunchSpec) -> None:
+        if not any(inside(mount.path, path) for mount in spec.mounts):
+            with closing(open_exact(parent(path))) as folder, closing(mount_calls.writable_view(folder)) as view:
+                remove = os.rmdir if stat.S_ISDIR(os.lstat(path).st_mode) else os.unlink
+                remove(os.path.basename(path), dir_fd=view)
 
     def _stage(self, graft: Graft, trees: list[int], spec: LaunchSpec, undo: ExitStack) -> None:
         with closing(open_exact(mounts.GRAFT)) as target:
@@ -80,6 +86,12 @@ class Grafts:
         is_folder = stat.S_ISDIR(os.fstat(trees[0]).st_mode)
         if is_folder:
             self._stage(graft, trees, spec, undo)
+        for way in graft.way:
+            if way.path in graft.to_make:
+                self._make(way, stat.S_IFDIR, spec)
+            with closing(mounts.source_of(way, spec)) as tree, closing(open_exact(way.path)) as target:
+                mount_calls.set_attributes(tree, mount_calls.READ_ONLY)
+                mount_calls.attach(tree, target)
         for entry in graft.mounts[0], *graft.links:
             if entry.path in graft.to_make:
                 self._make(entry, stat.S_IFDIR | 0o111 if is_folder else stat.S_IFREG, spec)
@@ -99,8 +111,8 @@ class Grafts:
                         mount_calls.set_attributes(tree, mount_calls.READ_ONLY, kernel.AT_RECURSIVE)
                     self._detach(tree)
                 os.close(tree)
-            if graft.covers_nothing:  # what is written there must not look as if it had reached the host
-                with suppress(OSError), closing(open_exact(graft.place)) as target:
-                    self._masks().blank(target)
+            for path in graft.to_make:  # else what is written there would look as if it had reached the host
+                with suppress(OSError):
+                    self._unmake(path, spec)
             self._placed |= {mount.path: before[mount.path] for mount in graft.mounts if mount.path in before}
         self._masks().update(spec)

@@ -258,7 +258,7 @@ class Masks:
             file.write(text)
             os.fchmod(file.fileno(), 0o444)
 
-    def blank(self, target: int, stand_in: str | None = None) -> None:
+    def _blank(self, target: int, stand_in: str | None = None) -> None:
         """Mount a stand-in, or else what cannot be read, over `target`. Git would take an empty file for an edit."""
         is_folder = stat.S_ISDIR(os.fstat(target).st_mode)
         path = f"{mounts.STAGING}/folder" if is_folder else stand_in or f"{mounts.STAGING}/file"
@@ -272,7 +272,7 @@ class Masks:
                 if status.st_dev not in self._blank_devices:
                     if planned in self._texts and planned not in self.stand_ins:
                         self._make_stand_in(planned, self._texts[planned])
-                    self.blank(target, self.stand_ins.get(planned))
+                    self._blank(target, self.stand_ins.get(planned))
             elif _writable(target):
                 is_placed = path in self._placed and os.path.samestat(status, self._placed[path])
                 if not (action is Overmount.COPY and is_placed):
@@ -295,7 +295,7 @@ class Masks:
                     closing(open_exact(f"{mounts.STAGING}/pins")) as pins,
                 ):
                     mount_calls.attach(view, pins)
-                    self.blank(entry)
-                    self.blank(view)
+                    self._blank(entry)
+                    self._blank(view)
         open_exact(path, os.O_PATH | os.O_NOFOLLOW)  # and kept, so that no other file gets its number
         self._pinned.add((status.st_dev, status.st_ino))

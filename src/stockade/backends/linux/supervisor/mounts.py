@@ -72,7 +72,7 @@ def way_mode(path: str, spec: LaunchSpec) -> int:
     return 0o555 if spec.home and inside(path, spec.home) else 0o111
 
 
-def _source(mount: Mount, spec: LaunchSpec) -> int:
+def source_of(mount: Mount, spec: LaunchSpec) -> int:
     if mount.kind is MountKind.EMPTY:
         return fresh("tmpfs", NOSUID | NODEV, mode=f"{way_mode(mount.path, spec):o}")
     if mount.kind is MountKind.PRIVATE:
@@ -97,7 +97,7 @@ def build(spec: LaunchSpec) -> tuple[dict[int, int], dict[str, os.stat_result]]:
     Returns the host's file that each append pipe ends in, and what was mounted at each path.
     """
     # The new root goes on top of the old one, where paths from `/` do not see it.
-    root = _source(spec.mounts[0], spec)
+    root = source_of(spec.mounts[0], spec)
     attach(root, open_exact("/"))
     to_seal = [root] if spec.mounts[0].kind is MountKind.EMPTY else []
     appends: dict[int, int] = {}
@@ -119,7 +119,7 @@ def build(spec: LaunchSpec) -> tuple[dict[int, int], dict[str, os.stat_result]]:
             appends[pipe] = file
             tree = clone(pipe, READ_ONLY)
         else:
-            tree = _source(mount, spec)
+            tree = source_of(mount, spec)
         placed[mount.path] = status = os.fstat(tree)
         if may_make:
             make(root, mount.path, stat.S_IFDIR | 0o111 if stat.S_ISDIR(status.st_mode) else stat.S_IFREG, way=way)
