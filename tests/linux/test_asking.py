@@ -316,7 +316,15 @@ def test_a_killed_or_stopped_run_does_not_hold_ps_up(world):
     assert len(list(world.home.glob(".local/state/stockade/running/*/*"))) == 2
 
 
-def test_a_suspended_run_gets_its_own_projects_grants_when_it_goes_on(world, lab):
+def test_the_next_run_removes_the_socket_of_a_killed_one_and_no_other(world):
+    killed, (running,) = conversation(world)[0], ps(world)
+    conversation(world)
+    killed.kill()
+    until(lambda: ok(world.run(["true"])) == "" and not [*world.home.rglob(running["id"])])
+    assert len(ps(world)) == 1
+
+
+def test_a_suspended_run_gets_its_own_projects_grants_when_it_goes_on(world):
     process, run = conversation(world, "-l", world.outside / "log")
     process.send_signal(signal.SIGSTOP)
     ok(world.cli("policy", "allow", "--host", "six.example.com", cwd=world.outside))

@@ -89,7 +89,7 @@ def test_the_tutorial_shows_real_output(lab, newcomer):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", *(f"docs/{name}.md" for name in ("agents", "command-line", "git", "linux", "review"))]
+    "page", ["README.md", *(f"docs/{name}.md" for name in ("agents", "command-line", "git", "linux", "live", "review"))]
 )
 def test_a_page_shows_real_output(lab, world, hello, page):
     replay(lab, world, transcript(page), hello)
@@ -140,7 +140,7 @@ def test_commands_run(lab, project, text):
     called = project.project / "called"
     for words in commands(text):
         called.unlink(missing_ok=True)
-        if words[0] not in ("workspace", "verify"):  # each has tests of its own, which take long
+        if words[0] not in ("workspace", "verify", "watch"):  # each takes long, and has tests of its own
             ok(project.cli(*(word.replace("~", str(project.home)) for word in words)))
             assert called.exists() == ("--" in words and "--review" not in words), words
 

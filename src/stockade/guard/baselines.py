@@ -22,10 +22,13 @@ def keep(baseline: tuple[object, ...], project: str, until: ExitStack) -> None:
     """Store and lock a baseline until the stack closes."""
     os.makedirs(folders.state(), 0o700, exist_ok=True)
     os.makedirs(_folder(), 0o700, exist_ok=True)
-    name = f"{folders.for_project(project)}-{os.urandom(8).hex()}"
-    path = f"{_folder()}/{name}"
-    file = until.enter_context(open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb", 0))
-    fcntl.flock(file, fcntl.LOCK_EX)
+    while True:
+        name = f"{folders.for_project(project)}-{os.urandom(8).hex()}"
+        path = f"{_folder()}/{name}"
+        file = until.enter_context(open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb", 0))
+        fcntl.flock(file, fcntl.LOCK_EX)
+        if os.fstat(file.fileno()).st_nlink:  # else another run found it unlocked, and took it for a killed run's
+            break
     _held.add(name)
     until.callback(_held.discard, name)
     until.callback(_remove, path)
@@ -90,8 +93,6 @@ def repair() -> list[str]:
     for name in _names() - _held:
         path = f"{_folder()}/{name}"
         with suppress(OSError), open(path, "rb") as file:
-            if not os.fstat(file.fileno()).st_size:  # its run may be about to lock it
-                continue
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             if os.fstat(file.fileno()).st_nlink and (baseline := _parse(file.read())):
                 notices += _finish(baseline)

@@ -27,6 +27,7 @@ class Silent(StockadeError):
 
 
 def ids() -> list[str]:
+    registry.sweep()
     with suppress(FileNotFoundError, NotADirectoryError):
         return sorted(name for name in os.listdir(registry.folder()) if "." not in name)
     return []
@@ -48,11 +49,7 @@ def connect(sandbox: str, message: dict[str, Any]) -> socket.socket:
         sock.settimeout(_QUICK)
         try:
             with registry.address(sandbox) as path:
-                try:
-                    sock.connect(path)
-                except ConnectionRefusedError:  # its run was killed
-                    os.unlink(path)
-                    raise
+                sock.connect(path)
             socket.send_fds(sock, [b"!"], [proof.fileno()])
             sock.sendall(json.dumps(message).encode() + b"\n")
         except (FileNotFoundError, ConnectionError):
@@ -84,13 +81,6 @@ def statuses(silent: list[Silent]) -> Iterator[Status]:
                 yield ask(sandbox, {})
         except Silent as error:
             silent.append(error)
-
-
-def sweep() -> None:
-    """Remove the sockets of killed runs."""
-    for sandbox in ids():
-        with suppress(StockadeError, OSError):
-            connect(sandbox, {}).close()
 
 
 def title(status: Status) -> str:

@@ -65,7 +65,6 @@ class Watch:
 
     @staticmethod
     def _one(start: str) -> str:
-        running.sweep()
         if len(found := [each for each in running.ids() if each.startswith(start)]) != 1:
             raise StockadeError(f"{len(found) or 'no'} running sandboxes match {start!r}. See `stockade ps`")
         return found[0]

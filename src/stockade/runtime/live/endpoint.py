@@ -34,10 +34,7 @@ class Endpoint:
             stack.callback(os.close, self._woken)
             stack.callback(os.close, self._wake)
             with suppress(OSError):  # without a state folder, the run works and cannot be found
-                self._listener = registry.listen(sandbox)
-                self._listener.setblocking(False)
-                stack.callback(self._listener.close)
-                stack.callback(_remove, f"{registry.folder()}/{sandbox}")
+                self._listener = registry.listen(sandbox, stack)
             with suppress(RuntimeError):
                 stack.callback(greenlets.in_background(self._main))
                 self._cleanup = stack.pop_all()
@@ -100,8 +97,3 @@ class Endpoint:
         self._is_closed = True
         self.wake()
         self._cleanup.close()
-
-
-def _remove(path: str) -> None:
-    with suppress(OSError):
-        os.unlink(path)

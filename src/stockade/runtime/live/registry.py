@@ -1,10 +1,13 @@
-"""Where running sandboxes are found: each has a socket in a folder of the state, which no grant reaches."""
+"""Where running sandboxes are found: each has a socket in a folder of the state, which no grant reaches.
+
+Locks on the folder's bytes say who is alive: byte 0 is for watchers, and each sandbox has the byte after its id.
+"""
 
 import _socket
 import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from stockade.system.libc import closing
 from stockade.system.locks import lock_bytes, others_lock
@@ -30,18 +33,35 @@ def address(name: str) -> Iterator[str]:
         yield f"/proc/self/fd/{fd}/{name}"
 
 
-def listen(sandbox: str) -> _socket.socket:
-    """Register a sandbox. It gets its name only once it listens, so that one which refuses is known to be dead."""
-    make_folder()
-    sock = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
-    try:
-        with address(sandbox) as path:
-            sock.bind(f"{path}.new")
-            sock.listen()
-            os.rename(f"{path}.new", path)
-    except OSError:
-        sock.close()
-        raise
+def _byte(name: str) -> int:
+    return 1 + int(name.partition(".")[0], 16)
+
+
+def _remove(path: str) -> None:
+    with suppress(OSError):
+        os.unlink(path)
+
+
+def sweep() -> None:
+    """Remove the sockets of killed runs, without waking the others."""
+    with suppress(OSError), closing(os.open(folder(), os.O_RDONLY)) as fd:
+        for name in os.listdir(fd):
+            with suppress(ValueError, OverflowError):
+                if not others_lock(fd, _byte(name), 1):
+                    _remove(f"{folder()}/{name}")
+
+
+def listen(sandbox: str, until: ExitStack) -> _socket.socket:
+    """Register a sandbox. Its socket gets its name only once it listens, since watchers connect at once."""
+    lock_bytes(until.enter_context(closing(os.open(make_folder(), os.O_RDONLY))), fcntl.F_RDLCK, _byte(sandbox), 1)
+    sweep()
+    sock = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM | _socket.SOCK_NONBLOCK)
+    until.callback(sock.close)
+    with address(sandbox) as path:
+        sock.bind(f"{path}.new")
+        sock.listen()
+        os.rename(f"{path}.new", path)
+    until.callback(_remove, f"{folder()}/{sandbox}")
     return sock
 
 
