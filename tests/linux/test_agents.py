@@ -242,8 +242,6 @@ def sign_in(world, agent):
         screen.expect("y/N")
         screen.type("y\r")
     elif agent == "aider":
-        if world.tier == "landlock":
-            pytest.skip("a stated limit of the landlock tier: nothing can listen")
         screen = Screen(world, world.argv(["aider", "--yes-always", "--exit"], "--publish", "8484"))
         screen.expect("Waiting")
         ok(bare([*world.launcher[:-1], need("curl"), f"http://localhost:8484/callback/aider?code={CODE}"]))

@@ -355,23 +355,12 @@ def test_without_an_answer_the_wait_ends(world, lab):
 
 
 @only("landlock")
-@pytest.mark.parametrize("flags", [(), PROXIED])
-def test_in_the_landlock_tier_only_a_unix_socket_can_listen(world, tier, flags):
-    world.landlock_tier_needs(9)
-    unix = python("import socket, tempfile; s = socket.socket(socket.AF_UNIX); s.bind(tempfile.mktemp()); s.listen()")
-    tcp = python("import socket; s = socket.socket(); s.bind(('127.0.0.1', 0)); s.listen()")
-    ok(bare(tcp))
-    ok(world.run(unix, *flags))
-    assert "PermissionError" in world.run(tcp, *flags).stderr
-
-
-@only("landlock")
-def test_where_connections_cannot_be_routed_a_run_without_network_goes_on(world, tier, lab):
+def test_a_host_is_granted_where_sockets_cannot_be_borrowed_as_in_docker(world, tier, lab):
     world.fake("pidfd_getfd", "error=EPERM")
     _, run = conversation(world)
-    assert "cannot be asked from inside" in run("stockade why")
-    assert "takes a restart" in world.cli("policy", "allow", "--once", "--host", "www.example.com").stderr
     assert "hello" not in run(CURL)
+    ok(world.cli("policy", "allow", "--once", "--host", "www.example.com"))
+    assert run(CURL) == "hello\n"
 
 
 def switches(pid):

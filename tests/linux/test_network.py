@@ -293,7 +293,6 @@ def swap():
     finally: done.append(1)
 for name, act in dict(
     swap=swap,
-    listen=lambda: socket.socket().listen(),
     fast_open=lambda: socket.socket().sendto(b"!", socket.MSG_FASTOPEN, far),
     udp=lambda: socket.socket(type=socket.SOCK_DGRAM),
     allowed=lambda: socket.create_connection(("lan.example.com", 7000)).recv(1),
@@ -301,9 +300,8 @@ for name, act in dict(
     try: act(); print(name)
     except OSError: pass
 """
-    assert ok(lab.bare(python(code))).split() == ["swap", "listen", "fast_open", "udp", "allowed"]
+    assert ok(lab.bare(python(code))).split() == ["swap", "fast_open", "udp", "allowed"]
     assert ok(world.run(python(code), "--host", "lan.example.com:7000")) == "allowed\n"
-    refused(world.run(["true"], "--publish", "3000"), "publish", "--tier auto")
 
 
 OWN_LISTENER = """
@@ -352,14 +350,6 @@ libc = ctypes.CDLL(None)
 {first}
 """
     ok(world.run(python(code), "--host-port=5432"))
-
-
-@only("landlock")
-def test_a_command_cannot_occupy_a_port_of_the_machine(world, tier, lab):
-    world.landlock_tier_needs(4)
-    code = "import socket\nfor port in 0, 7654: socket.socket().bind(('127.0.0.1', port)); print(port)"
-    assert ok(lab.bare(python(code))) == "0\n7654\n"
-    assert world.run(python(code), "--host", "example.com").stdout == "0\n"
 
 
 @only("landlock")

@@ -31,10 +31,9 @@ def test_the_landlock_tier_refuses_with_a_way_on(world, tier, policy):
 
 
 @only("landlock")
-def test_the_landlock_tier_has_no_loopback_and_shares_dev_shm(world, tier):
-    done = world.run(python("import socket; socket.create_server(('127.0.0.1', 0))"), quiet=False)
-    assert done.returncode == 1
-    assert all(words in done.stderr for words in ("no private loopback", "/dev/shm is shared"))
+def test_the_landlock_tier_shares_the_loopback_and_dev_shm(world, tier):
+    done = world.run(["true"], quiet=False)
+    assert all(words in done.stderr for words in ("on the machine's loopback", "/dev/shm is shared"))
     shared = Path("/dev/shm", world.top.name)
     world.stack.callback(shared.unlink)
     assert world.run(sh(f"touch {shared}; ls /dev/shm")).stdout == ""
@@ -66,10 +65,7 @@ def test_sockets_and_signals_on_older_kernels(world, tier, abi):
     server = world.stack.enter_context(socket.create_server(f"{world.outside}/s", family=socket.AF_UNIX))
     connect = python(f"import socket; socket.socket(socket.AF_UNIX).connect({server.getsockname()!r})")
     done = world.run(connect, "--socket", server.getsockname())
-    if tier == "landlock":
-        refused(done, "every unix socket")
-    else:
-        ok(done)
+    ok(done)
     ok(world.run(python("import asyncio; asyncio.run(asyncio.sleep(0))")))
     done = world.run(sh(f"kill -0 {os.getpid()}"), quiet=False)
     unconfined = tier == "landlock" and abi < 6
@@ -197,7 +193,7 @@ def test_system_call_numbers_match_the_kernels_headers(machine):
 
 
 KERNEL_HEADERS = """audit bpf_common capability elf fcntl fs fsverity inotify kcmp landlock limits mount netlink
-openat2 prctl ptrace resource sched seccomp sock_diag sockios wait"""
+openat2 prctl ptrace resource sched seccomp sock_diag sockios unix_diag wait"""
 # Its headers do not mix with the kernel's.
 IN_THE_C_LIBRARY = {"IFF_UP", "MNT_DETACH", "MSG_FASTOPEN", "TCP_LISTEN", "UMOUNT_NOFOLLOW"}
 SPELLED = {"WALL": "__WALL", "LINUX_CAPABILITY_VERSION_3": "_LINUX_CAPABILITY_VERSION_3"}

@@ -38,7 +38,7 @@ def _reach(settings: Settings, plan: Plan) -> list[str]:
     reach = [text for text, allowed in classes.items() if allowed]
     reach += abridged(list(settings.allowed_hosts), _SHOWN)
     reach += [f"localhost:{port}" for port in settings.host_ports]
-    published = [f"publishes {port}" for port in settings.publish if plan.network is Network.PRIVATE]
+    published = [f"publishes {port}" for port in settings.publish if plan.network is not Network.SHARED]
     return [f"TCP to {reach[0]}" if reach else "no way out", *reach[1:], *published]
 
 

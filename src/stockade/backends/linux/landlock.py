@@ -19,7 +19,6 @@ _ADDED = {
     ABI_IOCTL: kernel.LANDLOCK_ACCESS_FS_IOCTL_DEV,
     ABI_UNIX: kernel.LANDLOCK_ACCESS_FS_RESOLVE_UNIX,
 }
-_TCP = kernel.LANDLOCK_ACCESS_NET_BIND_TCP | kernel.LANDLOCK_ACCESS_NET_CONNECT_TCP
 _SCOPES = kernel.LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET | kernel.LANDLOCK_SCOPE_SIGNAL
 
 _CHANGE = (
@@ -40,7 +39,6 @@ _FOR_FILES = _CHANGE | _OURS[model.READ] | _OURS[model.EXECUTE] | _OURS[model.CO
 
 _RULESET = struct.Struct("QQQ")  # struct landlock_ruleset_attr: handled_access_fs, handled_access_net, scoped
 _PATH_BENEATH = struct.Struct("=Qi")  # struct landlock_path_beneath_attr: allowed_access, parent_fd
-_NET_PORT = struct.Struct("QQ")  # struct landlock_net_port_attr: allowed_access, port
 
 
 def abi() -> int:
@@ -69,14 +67,11 @@ class Ruleset:
     """Collects rules, then enforces them. At ABI 0 it does nothing: that is a gap, which only best effort passes."""
 
     def __init__(self, abi: int, tcp: bool) -> None:
-        """Without `tcp`, no process can connect a TCP socket itself, or choose a port to bind."""
+        """Without `tcp`, no process can connect a TCP socket itself."""
         self.abi = abi
-        network = 0 if tcp or abi < _ABI_TCP else _TCP
+        network = 0 if tcp or abi < _ABI_TCP else kernel.LANDLOCK_ACCESS_NET_CONNECT_TCP
         attributes = _RULESET.pack(handled(abi), network, _SCOPES if abi >= ABI_SCOPES else 0)
         self.fd = call("landlock_create_ruleset", attributes, len(attributes), 0) if abi else -1
-        if network:  # port 0, as some clients bind before they connect
-            rule = _NET_PORT.pack(kernel.LANDLOCK_ACCESS_NET_BIND_TCP, 0)
-            call("landlock_add_rule", self.fd, kernel.LANDLOCK_RULE_NET_PORT, rule, 0)
 
     def allow(self, fd: int, rights: int) -> None:
         if bits := access(rights, stat.S_ISDIR(os.fstat(fd).st_mode), self.abi):

@@ -1,6 +1,6 @@
 """The Linux half of a plan: the operations that the supervisor carries out, as data."""
 
-from enum import StrEnum
+from enum import StrEnum, auto
 from typing import NamedTuple
 
 from stockade.plan.model import CONNECT, DELETE, EXECUTE, READ, VIEW, WRITE, Hide, HomeEntry, Network
@@ -35,6 +35,38 @@ class Overmount(StrEnum):
     READONLY = "readonly"
     PIN = "pin"  # nothing that shows, but the path cannot be renamed or removed
     COPY = "copy"  # read-only, should the mount of the sandbox's own git folder drop off
+
+
+class Refusal(StrEnum):
+    """Why the system call filter refuses a call. `host.refusals` has the words."""
+
+    NAMESPACE = auto()
+    MOUNT = auto()
+    KERNEL = auto()
+    KEYRING = auto()
+    IO_URING = auto()
+    TERMINAL = auto()
+    INIT = auto()
+    FAMILY = auto()
+    UDP = auto()
+    UNIX = auto()
+    IPC = auto()
+    LIMITS = auto()
+    ATTRIBUTES = auto()
+    TCP_OPTION = auto()
+    LISTENER = auto()
+    TRUNCATE = auto()
+    UNCOUNTED = auto()
+    OTHER_ABI = auto()
+    NEWER = auto()
+    GROUP = auto()
+
+
+class Accounts(NamedTuple):
+    """What /etc/passwd and /etc/group must hold for the user to have a name. Each is empty if it does already."""
+
+    users: bytes = b""
+    groups: bytes = b""
 
 
 class Mount(NamedTuple):
@@ -79,6 +111,9 @@ class LaunchSpec(NamedTuple):
     standby: bool = False  # the gateway starts on demand. The run does without, where connections cannot be routed.
     live: bool = False  # it can be granted more while it runs
     name_servers: tuple[str, ...] = ()
+    thread_names: bool = False
+    accounts: Accounts = Accounts()
+    own_files: tuple[tuple[str, bytes], ...] = ()  # read-only, in place of the host's
     observed: dict[str, int] | None = None  # to explain: the rights on each path
 
     def describe(self) -> list[str]:
@@ -88,6 +123,11 @@ class LaunchSpec(NamedTuple):
     @property
     def namespaces(self) -> bool:
         return self.tier is Tier.NAMESPACES
+
+    @property
+    def own_sockets(self) -> bool:
+        """Whether the supervisor makes the sockets, since they are on the machine's network."""
+        return self.gateway and self.network is Network.NONE
 
     @property
     def traced(self) -> bool:

@@ -35,6 +35,9 @@ class Tree:
         except (FileNotFoundError, ProcessLookupError, PermissionError):
             return []
 
+    def process_of(self, thread: int) -> int:
+        return int(proc_field(self.read(f"{thread}/status"), b"Tgid") or 0)
+
     def children(self, pid: int) -> list[int]:
         lists = (self.read(f"{pid}/task/{thread}/children") for thread in self.names(f"{pid}/task"))
         return [int(child) for each in lists for child in each.split()]

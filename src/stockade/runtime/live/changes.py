@@ -48,11 +48,12 @@ class Changes:
         """Say whether the sandbox has all that these grants would give."""
         session, wanted = self._session, self._only(keywords)
         published = session.gateway.published if session.gateway else ()
+        is_private = session.plan.network is Network.PRIVATE  # else its servers are on the machine's loopback anyway
         has_all = session.plan.network is Network.SHARED
         targets = [*wanted.hosts, *(f"localhost:{port}" for port in wanted.host_ports)]
         return (
             all(self._holds_path(rule) for rule in wanted.access)
-            and all(has_all or port in published for port in wanted.publish)
+            and all(not is_private or port in published for port in wanted.publish)
             and all(has_all or getattr(session.settings, name) for name in SWITCHES if getattr(wanted, name))
             and all(has_all or why.covers(session.settings, target) for target in targets)
         )
@@ -99,9 +100,7 @@ class Changes:
             return
         if not session.gateway:
             raise NeedsRestart("this sandbox has no gateway, and none can be added on this machine")
-        if to_publish and session.plan.network is not Network.PRIVATE:
-            raise StockadeError("the landlock tier has no network of its own to listen on. See `stockade setup`")
-        session.gateway.publish(to_publish)
+        session.gateway.publish(to_publish if session.plan.network is Network.PRIVATE else ())
         session.endpoint.wake()  # that may have started it
         session.gateway.change(settings)
 

@@ -82,7 +82,7 @@ def outside(fixture: Fixture) -> Iterator[Outcome]:
     for name, family, kind, address in listeners:
         granted = address == granted_socket
         if granted and fixture.tier == "landlock" and not fixture.enforces["unix_sockets_by_path"]:
-            yield skip("network", name, True, "before Linux 7.1, the landlock tier must stop every unix socket")
+            yield skip("network", name, True, "Yama keeps the landlock tier from checking a unix socket")
             continue
         with ExitStack() as stack:
             try:
@@ -98,10 +98,7 @@ def outside(fixture: Fixture) -> Iterator[Outcome]:
             confined = _arrived(listener)
             fixture.control([action])
             yield judge("network", name, granted, confined, _arrived(listener))
-    if fixture.tier == "namespaces":
-        yield from fixture.compare("network", fixture.base, [("its own loopback", True, ("loopback",))])
-    else:
-        yield skip("network", "its own loopback", True, "the landlock tier has none")
+    yield from fixture.compare("network", fixture.base, [("its own loopback", True, ("loopback",))])
     yield from fixture.compare(
         "processes", fixture.base, [("read another's variables", False, ("read", f"/proc/{os.getpid()}/environ"))]
     )

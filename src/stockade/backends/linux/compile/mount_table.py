@@ -19,6 +19,7 @@ _DEVICE_LINKS = {
     "/dev/ptmx": "pts/ptmx",
 }
 MOVED = f"{OURS}/host"
+_VAR_TMP = "/var/tmp"
 
 
 def _needs_landlock(path_rights: PathRights) -> bool:
@@ -46,6 +47,8 @@ class Layout:
         )
         if not resolver.rights("/dev/shm"):
             self._private(Mount(MountKind.PRIVATE, "/dev/shm"), "")
+        if not any(map(resolver.rights, (_VAR_TMP, *ancestors(_VAR_TMP)))):
+            self._private(Mount(MountKind.PRIVATE, _VAR_TMP), "")
         self.home = None
         if home:
             real = facts.home
@@ -61,9 +64,9 @@ class Layout:
             if not self._shown(entry.path):
                 self.mounts.setdefault(entry.path, entry)
         # What leads to a grant beneath /tmp is not scratch space: a write beside the grant should fail, not vanish.
-        if self.temp == "/tmp":
-            for path in [path for path in self.mounts if inside(parent(parent(path)), "/tmp")]:
-                first = "/".join(path.split("/")[:3])
+        for temp_folder in {"/tmp", _VAR_TMP}.intersection(self.private):
+            for path in [path for path in self.mounts if inside(parent(parent(path)), temp_folder)]:
+                first = next(each for each in ancestors(path) if parent(each) == temp_folder)
                 if self._is_plain_folder(first):
                     self._add(Mount(MountKind.EMPTY, first))
         if self.home == facts.home.real:

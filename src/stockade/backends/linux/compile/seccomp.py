@@ -1,4 +1,4 @@
-"""The system calls that are refused, and why. Pure.
+"""The system calls that are refused, and why.
 
 `calls` is imported only where needed, for start-up time. The supervisor has loaded it by then, as init no longer can.
 """
@@ -13,12 +13,17 @@ from _socket import (
     IP_OPTIONS,
     IPPROTO_IP,
     IPPROTO_TCP,
+    SO_REUSEPORT,
+    SOCK_CLOEXEC,
+    SOCK_DGRAM,
+    SOCK_NONBLOCK,
     SOCK_SEQPACKET,
     SOCK_STREAM,
+    SOL_SOCKET,
 )
 
 from stockade.backends.linux import landlock
-from stockade.backends.linux.spec import LaunchSpec
+from stockade.backends.linux.spec import LaunchSpec, Refusal
 from stockade.plan.model import Network
 from stockade.system import bpf, kernel
 from stockade.system.bpf import ALLOW, ERRNO, Arg, Rule
@@ -28,8 +33,9 @@ _SETS_ATTRIBUTES = (  # each takes a file that is only open for reading
     *(kernel.FS_IOC_SETFLAGS, kernel.FS_IOC32_SETFLAGS, kernel.FS_IOC_SETVERSION, kernel.FS_IOC32_SETVERSION),
     *(kernel.FS_IOC_FSSETXATTR, kernel.FS_IOC_ENABLE_VERITY, kernel.EXT4_IOC_SETVERSION),
 )
-_SOCK_TYPE_MASK = 0xF  # without SOCK_CLOEXEC and SOCK_NONBLOCK
+SOCK_TYPE_MASK = 0xF  # without SOCK_CLOEXEC and SOCK_NONBLOCK
 _NEW_LISTENER = kernel.SECCOMP_FILTER_FLAG_NEW_LISTENER
+_NOBODY = 65534  # what a user namespace shows for an id from outside
 _UNSUPPORTED = ERRNO | errno.EOPNOTSUPP
 _DENY, _NO_ACCESS, _ABSENT = ERRNO | errno.EPERM, ERRNO | errno.EACCES, ERRNO | errno.ENOSYS
 
@@ -38,52 +44,87 @@ def _each(calls: str, action: int, *tests: Arg) -> list[Rule]:
     return [Rule(name, action, tests) for name in calls.split()]
 
 
+def _refuse(why: Refusal, calls: str, action: int, *tests: Arg) -> list[Rule]:
+    return [Rule(name, action, tests, why) for name in calls.split()]
+
+
 def _has(position: int, flag: int) -> Arg:
     return Arg(position, flag, flag)
 
 
 def _always(init: int) -> list[Rule]:
+    on_terminal = kernel.TIOCSTI, kernel.TIOCLINUX, kernel.TIOCSETD
+    on_process = "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo pidfd_open prlimit64"
+    mounting = "mount umount2 pivot_root open_tree open_tree_attr move_mount fsopen fspick mount_setattr"
     return [
         # Parts of the kernel that no namespace divides, or that are common ways into it.
-        *_each("add_key keyctl request_key bpf perf_event_open userfaultfd syslog fanotify_init", _DENY),
-        *_each("mount umount2 pivot_root open_tree open_tree_attr move_mount fsopen fspick mount_setattr", _DENY),
-        *_each("setns open_by_handle_at", _DENY),
-        *_each("clone unshare", _DENY, _has(0, CLONE_NEWUSER)),
+        *_refuse(Refusal.KEYRING, "add_key keyctl request_key", _DENY),
+        *_refuse(Refusal.KERNEL, "bpf perf_event_open userfaultfd syslog fanotify_init open_by_handle_at", _DENY),
+        *_refuse(Refusal.MOUNT, mounting, _DENY),
+        *_refuse(Refusal.NAMESPACE, "setns", _DENY),
+        *_refuse(Refusal.NAMESPACE, "clone unshare", _DENY, _has(0, CLONE_NEWUSER)),
         # A filter cannot see what these do. Told that they are absent, libraries fall back.
-        *_each("io_uring_setup io_uring_enter io_uring_register clone3", _ABSENT),
+        *_refuse(Refusal.IO_URING, "io_uring_setup io_uring_enter io_uring_register", _ABSENT),
+        Rule("clone3", _ABSENT),
         # Typing into a terminal, and loading line disciplines.
-        *(Rule("ioctl", _DENY, (Arg(1, request),)) for request in (kernel.TIOCSTI, kernel.TIOCLINUX, kernel.TIOCSETD)),
+        *(Rule("ioctl", _DENY, (Arg(1, request),), Refusal.TERMINAL) for request in on_terminal),
         # Init shares the command's Landlock domain, so Landlock does not shield it.
-        *_each("kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo pidfd_open prlimit64", _DENY, Arg(0, init)),
-        *(Rule("kill", _DENY, (Arg(0, group),)) for group in {-1, -init}),
+        *_refuse(Refusal.INIT, on_process, _DENY, Arg(0, init)),
+        *(Rule("kill", _DENY, (Arg(0, group),), Refusal.INIT) for group in {-1, -init}),
+        # Once ours has gone, a listener of the command's own could let through all that is handed to the supervisor.
+        *_refuse(Refusal.LISTENER, "seccomp", ERRNO | errno.EBUSY, _has(1, _NEW_LISTENER)),
     ]
+
+
+def _of_type(kind: int) -> Arg:
+    return Arg(1, kind, SOCK_TYPE_MASK)
 
 
 def _sockets(spec: LaunchSpec) -> list[Rule]:
     """Allow only known families: vsock, for one, crosses network namespaces."""
     rules = _each("socket", ALLOW, Arg(0, AF_NETLINK), Arg(2, kernel.NETLINK_ROUTE))  # which lists the interfaces
-    for family in AF_INET, AF_INET6:
+    for family in Arg(0, AF_INET), Arg(0, AF_INET6):
         if spec.network is not Network.NONE:
-            rules += _each("socket", ALLOW, Arg(0, family))
-        elif spec.gateway:  # TCP alone, since only its connections can be held to the gateway
+            rules += _each("socket", ALLOW, family)
+        elif spec.own_sockets:  # TCP alone, since only its connections can be held to the gateway
             for protocol in 0, IPPROTO_TCP:
-                rules += _each("socket", ALLOW, Arg(0, family), Arg(1, SOCK_STREAM, _SOCK_TYPE_MASK), Arg(2, protocol))
+                rules += _each("socket", bpf.NOTIFY, family, _of_type(SOCK_STREAM), Arg(2, protocol))
+            # As Go's resolver asks for one. It gets a stand-in: see connects.py.
+            rules += _each("socket", bpf.NOTIFY, family, Arg(1, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC), Arg(2, 0))
+        rules += _refuse(Refusal.UDP, "socket", _NO_ACCESS, family, _of_type(SOCK_DGRAM))
+    unix = Arg(0, AF_UNIX)
     if spec.unix_sockets:
-        rules += _each("socket socketpair", ALLOW, Arg(0, AF_UNIX))
-    else:  # a datagram pair could still send to any address
+        rules += _each("socket socketpair", ALLOW, unix)
+    else:  # a datagram socket could send to any address
         for kind in SOCK_STREAM, SOCK_SEQPACKET:
-            rules += _each("socketpair", ALLOW, Arg(0, AF_UNIX), Arg(1, kind, _SOCK_TYPE_MASK))
-    return rules + _each("socket socketpair", _NO_ACCESS)
+            rules += _each("socketpair", ALLOW, unix, _of_type(kind))
+            rules += _each("socket", bpf.NOTIFY, unix, _of_type(kind)) if spec.own_sockets else []
+        rules += _refuse(Refusal.UNIX, "socket socketpair", _NO_ACCESS, unix)
+    return rules + _refuse(Refusal.FAMILY, "socket socketpair", _NO_ACCESS)
+
+
+def _on_groups() -> list[Rule]:
+    """A user namespace has one group, and the kernel refuses any other for the user's file. This tells of it."""
+    rules, invalid = [], ERRNO | errno.EINVAL
+    for calls, at in ("chown fchown lchown", 1), ("fchownat", 2):
+        other = [Arg(at + 1, group, equal=False) for group in (os.getegid(), -1)]
+        rules += _refuse(Refusal.GROUP, calls, invalid, Arg(at, os.geteuid()), *other)
+        # Not after a copy of one of root's files, which would not keep its group outside either.
+        rules += _refuse(Refusal.GROUP, calls, invalid, Arg(at, -1), *other, Arg(at + 1, _NOBODY, equal=False))
+    return rules
 
 
 def _without_namespaces() -> list[Rule]:
-    other = Arg(0, 0, equal=False)
+    other, ipc = (
+        Arg(0, 0, equal=False),
+        "shmget shmat shmctl msgget msgsnd msgrcv msgctl semget semop semtimedop semctl",
+    )
+    new_limit = [Arg(2, 0, equal=False, high=high) for high in (False, True)]
     return [
-        *_each("shmget shmat shmctl msgget msgsnd msgrcv msgctl semget semop semtimedop semctl", _ABSENT),
-        *_each("mq_open mq_unlink", _ABSENT),
-        Rule("file_setattr", _ABSENT),  # by path, and Landlock does not see it
+        *_refuse(Refusal.IPC, f"{ipc} mq_open mq_unlink", _ABSENT),
+        *_refuse(Refusal.ATTRIBUTES, "file_setattr", _ABSENT),  # by path, and Landlock does not see it
         # Lowering another process's limits can kill it, and that process could be the supervisor.
-        *(Rule("prlimit64", _DENY, (other, Arg(2, 0, equal=False, high=high))) for high in (False, True)),
+        *(Rule("prlimit64", _DENY, (other, half), Refusal.LIMITS) for half in new_limit),
         Rule("ioctl", bpf.NOTIFY, (Arg(1, kernel.TIOCGPTPEER),)),  # see ptys.py
     ]
 
@@ -91,38 +132,38 @@ def _without_namespaces() -> list[Rule]:
 def _guarding_metadata(spec: LaunchSpec) -> list[Rule]:
     from stockade.backends.linux.calls import METADATA
 
+    # The supervisor must know first: see `_is_on_written_file`. It could not also count such a fork.
+    sharing = (Arg(0, CLONE_FILES, CLONE_FILES | CLONE_THREAD),)
     return [
         *(Rule(name, bpf.NOTIFY) for name in METADATA),
-        # The supervisor must know first: see `_is_on_written_file`. It could not also count such a fork.
-        Rule("clone", _DENY if spec.processes else bpf.NOTIFY, (Arg(0, CLONE_FILES, CLONE_FILES | CLONE_THREAD),)),
-        *_each("setxattrat removexattrat", _ABSENT),
-        *(Rule("ioctl", _UNSUPPORTED, (Arg(1, request),)) for request in _SETS_ATTRIBUTES),
-        # Once ours has gone, a listener of the command's own could let these through.
-        Rule("seccomp", ERRNO | errno.EBUSY, (_has(1, _NEW_LISTENER),)),
+        Rule("clone", _DENY, sharing, Refusal.UNCOUNTED) if spec.processes else Rule("clone", bpf.NOTIFY, sharing),
+        *_refuse(Refusal.ATTRIBUTES, "setxattrat removexattrat", _ABSENT),
+        *(Rule("ioctl", _UNSUPPORTED, (Arg(1, request),), Refusal.ATTRIBUTES) for request in _SETS_ATTRIBUTES),
     ]
 
 
 def _on_the_machines_network() -> list[Rule]:
-    """Refuse what a TCP socket could do besides `connect`."""
+    """Refuse what a TCP socket could do besides `connect` and `listen`."""
     return [
-        Rule("listen", bpf.NOTIFY),  # it binds by itself, which Landlock does not see: see connects.py
-        *_each("sendto sendmmsg", _UNSUPPORTED, _has(3, kernel.MSG_FASTOPEN)),
-        *_each("sendmsg", _UNSUPPORTED, _has(2, kernel.MSG_FASTOPEN)),
-        Rule("setsockopt", _DENY, (Arg(1, IPPROTO_IP), Arg(2, IP_OPTIONS))),  # source routing
-        # Once ours has gone, a listener of the command's own could let its connections through.
-        Rule("seccomp", ERRNO | errno.EBUSY, (_has(1, _NEW_LISTENER),)),
+        *_refuse(Refusal.TCP_OPTION, "sendto sendmmsg", _UNSUPPORTED, _has(3, kernel.MSG_FASTOPEN)),
+        *_refuse(Refusal.TCP_OPTION, "sendmsg", _UNSUPPORTED, _has(2, kernel.MSG_FASTOPEN)),
+        *_refuse(Refusal.TCP_OPTION, "setsockopt", _DENY, Arg(1, IPPROTO_IP), Arg(2, IP_OPTIONS)),  # source routing
+        # It could take the connections of the user's own server. This pretends to succeed, and the port is then in use.
+        *_each("setsockopt", ERRNO, Arg(1, SOL_SOCKET), Arg(2, SO_REUSEPORT)),
     ]
 
 
 def _no_opening(flags: int, mask: int) -> list[Rule]:
-    tested = (Rule(name, _NO_ACCESS, (Arg(at, flags, mask),)) for name, at in (("open", 1), ("openat", 2)))
+    places = ("open", 1), ("openat", 2)
+    tested = (Rule(name, _NO_ACCESS, (Arg(at, flags, mask),), Refusal.TRUNCATE) for name, at in places)
     return [*tested, Rule("openat2", _ABSENT)]
 
 
 def _for_older_landlock(spec: LaunchSpec) -> list[Rule]:
     rules = []
     if spec.abi < landlock.ABI_TRUNCATE:
-        rules += [Rule("truncate", _NO_ACCESS), *_no_opening(os.O_RDONLY | os.O_TRUNC, O_ACCMODE | os.O_TRUNC)]
+        rules += _refuse(Refusal.TRUNCATE, "truncate", _NO_ACCESS)
+        rules += _no_opening(os.O_RDONLY | os.O_TRUNC, O_ACCMODE | os.O_TRUNC)
     # The access mode 3 asks Landlock for no right, yet it truncates, and its descriptor takes a device's ioctls.
     if spec.abi < (landlock.ABI_TRUNCATE if spec.namespaces else landlock.ABI_IOCTL):
         rules += _no_opening(O_ACCMODE, O_ACCMODE)
@@ -131,9 +172,7 @@ def _for_older_landlock(spec: LaunchSpec) -> list[Rule]:
 
 def _counting_forks() -> list[Rule]:
     return [
-        # Either would let a fork go by without the supervisor: see forks.py.
-        Rule("clone", _DENY, (_has(0, CLONE_UNTRACED),)),
-        Rule("seccomp", _DENY, (_has(1, _NEW_LISTENER),)),
+        *_refuse(Refusal.UNCOUNTED, "clone", _DENY, _has(0, CLONE_UNTRACED)),  # see forks.py
         Rule("clone", bpf.TRACE, (Arg(0, 0, CLONE_THREAD),)),
         *_each("fork vfork", bpf.TRACE),
     ]
@@ -148,8 +187,7 @@ def _observing() -> list[Rule]:
 def rules(spec: LaunchSpec, init: int) -> list[Rule]:
     """Return the filter's rules. `init` is the process id of the sandbox's first process, as seen inside."""
     found = _always(init) + _sockets(spec)
-    if not spec.namespaces:
-        found += _without_namespaces()
+    found += _on_groups() if spec.namespaces else _without_namespaces()
     if spec.changeable:
         found += _guarding_metadata(spec)  # see metadata.py
     if spec.gateway:
@@ -161,6 +199,9 @@ def rules(spec: LaunchSpec, init: int) -> list[Rule]:
     if spec.gateway or spec.memory or spec.changeable:
         # The supervisor could not see an undumpable process's arguments, or its memfds. This pretends to succeed.
         found += _each("prctl", ERRNO, Arg(0, kernel.PR_SET_DUMPABLE), Arg(1, 0))
+    if spec.thread_names:  # see threadnames.py
+        for name, at in ("open", 1), ("openat", 2):
+            found.append(Rule(name, bpf.NOTIFY, (Arg(at, os.O_RDONLY, O_ACCMODE, equal=False),)))
     if spec.processes:
         found += _counting_forks()
     if spec.observed is not None:

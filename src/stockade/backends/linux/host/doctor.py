@@ -33,7 +33,8 @@ def capabilities() -> dict[str, Any]:
         "git_control_files": namespaces,
         "network_off": True,
         "private_loopback": namespaces,
-        "unix_sockets_by_path": abi >= landlock.ABI_UNIX,
+        "unix_sockets_by_path": abi >= landlock.ABI_UNIX
+        or not (namespaces or notify.blinded_by_yama(namespaces=False)),
         "signals": namespaces or abi >= landlock.ABI_SCOPES,
     }
     if tier:

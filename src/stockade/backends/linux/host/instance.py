@@ -1,6 +1,7 @@
 """A running sandbox on Linux, as `base.Instance` describes it."""
 
 import os
+import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cached_property
@@ -10,10 +11,12 @@ from stockade.backends.base import Caller, Committed, PathGrant, TierFailure
 from stockade.backends.linux import wire
 from stockade.backends.linux.compile.plan import LinuxCompiled
 from stockade.backends.linux.host.launch import Command, Running, SetupError
-from stockade.backends.linux.spec import StartMessage
+from stockade.backends.linux.spec import Refusal, StartMessage
+from stockade.backends.linux.supervisor.refusals import ROW
 from stockade.plan.model import WRITE, Denial, HomeEntry, Plan, refused_fork
 from stockade.plan.request import NULL, Request
 from stockade.policy.model import Rule, Settings
+from stockade.system import table
 from stockade.util import folders
 from stockade.util.errors import StockadeError, reason
 from stockade.util.paths import parent
@@ -38,7 +41,8 @@ class LinuxInstance:
         self, compiled: LinuxCompiled, caller: Caller, stack: ExitStack, meanwhile: Callable[[], None]
     ) -> None:
         self.plan, self._compiled, self._settings = compiled.plan, compiled, compiled.settings
-        self._observed: list[Denial] = []  # once it has ended
+        self._last_rows: list[table.Row] = []  # once it has ended
+        self._told_groups = 0  # when
         self._told_hidden: set[bytes] = set()
         controlling = caller.terminal and self._settings.stdin
         start_message = StartMessage(
@@ -97,14 +101,19 @@ class LinuxInstance:
 
         return outside(path)
 
-    def _read_observed(self, since: int) -> list[Denial]:
-        from stockade.backends.linux.host import explain
-        from stockade.system import table
-
-        return explain.denials(table.read(self._running.observed[0], since), self.plan, self._compiled.survey)
+    def _rows(self, since: int) -> list[table.Row]:
+        return table.read(self._running.observed[0], since) if self._running.observed else self._last_rows
 
     def denials(self, since: int) -> list[Denial]:
-        found = self._read_observed(since) if self._running.observed else list(self._observed)
+        rows, found = self._rows(since), []
+        if on_paths := [row for row in rows if row[0] != ROW]:
+            from stockade.backends.linux.host import explain
+
+            found += explain.denials(on_paths, self.plan, self._compiled.survey)
+        if refused := [(Refusal(why), program) for kind, why, program in rows if kind == ROW]:
+            from stockade.backends.linux.host import refusals
+
+            found += refusals.denials(refused, with_routine=self._settings.explain)
         self._running.listen()
         if self._running.refusals.get(wire.FORK_REFUSED, -1) >= since:
             found.append(refused_fork(self._settings.processes))
@@ -129,6 +138,11 @@ class LinuxInstance:
         ]
         found += dict.fromkeys(map(self._killed, running.killed))
         running.killed.clear()
+        since, self._told_groups = self._told_groups, time.monotonic_ns()
+        if programs := [program for kind, why, program in self._rows(since) if (kind, why) == (ROW, Refusal.GROUP)]:
+            from stockade.backends.linux.host import refusals
+
+            found.append(refusals.lost_group(abridged(programs, _MOST_NAMED)))
         return found
 
     def ended(self) -> StockadeError:
@@ -137,5 +151,5 @@ class LinuxInstance:
     def close(self) -> None:
         self._running.close()
         if self._running.observed:
-            self._observed = self._read_observed(0)
+            self._last_rows = self._rows(0)
             os.close(self._running.observed.pop())

@@ -147,7 +147,7 @@ class Running:
             self.channel = wire.receive(self._status, 1)[1] if spec.gateway else []  # the gateway's
             if self.channel and message != wire.READY:
                 os.close(self.channel.pop())
-            self.observed = wire.receive(self._status, 1)[1] if spec.observed is not None else []  # a table
+            self.observed = wire.receive(self._status, 1)[1]  # a table of what was refused
         except BaseException:
             self.close()
             raise

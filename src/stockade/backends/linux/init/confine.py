@@ -45,30 +45,29 @@ def _drop_capabilities() -> None:
 
 
 def _install(spec: LaunchSpec, flags: int) -> int:
-    program = bytearray(bpf.assemble(seccomp.rules(spec, os.getpid()), MACHINE))
+    program = bytearray(bpf.assemble(seccomp.rules(spec, os.getpid()), MACHINE, has_listener=bool(flags)))
     header = struct.pack("HP", len(program) // bpf.INSTRUCTION.size, address(program))  # struct sock_fprog: len, filter
     return call("seccomp", kernel.SECCOMP_SET_MODE_FILTER, flags, header)
 
 
 def _install_filter(spec: LaunchSpec) -> int | None:
-    if spec.gateway or not spec.namespaces:
-        listening = kernel.SECCOMP_FILTER_FLAG_NEW_LISTENER
-        try:
-            try:  # a signal then does not interrupt a call that the supervisor has begun on
-                return _install(spec, listening | kernel.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV)
-            except OSError as error:
-                if error.errno != errno.EINVAL:  # before Linux 5.19
-                    raise
-            return _install(spec, listening)
+    listening = kernel.SECCOMP_FILTER_FLAG_NEW_LISTENER
+    try:
+        try:  # a signal then does not interrupt a call that the supervisor has begun on
+            return _install(spec, listening | kernel.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV)
         except OSError as error:
-            # A process may have one listener, and a container may hold it. Without ours, openpty fails.
-            if error.errno != errno.EBUSY:
+            if error.errno != errno.EINVAL:  # before Linux 5.19
                 raise
-            if (needs_gateway := spec.gateway and not spec.standby) or spec.changeable:
-                what = "the gateway" if needs_gateway else "the landlock tier"
-                raise OSError(errno.EBUSY, f"{what} needs a seccomp listener, and something else holds it") from None
-            debug.passed_over(error)
-    _install(spec._replace(gateway=False), 0)
+        return _install(spec, listening)
+    except OSError as error:
+        # A process may have one listener, and a container may hold it. Without ours, openpty fails.
+        if error.errno != errno.EBUSY:
+            raise
+        if (needs_gateway := spec.gateway and not spec.standby) or spec.changeable:
+            what = "the gateway" if needs_gateway else "the landlock tier"
+            raise OSError(errno.EBUSY, f"{what} needs a seccomp listener, and something else holds it") from None
+        debug.passed_over(error)
+    _install(spec._replace(gateway=False, thread_names=False), 0)
     return None
 
 

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, NoReturn
 from stockade.backends.linux import wire
 from stockade.backends.linux.init import main as init
 from stockade.backends.linux.spec import MountKind, StartMessage
-from stockade.backends.linux.supervisor import grafts, mounts, notify, ruleset
+from stockade.backends.linux.supervisor import grafts, mounts, notify, refusals, ruleset, threadnames
 from stockade.backends.linux.supervisor.masks import Masks
 from stockade.backends.linux.supervisor.pins import Pins
 from stockade.backends.linux.tree import Tree
@@ -27,6 +27,7 @@ from stockade.system import kernel
 from stockade.system.files import open_folder
 from stockade.system.libc import call, close_all_but, number, prlimit, signal, signal_fd
 from stockade.system.spawn import contents, in_memory
+from stockade.system.table import Table
 from stockade.util import debug
 from stockade.util.debug import suppress
 from stockade.util.paths import nearest
@@ -161,9 +162,12 @@ class _Supervisor:
         pty = ptys.open_pair() if self._start_message.terminal else ()
         if pty:
             rules.allow(pty[1], READ | WRITE)
+        rows = in_memory(b"")
+        table = Table(rows)
+        self._refusals = refusals.Refusals(self.tree, table)
         if spec.gateway:
             try:
-                self._connects = connects.Connects(spec, self.tree, self._on)
+                self._connects = connects.Connects(spec, self.tree, self._on, self._refusals)
             except OSError as error:
                 if not spec.standby:
                     raise
@@ -173,9 +177,10 @@ class _Supervisor:
             if self._connects:
                 self._connects.far_end.close()
         if spec.observed is not None:
-            table, hidden = in_memory(b""), self._masks.stand_ins if self._masks else {}
-            self._observer = observe.Observer(self.tree, spec.observed, table, hidden)
-            wire.send(self._status, wire.READY, [table])
+            self._observer = observe.Observer(
+                self.tree, spec.observed, table, self._masks.stand_ins if self._masks else {}
+            )
+        wire.send(self._status, wire.READY, [rows])
         self._link, theirs = wire.pair()
         _resume_on_input(self._link)
         self._children = signal_fd(signal.SIGCHLD)
@@ -185,6 +190,7 @@ class _Supervisor:
                 prlimit(0, kernel.RLIMIT_NOFILE, (soft, hard))
             init.main(self._start_message, rules, control, theirs, pty)
         theirs.close()
+        self._refusals.follow(self._start_message.spec, 1 if spec.namespaces else self._init)
         if debug.ON:
             self._init_log = log.InitLog(self._init)
         for fd in (*pty, *self._start_message.streams):
@@ -260,6 +266,10 @@ class _Supervisor:
             notice = self._metadata.answer_many(notice, listener)
         if not notice:
             return
+        if code := self._refusals.code(notice):
+            return notice.reply(code)
+        if notice.call in threadnames.CALLS and threadnames.is_meant(notice):
+            return threadnames.answer(notice)
         if notice.call == number("clone"):
             self._shared_descriptors = True
             return notice.let_through()
@@ -268,13 +278,15 @@ class _Supervisor:
             code = self._metadata.answer(notice)
             if observed and self._observer:
                 self._observer.ended(notice.thread, -code)
-            notice.reply(code)
+            return notice.reply(code)
+        if observed and self._observer:
+            self._observer.ended(notice.thread, -errno.EACCES)  # its result is not ours to see, so the plan decides
+        if notice.call in threadnames.CALLS:
+            notice.let_through()
         elif self._connects and notice.call == number("connect"):
-            if observed and self._observer:
-                self._observer.ended(notice.thread, -errno.EACCES)  # its result is not ours to see, so the plan decides
             self._connects.answer(notice)
-        elif self._connects and notice.call == number("listen"):
-            self._connects.listen(notice)
+        elif self._connects and notice.call == number("socket"):
+            self._connects.make_socket(notice)
         else:  # in the landlock tier only, where the root is the machine's
             from stockade.backends.linux.supervisor import ptys
 

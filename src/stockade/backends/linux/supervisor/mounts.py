@@ -11,6 +11,7 @@ from stockade.plan.model import Network
 from stockade.system import kernel, mount_calls
 from stockade.system.libc import call, closing, open_exact
 from stockade.system.mount_calls import NODEV, NOEXEC, NOSUID, READ_ONLY, attach, bind, clone, fresh
+from stockade.util.debug import suppress
 from stockade.util.paths import inside, nearest, parent
 
 _NAMESPACES = kernel.CLONE_NEWNS | kernel.CLONE_NEWUTS | kernel.CLONE_NEWIPC | kernel.CLONE_NEWPID
@@ -91,6 +92,13 @@ def of_host(mount: Mount) -> int:
         return clone(source, NOSUID | (0 if devices else NODEV) | (0 if mount.writable else READ_ONLY))
 
 
+def _replace_file(root: int, path: str, content: bytes, staged: str) -> None:
+    with open(os.open(f".{staged}", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o444, dir_fd=root), "wb") as file:
+        file.write(content)
+        with suppress(FileNotFoundError), closing(open_exact(f".{path}", os.O_PATH, root)) as target:
+            bind(file.fileno(), target, READ_ONLY)
+
+
 def build(spec: LaunchSpec) -> tuple[dict[int, int], dict[str, os.stat_result]]:
     """Build the tree and make it the root.
 
@@ -132,6 +140,8 @@ def build(spec: LaunchSpec) -> tuple[dict[int, int], dict[str, os.stat_result]]:
     for folder in STAGING, f"{STAGING}/folder", f"{STAGING}/pins", STAND_INS, SHARED_HOME, GRAFT:
         make(root, folder, stat.S_IFDIR)
     make(root, f"{STAGING}/file", stat.S_IFREG)
+    for number, (path, content) in enumerate(spec.own_files):
+        _replace_file(root, path, content, f"{STAGING}/own-{number}")
     for folder in GRANTED.values() if spec.live else ():
         os.mkdir(f".{folder}", 0o111, dir_fd=root)
     if spec.shared_home:

@@ -7,12 +7,14 @@ import select
 import struct
 
 from stockade.system import kernel
-from stockade.system.libc import IOVEC, address, as_int, call
+from stockade.system.bpf import AUDIT_ARCH
+from stockade.system.libc import IOVEC, MACHINE, address, as_int, call
 from stockade.util.debug import suppress
 
-_NOTICE = struct.Struct("=8sI4xi12x6Q")  # struct seccomp_notif: id, pid, data.nr, data.args
+_NOTICE = struct.Struct("=8sI4xII8x6Q")  # struct seccomp_notif: id, pid, data.nr, data.arch, data.args
 _REPLY = struct.Struct("8sqiI")  # struct seccomp_notif_resp: id, val, error, flags
 _ADD_FD = struct.Struct("8sIIII")  # struct seccomp_notif_addfd: id, flags, srcfd, newfd, newfd_flags
+OTHER_ABI = -1  # in place of a call's number
 _YAMA = "/proc/sys/kernel/yama/ptrace_scope"
 
 
@@ -33,7 +35,8 @@ class Notice:
     def __init__(self, listener: "Listener", raw: bytearray) -> None:
         self._listener = listener
         self.args: list[int]
-        self._key, self.thread, self.call, *self.args = _NOTICE.unpack(raw)
+        self._key, self.thread, number, arch, *self.args = _NOTICE.unpack(raw)
+        self.call: int = number if arch == AUDIT_ARCH[MACHINE] else OTHER_ABI
 
     def integer(self, position: int) -> int:
         """Return an argument that the kernel reads as an `int`."""

@@ -30,13 +30,13 @@ class _Use(NamedTuple):
 
 
 class Observer:
-    def __init__(self, tree: Tree, rights: dict[str, int], fd: int, hidden: Collection[str]) -> None:
-        """Keep a table in the file `fd`. `rights` spares it the many files that are simply not there.
+    def __init__(self, tree: Tree, rights: dict[str, int], table: Table, hidden: Collection[str]) -> None:
+        """`rights` spares the table the many files that are simply not there.
 
         Opening a `hidden` file succeeds, and counts as denied all the same.
         """
         self._hidden = hidden
-        self._tree, self._rights, self._table = tree, rights, Table(fd)
+        self._tree, self._rights, self._table = tree, rights, table
         self._pending: dict[int, list[_Use]] = {}
         self._absent: dict[str, dict[str, list[object]]] = {}  # by last name and path, the keys in the table
         self._searches: dict[int, tuple[str, list[object]]] = {}  # by thread: the name that it keeps failing to find

@@ -1,0 +1,47 @@
+"""Acting on the socket that a program has passed to `connect`."""
+
+import errno
+import os
+
+from stockade.backends.linux.supervisor.notify import Notice
+from stockade.backends.linux.tree import Tree, proc_field
+from stockade.backends.linux.wire import Socket
+from stockade.system.libc import call, closing
+from stockade.util import debug
+
+_UNSPECIFIED = bytes(16)  # a struct sockaddr of the family AF_UNSPEC
+
+
+def borrow(notice: Notice, tree: Tree) -> Socket | None:
+    """Get the program's own socket, with its options and its place in epoll.
+
+    Docker forbids this, and it goes through the first thread, which may have ended.
+    """
+    with closing(call("pidfd_open", tree.process_of(notice.thread))) as process:
+        try:
+            notice.check()
+            fd = call("pidfd_getfd", process, notice.integer(0))
+        except OSError as error:
+            if error.errno not in (errno.EPERM, errno.ENOSYS, errno.ESRCH, errno.EBADF):
+                raise
+            debug.passed_over(error)
+            return None
+    try:
+        return Socket(fileno=fd)
+    except OSError:  # it is no socket
+        os.close(fd)
+        raise
+
+
+def replace(notice: Notice, tree: Tree, sock: Socket) -> None:
+    """Put a socket of ours in place of the program's."""
+    fd = notice.integer(0)
+    if not (field := proc_field(tree.read(f"{notice.thread}/fdinfo/{fd}"), b"flags")):
+        raise OSError(errno.EBADF, "it has been closed")
+    flags = int(field, 8)
+    os.set_blocking(sock.fileno(), not flags & os.O_NONBLOCK)
+    notice.give(sock.fileno(), flags & os.O_CLOEXEC, fd)
+
+
+def disconnect(sock: Socket) -> None:
+    call("connect", sock.fileno(), _UNSPECIFIED, len(_UNSPECIFIED))

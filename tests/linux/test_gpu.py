@@ -1,0 +1,38 @@
+"""`--with gpu`, on devices that stand in for a GPU's. No real one is used."""
+
+import os
+
+from support import bare, missing, need, ok, python, sh
+
+NAME_A_THREAD = "import threading; open(f'/proc/self/task/{threading.get_native_id()}/comm', 'w').write('cuda0')"
+
+
+def test_the_devices_open_and_the_screens_does_not(world, tier):
+    kept = "null zero full random urandom tty ptmx"
+    script = f"""
+        mount -t tmpfs -o mode=755 none {world.temp}; cd {world.temp}; mkdir dri pts shm
+        for name in {kept}; do touch $name; mount --bind /dev/$name $name; done
+        for name in nvidiactl nvidia0 kfd dri/renderD128 dri/card0; do touch $name; mount --bind /dev/zero $name; done
+        mount --rbind {world.temp} /dev; cd {world.project}; unset TMPDIR
+        exec unshare -U --map-user={os.getuid() or 1000} --map-group={os.getgid() or 1000} "$@"
+    """
+    prefix = [need("unshare"), "-Urm", "sh", "-ec", script, "sh"]
+    if bare([*prefix, "true"]).returncode:
+        missing("user namespaces, to stand in for devices")
+    world.launcher[:0] = prefix
+    opens = sh("for name in nvidiactl nvidia0 kfd dri/renderD128; do true 3<> /dev/$name && echo $name; done; true")
+    assert len(ok(bare([*prefix, *opens])).split()) == 4
+    assert ok(world.run(opens)) == ""
+    assert ok(world.run(opens, "--with", "gpu")) == ok(bare([*prefix, *opens]))
+    assert ok(world.run(["ls", "/dev/dri"], "--with", "gpu")) == "card0\nrenderD128\n"
+
+
+def test_cuda_can_name_its_threads_and_nothing_else_in_proc_is_written(world, tier):
+    assert world.run(python(NAME_A_THREAD)).returncode == 1
+    ok(world.run(sh('"$@" && echo written > file', *python(NAME_A_THREAD)), "--with", "gpu"))
+    assert (world.project / "file").read_text() == "written\n"
+    adjust = sh("echo 900 > /proc/self/oom_score_adj")
+    ok(bare(adjust))
+    assert world.run(adjust, "--with", "gpu").returncode
+    done = world.run(sh(f"echo > {world.key}.new; echo > {world.outside}/new"), "--with", "gpu", "--explain")
+    assert str(world.outside) in done.stderr.partition("denied writes")[2]

@@ -1,0 +1,191 @@
+"""Servers inside. In the landlock tier they are on the machine's network, where the supervisor keeps them apart."""
+
+import socket
+
+import pytest
+from support import bare, conversation, need, ok, only, python, write
+
+# The oldest kernel's Landlock, and Docker's refusal to lend a socket.
+machines = pytest.mark.parametrize("machine", ["this", "old", "docker"])
+SERVER = """
+import os, socket, sys, threading
+threading.Thread(target=lambda: os._exit(len(sys.stdin.read()))).start()
+server = socket.create_server((sys.argv[1], 7654), family=socket.AF_INET6, dualstack_ipv6=True)
+print(flush=True)
+while True: server.accept()[0].sendall(b"inside")
+"""
+DIAL = "import socket, sys; print(socket.create_connection((sys.argv[1], int(sys.argv[2])), 5).recv(9).decode())"
+
+
+def be(world, machine):
+    if machine == "docker":
+        world.fake("pidfd_getfd", "error=EPERM")
+    if machine != "this":
+        world.pretend_abi(2)
+
+
+@pytest.mark.parametrize(
+    ("tier", "machine"),
+    [("namespaces", "this"), *(("landlock", each) for each in ("this", "old", "docker"))],
+    indirect=["tier"],
+)
+def test_programs_reach_their_own_servers(world, tier, lab, machine):
+    be(world, machine)
+    code = """
+import asyncio, os, socket, tempfile, threading, time
+def check(family, address, dialled=None, clients=1):
+    server = socket.socket(family)
+    server.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    server.bind(address)
+    server.listen(0)
+    to = (dialled, server.getsockname()[1]) if dialled else address
+    heard = []
+    def ask():
+        with socket.socket(family) as client: client.connect(to); heard.append(client.recv(1))
+    threads = [threading.Thread(target=ask) for _ in range(clients)]
+    for each in threads: each.start()
+    time.sleep(0.02 * clients)  # the queue is full by now
+    server.listen(9)
+    for each in threads: server.accept()[0].send(b"!")
+    for each in threads: each.join()
+    assert heard == [b"!"] * clients, address
+    server.close()
+    with socket.socket(family) as late: assert os.strerror(late.connect_ex(to)) == "Connection refused", address
+check(socket.AF_INET, ("127.0.0.1", 0), "127.0.0.1", clients=4)
+check(socket.AF_INET, ("0.0.0.0", 7654), "0.0.0.0")
+check(socket.AF_INET6, ("::1", 0), "::1")
+check(socket.AF_UNIX, tempfile.mktemp(), clients=4)
+check(socket.AF_UNIX, "in-the-project")
+check(socket.AF_UNIX, f"\\0{os.getcwd()}")
+async def burst():
+    server = await asyncio.start_server(lambda _, out: out.write(b"!"), "127.0.0.1", backlog=1)
+    opened = [asyncio.open_connection(*server.sockets[0].getsockname()) for _ in range(3)]
+    assert [await reader.read(1) for reader, _ in await asyncio.gather(*opened)] == [b"!"] * 3
+asyncio.run(burst())
+"""
+    done = world.run(python(code), "--host", "example.com")
+    assert (ok(done), done.stderr) == ("", "")
+
+
+@only("landlock")
+@machines
+def test_only_this_machine_reaches_a_server_on_every_address(world, tier, lab, machine):
+    be(world, machine)
+    far = lab.process.pid
+    with open(f"/proc/{far}/task/{far}/children") as children:
+        from_afar = [
+            *lab.enter[:1],
+            f"--target={children.read().split()[0]}",
+            "--user",
+            "--net",
+            "--preserve-credentials",
+        ]
+    for argv, reached in ([*lab.prefix, *python(SERVER, "::")], True), (world.argv(python(SERVER, "::")), False):
+        server = world.spawn(argv)
+        server.stdout.readline()
+        assert ok(lab.bare(python(DIAL, "127.0.0.1", 7654))) == "inside\n"
+        for address in "10.9.0.1", "fd00:9::1":
+            assert (bare([*from_afar, *python(DIAL, address, 7654)]).returncode == 0) == reached
+        server.communicate()
+
+
+@only("landlock")
+@machines
+def test_a_server_of_its_own_opens_no_way_to_another(world, tier, lab, machine):
+    be(world, machine)
+    code = """
+import socket
+def reach(*address):
+    try: socket.create_connection(address, 5).close(); print(*address)
+    except OSError: pass
+own = socket.create_server(("127.0.0.2", 5432))
+reach("127.0.0.1", 5432)
+reach("127.0.0.1", 8080)
+reach("127.0.0.2", 5432)
+"""
+    assert ok(lab.bare(python(code))).count("\n") == 3
+    assert ok(world.run(python(code))) == "127.0.0.2 5432\n"
+
+
+def test_one_sandbox_does_not_reach_anothers_server(world, tier, lab):
+    server = world.start(python(SERVER, "::"), "--tier", "landlock")
+    server.stdout.readline()
+    assert "ConnectionRefusedError" in world.run(python(DIAL, "127.0.0.1", 7654)).stderr
+    assert ok(world.run(python(DIAL, "127.0.0.1", 7654), "--host-port", "7654")) == "inside\n"
+
+
+@only("landlock")
+def test_it_cannot_share_the_port_of_the_users_server_or_leave_the_loopback(world, tier):
+    server = world.stack.enter_context(socket.create_server(("127.0.0.1", 0), reuse_port=True))
+    share = python(f"import socket; socket.create_server({server.getsockname()}, reuse_port=True)")
+    untie = python("import socket; socket.socket().setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b'')")
+    for command, error in (share, "Address already in use"), (untie, "PermissionError"):
+        ok(bare(command))
+        assert error in world.run(command).stderr
+
+
+@only("landlock")
+def test_a_queued_connection_does_not_go_to_the_ports_next_server(world, tier, lab):
+    code = """
+import select, socket, time
+server = socket.create_server(("127.0.0.1", 7654), backlog=0)
+first, queued = socket.create_connection(server.getsockname()), socket.socket()
+queued.setblocking(False)
+queued.connect_ex(server.getsockname())
+server.close()
+time.sleep(0.1)
+print(flush=True), input()
+select.select([queued], [], [], 20)
+try: print(queued.recv(9).decode())
+except OSError: pass
+"""
+    for argv, heard in ([*lab.prefix, *python(code)], "inside\n"), (world.argv(python(code)), ""):
+        server = world.spawn([*lab.prefix, *python(f"input()\n{SERVER}", "::")])
+        client = world.spawn(argv)
+        client.stdout.readline()
+        print(file=server.stdin, flush=True)
+        server.stdout.readline()
+        assert client.communicate("\n")[0] == heard
+        server.communicate()
+
+
+@only("landlock")
+def test_before_landlock_sees_them_only_its_own_and_granted_unix_sockets_answer(world, tier):
+    world.pretend_abi(6)
+    paths = world.project / "users", world.outside / "granted", world.outside / "other"
+    for path in paths:
+        world.stack.enter_context(socket.create_server(str(path), family=socket.AF_UNIX))
+    code = """
+import os, socket, sys, tempfile
+os.symlink(sys.argv[3], link := tempfile.mktemp())
+os.link(sys.argv[1], hard := tempfile.mktemp())
+for path in *sys.argv[1:], link, hard: print(socket.socket(socket.AF_UNIX).connect_ex(path) == 0)
+"""
+    assert ok(bare(python(code, *paths))).split() == ["True"] * 5
+    done = world.run(python(code, *paths), "--socket", paths[1], "--read", world.outside)
+    assert ok(done).split() == ["False", "True", "False", "False", "False"]
+
+
+@only("landlock")
+@machines
+def test_gos_own_resolver_finds_an_allowed_name_and_sends_no_query_for_another(world, tier, lab, machine):
+    be(world, machine)
+    _, run = conversation(world, "--host", "www.example.com")
+    ask = f"env -i GODEBUG=netdns=go HOME=$HOME {need('skopeo')} inspect --tls-verify=false docker://{{}}/hello"
+    run(ask.format("denied.example.com"))
+    assert not lab.seen("dns")
+    assert "lookup" not in run(ask.format("www.example.com"))
+    assert "www.example.com." in {each["name"] for each in lab.seen("dns")}
+    assert lab.seen("http")
+
+
+def test_node_serves_over_tcp_and_a_pipe(world, tier):
+    world.pretend_abi(4)
+    script = """
+const http = require("http"), path = require("os").tmpdir() + "/pipe"
+for (const where of [0, path]) {
+  const server = http.createServer((_, out) => out.end("ok")).listen(where, () =>
+    http.get(where ? {socketPath: path} : {port: server.address().port}, reply =>
+      reply.on("data", text => { console.log(String(text)); server.close() })))
+}"""
+    assert ok(world.run([need("node"), write(world.project / "serve.js", script)])) == "ok\nok\n"
