@@ -13,6 +13,7 @@ CHANNEL, DENIALS, READY, CALLER = 3, 4, 5, 6  # the gateway's descriptors
 
 
 class Swap(NamedTuple):
+    name: str
     placeholder: bytes
     value: bytes
     hosts: tuple[Pattern, ...]
@@ -23,6 +24,7 @@ class Config(NamedTuple):
     swaps: tuple[Swap, ...]
     private_loopback: bool  # a refused connection to localhost may then be meant for a server inside
     asks: bool  # the caller hears of denials, and answers questions
+    opens_tls: bool  # it has an authority, which programs inside trust
     remembered: tuple[str, ...] = ()  # for a workspace: the files of `policy allow`, whose hosts apply at once
     seed: str = ""  # of the authority's key, for a workspace: its programs outlast a gateway
 

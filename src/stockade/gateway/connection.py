@@ -10,11 +10,13 @@ import h11
 
 from stockade.gateway import addresses, dial, names, protocol, relay, secrets, sniffing, upstream, web
 from stockade.gateway.addresses import Address, AddressClass
+from stockade.gateway.config import Swap
 from stockade.gateway.dial import TIMEOUT, Refused, Route
 from stockade.gateway.link import Link
 from stockade.gateway.questions import Pending
 from stockade.gateway.relay import Stream
-from stockade.gateway.rules import WEB_PORTS, Rules
+from stockade.gateway.rules import WEB_PORTS, Rules, denial
+from stockade.gateway.screening import Screened
 from stockade.gateway.shared import Shared
 from stockade.gateway.slots import Slots
 from stockade.gateway.sniffing import Kind, Sniffed
@@ -39,6 +41,11 @@ def _listens(port: int) -> bool:
 
 def _misdirected(asked: str, route: Route) -> Refused:
     return Refused(Denial("connect", f"{asked} (over a connection to {route.name}:{route.port})"))
+
+
+def _needs_whole_host(route: Route, what: str) -> Refused:
+    whole = denial(route.name, route.port)
+    return Refused(whole._replace(target=f"{whole.target} for {what}"))
 
 
 class Connection:
@@ -191,9 +198,9 @@ class Connection:
             return self._http(route, aliases)
         server = server or self._connect(route)
         watched = any(secrets.for_host(swaps, name, route.port, tls=True) for name in known)
-        if not (route.by_name or watched):
+        if not (route.by_name or route.screened or watched):
             return relay.both_ways(self._client, server)
-        if not (hello := self._sniff(server)):
+        if not (hello := self._sniff(server, route)):
             return None
         if hello.kind is Kind.HTTP:
             self._target = web.Target(route.name, route.port, server)
@@ -201,13 +208,30 @@ class Connection:
         asked = canonical(hello.name) if hello.name else route.name
         if route.by_name and asked not in known:
             raise _misdirected(asked, route)
+        if asked in aliases:
+            route = self._as_alias(route, asked)
+        if route.screened:
+            if hello.kind is Kind.SILENT:
+                return None
+            if hello.kind is not Kind.TLS:
+                raise _needs_whole_host(route, "another protocol than HTTP/1")
+            return self._open_tls(route._replace(by_name=True), server)
         if route.by_name and hello.kind is Kind.OTHER and route.port in WEB_PORTS:
             raise _misdirected("neither TLS, HTTP nor ssh", route)
         if hello.kind is Kind.TLS and asked in known and secrets.for_host(swaps, asked, route.port, tls=True):
             return self._open_tls(route._replace(name=asked, by_name=True), server)
         relay.both_ways(self._client, server)
 
-    def _sniff(self, server: Stream) -> Sniffed | None:
+    def _as_alias(self, route: Route, name: str) -> Route:
+        """Hold the connection to the rules of the name that it turns out to be for."""
+        if name == route.name or not route.by_name:
+            return route
+        rules, route = self._shared.rules(), route._replace(name=name, action=None)
+        route = route._replace(screened=not dial.allows(rules, route, None))
+        self._shared.use(self._link, route, rules)
+        return route
+
+    def _sniff(self, server: Stream, route: Route) -> Sniffed | None:
         """Read the client's first bytes and put them back, or None if the server closes. It may speak first."""
         client, seen, deadline = self._client, b"", None
         while not seen or not (hello := sniffing.read(seen)):
@@ -216,6 +240,8 @@ class Connection:
             if server in relay.wait([client, server], [], TIMEOUT if seen else math.inf):
                 if (data := server.receive()) == b"":
                     return None
+                if data and route.screened:
+                    raise _needs_whole_host(route, "another protocol than HTTP/1")
                 client.send_all(data or b"", TIMEOUT)
             if (data := client.receive()) == b"":
                 hello = Sniffed(Kind.OTHER if seen else Kind.SILENT)  # too little to ask for any name
@@ -231,17 +257,23 @@ class Connection:
 
         from stockade.gateway.tls import TlsStream
 
-        authority = self._shared.authority
-        assert authority
+        if not (authority := self._shared.authority):  # its narrow rule came while the whole host was allowed
+            raise _needs_whole_host(route, "TLS, which this run cannot open")
         self._client = TlsStream(self._client, authority.as_server(route.name), None, TIMEOUT)
         self._speaks_http = True
         try:
-            secure = TlsStream(server, authority.as_client, route.name, TIMEOUT)
+            self._target = self._secure_target(route, server)
         except ssl.SSLCertVerificationError as error:
             web.next_request(self._client, None)
             raise ConnectionError(f"its certificate is not trusted ({error.verify_message})") from None
-        self._target = web.Target(route.name, route.port, secure)
         self._http(route, [])
+
+    def _secure_target(self, route: Route, server: Stream) -> web.Target:
+        from stockade.gateway.tls import TlsStream
+
+        assert self._shared.authority
+        secure = TlsStream(server, self._shared.authority.as_client, route.name, TIMEOUT)
+        return web.Target(route.name, route.port, secure)
 
     def _http(self, fixed: Route | None, aliases: Iterable[str] = ()) -> None:
         """Serve requests for one route, or with none as a proxy."""
@@ -259,16 +291,41 @@ class Connection:
                 if not route or (route.name, route.port) != wanted:
                     route = self._switch_to(*wanted, "http")
             assert route
-            self._target = self._target or self._plain_target(route)
-            asked, swaps = request.names() or {route.name}, []
+            asked, swaps, tls = request.names() or {route.name}, [], self._client.tls
             other = asked - {route.name, *aliases}
-            if other and route.by_name:
-                raise _misdirected(min(other), route)
+            if route.by_name and (other or len(asked) > 1):
+                raise _misdirected(min(other or asked - {route.name}), route)
             if len(asked) == 1 and not other:
-                swaps = secrets.for_host(self._shared.config.swaps, min(asked), route.port, self._target.server.tls)
-            target = self._target._replace(swaps=swaps, by_name=route.by_name)
+                swaps = secrets.for_host(self._shared.config.swaps, min(asked), route.port, tls)
+                route, aliases = self._as_alias(route, min(asked)), {route.name, *aliases}
+            if route.screened or any(host.is_narrow for swap in swaps for host in swap.hosts):
+                swaps = self._screen(request, route, swaps)
+            if not self._target:
+                self._target = self._secure_target(route, self._connect(route)) if tls else self._plain_target(route)
+            target = self._target._replace(swaps=swaps, is_checked=route.by_name or route.screened)
             if not web.Exchange(request, target, self._answered).run():
                 return self._client.finish()
+
+    def _screen(self, request: web.Request, route: Route, swaps: list[Swap]) -> list[Swap]:
+        """Raise Refused unless the request is allowed, if need be by the user. Returns the secrets that go with it."""
+        rules = self._shared.rules()
+        patterns = [*rules.listing(route.name, route.port), *(host for swap in swaps for host in swap.hosts)]
+        seen = Screened(request, route.port, patterns)
+        kept = secrets.for_action(swaps, seen.action)
+        if route.screened:
+            if not dial.allows(rules, route, seen.action):
+                refused = seen.denial(route.name, [swap for swap in swaps if swap not in kept])
+                if pending := self._shared.questions.ask(refused):
+                    self._link.detach()  # the server would not wait that long
+                    self._target = None
+                    self._shared.questions.wait(pending)
+                if not dial.allows(rules := self._shared.rules(), route, seen.action):
+                    raise Refused(refused)
+            self._shared.use(self._link, route._replace(screened=bool(seen.action), action=seen.action), rules)
+        anywhere = seen.action and seen.action._replace(path=None)
+        if (route.screened and not dial.allows(rules, route, anywhere)) or secrets.for_action(kept, anywhere) != kept:
+            request.path = seen.target  # the path has decided, so the server gets the one that was matched
+        return kept
 
     def _answered(self) -> None:
         self._speaks_http = False

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from stockade.gateway import addresses, upstream
 from stockade.gateway.addresses import Address, AddressClass
 from stockade.gateway.link import Link
-from stockade.gateway.rules import WEB_PORTS, Rules, denial, is_localhost
+from stockade.gateway.rules import WEB_PORTS, Action, Rules, denial, is_localhost
 from stockade.plan.model import Denial
 from stockade.util.debug import suppress
 
@@ -32,6 +32,8 @@ class Route(NamedTuple):
     addresses: tuple[Address, ...]  # none if only the user's proxy can find it
     by_name: bool  # allowed for this name alone, so requests for another must not use it
     proxy: upstream.Proxy | None
+    screened: bool = False  # only narrow rules allow it, so each request is checked
+    action: Action | None = None  # the request that such a connection carries now
 
 
 def family(address: Address) -> int:
@@ -79,20 +81,32 @@ def route(rules: Rules, name: str, port: int, scheme: str = "https") -> Route:
     kinds = {address: class_of(address) for address in found}
     classes = set(kinds.values()) or {AddressClass.NETWORK}
     allowed = {kind for kind in classes if rules.permits(name, port, kind)}
+    whole = {kind for kind in allowed if rules.permits_action(name, port, kind, None)}
+    allowed = whole or allowed
     if AddressClass.LOCALHOST in allowed or (allowed == {AddressClass.LAN} and port not in WEB_PORTS):
         proxy = None  # no web proxy's business
     if not allowed or (proxy and allowed != classes):  # a proxy would choose among the addresses itself
         raise Refused(denial(name, port, classes))
     by_address = literal or name == "localhost" or (is_localhost(name) and port in rules.host_ports)
     by_name = not by_address and not allowed <= rules.classes
-    return Route(name, port, tuple(a for a in found if kinds[a] in allowed), by_name, proxy)
+    return Route(name, port, tuple(a for a in found if kinds[a] in allowed), by_name, proxy, not whole)
+
+
+def _classes(route: Route) -> set[AddressClass | None]:
+    return {class_of(address) for address in route.addresses} or {AddressClass.NETWORK}
+
+
+def allows(rules: Rules, route: Route, action: Action | None) -> bool:
+    """Say whether this may be done over the connection. With no action, whether anything may."""
+    return all(rules.permits_action(route.name, route.port, kind, action) for kind in _classes(route))
 
 
 def still_allowed(rules: Rules, route: Route) -> bool:
     """Say whether other rules would let this connection do all that it can. No name is looked up again."""
-    classes = {class_of(address) for address in route.addresses} or {AddressClass.NETWORK}
+    if route.screened and not route.action:
+        return all(rules.permits(route.name, route.port, kind) for kind in _classes(route))
     unchecked = not (route.by_name or addresses.parse(route.name) or is_localhost(route.name))
-    return classes <= rules.classes if unchecked else all(rules.permits(route.name, route.port, k) for k in classes)
+    return _classes(route) <= rules.classes if unchecked else allows(rules, route, route.action)
 
 
 def _first_to_answer(targets: tuple[Address, ...], port: int, link: Link, timeout: float) -> socket.socket:

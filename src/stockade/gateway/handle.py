@@ -4,6 +4,7 @@ import _socket
 import errno
 import os
 import select
+from collections.abc import Mapping
 from contextlib import ExitStack
 from importlib.machinery import PathFinder
 
@@ -11,7 +12,7 @@ from stockade.gateway import denials, trust
 from stockade.gateway.config import Config, NewRules, Publish, Swap
 from stockade.gateway.rules import of_policy
 from stockade.plan.model import Denial
-from stockade.policy.hosts import parse_pattern
+from stockade.policy.hosts import parse_rule
 from stockade.policy.model import Settings
 from stockade.system import messages
 from stockade.system.libc import closing, signal
@@ -20,7 +21,7 @@ from stockade.util import debug
 from stockade.util.debug import suppress
 from stockade.util.errors import EnforcementError, StockadeError
 
-_LIBRARIES = {"h11": "h11", "dns": "dnspython", "cryptography": "cryptography"}
+_LIBRARIES = {"h11": "h11", "dns": "dnspython", "cryptography": "cryptography", "graphql": "graphql-core"}
 
 
 class PortInUse(StockadeError):
@@ -65,6 +66,7 @@ class Handle:
         channel: int,
         *,
         placeholders: dict[str, str],
+        values: Mapping[str, str],
         bundle: int | None,
         private_loopback: bool,
         asks: bool = False,
@@ -73,7 +75,7 @@ class Handle:
     ) -> None:
         """Start the gateway. `bundle` is a file that gets the certificates that programs inside should trust.
 
-        With `asks`, somebody must read `link` and answer: see `config`.
+        `values` has the real value of each secret. With `asks`, somebody must read `link` and answer: see `config`.
         """
         if any(name.lower().endswith("_proxy") for name in os.environ):
             from stockade.gateway.upstream import from_environment
@@ -82,19 +84,22 @@ class Handle:
                 from_environment(scheme)  # it raises now, where the user can see it
         swaps = tuple(
             Swap(
+                name,
                 placeholders[name].encode(),
-                os.fsencode(os.environ[name].strip()),
-                tuple(map(parse_pattern, secret.hosts)),
+                os.fsencode(values[name].strip()),
+                tuple(map(parse_rule, secret.hosts)),
             )
             for name, secret in settings.secrets
             if name in placeholders
         )
+        self.opens_tls = bundle is not None and bool(swaps or seed or settings.has_narrow_hosts)
         with ExitStack() as theirs, ExitStack() as self._ours:
             config = Config(
                 rules=of_policy(settings),
                 swaps=swaps,
                 private_loopback=private_loopback,
                 asks=asks,
+                opens_tls=self.opens_tls,
                 remembered=remembered,
                 seed=seed,
             )
@@ -113,8 +118,8 @@ class Handle:
             self._ours.callback(self._end)
             theirs.close()
             debug.log(f"started the gateway as process {self._pid}")
-            # Without secrets nothing waits for it: its listener exists already, and connections queue there.
-            authority = self._await(ready) if swaps or seed else b""
+            # Without an authority nothing waits for it: its listener exists already, and connections queue there.
+            authority = self._await(ready) if self.opens_tls else b""
             if bundle is not None:
                 with open(bundle, "wb", closefd=False) as file:
                     file.write(authority + trust.certificates())

@@ -6,10 +6,18 @@ from typing import NamedTuple
 from stockade.gateway import addresses
 from stockade.gateway.addresses import AddressClass
 from stockade.plan.model import NO_FLAG, Denial, Flag
-from stockade.policy.hosts import Pattern, parse_pattern
+from stockade.policy.hosts import GRAPHQL, Pattern, parse_rule
 from stockade.policy.model import Settings
 
 WEB_PORTS = (80, 443)
+_INCLUDED_IN = {"HEAD": "GET", GRAPHQL: "POST"}
+
+
+class Action(NamedTuple):
+    """An HTTP request, as a narrow rule sees it."""
+
+    methods: tuple[str, ...]  # each must be allowed
+    path: str | None  # as `urlpaths.spelled` gives it; None if servers differ on what it means
 
 
 def matches_name(pattern: Pattern, name: str) -> bool:
@@ -18,6 +26,23 @@ def matches_name(pattern: Pattern, name: str) -> bool:
 
 def matches(pattern: Pattern, name: str, port: int) -> bool:
     return matches_name(pattern, name) and (port == pattern.port if pattern.port else port in WEB_PORTS)
+
+
+def _allows(pattern: Pattern, method: str, path: str | None) -> bool:
+    if pattern.methods and method not in pattern.methods and _INCLUDED_IN.get(method) not in pattern.methods:
+        return False
+    if pattern.path in ("", "/*"):
+        return True
+    from stockade.policy import urlpaths
+
+    return path is not None and urlpaths.matches(pattern.path, path)
+
+
+def applying(patterns: Iterable[Pattern], action: Action | None) -> list[tuple[Pattern, ...]]:
+    """For each of the action's methods, the patterns that allow it. With no action, those for a whole host."""
+    if not action:
+        return [tuple(each for each in patterns if not each.is_narrow)]
+    return [tuple(each for each in patterns if _allows(each, method, action.path)) for method in action.methods]
 
 
 def is_localhost(name: str) -> bool:
@@ -37,7 +62,7 @@ class Rules(NamedTuple):
         return bool(self.classes & {AddressClass.NETWORK, AddressClass.LAN} or self.listing(name, port))
 
     def permits(self, name: str, port: int, kind: AddressClass | None) -> bool:
-        """Say whether `name` may be reached at an address of this class."""
+        """Say whether `name` may be reached at an address of this class, if only for some requests."""
         if kind is None:
             return False
         if kind in self.classes:
@@ -47,10 +72,15 @@ class Rules(NamedTuple):
         # Whoever owns a name under a wildcard chooses its address, so that may not lead inward.
         return any(kind is AddressClass.NETWORK or not pattern.wildcard for pattern in self.listing(name, port))
 
+    def permits_action(self, name: str, port: int, kind: AddressClass | None, action: Action | None) -> bool:
+        """Say whether this may be done there. With no action, whether anything may."""
+        choices = applying(self.listing(name, port), action)
+        return all(self._replace(hosts=hosts).permits(name, port, kind) for hosts in choices)
+
 
 def of_policy(settings: Settings) -> Rules:
     classes = frozenset(kind for kind in AddressClass if getattr(settings, kind))
-    return Rules(classes, tuple(map(parse_pattern, settings.allowed_hosts)), frozenset(settings.host_ports))
+    return Rules(classes, tuple(map(parse_rule, settings.allowed_hosts)), frozenset(settings.host_ports))
 
 
 def denial(name: str, port: int, kinds: Iterable[AddressClass | None] = (AddressClass.NETWORK,)) -> Denial:

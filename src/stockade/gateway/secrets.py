@@ -4,17 +4,25 @@ import base64
 from collections.abc import Iterable
 
 from stockade.gateway.config import Swap
-from stockade.gateway.rules import matches
+from stockade.gateway.rules import Action, applying, matches
 from stockade.util.debug import suppress
 
 
 def for_host(swaps: Iterable[Swap], name: str, port: int, tls: bool) -> list[Swap]:
-    """Pick a host's secrets. In the clear one goes only to a port that its rule names, or http:// would expose it."""
-    return [
-        swap
-        for swap in swaps
-        if any(matches(host, name, port) and (tls or host.port not in (None, 443)) for host in swap.hosts)
-    ]
+    """Pick a host's secrets, each with its rules for that host.
+
+    In the clear one goes only to a port that its rule names, or http:// would expose it.
+    """
+    found = []
+    for swap in swaps:
+        if hosts := [each for each in swap.hosts if matches(each, name, port) and (tls or each.port not in (None, 443))]:
+            found.append(swap._replace(hosts=tuple(hosts)))
+    return found
+
+
+def for_action(swaps: Iterable[Swap], action: Action | None) -> list[Swap]:
+    """Pick among a host's secrets those that go with this request."""
+    return [swap for swap in swaps if all(applying(swap.hosts, action))]
 
 
 def _replace(text: bytes, swaps: Iterable[Swap]) -> bytes:

@@ -13,7 +13,7 @@ from stockade.gateway.names import Names
 from stockade.gateway.questions import Questions
 from stockade.gateway.rules import Rules, denial, matches_name
 from stockade.plan.model import Denial
-from stockade.policy.hosts import parse_pattern
+from stockade.policy.hosts import parse_rule
 from stockade.util.debug import suppress
 from stockade.util.errors import PolicyError
 
@@ -32,7 +32,7 @@ class Shared:
         self._remembered: tuple[object, Rules] = None, settings.rules  # with the versions of the files
         self._routes: dict[Link, Route] = {}
         self._lock = threading.Lock()
-        if settings.swaps or settings.seed:
+        if settings.opens_tls:
             from stockade.gateway import authority
 
             self.authority = authority.Authority(settings.seed)
@@ -50,7 +50,7 @@ class Shared:
                     from stockade.policy import remembered
 
                     flags, base = remembered.merged(*map(remembered.read, files)), self._rules
-                    hosts = base.hosts + tuple(map(parse_pattern, flags.get("host", ())))
+                    hosts = base.hosts + tuple(map(parse_rule, flags.get("host", ())))
                     ports = base.host_ports | set(flags.get("host_port", ()))
                     self._remembered = versions, base._replace(hosts=hosts, host_ports=ports)
                 return self._remembered[1]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import h11
 
-from stockade.gateway import relay, secrets
+from stockade.gateway import actions, relay, secrets
 from stockade.gateway.config import Swap
 from stockade.gateway.dial import TIMEOUT, Refused
 from stockade.gateway.relay import Stream
@@ -30,7 +30,7 @@ class Target(NamedTuple):
     server: Stream
     proxy_headers: tuple[tuple[bytes, bytes], ...] | None = None  # if the server is the user's proxy
     swaps: Sequence[Swap] = ()
-    by_name: bool = True
+    is_checked: bool = True  # each request matters, so no other protocol may take over
 
 
 def authority(text: bytes) -> Pattern:
@@ -49,6 +49,7 @@ class Request:
         self.host = next((value for name, value in head.headers if name == b"host"), None)
         self.url: Pattern | None = None  # the host in the request line, as a proxy is asked
         self.path = head.target
+        self.early: list[h11.Event] = []  # of the body, which `read_body` has taken
         if head.method == b"CONNECT":
             self.url = authority(head.target)
         elif head.target[:7].lower() == b"http://":
@@ -62,6 +63,16 @@ class Request:
         """Return every name by which it asks for a server."""
         return {host.name for host in (self.url, self.host is not None and authority(self.host)) if host}
 
+    def read_body(self, most: int) -> bytes | None:
+        """Read the body ahead. Returns None if it is longer. It is passed on either way."""
+        body, deadline = bytearray(), time.monotonic() + TIMEOUT
+        while len(body) <= most and len(self.early) <= most >> 4:
+            self.early.append(event := _await(self.http, self.client, deadline))
+            if not isinstance(event, h11.Data):
+                return bytes(body)
+            body += event.data
+        return None
+
 
 def _next(http: h11.Connection, stream: Stream) -> h11.Event | None:
     while (event := http.next_event()) is h11.NEED_DATA:
@@ -69,6 +80,15 @@ def _next(http: h11.Connection, stream: Stream) -> h11.Event | None:
             return None
         http.receive_data(data)
     return event if isinstance(event, h11.Event) else None
+
+
+def _await(http: h11.Connection, client: Stream, deadline: float) -> h11.Event:
+    while not (event := _next(http, client)):
+        with contextlib.suppress(TimeoutError):  # only a pause, so not logged
+            relay.wait([client], [], 1)
+        if time.monotonic() > deadline:
+            raise h11.RemoteProtocolError("too slow", 408)
+    return event
 
 
 def next_request(client: Stream, server: Stream | None) -> Request | None:
@@ -80,12 +100,7 @@ def next_request(client: Stream, server: Stream | None) -> Request | None:
                 return None
     except TimeoutError:  # nothing was asked, so nothing is answered
         return None
-    deadline = time.monotonic() + TIMEOUT
-    while not (event := _next(http, client)):
-        with contextlib.suppress(TimeoutError):  # only a pause, so not logged
-            relay.wait([client], [], 1)
-        if time.monotonic() > deadline:
-            raise h11.RemoteProtocolError("too slow", 408)
+    event = _await(http, client, time.monotonic() + TIMEOUT)
     return Request(client, http, event) if isinstance(event, h11.Request) else None
 
 
@@ -124,7 +139,7 @@ def _outgoing(request: Request, target: Target) -> h11.Request:
     dropped = {b"proxy-authorization", b"proxy-connection"}
     if b"transfer-encoding" in names:  # with both, a server might find a second request in the body
         dropped.add(b"content-length")
-    if target.by_name and names.get(b"upgrade") != b"websocket":  # h2c could then ask for any name
+    if target.is_checked and not actions.is_websocket(head.headers):  # h2c could then ask for anything
         dropped |= {b"upgrade", b"http2-settings"}
     headers = [(n, secrets.fill(n, v, target.swaps)) for n, v in head.headers.raw_items() if n.lower() not in dropped]
     if request.host is None:
@@ -159,7 +174,7 @@ class Exchange:
     def run(self) -> bool:
         """Pass both on, and say whether both connections can take another request."""
         client, server, near, far = self._client, self._server, self._near, self._far
-        server.send(far.send(_outgoing(self._request, self._target)))
+        server.send(b"".join(far.send(e) or b"" for e in (_outgoing(self._request, self._target), *self._request.early)))
         while self._downloading or self._uploading:
             moved = self._upload()
             if client.peer.gone and not self._uploading:
@@ -203,6 +218,8 @@ class Exchange:
         if isinstance(event, h11.Response | h11.InformationalResponse):
             if event.status_code == 407 and self._target.proxy_headers is not None:
                 raise ConnectionError("your proxy answered 407")
+            if event.status_code == 101 and self._target.is_checked and not actions.is_websocket(event.headers):
+                raise ConnectionError("it switched to another protocol than WebSocket")
             named, headers = dict(event.headers), event.headers.raw_items()
             whole = self._request.head.method == b"GET" and not self._uploading and b"transfer-encoding" not in named
             if whole and event.status_code in (200, 206) and int(named.get(b"content-length", 0)) > _BULK:

@@ -1,4 +1,4 @@
-"""Host names and patterns. This is the only place that parses one."""
+"""Host names, and the rules of `hosts`. This is the only place that parses one."""
 
 import ipaddress
 import re
@@ -7,6 +7,11 @@ from typing import NamedTuple
 _LABEL = re.compile(r"[a-z0-9_]([a-z0-9_-]{0,61}[a-z0-9_])?")
 _NUMBER = re.compile(r"[0-9]+|0x[0-9a-f]*")
 _PATTERN = re.compile(r"(\*\.)?(?:\[([^\]]+)\]|([^:\[\]]+))(?::([0-9]{1,5}))?")
+GRAPHQL = "GRAPHQL"  # in place of a method: a POST that holds GraphQL queries and no mutation
+METHODS = (
+    *("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "QUERY"),
+    *("PROPFIND", "PROPPATCH", "MKCOL", "LOCK", "UNLOCK", "REPORT", GRAPHQL),
+)
 
 
 def canonical(name: str) -> str:
@@ -28,11 +33,19 @@ class Pattern(NamedTuple):
     name: str
     wildcard: bool = False
     port: int | None = None
+    methods: tuple[str, ...] = ()  # none for any
+    path: str = ""  # as `urlpaths.pattern` gives it; empty for any
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether it allows some HTTP requests only, and not the whole host."""
+        return bool(self.methods or self.path)
 
     def __str__(self) -> str:
         name = f"[{self.name}]" if ":" in self.name else self.name
         host = f"*.{name}" if self.wildcard else name
-        return f"{host}:{self.port}" if self.port else host
+        place = (f"{host}:{self.port}" if self.port else host) + self.path
+        return f"{','.join(self.methods)} {place}" if self.methods else place
 
 
 def parse_pattern(text: str) -> Pattern:
@@ -46,3 +59,27 @@ def parse_pattern(text: str) -> Pattern:
     if match[1] and (":" in name or (name[-1].isdigit() and name.replace(".", "").isdigit())):
         raise ValueError(f"{text!r}: a wildcard goes with a name, not an address")
     return Pattern(name, bool(match[1]), port)
+
+
+def parse_rule(text: str) -> Pattern:
+    """Parse an entry of `hosts`: [METHOD,...] HOST[:PORT][/PATH]."""
+    if " " not in text and "/" not in text:
+        return parse_pattern(text)
+    from stockade.policy import urlpaths
+
+    before, slash, path = text.partition("/")
+    words, space, host = before.rpartition(" ")
+    methods = set(words.upper().replace(",", " ").split())
+    try:
+        if host.endswith(":") and path.startswith("/"):
+            raise ValueError("expected a host, not a URL. Leave out the scheme, as in 'GET example.com/docs/*'")
+        if (space and not methods) or not methods <= set(METHODS) or " " in path:
+            raise ValueError(f"expected a host, or a rule such as 'GET,POST example.com/*', with {', '.join(METHODS)}")
+        if slash and not (path or methods):
+            raise ValueError("leave out the / for the whole host, or put a method first for its front page alone")
+        if path.isdigit() and re.fullmatch(r"[\d.]+|.*:.*:.*", host) and not methods:
+            raise ValueError("a range of addresses cannot be listed. List each, or use --lan")
+        path = urlpaths.pattern(slash + path) if slash else ""
+    except ValueError as error:
+        raise ValueError(f"{text!r}: {error}") from None
+    return parse_pattern(host)._replace(methods=tuple(each for each in METHODS if each in methods), path=path)

@@ -121,6 +121,11 @@ class Settings(NamedTuple):
         return tuple(dict.fromkeys((*self.hosts, *(host for _, secret in self.secrets for host in secret.hosts))))
 
     @property
+    def has_narrow_hosts(self) -> bool:
+        """Whether a rule names a method or a path, so that the gateway must open TLS."""
+        return any(" " in host or "/" in host for host in self.allowed_hosts)
+
+    @property
     def needs_gateway(self) -> bool:
         """Whether the run has a gateway. One that explains always does: only the gateway hears of wanted hosts."""
         wanted = self.network, self.lan, self.localhost, self.hosts, self.host_ports, self.publish, self.secrets

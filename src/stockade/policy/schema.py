@@ -50,7 +50,7 @@ KEYS = {
     "allow.localhost": Key("localhost", v.boolean, "reach this machine's services", "localhost"),
     "allow.named_pipes": Key("named_pipes", v.boolean, "on Windows, named pipes for a restricted token"),
     "allow.stdin": Key("stdin", v.boolean, "false gives the null device"),
-    "network.hosts": Key("hosts", _hosts, "reach this host", "host", "H"),
+    "network.hosts": Key("hosts", _hosts, "reach this host, or only so: 'GET example.com/path/*'", "host", "H"),
     "network.host_ports": Key("host_ports", _ports, "see this port of the machine as localhost", "host_port", "N"),
     "network.publish": Key("publish", _ports, "show this port on the machine's loopback", "publish", "N"),
     "secrets.*.hosts": Key(

@@ -89,9 +89,9 @@ def variable(value: Any) -> str:
 
 
 def host(value: Any) -> str:
-    from stockade.policy.hosts import parse_pattern
+    from stockade.policy.hosts import parse_rule
 
-    return str(parse_pattern(text(value)))
+    return str(parse_rule(text(value)))
 
 
 def list_of(item: Check) -> Check:

@@ -5,7 +5,7 @@ import os
 from typing import TYPE_CHECKING
 
 from stockade.gateway import protocol
-from stockade.plan.model import Denial, Network, Plan
+from stockade.plan.model import Denial, Flag, NeedsRestart, Network, Plan
 from stockade.policy.model import Settings
 from stockade.util.debug import suppress
 from stockade.util.errors import StockadeError, reason
@@ -38,6 +38,7 @@ class SessionGateway:
                     self._settings,
                     self.channel,
                     placeholders=self._plan.placeholders,
+                    values=self._plan.outer_environment,
                     bundle=self._ca_bundle,
                     private_loopback=self._plan.network is Network.PRIVATE,
                     asks=True,
@@ -73,10 +74,23 @@ class SessionGateway:
     def change(self, settings: Settings) -> None:
         """Have the settings' rules hold from now on, and stop publishing what they do not."""
         with self._lock:
+            if settings.has_narrow_hosts and not (self.handle and self.handle.opens_tls):
+                self._refuse_narrow_rules(settings)
             kept = tuple(port for port in self.published if port in settings.publish)
             if self.channel is None:
                 self._running().change(settings, kept)
             self._settings, self.published = settings, kept
+
+    def _refuse_narrow_rules(self, settings: Settings) -> None:
+        from stockade.gateway import why
+        from stockade.policy.hosts import parse_rule
+
+        for host in set(settings.hosts) - set(self._settings.hosts):
+            if not why.covers(settings, whole := str(parse_rule(host)._replace(methods=(), path=""))):
+                raise NeedsRestart(
+                    "the gateway must open TLS to see a method or path, and this run's programs were given no "
+                    f"certificate of its. The whole host can be granted now: {Flag('host', whole)}"
+                )
 
     def reply(self, message: object) -> None:
         from stockade.system import messages

@@ -39,6 +39,7 @@ class Egress:
                 settings,
                 theirs.fileno(),
                 placeholders=self.placeholders,
+                values=os.environ,
                 bundle=bundle.fileno(),
                 private_loopback=False,
                 remembered=settings.remembered,

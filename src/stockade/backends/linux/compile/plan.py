@@ -259,7 +259,7 @@ def compile_plan(settings: Settings, facts: Survey, tier: Tier) -> LinuxCompiled
         home = _persistent(settings, facts, "home")
     cache = _persistent(settings, facts, "cache") if settings.cache else None
     own_certificates = gateway and any(name in facts.environ for name in CERTIFICATE_FILES)
-    bundle = f"{facts.scratch}/certificates.pem" if stand_ins or own_certificates else None
+    bundle = f"{facts.scratch}/certificates.pem" if stand_ins or own_certificates or settings.has_narrow_hosts else None
     found = [
         each for each in facts.found if each.implicit or not (inside(each.real, "/proc") or each.real == "/dev/null")
     ]
