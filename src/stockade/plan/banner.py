@@ -42,6 +42,10 @@ def _reach(settings: Settings, plan: Plan) -> list[str]:
     return [f"TCP to {reach[0]}" if reach else "no way out", *reach[1:], *published]
 
 
+def _names(hosts: tuple[str, ...]) -> str:
+    return " ".join(dict.fromkeys(rule.rpartition(" ")[2].partition("/")[0] for rule in hosts))
+
+
 def _rows(plan: Plan, settings: Settings) -> dict[str, list[str]]:
     home = folders.home()
     rows: dict[str, list[str]] = {"all": [], "read": []}
@@ -59,7 +63,7 @@ def _rows(plan: Plan, settings: Settings) -> dict[str, list[str]]:
         _reach(settings, plan) if plan.gateway or (plan.standby and settings.needs_gateway) else [plan.reach]
     )
     rows["secrets"] = [
-        printable(f"{name} for {' '.join(s.hosts)}") for name, s in settings.secrets if name in plan.placeholders
+        printable(f"{name} for {_names(s.hosts)}") for name, s in settings.secrets if name in plan.placeholders
     ]
     own, for_all = (
         remembered.merged(*map(remembered.read, files)) for files in (settings.remembered[1:], settings.remembered[:1])

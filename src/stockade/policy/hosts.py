@@ -72,7 +72,7 @@ def parse_rule(text: str) -> Pattern:
     methods = set(words.upper().replace(",", " ").split())
     try:
         if host.endswith(":") and path.startswith("/"):
-            raise ValueError("expected a host, not a URL. Leave out the scheme, as in 'GET example.com/docs/*'")
+            raise ValueError("expected no URL. Leave out the scheme, as in example.com:22 or 'GET example.com/docs/*'")
         if (space and not methods) or not methods <= set(METHODS) or " " in path:
             raise ValueError(f"expected a host, or a rule such as 'GET,POST example.com/*', with {', '.join(METHODS)}")
         if slash and not (path or methods):
@@ -83,3 +83,8 @@ def parse_rule(text: str) -> Pattern:
     except ValueError as error:
         raise ValueError(f"{text!r}: {error}") from None
     return parse_pattern(host)._replace(methods=tuple(each for each in METHODS if each in methods), path=path)
+
+
+def means_host(text: str) -> bool:
+    """Say whether the target of `why connect` is a host, a URL or a request, and not a socket's path."""
+    return "://" in text or "/" not in text or text.partition(" ")[0] in METHODS

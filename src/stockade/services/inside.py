@@ -7,6 +7,7 @@ from typing import Any
 
 from stockade.gateway import protocol
 from stockade.plan.environment import SANDBOX
+from stockade.policy.hosts import means_host
 from stockade.util.errors import StockadeError, reason
 
 
@@ -37,7 +38,7 @@ def absolute(path: str) -> str:
 
 def about(action: str, text: str) -> dict[str, Any]:
     """The question for `why`, with what only this side can see."""
-    if action == "connect" and ("://" in text or "/" not in text):
+    if action == "connect" and means_host(text):
         return {"action": action, "target": text}
     from shutil import which
 

@@ -6,6 +6,7 @@ from stockade.backends.linux.compile.plan import LinuxCompiled
 from stockade.guard.hiding import Hiding
 from stockade.plan.model import BuiltIn
 from stockade.plan.why import Target
+from stockade.policy.hosts import means_host
 from stockade.util.paths import inside, nearest, parent, resolve
 
 
@@ -42,7 +43,7 @@ def remarks(compiled: LinuxCompiled, action: str, path: str, allowed: bool) -> l
 
 
 def locate(compiled: LinuxCompiled, action: str, text: str) -> Target | None:
-    if action == "connect" and ("://" in text or "/" not in text):
+    if action == "connect" and means_host(text):
         return None
     plan, facts, path = compiled.plan, compiled.survey, _real(action, text)
     spelled = os.path.abspath(os.path.expanduser(text))
