@@ -15,7 +15,9 @@ def for_host(swaps: Iterable[Swap], name: str, port: int, tls: bool) -> list[Swa
     """
     found = []
     for swap in swaps:
-        if hosts := [each for each in swap.hosts if matches(each, name, port) and (tls or each.port not in (None, 443))]:
+        if hosts := [
+            each for each in swap.hosts if matches(each, name, port) and (tls or each.port not in (None, 443))
+        ]:
             found.append(swap._replace(hosts=tuple(hosts)))
     return found
 

@@ -174,7 +174,9 @@ class Exchange:
     def run(self) -> bool:
         """Pass both on, and say whether both connections can take another request."""
         client, server, near, far = self._client, self._server, self._near, self._far
-        server.send(b"".join(far.send(e) or b"" for e in (_outgoing(self._request, self._target), *self._request.early)))
+        server.send(
+            b"".join(far.send(e) or b"" for e in (_outgoing(self._request, self._target), *self._request.early))
+        )
         while self._downloading or self._uploading:
             moved = self._upload()
             if client.peer.gone and not self._uploading:

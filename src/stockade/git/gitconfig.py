@@ -1,10 +1,13 @@
 """Reading and editing git's config files without git. What git might read in another way is an error."""
 
 import os
+from collections.abc import Callable
 from typing import NamedTuple
 
 from stockade.util import folders, tokens
 
+SIGNING_SWITCHES = ("commit.gpgsign", "tag.gpgsign", "tag.forcesignannotated")
+_MOST_INCLUDED = 100
 _NAME = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-"
 _ESCAPES = {"n": "\n", "t": "\t", "b": "\b", "\\": "\\", '"': '"', "\n": ""}
 
@@ -215,3 +218,20 @@ def users_folder() -> str:
 def users_files() -> list[str]:
     named = os.environ.get("GIT_CONFIG_GLOBAL")
     return [os.path.abspath(named)] if named else [f"{users_folder()}/config", f"{folders.home()}/.gitconfig"]
+
+
+def is_on(value: str | None) -> bool:
+    return value is None or value.lower() not in ("", "false", "no", "off", "0")
+
+
+def may_set(keys: tuple[str, ...], files: list[str], read: Callable[[str], str]) -> bool:
+    """Say whether these configs, or any that they might include, turn on one of the keys."""
+    paths, words = list(files), ("[include", *(key.rpartition(".")[2] for key in keys))
+    for path in paths:
+        text = read(path)
+        for each in lenient(text) if any(word in text.lower() for word in words) else ():
+            if each.pattern in keys and is_on(each.value):
+                return True
+            if each.pattern in ("include.path", "includeif.*.path") and len(paths) < _MOST_INCLUDED:
+                paths.append(path_of(each.value or "", os.path.dirname(path)))
+    return False

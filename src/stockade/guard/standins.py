@@ -11,6 +11,7 @@ from stockade.guard.mirror.folder import Folder
 from stockade.system.libc import open_exact
 from stockade.util import tokens
 from stockade.util.debug import suppress
+from stockade.util.errors import PolicyError
 from stockade.util.text import word
 
 MAX_FILE = 1 << 20
@@ -54,6 +55,15 @@ def is_in_git(data: bytes, object_folders: Sequence[str]) -> bool:
             if any(objects.holds(Folder(path, fd, {}), each) for each in ids):
                 return True
     return False
+
+
+def refuse_if_in_git(secret: str, path: str, object_folders: Sequence[str]) -> None:
+    """Hiding the file that holds a secret is no use if git has the same content."""
+    if is_in_git(content(path) or b"", object_folders):
+        raise PolicyError(
+            f"secrets.{secret}: git has a copy of {path}, which the command could read. "
+            "Keep that file out of git, and put a new value into it"
+        )
 
 
 def text(path: str, named: str, keeps_settings: bool) -> bytes:

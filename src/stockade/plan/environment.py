@@ -1,7 +1,7 @@
 """The variables that a command starts with."""
 
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from stockade.plan.model import Plan
 from stockade.policy.model import Settings
@@ -29,8 +29,14 @@ def placeholders(settings: Settings, outer: dict[str, str], salt: str) -> dict[s
                 raise PolicyError(f"secrets.{name}: its value holds a control character, so it cannot go into a header")
             # Claude Code knows a key by its last 20 characters, and would ask about a new ending at every start.
             found[name] = f"{tokens.kind(value)}stockade-placeholder-{number}-{salt}-not-the-real-secret"
+            for other in secret.fallback:  # which may hold another value, and no less secret
+                if outer.get(other, "").strip():
+                    found.setdefault(other, found[name])
         elif not secret.optional:
-            raise PolicyError(f"secrets.{name}: the variable is unset or empty. Set it, or add optional = true")
+            raise PolicyError(
+                f"secrets.{name}: the variable is unset or empty. "
+                "Set it, put it into the project's .env, or add optional = true"
+            )
     return found
 
 
@@ -44,6 +50,16 @@ def for_gateway(bundle: str | None, address: tuple[str, int]) -> dict[str, str]:
 def for_folders(temp: str, home: str | None, cache: str | None) -> dict[str, str]:
     variables = {"TMPDIR": temp} | ({"HOME": home} if home else {})
     return variables | ({"XDG_CACHE_HOME": cache, "npm_config_cache": f"{cache}/npm"} if cache else {})
+
+
+def for_git(entries: Sequence[str], variables: Mapping[str, str]) -> dict[str, str]:
+    """The variables that give git these KEY=VALUE settings, after any that `variables` give it."""
+    count = variables.get("GIT_CONFIG_COUNT", "")
+    found, start = {}, int(count) if count.isdecimal() else 0
+    for number, entry in enumerate(entries, start):
+        found[f"GIT_CONFIG_KEY_{number}"], _, found[f"GIT_CONFIG_VALUE_{number}"] = entry.partition("=")
+        found["GIT_CONFIG_COUNT"] = str(number + 1)
+    return found
 
 
 def _names_proxy(name: str, value: str) -> bool:
@@ -60,6 +76,8 @@ def build(
     if settings.needs_gateway:  # the user's proxy, with its password, is the gateway's business
         passed = {name for name in passed if not _names_proxy(name.lower(), outer[name])}
     kept = {name: value for name, value in outer.items() if name in passed}
+    if "GH_TOKEN" in stand_ins and "HOME" not in ours and "TMPDIR" in ours:
+        ours = ours | {"GH_CONFIG_DIR": f"{ours['TMPDIR']}/gh"}  # gh will not start if its own folder is denied
     forced = (
         ours | {name: ours["TMPDIR"] for name in ("TMP", "TEMP") if name in kept} | dict(settings.variables) | stand_ins
     )
@@ -94,7 +112,7 @@ def _chosen(given: dict[str, str], reserved: Collection[str], *environs: Mapping
 def given(env: dict[str, str], settings: Settings, plan: Plan, spell: Callable[[str], str]) -> dict[str, str]:
     """The variables for a caller's own `env`. `spell` gives a name as the plan has it."""
     env, outer = {spell(name): value for name, value in env.items()}, plan.outer_environment
-    secrets = {spell(name) for name, _ in settings.secrets}
+    secrets = {spell(each) for name, secret in settings.secrets for each in (name, *secret.fallback)}
     ours = plan.forced.keys() - {spell(name) for name, _ in settings.variables}
     # The caller's own values of these lead to folders that the command cannot use, or hold a proxy's password.
     reserved = {"TMP", "TEMP", *_IN_REAL_HOME, *secrets, *ours}

@@ -4,6 +4,8 @@ The stores are what `permissive` denies, and the secret-looking names are the `h
 """
 
 import os
+import re
+from contextlib import suppress  # not the one that logs: these paths may be a command's arguments
 from functools import cache
 
 from stockade.policy import toml
@@ -12,7 +14,12 @@ from stockade.util import folders
 from stockade.util.paths import inside
 from stockade.util.text import fixed_part, matching
 
-_PRIVATE_KEYS = ("id_rsa", "id_ecdsa", "id_ed25519", "ssh_host_")  # which the project profile does not hide
+_PRIVATE_KEYS = ("id_rsa", "id_ecdsa", "id_ed25519", "id_dsa", "ssh_host_")  # which the project profile does not hide
+_KEY_TEXT = (
+    rb"PRIVATE KEY( BLOCK)?-----(\s|\\[nr])+([\w+/]{20}|[\w-]+: )|^PuTTY-User-Key-File-|AGE-SECRET-KEY-1\w{20}"
+    rb"|\(\d*:?(protected-)?private-key"
+)
+_KEY_BYTES, _MOST_ENTRIES = 1 << 15, 500
 _TEMPLATE_WORDS = ("example", "sample", "template")
 
 
@@ -61,8 +68,28 @@ def is_never_offered(real: str) -> bool:
     return in_a_store(real) or _is_above_a_store(real) or (name.startswith(_PRIVATE_KEYS) and looks_secret(name))
 
 
+def _is_private_key(path: str) -> bool:
+    name = os.path.basename(path)
+    if (name.startswith(_PRIVATE_KEYS) and looks_secret(name)) or name.endswith((".p12", ".pfx", ".ppk")):
+        return True
+    if os.path.isfile(path) and not inside(path, "/proc") and not inside(path, "/sys"):
+        with suppress(OSError), open(os.open(path, os.O_RDONLY | getattr(os, "O_NONBLOCK", 0)), "rb") as file:
+            return bool(re.search(_KEY_TEXT, file.read(_KEY_BYTES) or b""))
+    return False
+
+
+def shows_private_key(path: str) -> bool:
+    """Whether it is a private key, by name or content, or a folder with one in it."""
+    real = os.path.realpath(path)
+    names = os.listdir(real) if os.path.isdir(real) and os.access(real, os.R_OK) else []
+    is_above = any(inside(os.path.realpath(f"{folders.home()}/{name}"), real) for name in (".ssh", ".gnupg"))
+    entries = (os.path.join(real, name) for name in sorted(names)[:_MOST_ENTRIES])
+    return is_above or any(map(_is_private_key, (real, *entries)))
+
+
 def holds_credentials(path: str) -> bool:
     """Whether it is a well-known store, lies in one, or has one beneath it."""
     real = os.path.realpath(path)
     names = os.listdir(real) if os.path.isdir(real) and os.access(real, os.R_OK) else [os.path.basename(real)]
-    return any(map(looks_secret, names)) or ".envrc" in names or in_a_store(real) or _is_above_a_store(real)
+    by_name = any(map(looks_secret, names)) or ".envrc" in names or in_a_store(real) or _is_above_a_store(real)
+    return by_name or shows_private_key(real)

@@ -21,6 +21,7 @@ class Context(NamedTuple):
     project: str | None
     platform: str  # linux or windows
     on_read: Callable[[bytes], None] | None = None  # gets each file that is no profile, before it is parsed
+    is_profile: bool = False  # this very layer is a profile's own file, and so may name a command
 
 
 def find_project(start: str) -> str | None:

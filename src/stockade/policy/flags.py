@@ -26,7 +26,7 @@ def spelled(keyword: str) -> str:
 
 
 def repeats(keyword: str) -> bool:
-    return FLAGS[keyword].startswith(("access", "network", "secrets", "environment"))
+    return FLAGS[keyword].startswith(("access", "network", "secrets", "environment", "sandbox.with"))
 
 
 def takes_number(keyword: str) -> bool:
@@ -92,4 +92,5 @@ def document(keyword: str, value: Any) -> dict[str, Any]:
         return {section: {"pass": passed, "set": {name: content for name, equals, content in pairs if equals}}}
     if not all(name and host for name, _, host in pairs):
         raise PolicyError("--secret takes a variable's name and a host, as in EXAMPLE_API_KEY=api.example.com")
-    return {section: {name: {"hosts": [host for other, _, host in pairs if other == name]} for name, _, _ in pairs}}
+    hosts = {name: [host for other, _, host in pairs if other == name] for name, _, _ in pairs}
+    return {section: {name: {"hosts": each, "dotenv": True} for name, each in hosts.items()}}

@@ -47,6 +47,9 @@ class Rule(NamedTuple):
 class Secret(NamedTuple):
     hosts: tuple[str, ...] = ()
     optional: bool = False
+    fallback: tuple[str, ...] = ()  # other variables
+    dotenv: bool = False
+    command: tuple[str, ...] = ()
 
 
 class Sandy(NamedTuple):
@@ -63,11 +66,13 @@ class Settings(NamedTuple):
     token: str = "appcontainer"
     integrity: str = "low"
     best_effort: bool = False
+    stacked: tuple[str, ...] = ()
     access: tuple[Rule, ...] = ()
     system_dirs: bool = False
     toolchains: bool = False
     cache: bool = False
     git: bool = False
+    git_config: tuple[str, ...] = ()
     network: bool = False
     lan: bool = False
     localhost: bool = False

@@ -42,7 +42,7 @@ def _name(what: str, value: Any) -> str:
 
 
 def _add_flags(settings: Settings, keywords: Mapping[str, Any], context: Context, origin: str = "") -> Settings:
-    for keyword, value in keywords.items():
+    for keyword, value in sorted(keywords.items(), key=lambda each: each[0] != "with"):  # a profile yields to a flag
         if value is not None:
             document = flags.document(keyword, value)
             settings = read.add_document(settings, document, origin or flags.spelled(keyword), context)
@@ -131,7 +131,11 @@ class Policy:
         return cls(build(profile=_name("Policy.profile", name), root=root))
 
     def extend(self, **keywords: Any) -> "Policy":
-        """A new policy with the command line's flags on top, such as `read=["/data"]` or `timeout=5`."""
+        """A new policy with the command line's flags on top, such as `read=["/data"]` or `timeout=5`.
+
+        `--with` is `with_`.
+        """
+        keywords = {"with" if name == "with_" else name: value for name, value in keywords.items()}
         return type(self)(extended(self._settings, keywords))
 
     def __setattr__(self, name: str, value: object) -> None:

@@ -34,27 +34,45 @@ def _too_big(origin: str) -> PolicyError:
     return PolicyError(f"{origin}: a policy may be 1 MB at most. Grant folders instead of listing their files")
 
 
+def _stack(base: Settings, name: str, origin: str, context: Context) -> Settings:
+    """Add a further profile. The first still names the private HOME."""
+    if name in base.stacked:
+        return base
+    try:
+        return add_profile(base._replace(stacked=(*base.stacked, name)), name, context)._replace(profile=base.profile)
+    except PolicyError as error:
+        raise PolicyError(f"{origin}: {error}") from None
+
+
 def add_document(base: Settings, document: dict[str, Any], origin: str, context: Context) -> Settings:
     """Put one layer on top of `base`. Lists add up and scalars override."""
+    entries = list(schema.flatten(document, origin))
+    for name in (name for key, _, names in entries if key == "sandbox.with" for name in names):
+        base = _stack(base, name, origin, context)
     fields = base._asdict()
     origins = dict(base.origins)
     secrets, commands = dict(base.secrets), dict(base.commands)
     count = sum(len(value) for name, value in fields.items() if isinstance(value, tuple) and name not in _NOT_RULES)
-    for key, name, value in schema.flatten(document, origin):
+    for key, name, value in entries:
         field = schema.KEYS[key].field
         origins[key] = origin
         if isinstance(value, tuple):
             count += len(value)
             if count > MAX_RULES:
                 raise PolicyError(f"{origin}: a policy may hold 10,000 rules at most. Grant folders instead of files")
-            if key.startswith(("network.", "secrets.")):
+            if key.startswith(("network.", "secrets.*.hosts")):
                 fields["listers"] += tuple((field, str(entry), origin) for entry in value)
         elif field in SWITCHES and value:
             fields["listers"] += ((field, "", origin),)
         if field == "secrets":
-            old = secrets.get(name, Secret())
-            listed = isinstance(value, tuple)
-            secrets[name] = old._replace(hosts=old.hosts + value) if listed else old._replace(optional=value)
+            old, leaf = secrets.get(name, Secret()), key.rpartition(".")[2]
+            if leaf == "command" and value and value != old.command and not context.is_profile:
+                raise PolicyError(
+                    f"{origin}: secrets.{name}.command: only a profile may name a command, as it runs outside the "
+                    f"sandbox. Put it into {folders.config()}/profiles/NAME.toml, and give --with NAME"
+                )
+            merged: Any = tuple(dict.fromkeys(getattr(old, leaf) + value)) if leaf in ("hosts", "fallback") else value
+            secrets[name] = old._replace(**{leaf: merged})
         elif field == "sandy":
             fields[field] = fields[field]._replace(**{key.removeprefix("windows."): value})
         elif field == "commands":
@@ -90,7 +108,8 @@ def add_text(base: Settings, text: str, origin: str, context: Context, chain: tu
             parent = native(parent)
             if parent.endswith(".toml") or "/" in parent or "\\" in parent:
                 folder = os.path.dirname(chain[-1]) if chain else context.cwd
-                base = add_file(base, os.path.join(folder, os.path.expanduser(parent)), context, chain)
+                path = os.path.join(folder, os.path.expanduser(parent))
+                base = add_file(base, path, context._replace(is_profile=False), chain)
             else:
                 base = add_profile(base, parent, context, chain)
         except (PolicyError, ValueError) as error:
@@ -131,7 +150,7 @@ def add_profile(base: Settings, name: str, context: Context, chain: tuple[str, .
             if real in base.profile_files:
                 return base
             origin = f"the {name} profile" if folder == SHIPPED else path
-            added = add_file(base, path, context._replace(on_read=None), chain, origin)
+            added = add_file(base, path, context._replace(on_read=None, is_profile=True), chain, origin)
             return added._replace(profile=name, profile_files=(*added.profile_files, real))
     files = (file for folder in places if os.path.isdir(folder) for file in os.listdir(folder))
     names = {file.removesuffix(".toml") for file in files if file.endswith(".toml") and not file.startswith(".")}

@@ -24,6 +24,9 @@ _ports = v.list_of(v.whole("a port", 1, 65535))
 
 # In the order of --help. `*` stands for a name of the user's choice.
 KEYS = {
+    "sandbox.with": Key(
+        "stacked", v.list_of(v.text), "a further profile on top, such as github, github-push or ssh", "with", "NAME"
+    ),
     "sandbox.token": Key(
         "token",
         v.one_of("appcontainer", "restricted"),
@@ -62,11 +65,21 @@ KEYS = {
         flag_help="keep a variable outside, and send it to HOST only",
     ),
     "secrets.*.optional": Key("secrets", v.boolean, "no error if the variable is unset"),
+    "secrets.*.fallback": Key(
+        "secrets", v.list_of(v.variable), "variables to take the value from, if its own is unset"
+    ),
+    "secrets.*.dotenv": Key("secrets", v.boolean, "look in the project's .env too, even though it is optional"),
+    "secrets.*.command": Key(
+        "secrets", v.list_of(v.text), "in a profile: a program and arguments that print the value, run outside"
+    ),
+    "git.config": Key("git_config", v.list_of(v.git_setting), "KEY=VALUE settings for git inside, as with `git -c`"),
     "home.keep": Key("home", v.one_of("project", "temp"), "a private HOME that lasts for the project, or for one run"),
     "home.copy": Key("copy", _paths, "paths of the real home, copied in at each start"),
     "home.login": Key("login", v.list_of(v.home_file), "files that one profile's homes share"),
     "home.instructions": Key(
-        "instructions", v.list_of(v.home_file), "files of the private HOME that get a note on the sandbox, for an agent"
+        "instructions",
+        v.list_of(v.home_file),
+        "files of the private HOME that get a note on the sandbox, for an agent; after -, only if the file has content",
     ),
     "command.*.args": Key("commands", v.list_of(v.text), "arguments put first when the command has this name"),
     "command.*.resume": Key("resumes", v.list_of(v.text), "arguments that resume its last conversation, for a hint"),

@@ -66,9 +66,12 @@ def _entries(settings: Settings, private: bool) -> Iterator[tuple[tuple[str, ...
             for variable, text in value:
                 variables.append(toml_key(variable), toml_item("(not shown)" if private else text))
             yield (section, leaf), variables
+        elif key.field == "git_config" and private and value:
+            yield (section, leaf), toml_item([f"{each.partition('=')[0]}=(not shown)" for each in value])
         elif named:
             for own_name, item in value:
-                yield (section, own_name, leaf), toml_item(getattr(item, leaf, item))
+                if (each := getattr(item, leaf, item)) or leaf not in ("fallback", "dotenv", "command"):
+                    yield (section, own_name, leaf), toml_item(each)
         elif name in origins or (key.field == "home" and value):
             yield (section, leaf), toml_item(value)
 

@@ -94,6 +94,14 @@ def host(value: Any) -> str:
     return str(parse_rule(text(value)))
 
 
+def git_setting(value: Any) -> str:
+    key, equals, _ = text(value).partition("=")
+    section, *_, name = ["", ""] if "." not in key else key.split(".")
+    if not (equals and section.replace("-", "").isalnum() and name.replace("-", "").isalnum() and key.isprintable()):
+        raise ValueError("expected a key and a value as `git -c` takes them, such as 'pull.rebase=true'")
+    return text(value)
+
+
 def list_of(item: Check) -> Check:
     def check(value: Any) -> tuple[Any, ...]:
         if not isinstance(value, list):

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from stockade.plan.model import Denial, Flag
-from stockade.policy.credentials import holds_credentials
+from stockade.policy.credentials import holds_credentials, shows_private_key
 from stockade.util.paths import ancestors, inside, parent
 from stockade.util.text import printable
 
@@ -12,6 +12,7 @@ _FOLDER_FLAGS = ("read", "write", "execute", "delete", "all")  # a folder may st
 PATH_FLAGS = (*_FOLDER_FLAGS, "socket")
 _HEADINGS = {"read": "reads", "write": "writes", "delete": "deletions", "execute": "programs", "connect": "connections"}
 _SHOWN = 15
+_KEY = "private keys stay outside. To use one through your ssh agent: --with ssh"
 
 
 def _safe_to_name(folder: str, project: str | None) -> bool:
@@ -37,7 +38,8 @@ def widened(flags: Iterable[Flag], least: int, project: str | None) -> dict[Flag
 def _line(flag: Flag, targets: list[str]) -> str:
     more = f" and {len(targets) - 1} more" if len(targets) > 1 else ""
     caution = "  (may hold credentials)" if flag.name in PATH_FLAGS and holds_credentials(flag.value) else ""
-    return printable(f"  {targets[0]}{more}: {flag or 'no flag allows it'}{caution}")
+    is_key = not flag and targets[0].startswith("/") and shows_private_key(targets[0])
+    return printable(f"  {targets[0]}{more}: {flag or (_KEY if is_key else 'no flag allows it')}{caution}")
 
 
 def explained(denials: Sequence[Denial], project: str | None) -> list[str]:

@@ -15,6 +15,7 @@ from stockade.util.text import printable
 _SHORTEST = 6  # masking a value such as "1" or "true" would garble the output, and hide nothing
 # These say where and who, and turn up in ordinary output.
 _PLAIN = re.compile(r"HOME|PWD|OLDPWD|PATH|TMPDIR|SHELL|USER|LOGNAME|TERM|LANG|LC_\w+|_|USERPROFILE|SYSTEMROOT|WINDIR")
+_SETTING_NAME = "GIT_CONFIG_KEY_"
 _LONGEST_LINE = 1 << 16
 
 
@@ -36,7 +37,7 @@ class Log:
             os.fsencode(part): b"${%s}" % os.fsencode(name)
             for name, value in variables
             for part in value.splitlines()
-            if len(part) >= _SHORTEST and not _PLAIN.fullmatch(name)
+            if len(part) >= _SHORTEST and not _PLAIN.fullmatch(name) and not name.startswith(_SETTING_NAME)
         }
         self._values = re.compile(b"|".join(map(re.escape, sorted(self._names, key=len, reverse=True))) or b"(?!)")
         self._partial: dict[str, bytes] = {}

@@ -2,19 +2,24 @@
 
 import hashlib
 import os
+from collections.abc import Collection
 from fnmatch import fnmatchcase
 from typing import Any
 
+from stockade.guard import sources, standins
 from stockade.plan import environment
+from stockade.plan.links import hostile_trees
 from stockade.policy import read, remembered
 from stockade.policy.expand import Context
-from stockade.policy.model import Settings
+from stockade.policy.model import Secret, Settings
 from stockade.policy.policy import Policy, build
 from stockade.util import debug
 from stockade.util.errors import PolicyError
+from stockade.util.paths import nearest
+from stockade.workspace.git import HostGit
 from stockade.workspace.store import Spec
 
-KEYWORDS = ("network", "lan", "localhost", "host", "host_port", "publish", "secret", "env")
+KEYWORDS = ("with", "network", "lan", "localhost", "host", "host_port", "publish", "secret", "env")
 _SWITCHES, _LISTS = ("network", "lan", "localhost"), ("hosts", "host_ports", "publish", "passed")
 # These describe the host, and would mislead in the guest.
 _HOST_ONLY = (
@@ -29,10 +34,16 @@ def remembering(settings: Settings, project: str) -> Settings:
     return settings._replace(remembered=remembered.files(project))
 
 
+def _stored_secret(secret: Secret) -> dict[str, Any]:
+    return {key: value for key, value in secret._asdict().items() if value or key in ("hosts", "optional")}
+
+
 def stored(settings: Settings) -> dict[str, Any]:
     """Copy the policy as it stands now, so that the guest's commits cannot widen it through a file in the project."""
-    secrets = {name: secret._asdict() for name, secret in settings.secrets}
-    rest = {"secrets": secrets, "variables": dict(settings.variables), "remember": bool(settings.remembered)}
+    secrets = {name: _stored_secret(secret) for name, secret in settings.secrets}
+    rest: dict[str, Any] = {"secrets": secrets, "variables": dict(settings.variables)}
+    rest["remember"] = bool(settings.remembered)
+    rest |= {"git_config": settings.git_config} if settings.git_config else {}
     return {name: getattr(settings, name) for name in (*_SWITCHES, *_LISTS)} | rest
 
 
@@ -41,7 +52,11 @@ def _document(part: dict[str, Any]) -> dict[str, Any]:
     return {
         "allow": {name: True for name in _SWITCHES if part[name]},
         "network": {name: list(part[name]) for name in ("hosts", "host_ports", "publish")},
-        "secrets": {name: rule | {"hosts": list(rule["hosts"])} for name, rule in part["secrets"].items()},
+        "secrets": {
+            name: {key: list(value) if isinstance(value, tuple) else value for key, value in rule.items()}
+            for name, rule in part["secrets"].items()
+        },
+        "git": {"config": list(part.get("git_config", ()))},
         "environment": {"pass": list(part["passed"]), "set": part["variables"]},
     }
 
@@ -52,31 +67,61 @@ def of_agent(agent: str, project: str) -> Settings:
 
 def settings(spec: Spec) -> Settings:
     """Build the policy, with the profile of each agent that has been started, and what `policy allow` keeps."""
-    found, context = Settings(inherit=False), Context(spec.project, spec.project, "linux")
+    found = Settings(inherit=False, project=spec.project)
+    context = Context(spec.project, spec.project, "linux", is_profile=True)  # a stored command came from a profile
     for part in *(stored(of_agent(agent, spec.project)) for agent in spec.agents), spec.access:
         found = read.add_document(found, _document(part), f"{spec.folder}/workspace.json", context)
     if not spec.access["remember"]:
         return found
     flags = {name: value for name, value in remembered.load(spec.project).items() if name in KEYWORDS}
+    flags["with"] = [name for name in flags.get("with", ()) if name != "ssh"]  # no socket reaches a guest
     return Policy(remembering(found, spec.project)).extend(**flags)._settings
 
 
-def callers_variables(settings: Settings) -> dict[str, str]:
-    """Pick what the policy takes from the environment."""
-    globs, secrets = settings.passed, dict(settings.secrets)
-    return {k: v for k, v in os.environ.items() if k in secrets or any(fnmatchcase(k, glob) for glob in globs)}
+def _secrets(settings: Settings, shares: Collection[str]) -> sources.Found:
+    """Find the secrets that are not in their own variables. `shares` are the folders that the guest sees."""
+    found, path = sources.find(settings, {*hostile_trees(settings), *shares}), f"{settings.project}/.env"
+    for name in found.from_env_file[:1]:
+        if share := nearest(path, shares):
+            raise PolicyError(
+                f"secrets.{name}: its value is in {path}, which the guest could read through the share {share}. "
+                "Share another folder, or move the value into the variable"
+            )
+        standins.refuse_if_in_git(name, path, [os.path.realpath(HostGit(os.path.dirname(path)).common() / "objects")])
+    return found
 
 
-def placeholders(settings: Settings, seed: str, strict: bool) -> dict[str, str]:
-    """Make the secrets' placeholders, the same for the workspace's life. Unless `strict`, skip one that is unset."""
+def check_secrets(settings: Settings, shares: Collection[str], copied: Collection[str]) -> tuple[str, ...]:
+    """Refuse a secret that the guest could read. `copied` are the texts of `--env-file`. Returns warnings."""
+    found = _secrets(settings, shares)
+    for name in found.from_env_file:
+        if any(found.values[name] in text for text in copied):
+            raise PolicyError(f"secrets.{name}: --env-file would copy its value into the guest. Name a file without it")
+    return found.warnings
+
+
+def require_secrets(settings: Settings) -> None:
+    """Refuse a secret that has no value, unless it is optional."""
+    needed = settings._replace(secrets=tuple(each for each in settings.secrets if not each[1].optional))
+    environment.placeholders(settings, os.environ | _secrets(needed, ()).values, "")
+
+
+def callers_variables(spec: Spec) -> dict[str, str]:
+    """Pick what the policy takes from the environment, and find its other secrets."""
+    found = settings(spec)
+    names = {each for name, secret in found.secrets for each in (name, *secret.fallback)}
+    picked = {k: v for k, v in os.environ.items() if k in names or any(fnmatchcase(k, glob) for glob in found.passed)}
+    return picked | _secrets(found, [share["path"] for share in spec.shares]).values
+
+
+def placeholders(settings: Settings, seed: str) -> dict[str, str]:
+    """Make the secrets' placeholders, the same for the workspace's life. One that is unset is skipped."""
     found: dict[str, str] = {}
     for name, secret in settings.secrets:
         salt = hashlib.sha256(f"{seed} {name}".encode()).hexdigest()[:16]
         try:
             found |= environment.placeholders(Settings(secrets=((name, secret),)), dict(os.environ), salt)
         except PolicyError as error:
-            if strict:
-                raise
             debug.passed_over(error)
     return found
 
@@ -85,6 +130,7 @@ def variables(settings: Settings, ours: dict[str, str], tokens: dict[str, str]) 
     outer = {k: v for k, v in os.environ.items() if k in tokens or not any(fnmatchcase(k, g) for g in _HOST_ONLY)}
     # With a host, `build` keeps the user's own proxy out.
     found, forced = environment.build(settings._replace(hosts=("any",)), outer, ours, tokens)
+    found |= environment.for_git(settings.git_config, found)
     return {name: value for name, value in found.items() if name != "PATH" or name in forced}
 
 

@@ -28,7 +28,7 @@ def create(project: str, name: str | None, fields: dict[str, Any]) -> Spec:
 
 def connected(spec: Spec, reload: bool = False) -> dict[str, Any]:
     """Wait until the supervisor is connected, and return its report."""
-    variables = access.callers_variables(access.settings(spec)) if reload else None
+    variables = access.callers_variables(spec) if reload else None
     deadline, supervisor = time.monotonic() + _TIMEOUT, control.supervisor(spec)
     while True:
         if report := control.ask(spec, variables):
@@ -62,6 +62,7 @@ def bring_up(spec: Spec, say: Say, reload: bool = False) -> dict[str, Any]:
         supervisor.stop()
     if not supervisor.alive():
         control.start(spec)
+        reload = True  # it inherits the variables, but not the secrets from .env or a command
     report = connected(spec, reload)
     if not spec.filled:
         say(f"copying {spec.branch} into the workspace")

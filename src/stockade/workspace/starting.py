@@ -122,7 +122,9 @@ def start(
     given, texts = _given(options), [_read(each) for each in env_files]
     project, spec = locate(path, name)
     if policy:
-        access.placeholders(policy, "", strict=True)
+        access.require_secrets(policy._replace(project=project))
+        if "ssh" in policy.stacked:
+            say("--with ssh does nothing here: a guest reaches no socket of this machine")
         given["access"] = access.stored(policy)
     for damage in () if spec else store.damaged().values():  # it may be this project's
         say(damage)
@@ -138,6 +140,8 @@ def start(
     with store.changing(spec.name, lambda: say("waiting for another command on this workspace")) as spec:
         _apply(spec, given, say)
         settings = access.settings(spec)
+        for warning in access.check_secrets(settings, [share["path"] for share in spec.shares], texts):
+            say(warning)
         report = lifecycle.bring_up(spec, say, reload=True)
         if texts:
             answers.ask(Link(spec), "keep_env", files=texts)

@@ -1,10 +1,13 @@
 """What a plan is made from: all that `host.survey` has seen of the machine."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from stockade.guard.project import ProjectSurvey
 from stockade.plan.model import ResolvedRule
 from stockade.util.paths import Resolved
+
+if TYPE_CHECKING:
+    from stockade.git.signing import Signing
 
 
 class Survey(NamedTuple):
@@ -23,3 +26,5 @@ class Survey(NamedTuple):
     salt: str  # random, for placeholders
     project: ProjectSurvey
     warnings: tuple[str, ...]
+    from_env_file: tuple[str, ...]  # the secrets whose values are in the project's .env alone
+    signing: "Signing | None"  # if the user may sign commits

@@ -3,6 +3,7 @@
 import ntpath
 
 from stockade.backends.windows.spec import Survey
+from stockade.plan.environment import for_git
 from stockade.policy.model import Settings
 from stockade.util.text import matching
 
@@ -29,7 +30,9 @@ def build(settings: Settings, facts: Survey, token: str) -> tuple[dict[str, str]
     outer = facts.environ
     globs = ("*",) if settings.inherit else (*_ESSENTIAL, *settings.passed)
     passed = {name for glob in globs for name in matching(outer, glob.upper())}
-    secrets = {outer.get(name.upper(), "").strip() for name, _ in settings.secrets} - {""}
+    names = (each.upper() for name, secret in settings.secrets for each in (name, *secret.fallback))
+    secrets = {outer.get(name, "").strip() for name in names} - {""}
     kept = {name: value for name, value in outer.items() if name in passed and value.strip() not in secrets}
     forced = _ours(facts, token) | {name.upper(): value for name, value in settings.variables}
+    forced |= for_git(settings.git_config, kept | forced)
     return kept | forced, forced

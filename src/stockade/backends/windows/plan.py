@@ -127,7 +127,8 @@ def _network_gaps(settings: Settings, facts: Survey, token: str) -> list[Gap]:
             Gap(f"hosts {', '.join(settings.hosts[:3])}", "Windows opens the network whole or not at all", remedy)
         )
     for name, secret in settings.secrets:
-        if facts.environ.get(name.upper()) or not secret.optional:
+        is_set = any(facts.environ.get(each.upper()) for each in (name, *secret.fallback))
+        if is_set or secret.command or secret.dotenv or not secret.optional:
             remedy = f"drop the secret and give --network --env {name}, which shows the command its value"
             gaps.append(Gap(f"secrets.{name}", "there is no gateway on Windows to keep it outside", remedy))
     fell_back = token != settings.token
@@ -143,7 +144,7 @@ def _network_gaps(settings: Settings, facts: Survey, token: str) -> list[Gap]:
 
 def _warnings(settings: Settings, facts: Survey, token: str, files: _Files) -> list[str]:
     opened = [path for path in facts.own if files.rights(from_windows(path)) & WRITE]
-    not_given = [name for name in ("host_ports", "publish", "copy", "login") if getattr(settings, name)]
+    not_given = [name for name in ("host_ports", "publish", "copy", "login", "instructions") if getattr(settings, name)]
     restricted = token == "restricted"
     localhost_blocked = settings.localhost and not restricted and not facts.elevated
     medium = restricted and settings.integrity == "medium"

@@ -268,6 +268,10 @@ def compile_plan(settings: Settings, facts: Survey, tier: Tier) -> LinuxCompiled
     found = [each for each in found if each.kind != "absent" or each.key not in GRANTS]
     copies, found = _copies(facts, found) if namespaces else ([], found)
     resolver = LinuxResolver(tuple(found), namespaces)
+    if facts.from_env_file:
+        from stockade.backends.linux.compile.keys import with_env_file
+
+        facts = with_env_file(settings, facts, resolver, stand_ins)
     rules, siblings = resolver.landlock_rules(facts.listings)
     rules.pop("/proc", None)  # init adds it, since it mounts its own
 
@@ -315,6 +319,13 @@ def compile_plan(settings: Settings, facts: Survey, tier: Tier) -> LinuxCompiled
     if own := next((path for path in facts.project.installation if resolver.rights(path) & WRITE), None):
         warnings.append(f"Stockade itself is writable inside, and runs outside: {own}. Use `uv tool install` or pipx")
     variables, forced = environment.build(settings, facts.environ, ours, stand_ins)
+    to_sign: list[str] = []
+    if facts.signing:
+        from stockade.backends.linux.compile.keys import for_signing
+
+        to_sign, unsigned = for_signing(settings, facts, resolver, unix_sockets and "SSH_AUTH_SOCK" in variables)
+        warnings += unsigned
+    for_git = environment.for_git([*to_sign, *settings.git_config], variables)
     needs_scratch = settings.home == "temp" or bundle or settings.memory or not namespaces
     plan = Plan(
         tier=tier.value,
@@ -326,8 +337,8 @@ def compile_plan(settings: Settings, facts: Survey, tier: Tier) -> LinuxCompiled
         home=home,
         cache=cache,
         outer_environment=facts.environ,
-        environment=variables,
-        forced=forced,
+        environment=variables | for_git,
+        forced=forced | for_git,
         network=network,
         reach=_REACH[network],
         placeholders=stand_ins,

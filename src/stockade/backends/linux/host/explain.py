@@ -3,13 +3,15 @@
 import os
 from collections.abc import Iterable
 from contextlib import suppress  # not the one that logs: these paths may be a command's arguments
+from functools import cache
 
 from stockade.backends.linux.compile.mount_table import MOVED
 from stockade.backends.linux.facts import Survey
 from stockade.backends.linux.supervisor.observe import OVERFLOW
 from stockade.git import gitconfig
-from stockade.plan.model import Denial, Plan
+from stockade.plan.model import NO_FLAG, Denial, Plan
 from stockade.plan.why import Target, answer
+from stockade.policy.credentials import shows_private_key
 from stockade.system import files
 from stockade.system.table import Row
 from stockade.util.paths import ancestors, inside, nearest, parent, resolve
@@ -66,7 +68,7 @@ def _interpreter(program: str) -> str:
 
 
 def denials(rows: Iterable[Row], plan: Plan, facts: Survey) -> list[Denial]:
-    found = []
+    found, is_key = [], cache(shows_private_key)
     for action, seen, error in rows:
         if action == OVERFLOW:
             found.append(Denial("read", "further paths, too many to list"))
@@ -88,5 +90,7 @@ def denials(rows: Iterable[Row], plan: Plan, facts: Survey) -> list[Denial]:
             if _works_outside(action, path) and not _is_noise(path, plan, facts):
                 verdict = answer(plan, action, Target(path, path, via))
                 if not verdict.allowed:
-                    found.append(Denial(action, path, verdict.flag))
+                    reads = verdict.flag.name in ("read", "execute", "all")
+                    exposes = is_key(verdict.flag.value) if reads else os.path.isfile(path) and is_key(path)
+                    found.append(Denial(action, path, NO_FLAG if exposes else verdict.flag))
     return found

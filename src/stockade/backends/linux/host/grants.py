@@ -28,8 +28,8 @@ class Grants:
     def _compile(self, settings: Settings, committed: Committed) -> LinuxCompiled:
         """Plan as if the run started now, with the folders and variables that it has."""
         old = self._started.survey
-        facts = survey.with_committed(settings, old.cwd, committed)
-        return compile_plan(settings, facts._replace(environ=old.environ, scratch=old.scratch), self._started.spec.tier)
+        facts = survey.with_committed(settings, old.cwd, committed, old)._replace(scratch=old.scratch)
+        return compile_plan(settings, facts, self._started.spec.tier)
 
     def _folded(self, grafts: list[tuple[Graft, Plan]]) -> LinuxCompiled:
         found = self._started

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from stockade.backends.base import Committed
 from stockade.backends.linux import landlock
@@ -10,6 +11,7 @@ from stockade.backends.linux.facts import Survey
 from stockade.backends.linux.host import system_paths, toolchains
 from stockade.backends.linux.host.aliases import Mounts
 from stockade.backends.linux.supervisor import notify
+from stockade.git import gitconfig
 from stockade.guard import autorun, hiding, repo_survey, repos, standins
 from stockade.guard.hiding import Hiding, is_secret
 from stockade.guard.project import ProjectSurvey, inner_git
@@ -22,6 +24,9 @@ from stockade.system.disk import Disk, stamp, status_of
 from stockade.util import debug, folders
 from stockade.util.errors import PolicyError, StockadeError, reason
 from stockade.util.paths import Resolved, ancestors, inside, nearest, parent, resolve
+
+if TYPE_CHECKING:
+    from stockade.git.signing import Signing
 
 
 def _resolve(rule: Rule, path: str) -> Resolved:
@@ -113,9 +118,9 @@ def _implicit(settings: Settings, named: list[ResolvedRule], hostile: set[str], 
     if settings.toolchains:
         readable = {each.real for each in found if each.key == "read" and not inside(home, each.real)}
         tools = toolchains.find(dict(os.environ), home, readable, hostile)
-        own = parent(folders.package())  # where it is installed from a checkout, `stockade` inside needs that too
-        if own.endswith("/src") and not nearest(own, {*readable, *hostile}):
-            tools.append(Resolved(own, "folder", ()))
+        source = parent(folders.package())  # where it is installed from a checkout, `stockade` inside needs that too
+        if source.endswith("/src") and not nearest(source, {*readable, *hostile}):
+            tools.append(Resolved(source, "folder", ()))
         found += grants("read", BuiltIn.TOOLCHAINS, tools)
         on_path = {os.path.realpath(entry) for entry in os.environ.get("PATH", "").split(":") if entry.startswith("/")}
         for folder in {each.real for each in tools if each.real in on_path and not nearest(each.real, readable)}:
@@ -207,7 +212,36 @@ def _repositories(
     return repo_survey.look(disk, writable, trees + nested, loose - set(trees), copies)
 
 
-def survey(settings: Settings, cwd: str) -> Survey:
+def _secrets(
+    settings: Settings, writable: set[str], earlier: Survey | None
+) -> tuple[dict[str, str], tuple[str, ...], tuple[str, ...]]:
+    """Return the variables with every secret's value among them, the names of those from .env, and warnings."""
+    if earlier:
+        return earlier.environ, earlier.from_env_file, ()
+    if not settings.secrets:
+        return dict(os.environ), (), ()
+    from stockade.guard import sources
+
+    values, from_env_file, warnings = sources.find(settings, writable)
+    return os.environ | values, from_env_file, warnings
+
+
+def _signing(settings: Settings, writable: set[str], git: repo_survey.RepoSurvey) -> "Signing | None":
+    """Most users do not sign, and git need not be asked. With a socket, `git commit -S` may work too."""
+    if not (settings.git and settings.project) or settings.trusted:
+        return None
+    has_socket = any(rule.key == "sockets" for rule in settings.access)
+    keys = (*gitconfig.SIGNING_SWITCHES, *(["gpg.format"] if has_socket else []))
+    configs = [path for path, kind in git.repos.controls.items() if kind == repos.CONFIG]
+    if not gitconfig.may_set(keys, [*gitconfig.users_files(), "/etc/gitconfig", *configs], Disk().text):
+        return None
+    from stockade.git import signing
+
+    return signing.look(settings.project, writable)
+
+
+def survey(settings: Settings, cwd: str, earlier: Survey | None = None) -> Survey:
+    """For a run that goes on, `earlier` has the variables and keys that it started with."""
     patterns, disk = Hiding(settings.access, settings.project, _resolve), Disk()
     named = list(_named(settings.access, patterns))
     repository, warnings = _own_repository(settings, named, disk)
@@ -219,6 +253,10 @@ def survey(settings: Settings, cwd: str) -> Survey:
             refuse_planted(f"{each.origin}: {each.key}", path, hostile, "grant")
     home = resolve(os.path.abspath(os.path.expanduser("~")))
     writable = {each.real: each.kind for each in named if each.key in WRITING and each.kind != "absent"}
+    environ, from_env_file, problems = _secrets(settings, {*hostile, *writable}, earlier)
+    if from_env_file:
+        env_file = Rule("hide", f"{settings.project}/.env", "${PROJECT}/.env", f"the secret {from_env_file[0]}")
+        patterns = Hiding((*settings.access, env_file), settings.project, _resolve)
     scans = _scans(settings, writable, patterns) if not settings.trusted else []
     for_hiding = list(patterns.scans(scans))
     hidden = list(_hidden(patterns, for_hiding))
@@ -228,6 +266,8 @@ def survey(settings: Settings, cwd: str) -> Survey:
     found += [ResolvedRule("read", path, "file", "git = true, for another worktree") for path in pointers if writable]
     if not settings.review:  # which carries nothing of .git over
         found += [_guard(path, BuiltIn.GIT_GUARD) for path in repositories.to_protect() if nearest(path, writable)]
+    if from_env_file and not earlier:
+        standins.refuse_if_in_git(from_env_file[0], env_file.path, [f"{f}/objects" for f in repositories.repos.folders])
     aliases = _aliases(found)
     abi = landlock.abi()
     bound = system_paths.bound_sockets() if abi < landlock.ABI_UNIX else []
@@ -253,23 +293,25 @@ def survey(settings: Settings, cwd: str) -> Survey:
         found=(*found, *aliases),
         listings=_listings([*found, *aliases], bool(aliases)),
         sockets=tuple(each.real for each in sockets if each.kind == "socket"),
-        environ=dict(os.environ),
+        environ=environ,
         cwd=cwd,
         home=home,
         state=folders.state(),
         scratch=scratch.name(),
         name_servers=system_paths.name_servers() if settings.needs_gateway or settings.live else (),
         id=os.urandom(4).hex(),
-        salt=os.urandom(16).hex(),
+        salt=earlier.salt if earlier else os.urandom(16).hex(),
         project=project,
-        warnings=warnings,
+        warnings=(*warnings, *problems),
+        from_env_file=from_env_file,
+        signing=earlier.signing if earlier else _signing(settings, {*hostile, *writable}, repositories),
     )
 
 
-def with_committed(settings: Settings, cwd: str, committed: Committed) -> Survey:
+def with_committed(settings: Settings, cwd: str, committed: Committed, earlier: Survey | None = None) -> Survey:
     """Survey, and then spare the files that are hidden on a guess and hold just what is committed."""
     try:
-        facts = survey(settings, cwd)
+        facts = survey(settings, cwd, earlier)
     except OSError as error:
         raise StockadeError(f"cannot look at what the policy names: {reason(error)}") from None
     guesses = [rule for rule in facts.found if rule.guess]

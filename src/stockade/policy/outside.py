@@ -1,0 +1,54 @@
+"""Running one of the user's programs outside the wall, but none that a sandbox could have planted."""
+
+import glob
+import os
+import shutil
+import subprocess
+from collections.abc import Collection, Sequence
+
+from stockade.util import folders
+from stockade.util.debug import suppress
+from stockade.util.paths import nearest, resolve
+
+_TIMEOUT = 30  # seconds, in which a keyring may ask to be unlocked
+
+
+class Failed(Exception):
+    """Its text says why, and holds nothing that the program printed."""
+
+
+def _earlier_projects() -> set[str]:
+    found = set()
+    for note in glob.glob("*-v1/*/*/project", root_dir=folders.state(), include_hidden=True):
+        if note.startswith(("homes-", "caches-")):
+            with suppress(OSError), open(os.path.join(folders.state(), note), "rb") as file:
+                found.add(os.fsdecode(file.read()))
+    return found
+
+
+def _is_safe(path: str, hostile: Collection[str]) -> bool:
+    with suppress(OSError):
+        real, _, links = resolve(path)
+        return path.startswith("/") and not any(nearest(each, hostile) for each in (real, *dict(links)))
+    return False
+
+
+def run(argv: Sequence[str], writable: Collection[str], cwd: str = "/") -> tuple[int, str]:
+    """Return its exit status and output. Raises FileNotFoundError if there is no such program, or Failed."""
+    hostile, name = {*writable, *_earlier_projects()}, os.path.expanduser(argv[0])
+    entries = [each for each in os.environ.get("PATH", os.defpath).split(":") if _is_safe(each, hostile)]
+    found = (shutil.which(name, path=each) for each in entries)
+    if not (program := next((each for each in found if each and _is_safe(each, hostile)), None)):
+        if planted := shutil.which(name):
+            raise Failed(f"a sandbox could have written {planted}, so it was not run. Install {name} elsewhere")
+        raise FileNotFoundError(name)
+    env = os.environ | {"PATH": ":".join(entries) or os.defpath, "PWD": cwd}  # a script finds its interpreter there
+    try:
+        done = subprocess.run(
+            [program, *argv[1:]], stdin=subprocess.DEVNULL, capture_output=True, cwd=cwd, env=env, timeout=_TIMEOUT
+        )
+    except subprocess.TimeoutExpired:
+        raise Failed(f"{program} did not finish within {_TIMEOUT} s") from None
+    except OSError as error:
+        raise Failed(f"{program} cannot be run: {error.strerror}") from None
+    return done.returncode, os.fsdecode(done.stdout)
