@@ -22,6 +22,7 @@ import dns.message
 import dns.rcode
 import dns.rdatatype
 import dns.rrset
+import mock_github
 import mock_models
 
 NEAR = "10.9.0.1/24", "203.0.113.1/24", "fd00:9::1/64", "2001:db8::1/64"
@@ -126,6 +127,8 @@ class SecureWeb(Web):
         return parsed
 
     def do_API(self):
+        if mock_github.serves(self):
+            return mock_github.answer(self, folder / "github", note)
         mock_models.answer(self, json.loads((folder / "script").read_text()), note)
 
     def finish(self):

@@ -345,7 +345,10 @@ def test_a_bad_remembered_file_is_named_with_its_remedy(world, text):
 def test_only_policies_are_listed_as_profiles(world):
     for name in "README.md", "mine.toml":
         write(world.home / ".config/stockade/profiles" / name)
-    refused(world.run(["true"], "-p", "none"), "There are: aider, claude, codex, copilot, gemini, mine, opencode,")
+    refused(
+        world.run(["true"], "-p", "none"),
+        "There are: aider, claude, codex, copilot, gemini, github, github-push, mine,",
+    )
 
 
 COSTLY = {

@@ -246,3 +246,9 @@ def test_a_spoilt_question_raises_nothing_and_allows_nothing(rules):
 def test_a_write_grant_lifts_a_hidden_file_as_on_linux():
     hidden = "[access]\nall = ['C:\\p']\nhide = ['C:\\p\\x']\n"
     assert [len(planned(text)[0].gaps) for text in (hidden, f"{hidden}write = ['C:\\p\\x']")] == [1, 0]
+
+
+def test_stacked_profiles_and_the_note_for_agents_are_given_or_named():
+    assert "secrets.GH_TOKEN" in [gap.rule for gap in planned("sandbox.with = ['github']")[0].gaps]
+    assert planned("sandbox.with = ['unsigned']")[0].environment["GIT_CONFIG_KEY_0"] == "commit.gpgSign"
+    assert "instructions: not given" in " ".join(planned("home.instructions = ['AGENTS.md']")[0].warnings)
