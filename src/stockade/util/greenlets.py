@@ -64,9 +64,9 @@ def in_background(work: Callable[[], None]) -> Callable[[], None]:
     return join
 
 
-def poll() -> "select.poll":
+def poll() -> "select.poll":  # type: ignore[name-defined, unused-ignore]
     """For work in the background, which must let other greenlets run even where `select` is not patched."""
-    made: select.poll = __import__("gevent.select").select.poll() if _gevent() else select.poll()
+    made: select.poll = __import__("gevent.select").select.poll() if _gevent() else select.poll()  # type: ignore[name-defined, attr-defined, unused-ignore]
     return made
 
 
