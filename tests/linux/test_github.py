@@ -50,6 +50,9 @@ def test_github_fetches_and_only_github_push_pushes(world, tier, lab, remote, mo
     assert newest(remote) == "first"
     ok(world.run(sh(PUSH), "--with", "github-push"))
     assert newest(remote) == "pushed"
+    for name, fails in ("other", True), ("private", False):
+        one = "--secret", f"GH_TOKEN=POST github.com/owner/{name}.git/git-receive-pack"
+        assert bool(world.run(sh(PUSH), "--with", "github", *one).returncode) == fails
 
 
 def test_gh_reads_the_api_and_changes_nothing(world, tier, lab, remote):
@@ -86,6 +89,8 @@ def test_it_is_remembered_and_a_key_and_a_keyword(world, lab, remote):
     policy = "stockade.Policy.profile('project').extend(with_=['github'])"
     code = f"import stockade; stockade.run({command}, policy={policy}, check=True)"
     ok(lab.bare([need("python"), "-c", code]))
+    shown = write(world.outside / "shown.toml", ok(world.cli("policy", "show", "--with", "github")))
+    ok(world.run(command, "-c", shown))
     ok(world.cli("policy", "allow", "--with", "github"))
     ok(world.run(command))
     ok(world.cli("policy", "forget", "--with", "github"))
