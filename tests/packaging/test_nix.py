@@ -56,8 +56,8 @@ def test_every_file_parses(world):
 def test_the_package_has_the_projects_dependencies():
     project = tomllib.loads((TOP / "pyproject.toml").read_text())["project"]
     wanted = (*project["dependencies"], *project["optional-dependencies"]["kubernetes"])
-    listed = re.search(r"\[ (.*) \] \+\+ lib.optional \w+ (\w+);", (TOP / "nix/package.nix").read_text())
-    assert {*listed[1].split(), listed[2]} == {re.match(r"[\w.]+", each)[0].replace(".", "-") for each in wanted}
+    listed = re.search(r"\[ (.*) \]\s+\+\+ lib.optional \w+ (\w+);", (TOP / "nix/package.nix").read_text())
+    assert {*listed[1].split(), listed[2]} == {re.match(r"[\w.-]+", each)[0].replace(".", "-") for each in wanted}
 
 
 def test_what_nix_writes_is_toml(world):
