@@ -47,6 +47,9 @@ class Rule(NamedTuple):
 class Secret(NamedTuple):
     hosts: tuple[str, ...] = ()
     optional: bool = False
+    fallback: tuple[str, ...] = ()  # other variables
+    dotenv: bool = False
+    command: tuple[str, ...] = ()
 
 
 class Sandy(NamedTuple):
@@ -63,11 +66,13 @@ class Settings(NamedTuple):
     token: str = "appcontainer"
     integrity: str = "low"
     best_effort: bool = False
+    stacked: tuple[str, ...] = ()
     access: tuple[Rule, ...] = ()
     system_dirs: bool = False
     toolchains: bool = False
     cache: bool = False
     git: bool = False
+    git_config: tuple[str, ...] = ()
     network: bool = False
     lan: bool = False
     localhost: bool = False
@@ -119,6 +124,11 @@ class Settings(NamedTuple):
     def allowed_hosts(self) -> tuple[str, ...]:
         """The hosts that are listed, and those of the secrets."""
         return tuple(dict.fromkeys((*self.hosts, *(host for _, secret in self.secrets for host in secret.hosts))))
+
+    @property
+    def has_narrow_hosts(self) -> bool:
+        """Whether a rule names a method or a path, so that the gateway must open TLS."""
+        return any(" " in host or "/" in host for host in self.allowed_hosts)
 
     @property
     def needs_gateway(self) -> bool:

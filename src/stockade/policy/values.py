@@ -89,9 +89,17 @@ def variable(value: Any) -> str:
 
 
 def host(value: Any) -> str:
-    from stockade.policy.hosts import parse_pattern
+    from stockade.policy.hosts import parse_rule
 
-    return str(parse_pattern(text(value)))
+    return str(parse_rule(text(value)))
+
+
+def git_setting(value: Any) -> str:
+    key, equals, _ = text(value).partition("=")
+    section, *_, name = ["", ""] if "." not in key else key.split(".")
+    if not (equals and section.replace("-", "").isalnum() and name.replace("-", "").isalnum() and key.isprintable()):
+        raise ValueError("expected a key and a value as `git -c` takes them, such as 'pull.rebase=true'")
+    return text(value)
 
 
 def list_of(item: Check) -> Check:
