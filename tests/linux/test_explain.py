@@ -128,7 +128,6 @@ def test_explain_leaves_out_searches_and_what_the_private_home_serves(world, tie
 
 
 def test_explain_finds_a_scripts_interpreter_and_a_socket(world, tier):
-    world.landlock_tier_needs(9)
     shell = shutil.copy("/bin/sh", world.outside)
     write(world.project / "script", f"#!{shell}\n", 0o755)
     with socket.socket(socket.AF_UNIX) as server:

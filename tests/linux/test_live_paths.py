@@ -273,6 +273,16 @@ def test_what_cannot_take_effect_is_said_and_changes_nothing(world, repo, keywor
     assert output(box, f"cat a planted/* ~/denied/file {world.key}") == "a\n"
 
 
+def test_what_has_appeared_beside_a_denied_path_is_not_called_granted(world, tier):
+    old = write(world.home / "old/file", "old\n")
+    _, run = conversation(world, "-p", "permissive")
+    new = write(world.home / "new/file", "new\n")
+    for file in old, new:
+        done = world.cli("policy", "allow", "--once", "--read", file)
+        assert (done.returncode == 0) == (run(f"cat {file}") == file.read_text()) == (file == old)
+    assert "takes a restart" in done.stderr
+
+
 @only("landlock")
 def test_the_landlock_tier_says_that_a_path_takes_a_restart(world, tier):
     world.tier = tier

@@ -118,7 +118,6 @@ def test_gcc_make_and_mktemp(world, tier):
 
 
 def test_multiprocessing_threads_and_node_children(world, tier):
-    world.landlock_tier_needs(9)
     code = """
 import asyncio, multiprocessing, time
 if __name__ == "__main__":
@@ -180,7 +179,6 @@ def test_a_static_program_runs_with_no_system_folder_at_all(world, tier):
 
 
 def test_uv_in_a_monorepo_with_env_and_a_database_socket(world, tier, stock, monkeypatch):
-    world.landlock_tier_needs(9)
     install(stock / "python", world.home / UV_PYTHON)
     (world.home / ".local/bin").mkdir()
     shutil.copy(need("uv"), world.home / ".local/bin")

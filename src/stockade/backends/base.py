@@ -131,6 +131,9 @@ class LiveInstance(Instance, Protocol):
     def current_plan(self) -> Plan:
         """`plan` is that of the start."""
 
+    def misses(self, path: str) -> bool:
+        """Whether the plan allows a path that the wall does not, since it has appeared after the start."""
+
     def hides(self, path: str) -> bool:
         """Whether a file is hidden of which the plan knows nothing: one that has appeared since, or once it does."""
 

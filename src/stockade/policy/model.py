@@ -71,6 +71,7 @@ class Settings(NamedTuple):
     system_dirs: bool = False
     toolchains: bool = False
     cache: bool = False
+    thread_names: bool = False
     git: bool = False
     git_config: tuple[str, ...] = ()
     network: bool = False

@@ -47,6 +47,9 @@ KEYS = {
     "allow.system_dirs": Key("system_dirs", v.boolean, "read the system's programs and libraries"),
     "allow.toolchains": Key("toolchains", v.boolean, "read the programs on PATH and their installations"),
     "allow.cache": Key("cache", v.boolean, "a private cache folder for each project and profile"),
+    "allow.thread_names": Key(
+        "thread_names", v.boolean, "on Linux, let writes to a thread's name in /proc seem to work, for CUDA"
+    ),
     "allow.git": Key("git", v.boolean, "the repository of a worktree or submodule, and your git identity"),
     "allow.network": Key("network", v.boolean, "reach the public internet", "network"),
     "allow.lan": Key("lan", v.boolean, "reach private networks", "lan"),

@@ -40,7 +40,7 @@ class SessionGateway:
                     placeholders=self._plan.placeholders,
                     values=self._plan.outer_environment,
                     bundle=self._ca_bundle,
-                    private_loopback=self._plan.network is Network.PRIVATE,
+                    private_loopback=self._plan.network is not Network.SHARED,
                     asks=True,
                 )
             except OSError as error:

@@ -16,6 +16,7 @@ from stockade.util.errors import StockadeError
 from stockade.util.text import abridged, printable
 
 _MOST_HOSTS = 30
+_CALLS = "call", "probe"
 
 
 class User(Protocol):
@@ -49,6 +50,8 @@ def _not_started(error: OSError, request: Request, session: Session) -> tuple[in
 
 
 def _denied(denial: Denial) -> str:
+    if denial.action in _CALLS:
+        return f"refused {denial.target}"
     what = {"fork": "a fork: the limit forbids", "connect": "a connection to"}.get(denial.action, f"to {denial.action}")
     return f"refused {what} {denial.target}. " + (
         f"To allow it: {denial.flag}" if denial.flag else "No flag allows that"
@@ -65,8 +68,10 @@ def _hosts_hint(hosts: list[Denial], settings: Settings) -> list[str]:
     return [f"refused {'connections' if len(hosts) > 1 else 'a connection'} to {targets}", f"to allow {them}: {remedy}"]
 
 
-def _denials(session: Session, on_terminal: bool) -> list[str]:
-    found = [each for each in session.denials() if not session.has_been_granted(each.flag)]
+def _denials(session: Session, on_terminal: bool, has_failed: bool) -> list[str]:
+    """A program that has succeeded could do without the system calls that it was refused."""
+    harmless = () if has_failed else ("probe",) if session.settings.explain else _CALLS
+    found = [each for each in session.denials() if not (each.action in harmless or session.has_been_granted(each.flag))]
     hosts = [each for each in found if each.flag.name in ("host", "host-port")] if on_terminal else []
     if hosts and not session.settings.explain:
         return [*(_denied(each) for each in found if each not in hosts), *_hosts_hint(hosts, session.settings)]
@@ -74,8 +79,8 @@ def _denials(session: Session, on_terminal: bool) -> list[str]:
         return list(map(_denied, found))
     from stockade.services.denied import explained
 
-    forks = [_denied(each) for each in found if each.action == "fork"]
-    return [*explained(found, session.settings.project), *forks] or ["nothing was denied"]
+    others = [_denied(each) for each in found if each.action in ("fork", *_CALLS)]
+    return [*explained(found, session.settings.project), *others] or ["nothing was denied"]
 
 
 def _ended(command: Child, session: Session, quiet: bool) -> tuple[int, list[str]]:
@@ -143,7 +148,11 @@ def launch(
             raise
         status, messages = _not_started(error, request, session)
     debug.log(f"exit status {status}")
-    messages = [*(_denials(session, user.is_on_terminal()) if list_denials else ()), *session.notices(), *messages]
+    messages = [
+        *(_denials(session, user.is_on_terminal(), status != 0) if list_denials else ()),
+        *session.notices(),
+        *messages,
+    ]
     for message in messages:
         user.say(printable(message))
     if log:

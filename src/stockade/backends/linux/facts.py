@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, NamedTuple
 
+from stockade.backends.linux.spec import Accounts
 from stockade.guard.project import ProjectSurvey
 from stockade.plan.model import ResolvedRule
 from stockade.util.paths import Resolved
@@ -21,6 +22,8 @@ class Survey(NamedTuple):
     home: Resolved
     state: str
     scratch: str  # a free name
+    accounts: Accounts
+    own_files: dict[str, bytes]  # what must show in place of some of the system's files, in a user namespace
     name_servers: tuple[str, ...]
     id: str  # random
     salt: str  # random, for placeholders

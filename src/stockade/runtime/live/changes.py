@@ -60,7 +60,8 @@ class Changes:
 
     def _holds_path(self, rule: Rule) -> bool:
         path, rights = os.path.realpath(rule.path), GIVES.get(rule.key, -1)
-        return self._session.plan.rights(path) & rights == rights and not self._session.live.hides(path)
+        plan, live = self._session.plan, self._session.live
+        return plan.rights(path) & rights == rights and not (live.hides(path) or live.misses(path))
 
     def _each(self, keywords: Mapping[str, Any], verb: str, step: Callable[[dict[str, Any]], None]) -> list[str]:
         parts, problems = each_flag(keywords), []

@@ -52,6 +52,13 @@ def _landlock_gives(spec: LaunchSpec, path: str) -> int:
     return rights | next((bits for bits, folder in GRANTED.items() if inside(path, folder)), 0)
 
 
+def came_too_late(spec: LaunchSpec, path: str) -> bool:
+    """Say whether Landlock knows nothing of the path: beside a denied entry, only those of the start have rules."""
+    by_entry = {outside(parent(each)) for each in spec.siblings if not inside(each, "/dev/shm") and each != "/dev/ptmx"}
+    places = (path, MOVED + path, *(m.path for m in spec.mounts if m.kind is MountKind.BIND and inside(path, m.source)))
+    return bool(nearest(parent(path), by_entry)) and not any(_landlock_gives(spec, each) for each in places)
+
+
 def _is_hidden(running: LaunchSpec, new: Plan, grant: ResolvedRule) -> bool:
     watched = (hide for hide in running.hides if hide.folder == parent(grant.real))
     matches = any(hide._replace(spared=frozenset()).matches([os.path.basename(grant.real)]) for hide in watched)
@@ -157,6 +164,10 @@ def plan_graft(running: LinuxCompiled, new: LinuxCompiled, grant: ResolvedRule) 
     spec, top = running.spec, grant.real
     is_hidden = _is_hidden(spec, new.plan, grant)
     if not is_hidden and running.plan.rights(top) == new.plan.rights(top):
+        if came_too_late(spec, top):
+            raise NeedsRestart(
+                "it lies beside a denied path, where Landlock's rules cover only what was there at first"
+            )
         return None
     if not spec.namespaces:
         raise NeedsRestart("the landlock tier cannot grant a path to a running sandbox. See `stockade setup`")

@@ -5,6 +5,7 @@ import stat
 from typing import NamedTuple
 
 from stockade.backends.linux import landlock
+from stockade.backends.linux.compile import own_files
 from stockade.backends.linux.compile.landlock_rules import LinuxResolver
 from stockade.backends.linux.compile.mount_table import Layout
 from stockade.backends.linux.facts import Survey
@@ -76,8 +77,6 @@ def _gaps(settings: Settings, facts: Survey, namespaces: bool, unix_sockets: boo
     if facts.yama and not namespaces:
         cause = f"the landlock tier must read a program's memory for that. Set it to 1: {facts.yama}"
         gaps.append(Gap("no chmod or utime without a write grant", cause, by_tier=True))
-    if settings.publish and not namespaces:
-        gaps.append(Gap("publish", "the landlock tier has no network of its own to listen on", by_tier=True))
     for each in facts.found:
         rule = f"{each.key} {each.real}"
         if each.implicit:
@@ -91,21 +90,23 @@ def _gaps(settings: Settings, facts: Survey, namespaces: bool, unix_sockets: boo
         elif each.key in RESTRICTIONS and inside(each.real, "/dev/shm") and not namespaces:
             gaps.append(Gap(rule, "the landlock tier shares all of /dev/shm", by_tier=True))
         elif each.key == "sockets" and not unix_sockets:
-            gaps.append(Gap(rule, "before Linux 7.1, this tier must stop every unix socket", by_tier=not namespaces))
+            gaps.append(Gap(rule, "before Linux 7.1, this run must stop every unix socket", by_tier=not namespaces))
     return gaps
 
 
 def _notes(settings: Settings, facts: Survey, namespaces: bool, unix_sockets: bool) -> list[str]:
     abi = facts.abi
     limits = {
-        "no private loopback": not namespaces and settings.token != "restricted",
+        "its servers are on the machine's loopback": not namespaces and settings.token != "restricted",
         "/dev/shm is shared, though not listed": not namespaces,
         "hide covers only what exists at the start": not namespaces and bool(facts.project.hides),
         "git's hooks and config are checked at the end, not protected": not namespaces
         and any(each.origin is BuiltIn.GIT_GUARD for each in facts.found),
         "signals are not confined": not namespaces and abi < landlock.ABI_SCOPES,
         "no unix socket can be used": not unix_sockets,
-        "a unix socket that appears later in a granted folder is reachable": unix_sockets and abi < landlock.ABI_UNIX,
+        "a unix socket that appears later in a granted folder is reachable": namespaces
+        and unix_sockets
+        and abi < landlock.ABI_UNIX,
         "files cannot be renamed across folders": 0 < abi < landlock.ABI_REFER,
         "integrity, named_pipes and [registry] apply on Windows only": any(
             key.startswith(("sandbox.integrity", "allow.named_pipes", "registry.")) for key, _ in settings.origins
@@ -290,6 +291,8 @@ def compile_plan(settings: Settings, facts: Survey, tier: Tier) -> LinuxCompiled
         standby=standby,
         live=settings.live and namespaces,
         name_servers=facts.name_servers,
+        thread_names=settings.thread_names,
+        accounts=facts.accounts,
         observed=observed,
     )
     temp = f"{facts.scratch}/tmp"
@@ -300,7 +303,9 @@ def compile_plan(settings: Settings, facts: Survey, tier: Tier) -> LinuxCompiled
         spec = _with_mounts(spec, resolver, facts, layout, bool(settings.review))
         if settings.home == "project" and not settings.review:  # a layer cannot change what lies beneath it
             spec = spec._replace(shared_home=home)
-        spec = spec._replace(temp=temp if settings.memory else None)
+        spec = spec._replace(
+            temp=temp if settings.memory else None, own_files=own_files.placed(facts.own_files, spec, resolver)
+        )
         entries = layout.home_entries() if layout.home == facts.home.real else ()
         ours = environment.for_folders(layout.temp, layout.home, cache)
         if settings.review:
@@ -312,6 +317,7 @@ def compile_plan(settings: Settings, facts: Survey, tier: Tier) -> LinuxCompiled
     ours |= environment.for_gateway(bundle, PROXY) if gateway else environment.FOR_NAMES if standby else {}
     ours |= {environment.SANDBOX: facts.id} if settings.live else {}
 
+    unix_sockets |= spec.own_sockets and not facts.yama  # the supervisor then checks them
     held = [path for _, path in spec.overmounts]
     held += [mount.source for mount in spec.mounts if mount.kind is MountKind.APPEND]
     warnings = [*facts.warnings, *resolver.warnings]

@@ -96,6 +96,11 @@ class LinuxInstance:
         matches = any(hide.matches([os.path.basename(path)]) for hide in watched)
         return matches and (wire.HIDDEN + os.fsencode(path) in self._running.refusals or not os.path.lexists(path))
 
+    def misses(self, path: str) -> bool:
+        from stockade.backends.linux.compile.grafts import came_too_late
+
+        return came_too_late(self._grants.now.spec, path)
+
     def outside(self, path: str) -> str:
         from stockade.backends.linux.compile.grafts import outside
 

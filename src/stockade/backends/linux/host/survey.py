@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from stockade.backends.base import Committed
 from stockade.backends.linux import landlock
 from stockade.backends.linux.facts import Survey
-from stockade.backends.linux.host import system_paths, toolchains
+from stockade.backends.linux.host import accounts, sshconfig, system_paths, toolchains
 from stockade.backends.linux.host.aliases import Mounts
 from stockade.backends.linux.supervisor import notify
 from stockade.git import gitconfig
@@ -287,6 +287,7 @@ def survey(settings: Settings, cwd: str, earlier: Survey | None = None) -> Surve
         policies=tuple(map(os.path.realpath, settings.files)),
         installation=_installation(),
     )
+    user = accounts.find()
     return Survey(
         abi=abi,
         yama=notify.blinded_by_yama(namespaces=False),
@@ -298,6 +299,8 @@ def survey(settings: Settings, cwd: str, earlier: Survey | None = None) -> Surve
         home=home,
         state=folders.state(),
         scratch=scratch.name(),
+        accounts=user,
+        own_files=accounts.files(user) | sshconfig.included(),
         name_servers=system_paths.name_servers() if settings.needs_gateway or settings.live else (),
         id=os.urandom(4).hex(),
         salt=earlier.salt if earlier else os.urandom(16).hex(),
