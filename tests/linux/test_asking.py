@@ -324,6 +324,26 @@ def test_the_next_run_removes_the_socket_of_a_killed_one_and_no_other(world):
     assert len(ps(world)) == 1
 
 
+def test_watch_does_not_wait_for_a_suspended_run(world, lab):
+    screen, (process, run) = watch(world), conversation(world)
+    run(f"timeout 0.5 {CURL}")
+    screen.expect("[n] no?")
+    process.send_signal(signal.SIGSTOP)
+    screen.type("r")
+    screen.expect("when it goes on")
+    process.send_signal(signal.SIGCONT)
+    until(lambda: run(CURL) == "hello\n")
+
+
+def test_inside_is_known_without_the_variable_and_so_are_the_temp_folders(world, tier):
+    _, run = conversation(world)
+    assert "the user's to run" in run("env -u STOCKADE_SANDBOX stockade policy allow --host example.com")
+    for path in "/var/tmp/x", "/dev/shm/x", "$TMPDIR/x", "/tmp/x":
+        assert run(f"stockade why write {path}").startswith("allowed") == (run(f"touch {path} && rm {path}") == ""), (
+            path
+        )
+
+
 def test_a_suspended_run_gets_its_own_projects_grants_when_it_goes_on(world):
     process, run = conversation(world, "-l", world.outside / "log")
     process.send_signal(signal.SIGSTOP)

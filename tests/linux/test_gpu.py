@@ -7,12 +7,14 @@ from support import bare, missing, need, ok, python, sh
 NAME_A_THREAD = "import threading; open(f'/proc/self/task/{threading.get_native_id()}/comm', 'w').write('cuda0')"
 
 
-def test_the_devices_open_and_the_screens_does_not(world, tier):
+def test_the_devices_open_only_with_the_profile(world, tier):
     kept = "null zero full random urandom tty ptmx"
+    # Landlock's rules are on files, so under it a second name for /dev/zero would be granted already.
+    make_device = "mount --bind /dev/zero $name" if tier == "namespaces" else "true"
     script = f"""
         mount -t tmpfs -o mode=755 none {world.temp}; cd {world.temp}; mkdir dri pts shm
         for name in {kept}; do touch $name; mount --bind /dev/$name $name; done
-        for name in nvidiactl nvidia0 kfd dri/renderD128 dri/card0; do touch $name; mount --bind /dev/zero $name; done
+        for name in nvidiactl nvidia0 kfd dri/renderD128 dri/card0; do touch $name; {make_device}; done
         mount --rbind {world.temp} /dev; cd {world.project}; unset TMPDIR
         exec unshare -U --map-user={os.getuid() or 1000} --map-group={os.getgid() or 1000} "$@"
     """

@@ -44,17 +44,17 @@ def test_ssh_reads_the_files_that_its_system_config_includes(world, tier):
     """Files of root's that ssh can read stand in for a distribution's, since a test cannot make one."""
     files = world.top / "ssh"
     write(files / "ssh_config", "Include /etc/ssh/ssh_config.d/*.conf\n")
-    write(files / "ssh_config.d/10-own.conf", "Port 2222\n  include=nested\n", 0o644)
-    write(files / "nested")
+    write(files / "ssh_config.d/10-own.conf", "Port 2222\n  include=d*/nested\n", 0o644)
+    write(files / "deep/nested")
     comments = next((path for path in ("/etc/gai.conf", "/etc/ld.so.conf") if only_comments(path)), None)
     if not comments or not os.geteuid():
         pytest.skip("needs an ordinary user, and a file of root's that holds only comments")
     (files / "ssh_config.d/20-linked.conf").symlink_to(comments)
-    prefix = with_files(world, f"mount --bind {files} /etc/ssh; mount --bind {comments} /etc/ssh/nested")
+    prefix = with_files(world, f"mount --bind {files} /etc/ssh; mount --bind {comments} /etc/ssh/deep/nested")
     command = [need("ssh"), "-G", "example.com"]
     assert "Bad owner" in bare([*prefix, *command]).stderr
     assert "port 2222\n" in ok(world.run(command))
-    assert world.run(sh("echo >> /etc/ssh/nested")).returncode
+    assert world.run(sh("echo >> /etc/ssh/deep/nested")).returncode
 
 
 def only_comments(path):

@@ -10,7 +10,8 @@ machines = pytest.mark.parametrize("machine", ["this", "old", "docker"])
 SERVER = """
 import os, socket, sys, threading
 threading.Thread(target=lambda: os._exit(len(sys.stdin.read()))).start()
-server = socket.create_server((sys.argv[1], 7654), family=socket.AF_INET6, dualstack_ipv6=True)
+has_six = socket.has_dualstack_ipv6()
+server = socket.create_server(("", 7654), family=socket.AF_INET6 if has_six else socket.AF_INET, dualstack_ipv6=has_six)
 print(flush=True)
 while True: server.accept()[0].sendall(b"inside")
 """
@@ -37,7 +38,7 @@ def check(family, address, dialled=None, clients=1):
     server = socket.socket(family)
     server.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     server.bind(address)
-    server.listen(0)
+    server.listen(2)
     to = (dialled, server.getsockname()[1]) if dialled else address
     heard = []
     def ask():
@@ -45,7 +46,6 @@ def check(family, address, dialled=None, clients=1):
     threads = [threading.Thread(target=ask) for _ in range(clients)]
     for each in threads: each.start()
     time.sleep(0.02 * clients)  # the queue is full by now
-    server.listen(9)
     for each in threads: server.accept()[0].send(b"!")
     for each in threads: each.join()
     assert heard == [b"!"] * clients, address
@@ -53,7 +53,7 @@ def check(family, address, dialled=None, clients=1):
     with socket.socket(family) as late: assert os.strerror(late.connect_ex(to)) == "Connection refused", address
 check(socket.AF_INET, ("127.0.0.1", 0), "127.0.0.1", clients=4)
 check(socket.AF_INET, ("0.0.0.0", 7654), "0.0.0.0")
-check(socket.AF_INET6, ("::1", 0), "::1")
+for address in ("::1", "::") * socket.has_dualstack_ipv6(): check(socket.AF_INET6, (address, 0), address)
 check(socket.AF_UNIX, tempfile.mktemp(), clients=4)
 check(socket.AF_UNIX, "in-the-project")
 check(socket.AF_UNIX, f"\\0{os.getcwd()}")
@@ -80,7 +80,7 @@ def test_only_this_machine_reaches_a_server_on_every_address(world, tier, lab, m
             "--net",
             "--preserve-credentials",
         ]
-    for argv, reached in ([*lab.prefix, *python(SERVER, "::")], True), (world.argv(python(SERVER, "::")), False):
+    for argv, reached in ([*lab.prefix, *python(SERVER)], True), (world.argv(python(SERVER)), False):
         server = world.spawn(argv)
         server.stdout.readline()
         assert ok(lab.bare(python(DIAL, "127.0.0.1", 7654))) == "inside\n"
@@ -98,30 +98,55 @@ import socket
 def reach(*address):
     try: socket.create_connection(address, 5).close(); print(*address)
     except OSError: pass
-own = socket.create_server(("127.0.0.2", 5432))
+try: own = socket.create_server(("127.0.0.2", 5432))
+except OSError: pass
 reach("127.0.0.1", 5432)
 reach("127.0.0.1", 8080)
-reach("127.0.0.2", 5432)
 """
-    assert ok(lab.bare(python(code))).count("\n") == 3
-    assert ok(world.run(python(code))) == "127.0.0.2 5432\n"
+    assert ok(lab.bare(python(code))).count("\n") == 2
+    assert ok(world.run(python(code))) == ""
 
 
 def test_one_sandbox_does_not_reach_anothers_server(world, tier, lab):
-    server = world.start(python(SERVER, "::"), "--tier", "landlock")
+    server = world.start(python(SERVER), "--tier", "landlock")
     server.stdout.readline()
     assert "ConnectionRefusedError" in world.run(python(DIAL, "127.0.0.1", 7654)).stderr
     assert ok(world.run(python(DIAL, "127.0.0.1", 7654), "--host-port", "7654")) == "inside\n"
 
 
 @only("landlock")
-def test_it_cannot_share_the_port_of_the_users_server_or_leave_the_loopback(world, tier):
+def test_it_cannot_take_the_clients_of_the_users_server(world, tier, lab):
     server = world.stack.enter_context(socket.create_server(("127.0.0.1", 0), reuse_port=True))
     share = python(f"import socket; socket.create_server({server.getsockname()}, reuse_port=True)")
-    untie = python("import socket; socket.socket().setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b'')")
-    for command, error in (share, "Address already in use"), (untie, "PermissionError"):
-        ok(bare(command))
-        assert error in world.run(command).stderr
+    world.launcher[: len(lab.prefix)] = []
+    ok(bare(share))
+    assert "Address already in use" in world.run(share).stderr
+    lab.join(world)
+    beside = python("import socket; socket.create_server(('::1', 8080), family=socket.AF_INET6)")
+    ok(lab.bare(beside))
+    assert "Address already in use" in world.run(beside).stderr
+    ok(world.run(python("import socket; own = [socket.create_server(('', 7654), reuse_port=True) for _ in 'ab']")))
+
+
+@only("landlock")
+@machines
+def test_a_server_cannot_be_tied_to_another_device(world, tier, lab, machine):
+    be(world, machine)
+    code = """
+import socket
+def by_option():
+    s = socket.socket(); s.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"near"); s.listen(); return s
+def by_a_failed_bind():
+    s = socket.socket(socket.AF_INET6); s.listen(); s.shutdown(socket.SHUT_RD)
+    try: s.bind(("fe80::dead", 0, 0, socket.if_nameindex()[-1][0]))
+    except OSError: s.listen()
+    return s
+for way in by_option, by_a_failed_bind:
+    try: print(way().getsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, 16).decode().strip("\\0"))
+    except OSError: pass
+"""
+    assert ok(lab.bare(python(code))) == "near\nnear\n"
+    assert set(ok(world.run(python(code))).split()) <= {"lo"}
 
 
 @only("landlock")
@@ -140,7 +165,7 @@ try: print(queued.recv(9).decode())
 except OSError: pass
 """
     for argv, heard in ([*lab.prefix, *python(code)], "inside\n"), (world.argv(python(code)), ""):
-        server = world.spawn([*lab.prefix, *python(f"input()\n{SERVER}", "::")])
+        server = world.spawn([*lab.prefix, *python(f"input()\n{SERVER}")])
         client = world.spawn(argv)
         client.stdout.readline()
         print(file=server.stdin, flush=True)

@@ -273,6 +273,30 @@ def test_what_cannot_take_effect_is_said_and_changes_nothing(world, repo, keywor
     assert output(box, f"cat a planted/* ~/denied/file {world.key}") == "a\n"
 
 
+@only("namespaces")
+def test_a_path_that_was_replaced_outside_is_granted_anew_or_takes_a_restart(world, tier):
+    early, late = (write(world.home / name / "file", "old\n") for name in ("early", "late"))
+    _, run = conversation(world, "--all", early.parent)
+    ok(world.cli("policy", "allow", "--once", "--all", late.parent))
+    for file in early, late:
+        file.parent.rename(world.outside / file.parent.name)
+        write(file, "new\n")
+    assert "has been replaced" in world.cli("policy", "allow", "--once", "--all", early.parent).stderr
+    ok(world.cli("policy", "allow", "--once", "--all", late.parent))
+    assert run(f"cat {late}") == "new\n"
+
+
+@only("namespaces")
+def test_taking_back_says_what_has_happened(world, tier):
+    file = write(world.home / "data/file", "text\n")
+    _, run = conversation(world)
+    ok(world.cli("policy", "allow", "--read", file.parent, "--all", file.parent, "--host", "example.com:443"))
+    for flags in ("--write", file.parent), ("--host", "example.com"):
+        assert "no longer holds" not in world.cli("policy", "forget", *flags).stderr
+    assert world.cli("policy", "forget").stderr.splitlines()[1].startswith("stockade: it no longer holds")
+    assert "No such file" in run(f"cat {file}")
+
+
 def test_what_has_appeared_beside_a_denied_path_is_not_called_granted(world, tier):
     old = write(world.home / "old/file", "old\n")
     _, run = conversation(world, "-p", "permissive")

@@ -131,8 +131,11 @@ class LiveInstance(Instance, Protocol):
     def current_plan(self) -> Plan:
         """`plan` is that of the start."""
 
+    def is_temporary(self, path: str) -> bool:
+        """Whether it lies in one of the temp folders that every sandbox has."""
+
     def misses(self, path: str) -> bool:
-        """Whether the plan allows a path that the wall does not, since it has appeared after the start."""
+        """Whether the wall lacks a path that the plan allows, since that has appeared or been replaced later."""
 
     def hides(self, path: str) -> bool:
         """Whether a file is hidden of which the plan knows nothing: one that has appeared since, or once it does."""

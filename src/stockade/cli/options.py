@@ -1,14 +1,12 @@
 """The argument parser, and the POLICY options that several commands share."""
 
 import argparse
-import os
 from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Any, NoReturn
 
 from stockade import backends
 from stockade.cli.console import HelpWanted, say
-from stockade.plan.environment import SANDBOX
 from stockade.policy import flags
 from stockade.policy.model import Settings
 from stockade.policy.policy import build, default_profile
@@ -88,7 +86,9 @@ def keywords(options: argparse.Namespace) -> dict[str, Any]:
 
 def outside_only(command: str, instead: str = "stockade request FLAGS") -> None:
     """Refuse a command that would only act on the private HOME. The wall does not depend on this."""
-    if os.environ.get(SANDBOX):
+    from stockade.services.inside import is_inside
+
+    if is_inside():
         raise StockadeError(f"`stockade {command}` is the user's to run, outside this sandbox. To ask: {instead}")
 
 

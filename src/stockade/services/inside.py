@@ -1,8 +1,10 @@
 """`stockade` behind the wall, where it asks its sandbox. `runtime.live.inside` is the other side."""
 
+import errno
 import json
 import os
 import socket
+from pathlib import Path
 from typing import Any
 
 from stockade.gateway import protocol
@@ -12,7 +14,14 @@ from stockade.util.errors import StockadeError, reason
 
 
 def is_inside() -> bool:
-    return bool(os.environ.get(SANDBOX))
+    """A program may have dropped the variable. The system call filter then shows: see `runtime.live.users`."""
+    if os.environ.get(SANDBOX):
+        return True
+    try:
+        socket.socket(*protocol.SOCK_DIAG).close()
+    except OSError as error:
+        return error.errno == errno.EACCES and "\nSeccomp:\t2\n" in Path("/proc/self/status").read_text("latin-1")
+    return False
 
 
 def ask(question: dict[str, Any]) -> dict[str, Any]:

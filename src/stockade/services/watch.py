@@ -118,16 +118,18 @@ class Watch:
         (sandbox, flags), request = question.key, question.request
         if status := self.statuses.get(sandbox):  # until its next report
             status["requests"] = [each for each in status["requests"] if each["flags"] != flags]
-        if choice is Choice.NO:
-            with suppress(running.Gone):
-                running.ask(sandbox, {"decline": flags})
-            return []
         messages = []
+        grant = {"allow": request["keywords"], "paths": request["paths"]}
+        message = {"decline": flags} if choice is Choice.NO else grant
         try:
-            messages += running.ask(sandbox, {"allow": request["keywords"], "paths": request["paths"]})["problems"]
+            running.ask(sandbox, {})  # which gives up soon, as a grant does not
+            messages += running.ask(sandbox, message).get("problems", [])
         except running.Gone as error:
             messages.append(str(error))
-        if choice is not Choice.RUN:
+        except running.Silent as error:
+            running.connect(sandbox, message).close()
+            messages.append(f"{error}. It gets the answer when it goes on")
+        if choice not in (Choice.RUN, Choice.NO):
             scope = allow.Scope(question.status["project"], everywhere=choice is Choice.EVERYWHERE)
             stored = allow.remember(request["keywords"], scope, request["paths"])
             messages += allow.reach(stored, scope, skipping=sandbox).problems

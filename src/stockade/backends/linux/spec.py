@@ -50,6 +50,7 @@ class Refusal(StrEnum):
     FAMILY = auto()
     UDP = auto()
     UNIX = auto()
+    IPV6 = auto()
     IPC = auto()
     LIMITS = auto()
     ATTRIBUTES = auto()
@@ -111,6 +112,7 @@ class LaunchSpec(NamedTuple):
     standby: bool = False  # the gateway starts on demand. The run does without, where connections cannot be routed.
     live: bool = False  # it can be granted more while it runs
     name_servers: tuple[str, ...] = ()
+    borrows: bool = True  # the supervisor can get at a program's socket, which Docker forbids
     thread_names: bool = False
     accounts: Accounts = Accounts()
     own_files: tuple[tuple[str, bytes], ...] = ()  # read-only, in place of the host's
@@ -126,7 +128,7 @@ class LaunchSpec(NamedTuple):
 
     @property
     def own_sockets(self) -> bool:
-        """Whether the supervisor makes the sockets, since they are on the machine's network."""
+        """Whether the supervisor must tell the sandbox's sockets from others, since it is on the machine's network."""
         return self.gateway and self.network is Network.NONE
 
     @property

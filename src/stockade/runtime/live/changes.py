@@ -107,18 +107,22 @@ class Changes:
 
     def revoke(self, keywords: Mapping[str, Any], origin: str | None) -> list[str]:
         """Returns what did not take effect. With an `origin`, only what that has granted goes."""
-        return self._each(keywords, "revoked", partial(self._revoke, origin))
+        gone: list[dict[str, Any]] = []
+        problems = self._each(keywords, "revoked", partial(self._revoke, origin, gone))
+        left = (flag for part in gone if self.holds(part) for flag in each_flag(part))
+        return problems + [f"{flag}: another rule of the policy still allows it" for flag in left]
 
-    def _revoke(self, origin: str | None, keywords: dict[str, Any]) -> None:
+    def _revoke(self, origin: str | None, done: list[dict[str, Any]], keywords: dict[str, Any]) -> None:
         session = self._session
         settings = withdrawn(session.settings, keywords, origin)
+        if settings == session.settings and not self.holds(keywords):
+            raise StockadeError("it was not granted in just that form, so nothing has changed")
         if gone := set(session.settings.access) - set(settings.access):
             self._take_paths(settings, gone)
         elif not keywords.keys() & flags.ON_PATHS:
             self._change_network(settings, ())
             session.settings = settings
-        if self.holds(keywords):
-            raise StockadeError("another rule of the policy still allows it")
+        done.append(keywords)
 
     def _take_paths(self, settings: Settings, gone: set[Rule]) -> None:
         session = self._session

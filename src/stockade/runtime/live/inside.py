@@ -37,8 +37,8 @@ def _on_path(session: LiveSession, action: str, path: str, works: bool) -> tuple
     found = paths.answer(plan, action, paths.Target(path, path, may_look=False))
     is_hidden = any(rule.key in ("hide", "deny") and inside(path, rule.real) for rule in plan.rules)
     if not (found.allowed or is_hidden):
-        if works and inside(path, plan.environment["TMPDIR"]) and not inside(path, plan.environment.get("HOME", "/")):
-            return Answer(True, "the private temp folder"), []
+        if works and session.live.is_temporary(path):
+            return Answer(True, "a temp folder of the sandbox's"), []
         if works and plan.home and inside(path, plan.environment["HOME"]):
             remarks.append("~ is a private folder here. A file of that name works, but is not the user's")
         if found.flag and action == "write":

@@ -9,7 +9,19 @@ import os
 from stockade.backends.linux.compile.mount_table import MOVED
 from stockade.backends.linux.compile.plan import LinuxCompiled
 from stockade.backends.linux.spec import GRANTED, OURS, Graft, LaunchSpec, Mount, MountKind, Overmount
-from stockade.plan.model import ALL, APPEND, CHANGE, CONNECT, DELETE, LIST, HomeEntry, NeedsRestart, Plan, ResolvedRule
+from stockade.plan.model import (
+    ALL,
+    APPEND,
+    CHANGE,
+    CONNECT,
+    DELETE,
+    EXECUTE,
+    LIST,
+    HomeEntry,
+    NeedsRestart,
+    Plan,
+    ResolvedRule,
+)
 from stockade.plan.rights import EVERYTHING, in_order
 from stockade.util.paths import ancestors, inside, nearest, parent
 
@@ -54,9 +66,11 @@ def _landlock_gives(spec: LaunchSpec, path: str) -> int:
 
 def came_too_late(spec: LaunchSpec, path: str) -> bool:
     """Say whether Landlock knows nothing of the path: beside a denied entry, only those of the start have rules."""
-    by_entry = {outside(parent(each)) for each in spec.siblings if not inside(each, "/dev/shm") and each != "/dev/ptmx"}
-    places = (path, MOVED + path, *(m.path for m in spec.mounts if m.kind is MountKind.BIND and inside(path, m.source)))
-    return bool(nearest(parent(path), by_entry)) and not any(_landlock_gives(spec, each) for each in places)
+    by_entry = {outside(parent(each)) for each in spec.siblings if not inside(each, "/dev")}
+    binds = (mount for mount in spec.mounts if mount.kind is MountKind.BIND and inside(path, mount.source))
+    places = (path, *(os.path.join(mount.path, os.path.relpath(path, mount.source)) for mount in binds))
+    is_known = any(_landlock_gives(spec, os.path.normpath(each)) & ~(LIST | EXECUTE) for each in places)
+    return bool(nearest(parent(path), by_entry)) and not is_known and not any(inside(each, path) for each in by_entry)
 
 
 def _is_hidden(running: LaunchSpec, new: Plan, grant: ResolvedRule) -> bool:

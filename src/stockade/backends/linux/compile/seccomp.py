@@ -13,13 +13,11 @@ from _socket import (
     IP_OPTIONS,
     IPPROTO_IP,
     IPPROTO_TCP,
-    SO_REUSEPORT,
     SOCK_CLOEXEC,
     SOCK_DGRAM,
     SOCK_NONBLOCK,
     SOCK_SEQPACKET,
     SOCK_STREAM,
-    SOL_SOCKET,
 )
 
 from stockade.backends.linux import landlock
@@ -83,12 +81,15 @@ def _of_type(kind: int) -> Arg:
 def _sockets(spec: LaunchSpec) -> list[Rule]:
     """Allow only known families: vsock, for one, crosses network namespaces."""
     rules = _each("socket", ALLOW, Arg(0, AF_NETLINK), Arg(2, kernel.NETLINK_ROUTE))  # which lists the interfaces
+    checked = ALLOW if spec.borrows else bpf.NOTIFY  # see ownsockets.py
+    if spec.own_sockets and not spec.borrows:  # `bind` to a link-local address would untie it
+        rules += _refuse(Refusal.IPV6, "socket", ERRNO | errno.EAFNOSUPPORT, Arg(0, AF_INET6))
     for family in Arg(0, AF_INET), Arg(0, AF_INET6):
         if spec.network is not Network.NONE:
             rules += _each("socket", ALLOW, family)
         elif spec.own_sockets:  # TCP alone, since only its connections can be held to the gateway
             for protocol in 0, IPPROTO_TCP:
-                rules += _each("socket", bpf.NOTIFY, family, _of_type(SOCK_STREAM), Arg(2, protocol))
+                rules += _each("socket", checked, family, _of_type(SOCK_STREAM), Arg(2, protocol))
             # As Go's resolver asks for one. It gets a stand-in: see connects.py.
             rules += _each("socket", bpf.NOTIFY, family, Arg(1, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC), Arg(2, 0))
         rules += _refuse(Refusal.UDP, "socket", _NO_ACCESS, family, _of_type(SOCK_DGRAM))
@@ -98,7 +99,7 @@ def _sockets(spec: LaunchSpec) -> list[Rule]:
     else:  # a datagram socket could send to any address
         for kind in SOCK_STREAM, SOCK_SEQPACKET:
             rules += _each("socketpair", ALLOW, unix, _of_type(kind))
-            rules += _each("socket", bpf.NOTIFY, unix, _of_type(kind)) if spec.own_sockets else []
+            rules += _each("socket", checked, unix, _of_type(kind)) if spec.own_sockets else []
         rules += _refuse(Refusal.UNIX, "socket socketpair", _NO_ACCESS, unix)
     return rules + _refuse(Refusal.FAMILY, "socket socketpair", _NO_ACCESS)
 
@@ -148,8 +149,6 @@ def _on_the_machines_network() -> list[Rule]:
         *_refuse(Refusal.TCP_OPTION, "sendto sendmmsg", _UNSUPPORTED, _has(3, kernel.MSG_FASTOPEN)),
         *_refuse(Refusal.TCP_OPTION, "sendmsg", _UNSUPPORTED, _has(2, kernel.MSG_FASTOPEN)),
         *_refuse(Refusal.TCP_OPTION, "setsockopt", _DENY, Arg(1, IPPROTO_IP), Arg(2, IP_OPTIONS)),  # source routing
-        # It could take the connections of the user's own server. This pretends to succeed, and the port is then in use.
-        *_each("setsockopt", ERRNO, Arg(1, SOL_SOCKET), Arg(2, SO_REUSEPORT)),
     ]
 
 
@@ -194,6 +193,8 @@ def rules(spec: LaunchSpec, init: int) -> list[Rule]:
         found.append(Rule("connect", bpf.NOTIFY))  # see connects.py
     if spec.gateway and not spec.namespaces:
         found += _on_the_machines_network()
+    if spec.own_sockets and spec.borrows:
+        found.append(Rule("listen", bpf.NOTIFY))  # it binds by itself, which Landlock does not see
     if spec.abi:
         found += _for_older_landlock(spec)
     if spec.gateway or spec.memory or spec.changeable:

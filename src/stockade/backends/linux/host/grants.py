@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 from stockade.backends.base import Committed, PathGrant
 from stockade.backends.linux import wire
-from stockade.backends.linux.compile.grafts import plan_graft, with_graft, with_mounts
+from stockade.backends.linux.compile.grafts import came_too_late, plan_graft, with_graft, with_mounts
 from stockade.backends.linux.compile.plan import LinuxCompiled, compile_plan
 from stockade.backends.linux.host import cloner, survey
 from stockade.backends.linux.host.launch import Running
@@ -14,12 +14,16 @@ from stockade.backends.linux.spec import Graft
 from stockade.plan.model import HomeEntry, NeedsRestart, Plan, ResolvedRule
 from stockade.plan.rights import GIVES
 from stockade.policy.model import Rule, Settings
+from stockade.system.disk import stamp, status_of
 from stockade.util.errors import StockadeError
-from stockade.util.paths import inside, resolve
+from stockade.util.paths import inside, nearest, resolve
+
+Identity = tuple[object, ...]
 
 
 class Grants:
-    def __init__(self, started: LinuxCompiled, running: Running) -> None:
+    def __init__(self, started: LinuxCompiled, running: Running, identities: dict[str, Identity]) -> None:
+        self._identities = identities  # of the file that each grant was for
         self._started, self._running = started, running
         self._grafts: list[tuple[Graft, Plan]] = []  # each with the plan that it came from
         self._hostile = started.plan.hostile
@@ -52,9 +56,19 @@ class Grants:
         if elsewhere and (needed := elsewhere - {path for _, path in without().spec.overmounts}):
             raise NeedsRestart(f"it calls for a guard on {min(needed)}, which is in use")
 
+    def _replaced(self, path: str) -> str | None:
+        """Return the grant that holds the path, if the user has since put another file or folder in its place."""
+        top = nearest(path, self._identities)
+        return top if top and stamp(status_of(top))[:2] != self._identities[top] else None
+
+    def misses(self, path: str) -> bool:
+        return came_too_late(self.now.spec, path) or bool(self._replaced(path))
+
     def _plan(self, new: LinuxCompiled, grant: ResolvedRule) -> tuple[list[tuple[Graft, Plan]], Graft | None]:
         """Plan on top of the grafts so far, or else in place of those on this path. Also returns those that stay."""
         try:
+            if top := self._replaced(grant.real):
+                raise NeedsRestart(f"{top} has been replaced, and the sandbox still has the old one")
             return self._grafts, plan_graft(self.now, new, grant)
         except NeedsRestart:
             near = [
@@ -77,7 +91,7 @@ class Grants:
             return PathGrant(real, self.now.plan)
         self._hostile |= new.plan.hostile
         grafts = [*kept, (graft, new.plan)]
-        after = self._folded(grafts)
+        after, identity = self._folded(grafts), stamp(status_of(real))[:2]
 
         def apply() -> None:
             with ExitStack() as stack:
@@ -86,6 +100,7 @@ class Grants:
                     stack.callback(os.close, tree)
                 self._running.ask_supervisor(wire.pack_change(graft, [], after.spec), trees)
             self._grafts, self.now = grafts, after
+            self._identities |= {} if graft.spared else {real: identity}
             self._started = with_mounts(self._started, graft.way)  # other grafts may come to lie there
 
         to_guard = None if graft.spared else new.project
@@ -103,6 +118,7 @@ class Grants:
         after, tops = self._folded(staying), [graft.top for graft in going]
         self._running.ask_supervisor(wire.pack_change(None, tops, after.spec), [])
         self._grafts, self.now = staying, after
+        self._identities = {top: each for top, each in self._identities.items() if top not in tops}
         return {
             top: tuple(entry for graft in going if graft.top == top and not graft.way for entry in graft.home_entries)
             for top in tops

@@ -11,15 +11,16 @@ from stockade.backends.base import Caller, Committed, PathGrant, TierFailure
 from stockade.backends.linux import wire
 from stockade.backends.linux.compile.plan import LinuxCompiled
 from stockade.backends.linux.host.launch import Command, Running, SetupError
-from stockade.backends.linux.spec import Refusal, StartMessage
+from stockade.backends.linux.spec import MountKind, Refusal, StartMessage
 from stockade.backends.linux.supervisor.refusals import ROW
 from stockade.plan.model import WRITE, Denial, HomeEntry, Plan, refused_fork
 from stockade.plan.request import NULL, Request
 from stockade.policy.model import Rule, Settings
 from stockade.system import table
+from stockade.system.disk import stamp, status_of
 from stockade.util import folders
 from stockade.util.errors import StockadeError, reason
-from stockade.util.paths import parent
+from stockade.util.paths import holds_for, nearest, parent
 from stockade.util.text import abridged, printable, word
 
 if TYPE_CHECKING:
@@ -44,6 +45,9 @@ class LinuxInstance:
         self._last_rows: list[table.Row] = []  # once it has ended
         self._told_groups = 0  # when
         self._told_hidden: set[bytes] = set()
+        granted = {path for path, each in self.plan.by_path.items() if each.rights and not each.rule.implicit}
+        outermost = (path for path in granted if not nearest(parent(path), granted) and self._settings.live)
+        self._identities: dict[str, tuple[object, ...]] = {path: stamp(status_of(path))[:2] for path in outermost}
         controlling = caller.terminal and self._settings.stdin
         start_message = StartMessage(
             compiled.spec, os.getpid(), terminal=caller.terminal, controlling=controlling, streams=caller.streams
@@ -79,7 +83,7 @@ class LinuxInstance:
     def _grants(self) -> "Grants":
         from stockade.backends.linux.host.grants import Grants
 
-        return Grants(self._compiled._replace(plan=self.plan), self._running)
+        return Grants(self._compiled._replace(plan=self.plan), self._running, self._identities)
 
     def prepare_grant(self, settings: Settings, rule: Rule, committed: Committed) -> PathGrant:
         return self._grants.prepare(settings, rule, committed)
@@ -96,10 +100,13 @@ class LinuxInstance:
         matches = any(hide.matches([os.path.basename(path)]) for hide in watched)
         return matches and (wire.HIDDEN + os.fsencode(path) in self._running.refusals or not os.path.lexists(path))
 
-    def misses(self, path: str) -> bool:
-        from stockade.backends.linux.compile.grafts import came_too_late
+    def is_temporary(self, path: str) -> bool:
+        spec = self._grants.now.spec
+        kinds = {mount.path: mount.kind is MountKind.PRIVATE for mount in spec.mounts if mount.is_mounted}
+        return holds_for(path, kinds | {self.plan.environment["TMPDIR"]: True, "/dev/shm": True})
 
-        return came_too_late(self._grants.now.spec, path)
+    def misses(self, path: str) -> bool:
+        return self._grants.misses(path)
 
     def outside(self, path: str) -> str:
         from stockade.backends.linux.compile.grafts import outside

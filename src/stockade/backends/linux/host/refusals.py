@@ -19,6 +19,7 @@ _WORDS = {
     Refusal.FAMILY: ("a socket that is not unix, TCP or routing netlink", _OUTSIDE),
     Refusal.UDP: ("UDP", _FULL_TIER + ", on its private loopback"),
     Refusal.UNIX: ("this kind of unix socket, which Landlock sees from Linux 7.1", _FULL_TIER),
+    Refusal.IPV6: ("IPv6, which needs pidfd_getfd in this tier", "Use IPv4, or see `stockade setup`"),
     Refusal.IPC: ("System V IPC or a POSIX queue", _FULL_TIER),
     Refusal.LIMITS: ("another process's resource limits", _FULL_TIER),
     Refusal.ATTRIBUTES: ("a file's attributes, as with chattr", _FULL_TIER),
@@ -31,7 +32,7 @@ _WORDS = {
 }
 # Programs try these as a matter of course, and do without.
 _ROUTINE = {
-    *(Refusal.KEYRING, Refusal.IO_URING, Refusal.FAMILY, Refusal.UDP, Refusal.UNIX),
+    *(Refusal.KEYRING, Refusal.IO_URING, Refusal.FAMILY, Refusal.UDP, Refusal.UNIX, Refusal.IPV6),
     *(Refusal.ATTRIBUTES, Refusal.TCP_OPTION, Refusal.NEWER),
 }
 

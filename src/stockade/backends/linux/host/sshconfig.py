@@ -13,10 +13,15 @@ _MOST_FILES = 100
 
 
 def _expanded(pattern: str) -> list[str]:
-    folder, name = os.path.split(os.path.join(_FOLDER, pattern.strip('"')))
-    with suppress(OSError):
-        return [os.path.realpath(f"{folder}/{each}") for each in matching(os.listdir(folder), name)]
-    return []
+    paths = ["/"]
+    for part in filter(None, os.path.join(_FOLDER, pattern.strip('"')).split("/")):
+        found = []
+        for folder in paths:
+            with suppress(OSError):
+                names = matching(os.listdir(folder), part) if {*"*?["} & {*part} else [part]
+                found += [os.path.join(folder, name) for name in names]
+        paths = found
+    return list(map(os.path.realpath, paths))
 
 
 def included() -> dict[str, bytes]:

@@ -1,4 +1,4 @@
-"""Acting on the socket that a program has passed to `connect`."""
+"""Acting on the socket that a program has passed to `connect` or `listen`."""
 
 import errno
 import os
@@ -10,6 +10,13 @@ from stockade.system.libc import call, closing
 from stockade.util import debug
 
 _UNSPECIFIED = bytes(16)  # a struct sockaddr of the family AF_UNSPEC
+
+
+def is_possible() -> bool:
+    with debug.suppress(OSError), closing(call("pidfd_open", os.getpid())) as process:
+        os.close(call("pidfd_getfd", process, process))
+        return True
+    return False
 
 
 def borrow(notice: Notice, tree: Tree) -> Socket | None:

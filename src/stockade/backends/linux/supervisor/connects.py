@@ -2,7 +2,7 @@
 
 The filter hands each `connect` to the supervisor, which connects the program's own socket to the gateway instead.
 This is a convenience, not the wall. Where the call is let through as it is, the private network or Landlock stops it.
-In the landlock tier the supervisor also makes the sockets, and the connections to the sandbox's own listeners.
+In the landlock tier the supervisor also makes each `listen`, and the connections to the sandbox's own listeners.
 """
 
 import _socket
@@ -36,6 +36,8 @@ if TYPE_CHECKING:
 _INET, _INET6, _STREAM = _socket.AF_INET, _socket.AF_INET6, _socket.SOCK_STREAM
 _PROTOCOLS = {b"TCP\0": _INET, b"TCPv6\0": _INET6, b"MPTCP\0": _INET, b"MPTCPv6\0": _INET6}
 _LOOPBACK = bytes([127, 0, 0, 1])
+_LOOPBACK_6 = bytes(15) + b"\1"
+_MEANT = {bytes(16): _LOOPBACK_6, protocol.MAPPED + bytes(4): protocol.MAPPED + _LOOPBACK}  # by an unspecified address
 _IFREQ_ADDR = struct.Struct("16sH2x4s16x")  # struct ifreq: ifr_name, and of its address sin_family and sin_addr
 _SOCKADDR_IN = struct.Struct("!2sH4s8x")  # sin_family (in the machine's byte order), sin_port, sin_addr
 _SOCKADDR_IN6 = struct.Struct("!2sH4x16s4x")  # sin6_family (likewise), sin6_port, sin6_addr
@@ -68,11 +70,11 @@ def _dialled(raw: bytes) -> tuple[bytes, int] | None:
     # The port and the address of _SOCKADDR_IN or _SOCKADDR_IN6. A program may leave out what follows them.
     port, address = struct.unpack_from("!2xH4s" if family == _INET else "!2xH4x16s", raw)
     address = address if family == _INET6 else protocol.MAPPED + address
-    return protocol.MAPPED + _LOOPBACK if address in listeners.ANY else address, port
+    return _MEANT.get(address, address), port
 
 
 def _is_loopback(address: bytes) -> bool:
-    return address.startswith(protocol.MAPPED + b"\x7f") or address == bytes(15) + b"\1"
+    return address.startswith(protocol.MAPPED + b"\x7f") or address == _LOOPBACK_6
 
 
 class Connects:
@@ -103,10 +105,8 @@ class Connects:
         elif spec.own_sockets:
             from stockade.backends.linux.supervisor import lookups, ownsockets, queued
 
-            self._own, self._lookups = (
-                ownsockets.OwnSockets(),
-                lookups.Lookups(spec.accounts, tree, watch),
-            )
+            self._own = ownsockets.OwnSockets()
+            self._lookups = lookups.Lookups(spec.accounts, tree, watch)
             self._queued = queued.Queued(self._is_served_inside)
             sockets.append(self._lookups.name_server)
         self._channel, self.far_end = wire.pair()
@@ -152,6 +152,19 @@ class Connects:
             self._own.give(notice, family, kind)
         except OSError as error:
             notice.reply(error.errno or errno.EIO)
+
+    def listen(self, notice: Notice) -> None:
+        assert self._own
+        try:
+            if not (sock := borrowing.borrow(notice, self._tree)):
+                raise OSError(errno.EBADF, "it cannot be borrowed")
+            try:
+                self._own.listen(sock, notice.integer(1))
+            finally:
+                sock.close()
+        except OSError as error:
+            return notice.reply(error.errno or errno.EIO)
+        notice.reply(0)
 
     def answer(self, notice: Notice) -> None:
         try:

@@ -131,7 +131,7 @@ class _Supervisor:
         if self._start_message.terminal:
             from stockade.backends.linux.supervisor import ptys
         if spec.gateway:
-            from stockade.backends.linux.supervisor import connects
+            from stockade.backends.linux.supervisor import borrowing, connects
         if spec.changeable:
             from stockade.backends.linux.supervisor import metadata
         soft, hard = prlimit(0, kernel.RLIMIT_NOFILE)
@@ -165,6 +165,9 @@ class _Supervisor:
         rows = in_memory(b"")
         table = Table(rows)
         self._refusals = refusals.Refusals(self.tree, table)
+        if spec.own_sockets and not borrowing.is_possible():
+            spec = spec._replace(borrows=False)
+            self._start_message = self._start_message._replace(spec=spec)
         if spec.gateway:
             try:
                 self._connects = connects.Connects(spec, self.tree, self._on, self._refusals)
@@ -285,6 +288,8 @@ class _Supervisor:
             notice.let_through()
         elif self._connects and notice.call == number("connect"):
             self._connects.answer(notice)
+        elif self._connects and notice.call == number("listen"):
+            self._connects.listen(notice)
         elif self._connects and notice.call == number("socket"):
             self._connects.make_socket(notice)
         else:  # in the landlock tier only, where the root is the machine's

@@ -1,18 +1,38 @@
 """The sockets of the landlock tier, which is on the machine's network.
 
-The supervisor makes each one, and so knows the sandbox's own listeners from all others. A TCP socket is tied to
-the loopback device, so that no other machine reaches it, whatever address it listens on. Only a capability unties it.
+The supervisor makes each `listen` itself, and so knows the sandbox's own listeners from all others. It first ties a TCP
+socket to the loopback device, so that no other machine reaches it, whatever address it listens on.
+
+Where it cannot borrow a program's socket, it makes all of them instead, tied from the start.
 """
 
 import _socket
+import errno
 
 from stockade.backends.linux.supervisor import listeners
 from stockade.backends.linux.supervisor.notify import Notice
 from stockade.backends.linux.wire import Socket
 from stockade.system import kernel
+from stockade.system.libc import call
 from stockade.util.debug import suppress
 
 _MOST_COOKIES = 1 << 14
+
+
+def _tie(sock: Socket) -> None:
+    """Raises OSError if it is tied to another device. It takes a capability to change that, or IPv6's `bind`."""
+    if sock.getsockopt(_socket.SOL_SOCKET, _socket.SO_BINDTODEVICE, 16) != b"lo\0":
+        sock.setsockopt(_socket.SOL_SOCKET, _socket.SO_BINDTODEVICE, b"lo")
+
+
+def _give_port(sock: Socket) -> int:
+    """Return the socket's port. Once it has one, the program cannot bind it again."""
+    try:
+        sock.bind(("", 0))
+    except OSError as error:
+        if error.errno != errno.EINVAL:
+            raise
+    return int(sock.getsockname()[1])
 
 
 class OwnSockets:
@@ -23,14 +43,32 @@ class OwnSockets:
         sock = Socket(family, kind)
         try:
             if family != _socket.AF_UNIX:
-                sock.setsockopt(_socket.SOL_SOCKET, _socket.SO_BINDTODEVICE, b"lo")
-            self._cookies[sock.getsockopt(_socket.SOL_SOCKET, kernel.SO_COOKIE, 8)] = None
-            if len(self._cookies) > _MOST_COOKIES:
-                self._forget_old()
+                _tie(sock)
+            self._remember(sock)
         except OSError:
             sock.close()
             raise
         return sock
+
+    def listen(self, sock: Socket, backlog: int) -> None:
+        """The program has the socket too, and may be changing it. So the order of the steps matters."""
+        if sock.family != _socket.AF_UNIX:
+            state = sock.getsockopt(_socket.IPPROTO_TCP, _socket.TCP_INFO, 1)[0]
+            if state == kernel.TCP_LISTEN:  # it keeps its backlog: the program could shut it down and bind it meanwhile
+                return
+            if state != kernel.TCP_CLOSE:
+                raise OSError(errno.EINVAL, "it is connected")
+            # On ::1 or with SO_REUSEPORT, it could take the clients of the user's own server.
+            if any(each.cookie not in self._cookies for each in listeners.tcp(_give_port(sock))):
+                raise OSError(errno.EADDRINUSE, "another program has that port")
+            _tie(sock)
+        self._remember(sock)
+        call("listen", sock.fileno(), backlog)
+
+    def _remember(self, sock: Socket) -> None:
+        self._cookies[sock.getsockopt(_socket.SOL_SOCKET, kernel.SO_COOKIE, 8)] = None
+        if len(self._cookies) > _MOST_COOKIES:
+            self._forget_old()
 
     def _forget_old(self) -> None:
         listening = set()
