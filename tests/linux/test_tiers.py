@@ -195,10 +195,10 @@ def test_system_call_numbers_match_the_kernels_headers(machine):
 KERNEL_HEADERS = """audit bpf_common capability elf fcntl fs fsverity inotify kcmp landlock limits mount netlink
 openat2 prctl ptrace resource sched seccomp sock_diag sockios unix_diag wait"""
 # Its headers do not mix with the kernel's.
-IN_THE_C_LIBRARY = {"IFF_UP", "MNT_DETACH", "MSG_FASTOPEN", "TCP_LISTEN", "UMOUNT_NOFOLLOW"}
+IN_THE_C_LIBRARY = {"IFF_UP", "MNT_DETACH", "MSG_FASTOPEN", "TCP_LISTEN", "TCP_CLOSE", "UMOUNT_NOFOLLOW"}
 SPELLED = {"WALL": "__WALL", "LINUX_CAPABILITY_VERSION_3": "_LINUX_CAPABILITY_VERSION_3"}
 AFTER_LINUX_6_1 = re.compile(
-    r"LANDLOCK_(ACCESS_FS_(TRUNCATE|IOCTL_DEV|RESOLVE_UNIX)|ACCESS_NET_.*|RULE_NET_PORT|SCOPE_.*)"
+    r"LANDLOCK_(ACCESS_FS_(TRUNCATE|IOCTL_DEV|RESOLVE_UNIX)|ACCESS_NET_.*|SCOPE_.*)"
     r"|SECCOMP_(IOCTL_NOTIF_SET_FLAGS|USER_NOTIF_FD_SYNC_WAKE_UP)|EXT4_IOC_SETVERSION"
 )
 
@@ -212,14 +212,13 @@ def test_named_constants_match_the_kernels_headers(tmp_path):
         for name in sorted(names):
             check = f'_Static_assert({SPELLED.get(name, name)} == {getattr(kernel, name)}LL, "{name}");'
             if AFTER_LINUX_6_1.fullmatch(name):
-                macro = name.replace("RULE_NET_PORT", "ACCESS_NET_BIND_TCP")  # an enum's member, which came with that
-                check = f"#ifdef {macro}\n{check}\n#endif"
+                check = f"#ifdef {name}\n{check}\n#endif"
             lines.append(check)
         ok(bare([need("gcc"), "-fsyntax-only", write(tmp_path / "constants.c", "\n".join(lines))]))
 
     names = {name for name in vars(kernel) if name.isupper()}
     headers = [f"linux/{name}" for name in KERNEL_HEADERS.split()]
-    compile_against([*headers, "linux/ext4", "asm/ioctls"], names - IN_THE_C_LIBRARY)
+    compile_against([*headers, "linux/ext4", "asm/ioctls", "asm/socket"], names - IN_THE_C_LIBRARY)
     compile_against(["net/if", "sys/mount", "sys/socket", "netinet/tcp"], IN_THE_C_LIBRARY)
 
 

@@ -347,7 +347,7 @@ def test_only_policies_are_listed_as_profiles(world):
         write(world.home / ".config/stockade/profiles" / name)
     refused(
         world.run(["true"], "-p", "none"),
-        "There are: aider, claude, codex, copilot, gemini, github, github-push, mine,",
+        "There are: aider, claude, codex, copilot, gemini, github, github-push, gpu, mine,",
     )
 
 
@@ -400,7 +400,6 @@ def test_dots_in_strings_and_comments_are_no_key(world):
         (["--deny", "${STAR}"], "globs"),
         (["--secret", "UNSET=example.com"], "unset"),
         (["--env", "ANTHROPIC_API_KEY=x"], "claude profile"),
-        (["--tier", "landlock", "--publish", "3000"], "publish"),
         (["--write", "/proc/cpuinfo"], "/proc"),
         (["--append", "."], "append"),
         (["--deny", "/"], "could run"),

@@ -68,6 +68,8 @@ def _forbid_set_id() -> None:
     bits = stat.S_ISUID, stat.S_ISGID
     refusal = bpf.ERRNO | errno.EPERM
     rules = [bpf.Rule(name, refusal, (bpf.Arg(at, bit, bit),)) for name, at in _MODE_AT.items() for bit in bits]
+    # QEMU's virtiofsd ends unless it can drop the user's other groups, which a user namespace forbids.
+    rules.append(bpf.Rule("setgroups", bpf.ERRNO))
     # virtiofsd opens what exists with openat2, whose mode a filter cannot see, and falls back to openat.
     program = bytearray(bpf.assemble([*rules, bpf.Rule("openat2", bpf.ERRNO | errno.ENOSYS)], libc.MACHINE))
     call("prctl", _PR_SET_NO_NEW_PRIVS, 1)
