@@ -60,6 +60,14 @@ if job == "hold":
 else:
     print(timed(1 << 30) if job == "bulk" else statistics.median(timed(0) for _ in range(200)))
 """
+OWN_SERVER = """
+import socket, statistics, time
+server = socket.create_server(("127.0.0.1", 0))
+def timed():
+    began = time.perf_counter()
+    with socket.create_connection(server.getsockname()), server.accept()[0]: return time.perf_counter() - began
+print(statistics.median(timed() for _ in range(1000)))
+"""
 
 
 def alternate(turns, clients):
@@ -103,6 +111,8 @@ def measure(tier, port, project):
             fresh["srt's proxy"] = outside(
                 srt, "-s", "srt.json", "--", PYTHON, "client.py", "new", "proxy", "localhost", port
             )
+        fresh["its own server, bare"] = outside(PYTHON, "-c", OWN_SERVER)
+        fresh["its own server, inside"] = lambda: box.run([PYTHON, "-c", OWN_SERVER], stdout=subprocess.PIPE)
         fresh = alternate(5, fresh)
         with box.popen(argv("hold", "proxy"), stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
             assert holder.stdout.readline()
