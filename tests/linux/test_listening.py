@@ -214,3 +214,8 @@ for (const where of [0, path]) {
       reply.on("data", text => { console.log(String(text)); server.close() })))
 }"""
     assert ok(world.run([need("node"), write(world.project / "serve.js", script)])) == "ok\nok\n"
+
+
+def test_explain_does_not_count_its_own_socket_as_denied(world, tier):
+    code = "from socket import *; s = create_server('own', family=AF_UNIX); socket(AF_UNIX).connect('own')"
+    assert world.run(python(code), "--explain").stderr == "stockade: nothing was denied\n"

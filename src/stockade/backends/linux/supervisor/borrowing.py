@@ -1,14 +1,19 @@
 """Acting on the socket that a program has passed to `connect` or `listen`."""
 
+import _socket
 import errno
 import os
+import struct
+from functools import cache
 
 from stockade.backends.linux.supervisor.notify import Notice
 from stockade.backends.linux.tree import Tree, proc_field
 from stockade.backends.linux.wire import Socket
-from stockade.system.libc import call, closing
+from stockade.system.libc import call, closing, signal
 from stockade.util import debug
 
+_SOCKADDR_IN = struct.Struct("!2sH4s8x")  # sin_family (in the machine's byte order), sin_port, sin_addr
+_SOCKADDR_IN6 = struct.Struct("!2sH4x16s4x")  # sin6_family (likewise), sin6_port, sin6_addr
 _UNSPECIFIED = bytes(16)  # a struct sockaddr of the family AF_UNSPEC
 
 
@@ -52,3 +57,27 @@ def replace(notice: Notice, tree: Tree, sock: Socket) -> None:
 
 def disconnect(sock: Socket) -> None:
     call("connect", sock.fileno(), _UNSPECIFIED, len(_UNSPECIFIED))
+
+
+@cache
+def _arm_alarm() -> None:
+    """Only when it is needed, so that init does not inherit it."""
+    signal.signal(signal.SIGALRM, lambda number, frame: None)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
+
+
+def begin_connecting(sock: Socket, family: int, address: bytes, port: int) -> int:
+    """Returns 0, EINPROGRESS, or EINTR if the socket blocks and would have to wait. `address` has 16 bytes."""
+    layout, own_form = (_SOCKADDR_IN, address[-4:]) if family == _socket.AF_INET else (_SOCKADDR_IN6, address)
+    where = layout.pack(struct.pack("H", family), port, own_form)
+    _arm_alarm()
+    # The program decides whether its socket blocks, so an alarm ends the wait. Python's connect would wait again.
+    signal.setitimer(signal.ITIMER_REAL, 0.01, 0.01)
+    try:
+        return call("connect", sock.fileno(), where, len(where))
+    except OSError as error:
+        if error.errno not in (errno.EINPROGRESS, errno.EINTR):
+            raise
+        return error.errno
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)

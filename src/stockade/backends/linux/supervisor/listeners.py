@@ -20,6 +20,7 @@ _UNIX_REQUEST = struct.Struct("B3xI4xI8x")  # struct unix_diag_req: sdiag_family
 _UNIX_REPLY = struct.Struct("8x8s")  # struct unix_diag_msg: udiag_cookie
 _INODE = struct.Struct("I")  # struct unix_diag_vfs: udiag_vfs_ino
 _LISTENING = 1 << kernel.TCP_LISTEN
+UNIX = struct.pack("H", _socket.AF_UNIX)  # the start of a struct sockaddr_un, which the name follows
 ANY = bytes(16), MAPPED + bytes(4)
 
 

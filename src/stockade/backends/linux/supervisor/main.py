@@ -4,7 +4,6 @@ It keeps masks in place, drains pipes and holds the limits. Whatever goes wrong 
 does the end of the caller.
 """
 
-import errno
 import fcntl
 import gc
 import os
@@ -17,7 +16,7 @@ from typing import TYPE_CHECKING, NoReturn
 from stockade.backends.linux import wire
 from stockade.backends.linux.init import main as init
 from stockade.backends.linux.spec import MountKind, StartMessage
-from stockade.backends.linux.supervisor import grafts, mounts, notify, refusals, ruleset, threadnames
+from stockade.backends.linux.supervisor import answers, grafts, mounts, notify, refusals, ruleset
 from stockade.backends.linux.supervisor.masks import Masks
 from stockade.backends.linux.supervisor.pins import Pins
 from stockade.backends.linux.tree import Tree
@@ -25,7 +24,7 @@ from stockade.backends.linux.wire import Socket
 from stockade.plan.model import READ, WRITE
 from stockade.system import kernel
 from stockade.system.files import open_folder
-from stockade.system.libc import call, close_all_but, number, prlimit, signal, signal_fd
+from stockade.system.libc import call, close_all_but, prlimit, signal, signal_fd
 from stockade.system.spawn import contents, in_memory
 from stockade.system.table import Table
 from stockade.util import debug
@@ -35,10 +34,7 @@ from stockade.util.paths import nearest
 if debug.ON or TYPE_CHECKING:
     from stockade.backends.linux.supervisor import log
 if TYPE_CHECKING:
-    from stockade.backends.linux.supervisor.connects import Connects
     from stockade.backends.linux.supervisor.memory import MemoryMonitor
-    from stockade.backends.linux.supervisor.metadata import Metadata
-    from stockade.backends.linux.supervisor.observe import Observer
     from stockade.backends.linux.supervisor.tracer import Tracer
 
 
@@ -57,11 +53,7 @@ class _Supervisor:
         self._appends: dict[int, int] = {}
         self._placed: dict[str, os.stat_result] = {}
         self._masks: Masks | None = None
-        self._connects: Connects | None = None
-        self._metadata: Metadata | None = None
-        self._shared_descriptors = False  # two processes have had one table of them, as LeakSanitizer's do
         self._tracer: Tracer | None = None
-        self._observer: Observer | None = None
         self._monitor: MemoryMonitor | None = None
         self._init_log: log.InitLog | None = None
         self.tree = Tree()
@@ -164,23 +156,24 @@ class _Supervisor:
             rules.allow(pty[1], READ | WRITE)
         rows = in_memory(b"")
         table = Table(rows)
-        self._refusals = refusals.Refusals(self.tree, table)
+        refused = refusals.Refusals(self.tree, table)
+        self._answers = handlers = answers.Answers(self.tree, refused)
         if spec.own_sockets and not borrowing.is_possible():
             spec = spec._replace(borrows=False)
             self._start_message = self._start_message._replace(spec=spec)
         if spec.gateway:
             try:
-                self._connects = connects.Connects(spec, self.tree, self._on, self._refusals)
+                handlers.connects = connects.Connects(spec, self.tree, self._on, refused)
             except OSError as error:
                 if not spec.standby:
                     raise
                 debug.passed_over(error)
                 self._start_message = self._start_message._replace(spec=spec._replace(gateway=False))
-            wire.send(self._status, wire.READY, [self._connects.far_end.fileno()] if self._connects else [])
-            if self._connects:
-                self._connects.far_end.close()
+            wire.send(self._status, wire.READY, [handlers.connects.far_end.fileno()] if handlers.connects else [])
+            if handlers.connects:
+                handlers.connects.far_end.close()
         if spec.observed is not None:
-            self._observer = observe.Observer(
+            handlers.observer = observe.Observer(
                 self.tree, spec.observed, table, self._masks.stand_ins if self._masks else {}
             )
         wire.send(self._status, wire.READY, [rows])
@@ -193,22 +186,22 @@ class _Supervisor:
                 prlimit(0, kernel.RLIMIT_NOFILE, (soft, hard))
             init.main(self._start_message, rules, control, theirs, pty)
         theirs.close()
-        self._refusals.follow(self._start_message.spec, 1 if spec.namespaces else self._init)
+        refused.follow(self._start_message.spec, 1 if spec.namespaces else self._init)
         if debug.ON:
             self._init_log = log.InitLog(self._init)
         for fd in (*pty, *self._start_message.streams):
             os.close(fd)
         if spec.changeable:
-            self._metadata = metadata.Metadata(spec.changeable, self.tree)
+            handlers.metadata = metadata.Metadata(spec.changeable, self.tree)
         self._on(self._link.fileno(), self._hear_init)
         self._on(self._children, self._reap)
         if spec.memory:
             folders = [mount.path for mount in spec.mounts if mount.kind is MountKind.PRIVATE]
             self._monitor = memory.MemoryMonitor(self.tree, self._init, spec.memory, folders)
         if spec.traced:
-            refused = partial(self._report, wire.FORK_REFUSED)
-            limit = forks.ForkLimit(self.tree, self._init, spec.processes, refused) if spec.processes else None
-            self._tracer = tracer.Tracer(self._init, limit, self._observer)
+            on_refusal = partial(self._report, wire.FORK_REFUSED)
+            limit = forks.ForkLimit(self.tree, self._init, spec.processes, on_refusal) if spec.processes else None
+            self._tracer = tracer.Tracer(self._init, limit, handlers.observer)
             wire.send(self._link, wire.READY)
 
     def watch(self) -> None:
@@ -254,7 +247,7 @@ class _Supervisor:
         if not message:
             raise EOFError
         if fds:
-            self._on(fds[0], partial(self._answer, notify.Listener(fds[0])))
+            self._on(fds[0], partial(self._answers.on_notice, notify.Listener(fds[0])))
         elif self._init_log and message.startswith(wire.LOG):
             self._init_log.add(message[1:])
         elif message == wire.SYNC:
@@ -262,40 +255,6 @@ class _Supervisor:
             if self._monitor and self._monitor.files_are_over():  # written since the last look
                 self._kill_for_memory(self._monitor)
             wire.send(self._link, wire.SYNC)
-
-    def _answer(self, listener: notify.Listener) -> None:
-        notice = listener.receive()
-        if self._metadata and not (self._observer or self._shared_descriptors):
-            notice = self._metadata.answer_many(notice, listener)
-        if not notice:
-            return
-        if code := self._refusals.code(notice):
-            return notice.reply(code)
-        if notice.call in threadnames.CALLS and threadnames.is_meant(notice):
-            return threadnames.answer(notice)
-        if notice.call == number("clone"):
-            self._shared_descriptors = True
-            return notice.let_through()
-        observed = self._observer and self._observer.began(notice.thread, notice.call, notice.args)
-        if self._metadata and self._metadata.handles(notice):
-            code = self._metadata.answer(notice)
-            if observed and self._observer:
-                self._observer.ended(notice.thread, -code)
-            return notice.reply(code)
-        if observed and self._observer:
-            self._observer.ended(notice.thread, -errno.EACCES)  # its result is not ours to see, so the plan decides
-        if notice.call in threadnames.CALLS:
-            notice.let_through()
-        elif self._connects and notice.call == number("connect"):
-            self._connects.answer(notice)
-        elif self._connects and notice.call == number("listen"):
-            self._connects.listen(notice)
-        elif self._connects and notice.call == number("socket"):
-            self._connects.make_socket(notice)
-        else:  # in the landlock tier only, where the root is the machine's
-            from stockade.backends.linux.supervisor import ptys
-
-            ptys.answer(notice, self.tree)
 
     def _report(self, message: bytes) -> None:
         with suppress(BlockingIOError):

@@ -89,7 +89,9 @@ class OwnSockets:
 
     def serves_port(self, destination: bytes, port: int) -> bool:
         """Say whether the sandbox listens on the port, and nobody else would get a connection to that address."""
-        found = listeners.tcp(port)
+        found = []
+        with suppress(OSError):
+            found = listeners.tcp(port)
         others = [each.address for each in found if each.cookie not in self._cookies]
         return len(others) < len(found) and {destination, *listeners.ANY}.isdisjoint(others)
 

@@ -39,7 +39,4 @@ def _open_peer(notice: Notice, tree: Tree) -> int:
 
 
 def answer(notice: Notice, tree: Tree) -> None:
-    try:
-        notice.reply(0, _open_peer(notice, tree))
-    except OSError as error:
-        notice.reply(error.errno or errno.EIO)
+    notice.reply(0, _open_peer(notice, tree))

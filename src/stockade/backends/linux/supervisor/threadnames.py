@@ -1,6 +1,5 @@
 """Lets a program think that it has named a thread through /proc, which is read-only. CUDA does not start otherwise."""
 
-import errno
 import os
 
 from stockade.backends.linux.supervisor.notify import Notice
@@ -19,8 +18,5 @@ def is_meant(notice: Notice) -> bool:
 
 
 def answer(notice: Notice) -> None:
-    try:
-        with closing(os.memfd_create("comm")) as fd:
-            notice.reply(0, notice.give(fd, os.O_CLOEXEC))
-    except OSError as error:
-        notice.reply(error.errno or errno.EIO)
+    with closing(os.memfd_create("comm")) as fd:
+        notice.reply(0, notice.give(fd, os.O_CLOEXEC))

@@ -7,7 +7,6 @@ import _socket
 import _thread
 import errno
 import os
-import struct
 from contextlib import ExitStack
 
 from stockade.backends.linux.spec import LaunchSpec
@@ -21,7 +20,6 @@ from stockade.system.libc import call, closing
 from stockade.util.debug import suppress
 from stockade.util.paths import ancestors
 
-FAMILY = struct.pack("H", _socket.AF_UNIX)  # of struct sockaddr_un, which the name follows
 _MOST_THREADS = 256
 
 
@@ -70,7 +68,7 @@ def connect(notice: Notice, name: bytes, spec: LaunchSpec, own: OwnSockets, tree
         for_thread = held.pop_all()
     with suppress(RuntimeError):
         if _thread._count() < _MOST_THREADS:
-            _thread.start_new_thread(_finish, (notice, sock, FAMILY + name, for_thread))
+            _thread.start_new_thread(_finish, (notice, sock, listeners.UNIX + name, for_thread))
             return
     for_thread.close()
     raise OSError(errno.EAGAIN, "too many at once")
