@@ -83,7 +83,8 @@ class Objects:
     def _borrowed(self) -> list[str]:
         """List the copy's alternates.
 
-        The relative path keeps a copy of the folder whole. Git LFS takes only an absolute one, and no chain.
+        The relative path keeps a copy of the folder whole. Git LFS takes only an absolute one, and no chain. jj takes
+        the two for a cycle, and has no use for LFS.
         """
         objects = f"{self._pair.path}/objects"
         theirs = os.fsdecode(self._pair.host.read(_ALTERNATES) or b"").splitlines()
@@ -91,7 +92,8 @@ class Objects:
             line if line.startswith('"') else os.path.join(objects, line) for line in theirs if line[:1] not in "#"
         ]
         ours = [f"./{SHARED}", f"{objects}/{SHARED}"] if "objects" in self._shares else []
-        return [line for line in (*ours, *lines) if "\n" not in line]
+        is_jjs = "/.jj/" in objects or os.path.isdir(f"{os.path.dirname(self._pair.path)}/.jj")
+        return [line for line in (*(ours[:1] if is_jjs else ours), *lines) if "\n" not in line]
 
     def carry(self) -> None:
         pair = self._pair
