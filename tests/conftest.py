@@ -15,6 +15,7 @@ from lab import Lab
 from needs import pytest_addoption, pytest_collection_finish, pytest_unconfigure  # noqa: F401 (hooks)
 from repositories import IDENTITY, make_repo
 from support import PATH, World, bare, missing, write
+from tools import more_toolchains, no_settings, toolchains  # noqa: F401 (fixtures)
 
 import stockade
 from stockade.policy.variables import CERTIFICATE_FILES

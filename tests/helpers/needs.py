@@ -3,14 +3,22 @@
 from collections import Counter
 
 # A fixture, and the script that fetches what it uses.
-INSTALLERS = {"installed": "install-agents", "wine": "install-wine", "offline_guests": "install-image"}
+INSTALLERS = {
+    "installed": "install-agents",
+    "wine": "install-wine",
+    "offline_guests": "install-image",
+    "toolchains": "install-toolchains",
+    "more_toolchains": "install-more-toolchains",
+}
 # The Debian package of each program whose name is another.
 PACKAGES = {
     "apparmor_parser": "apparmor",
     "chattr": "e2fsprogs",
     "hg": "mercurial",
+    "java": "default-jdk-headless",
     "mke2fs": "e2fsprogs",
     "mksquashfs": "squashfs-tools",
+    "mvn": "maven",
     "nix-instantiate": "nix-bin",
     "node": "nodejs",
     "qemu-system-x86_64": "qemu-system-x86",
