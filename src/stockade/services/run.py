@@ -77,10 +77,12 @@ def _denials(session: Session, on_terminal: bool, has_failed: bool) -> list[str]
         return [*(_denied(each) for each in found if each not in hosts), *_hosts_hint(hosts, session.settings)]
     if not (session.settings.explain and backends.has(backends.Feature.EXPLAIN)):
         return list(map(_denied, found))
+    from stockade.services import dropped
     from stockade.services.denied import explained
 
     others = [_denied(each) for each in found if each.action in ("fork", *_CALLS)]
-    return [*explained(found, session.settings.project), *others] or ["nothing was denied"]
+    lines = [*explained(found, session.settings.project), *others] or ["nothing was denied"]
+    return lines + dropped.mentioned(session.plan, session.settings.project)
 
 
 def _ended(command: Child, session: Session, quiet: bool) -> tuple[int, list[str]]:
