@@ -1,10 +1,10 @@
-"""What git finds in a private HOME: the user's name and plain preferences, and the files to leave out of commits."""
+"""What git finds in a private HOME: the user's name, preferences and aliases, and the files to leave out of commits."""
 
 from collections.abc import Callable
 
 from stockade.git import gitconfig, safe_keys
 from stockade.git.gitconfig import Setting
-from stockade.util import folders
+from stockade.util import folders, tokens
 from stockade.util.paths import parent
 
 FOLDER = ".config/git"
@@ -62,6 +62,8 @@ def files(read: Callable[[str], str], ignored: list[str], hidden: list[str], rea
             elif each.key == "core.excludesfile":
                 if not conditional:
                     excludes.append(named)
+            elif each.key.startswith("alias."):
+                kept += [] if tokens.may_hold_secret(f"{each.key} {each.value}") else [each]
             elif safe_keys.is_listed(each) or each.key.startswith(("filter.lfs.", "safe.directory")):
                 kept.append(each)
         return kept

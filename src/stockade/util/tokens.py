@@ -10,6 +10,12 @@ _SETTING = r"(?<![\w-])([\w-]++)(?:\[\])?[\"']?\s*(?:=|:\s)\s*(?=[\"']?(\S*))"
 _VARIABLE = r"\$\{\w+(\?|:?-)?\}[\"',]*$"
 _YAML_NAME = r"[\"']?[\w-]+[\"']? *:(?!\S)"
 _GOES_ON = rf"([\s#-]*){_YAML_NAME}\s*(?:$|[#|>\[{{&])"  # in YAML, a name whose value may take further lines
+# What is often near a secret in a command: a telling word, an option such as -p with its value, or a random text.
+_HINTS = (
+    r"(?i:pass(?!ed|es|ing)|pwd=|\bpw\b|secret|token|key(?!word|board|map)|auth(?!or(?!iz))|login|cred|bearer|cookie|webhook)"
+    r"|\s-[pP]['\"]?\w{3}|\s-[pPaw] +['\"]?\w|\s(-[uU]|--user)[ =]?\S+[:%]\S|sudo -S|\w:[^\s/@]+@|\w/[^\s/@]+@"
+    r"|(?<![A-Za-z0-9])(?=[A-Za-z0-9]*[0-9])(?=[A-Za-z0-9]*[A-Za-z])[A-Za-z0-9]{12}"
+)
 _ENDINGS = (
     *("token", "secret", "password", "passwd", "passphrase", "credential", "credentials", "authorization", "cookie"),
     *("apikey", "accesskey", "secretkey", "privatekey", "authident", "extraheader", "smtppass"),
@@ -43,6 +49,11 @@ def without_url_logins(text: str) -> str:
 def without_tokens(text: str) -> str:
     """Free text, less whatever has the shape of a token."""
     return re.sub(_KNOWN_SHAPE, "", re.sub(_AFTER_SCHEME, r"\1", without_url_logins(text)))
+
+
+def may_hold_secret(text: str) -> bool:
+    """Whether a command or a script might hold a secret. It errs towards yes."""
+    return bool(re.search(_HINTS, text)) or without_tokens(text) != text or without_secret_lines(text) != text
 
 
 def _goes_on(lead: str, line: str) -> bool:
