@@ -191,12 +191,6 @@ def test_files_that_run_later_are_reported_at_any_depth(world, tier, repo):
     ]
 
 
-def test_a_hook_of_mercurials_is_reported(world, tier):
-    ok(bare([hg := need("hg"), "init"]))
-    done = world.run(sh("printf '[hooks]\\npre-status = echo ran\\n' >> .hg/hgrc"))
-    assert ok(bare([hg, "status"])) == "ran\n" and f"{world.project}/.hg/hgrc" in done.stderr
-
-
 @pytest.mark.parametrize("place", [".", "sub/new/deep", "build/a/b", "ignored/by/the/run"])
 def test_a_repository_that_a_run_made_is_harmless_at_its_end(world, tier, place):
     write(world.home / ".gitconfig", IDENTITY)

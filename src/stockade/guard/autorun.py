@@ -18,7 +18,8 @@ PATHS = (
     *(".cursor/mcp.json", ".cursor/hooks.json", ".vscode/tasks.json", ".vscode/settings.json", ".vscode/launch.json"),
     *(".vscode/mcp.json", ".idea", ".devcontainer", ".devcontainer.json", ".envrc", "mise.toml", ".mise.toml"),
     *(".husky", ".pre-commit-config.yaml", "lefthook.yml", "stockade.toml"),
-    *(".hg/hgrc", ".hg/hgrc-not-shared", ".hg/sharedpath", ".jj/repo/config.toml", ".sl/config"),
+    *(".hg/hgrc", ".hg/hgrc-not-shared", ".hg/sharedpath", ".sl/config"),
+    *(".jj/repo/config.toml", ".jj/workspace-config.toml", ".jj/repo/store/git_target", ".jj/repo/store/git/config"),
 )
 FIRST_NAMES = tuple(dict.fromkeys(path.split("/")[0] for path in PATHS))  # a link may take the place of one
 _MOST_LISTED = 8

@@ -11,6 +11,7 @@ from itertools import count
 from typing import NamedTuple
 
 from stockade.git import gitconfig, safe_keys
+from stockade.guard.project import mark_of
 from stockade.guard.repos import CONFIG, HOOKS, POINTER, REMOTE_FILES, Repos, pointed_at
 from stockade.system import files
 from stockade.system.disk import Disk, Entry
@@ -269,7 +270,8 @@ class Guard:
         """Put back a removed `.git`. Without it, the next run's project would be a wider work tree around this one."""
         project = self._was.project
         git = f"{project}/.git"
-        if project and self.writable(project) and not disk.kind(git):
+        was_git = git in self._was.entries or f"{git}/config" in self._was.controls
+        if project and self.writable(project) and not disk.kind(git) and (was_git or not mark_of(project)):
             with suppress(OSError):
                 if (before := self._was.entries.get(git)) and isinstance(before[1], bytes):
                     files.put(git, before[0], before[1])

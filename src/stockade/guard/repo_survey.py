@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from stockade.git import gitconfig
-from stockade.guard import repos
+from stockade.guard import othervcs, repos
 from stockade.guard.mirror.layout import KNOWN_FOLDERS, Tracked, copy_of
 from stockade.guard.mirror.objects import STORES
 from stockade.plan.model import READ, PathRights
 from stockade.system.disk import Disk
-from stockade.util import debug
+from stockade.util import debug, tokens
 from stockade.util.paths import ancestors, inside, nearest, parent
 from stockade.util.text import word
 
@@ -50,7 +50,8 @@ class RepoSurvey(NamedTuple):
         return [path for path in paths if self.disk.kind(path) in kinds and not nearest(path, exempt)]
 
     def to_protect(self) -> list[str]:
-        return self._guarded((stat.S_IFREG, stat.S_IFDIR))
+        fixed = (path for path in sorted(self.repos.fixed) if self.disk.kind(path) == stat.S_IFREG)
+        return self._guarded((stat.S_IFREG, stat.S_IFDIR)) + [path for path in fixed if not nearest(path, self.loose)]
 
     def links(self) -> list[str]:
         return self._guarded((stat.S_IFLNK,))
@@ -69,6 +70,9 @@ class RepoSurvey(NamedTuple):
                 shown = gitconfig.without_secrets(settings)
                 if [each[:2] for each in shown] != [each[:2] for each in settings] and path not in self.granted:
                     found[path] = os.fsencode(gitconfig.write(shown))
+            elif kind == repos.OTHER and path in self.repos.included and path not in self.granted:
+                if (text := self.disk.text(path)) and (kept := tokens.without_secret_lines(text)) != text:
+                    found[path] = os.fsencode(kept)
         return found
 
     def other_worktrees(self) -> list[str]:
@@ -151,14 +155,19 @@ def look(disk: Disk, writable: dict[str, str], trees: list[str], loose: set[str]
     return RepoSurvey(disk, found, granted, copied, frozenset(loose))
 
 
-def own_repository(disk: Disk, project: str, hostile: set[str]) -> tuple[str | None, str | None]:
-    """Return the project's repository, if it lies outside and may be granted; else perhaps a warning."""
+def own_repository(disk: Disk, project: str, hostile: set[str]) -> tuple[list[str], str | None]:
+    """Return the folders of the project's repository that lie outside, and a warning if they may not be granted."""
     target = repos.pointed_at(disk, f"{project}/.git")
     if target.kind != "folder" or inside(target.real, project):
-        return None, None
+        folders, is_mutual = othervcs.outside(disk, project, hostile)
+        flags = " ".join(f"--all {word(folder)}" for folder in folders)
+        return folders, None if is_mutual or not folders else (
+            f"this project's repository is at {folders[0]}, which does not name it in turn, and so is not granted. "
+            f"If you mean that folder: stockade policy allow {flags}"
+        )
     if folder := repos.outside(disk, project, hostile):
-        return folder, None
-    return None, (
+        return [folder], None
+    return [target.real], (
         f"{project}/.git leads to {target.real}, which does not name this project in turn, so git will not work. "
         f"If you moved the worktree: git worktree repair. If you mean that folder: --all {word(target.real)}"
     )

@@ -1,4 +1,4 @@
-"""Finds git's control files by following what git would follow: no walk of the work tree, and no call of git."""
+"""Finds the control files of git, Mercurial and jj by following what those would: no walk, and no call of them."""
 
 import os
 import stat
@@ -7,12 +7,14 @@ from functools import partial
 
 from stockade.git import gitconfig, gitindex
 from stockade.git.gitconfig import Setting
+from stockade.guard import othervcs
 from stockade.system import files
 from stockade.system.disk import Disk
 from stockade.util.debug import suppress
 from stockade.util.paths import Resolved, nearest, parent
 
 CONFIG, HOOKS, POINTER, REMOTE_FILES = "config", "hooks", "pointer", "remotes"
+OTHER = "other"  # a control file of Mercurial or jj
 
 
 def pointed_at(disk: Disk, path: str) -> Resolved:
@@ -58,6 +60,7 @@ class Repos:
         self.hook_folders: dict[str, tuple[str, str]] = {}  # each with a work tree that uses it, and its git folder
         self.included: set[str] = set()  # by a repository's config
         self.scripts: set[str] = set()  # that hooks link to
+        self.fixed: set[str] = set()  # see `othervcs.System`
         self.remotes: set[str] = set()
         self.own_settings: dict[str, list[Setting]] = {}  # of each config, without what it includes
         self.unreadable: dict[str, str] = {}
@@ -107,6 +110,41 @@ class Repos:
                 self._control(f"{tree}/.git", POINTER)
             self.trees[tree] = folder = pointed_at(disk, f"{tree}/.git").real
             self._folder(folder, tree)
+        for system in othervcs.SYSTEMS:
+            if disk.kind(f"{tree}/{system.mark}"):
+                self._other(f"{tree}/{system.mark}", system)
+
+    def _other(self, folder: str, system: othervcs.System) -> None:
+        repository = self._other_pointer(f"{folder}/{system.pointer}") or os.path.normpath(
+            f"{folder}/{system.repository}"
+        )
+        todo = [*(f"{folder}/{name}" for name in system.own), *(f"{repository}/{name}" for name in system.shared)]
+        for path in todo:
+            found = self._disk.resolve(path)
+            text = self._disk.text(found.real)
+            if found.real not in self.controls and (self._trusted or found.links or not othervcs.is_inert(path, text)):
+                self._control(path, OTHER)
+                if self._trusted and system.holds_names:
+                    self.included.add(found.real)
+                    todo += othervcs.includes(path, text)
+            remotes = (self._disk.resolve(each).real for each in othervcs.local_remotes(text))
+            self._todo += filter(self._writable, remotes)
+            if self._trusted and (name := othervcs.IDS.get(os.path.basename(path))):
+                if text or self._disk.kind(f"{parent(path)}/{name}"):  # another id would cost the user these settings
+                    self._control(f"{parent(path)}/{name}", OTHER)
+        self.fixed |= {self._disk.resolve(f"{folder}/{name}").real for name in system.fixed}
+        if system is othervcs.JJ and (git := self._other_pointer(f"{repository}/{othervcs.GIT_TARGET}")):
+            self._more.append(git)
+            self._todo += [parent(git)] if git.endswith("/.git") else []
+
+    def _other_pointer(self, path: str) -> str | None:
+        """Follow a pointer. A new one may stay if it leads straight to a folder that is checked in turn."""
+        target = othervcs.named_by(self._disk, path)
+        is_usual = target and target.kind == "folder" and not target.links and self._writable(target.real)
+        is_usual = is_usual and othervcs.is_plain_pointer(path, self._disk.text(path))
+        if self._disk.kind(path) != stat.S_IFDIR and (self._trusted or not is_usual):
+            self._control(path, OTHER)
+        return target.real if target else None
 
     def _folder(self, folder: str, tree: str | None) -> None:
         disk, new = self._disk, folder not in self.folders

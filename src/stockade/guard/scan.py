@@ -14,6 +14,7 @@ from typing import Any
 
 from stockade.git.ignored import MARKS, Ignored
 from stockade.guard.repos import pointed_at
+from stockade.policy.expand import WORK_TREE_MARKS
 from stockade.system import files
 from stockade.system.disk import TICK, Disk, Stamp, stamp, status_of, unchanged
 from stockade.util import atomic, folders
@@ -21,7 +22,7 @@ from stockade.util.debug import suppress
 from stockade.util.text import fixed_part, matching
 
 REPOSITORIES = (".git", ".hg", ".jj", ".sl")  # never entered
-_SHOWS_A_REPOSITORY = (".git", "HEAD")
+_SHOWS_A_REPOSITORY = (*WORK_TREE_MARKS, "HEAD")
 _LAYOUT = 1  # of what is remembered. Any other is thrown away.
 _SAMPLE, _SAMPLED_FILES = 64, 16
 # The top of a package, which is where secrets and installed dependencies appear.
@@ -72,7 +73,9 @@ def beneath(top: str) -> Iterator[tuple[str, list[str]]]:
 
 
 def is_repository(names: list[str]) -> bool:
-    return ".git" in names or ("HEAD" in names and ("objects" in names or "commondir" in names))
+    return any(mark in names for mark in WORK_TREE_MARKS) or (
+        "HEAD" in names and ("objects" in names or "commondir" in names)
+    )
 
 
 class Scan:

@@ -33,8 +33,9 @@ _SCRIPTS = (".sh", ".bash", ".zsh", ".py", ".js", ".mjs", ".cjs", ".ts", ".rb", 
 
 class Copy(NamedTuple):
     data: bytes
-    status: os.stat_result
-    had_tokens: bool
+    mode: int = 0o600
+    modified: int | None = None
+    had_tokens: bool = False
 
 
 def _is_literal(text: str) -> bool:
@@ -139,9 +140,13 @@ class Copies:
             with open(files.open_to_read(found.real), "rb") as file:
                 data, status = file.read(), os.fstat(file.fileno())
             shown = _shown(source, data, is_named=source == rule.path)
-            self.files[name], self._rules[name] = Copy(shown, status, shown != data), rule
+            self.files[name], self._rules[name] = Copy(shown, status.st_mode, status.st_mtime_ns, shown != data), rule
         elif source == rule.path and not rule.optional:
             raise PolicyError(f'{rule.origin}: copy: {source} does not exist. Create it, or put "-" before the path')
+
+    def add_made(self, made: dict[str, bytes]) -> None:
+        """Add files that Stockade has made from the user's. One that a rule names is copied as that says."""
+        self.files = {path: Copy(data) for path, data in made.items()} | self.files
 
     def add_hooks(self, home_inside: str, can_read: Callable[[str], bool]) -> list[str]:
         """Copy the hooks that the settings name, and return a warning for each that is missing.

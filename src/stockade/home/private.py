@@ -58,24 +58,33 @@ class Home:
         overmounted = [entry.path for entry in plan.home_entries if entry.is_mounted and not entry.source]
         for each in strays.find(path, 0, self.points.made(), overmounted) if overmounted else ():
             notices.append(f"~/{each} of the private HOME does not show, as a grant lies there. It is at {path}/{each}")
-        if settings.copy or settings.instructions or os.path.exists(f"{path}.copied"):
+        if settings.copy or settings.instructions or plan.home_files or os.path.exists(f"{path}.copied"):
             self._take_copies(plan)
 
     def _take_copies(self, plan: Plan) -> None:
         from stockade.home.copies import Copies
         from stockade.home.note import Note
-        from stockade.home.seeding import seed
+        from stockade.home.seeding import ensure_line, seed
+        from stockade.home.tools.table import SHELLS
 
         denied = plan.denied_paths()
         copies = Copies(self._settings.copy, plan.hostile, lambda source: bool(nearest(source, denied)))
         self.warnings = copies.add_hooks(plan.environment["HOME"], lambda real: bool(plan.rights(real) & READ))
         note = Note(self._settings.instructions, plan.environment["HOME"])
-        self._copied = {*copies.files, *note.texts}
-        self._notices += seed(self.path, copies, note, self.points.is_anothers)
         # Where a grant shows, of this run or another, the file is the user's own.
         granted = {f"/{entry.path}" for entry in plan.home_entries if entry.source}
         granted |= {f"/{path}" for path in self.points.made() if os.path.islink(f"{self.path}/{path}")}
-        note.place(self.path, lambda path: bool(nearest(f"/{path}", granted)) or self.points.is_anothers(path))
+
+        def is_granted(path: str) -> bool:
+            return bool(nearest(f"/{path}", granted)) or self.points.is_anothers(path)
+
+        copies.add_made({path: data for path, data in plan.home_files if not is_granted(path)})
+        self._copied = {*copies.files, *note.texts}
+        self._notices += seed(self.path, copies, note, is_granted)
+        note.place(self.path, is_granted)
+        for aliases, start_file, _ in SHELLS:
+            if start_file and aliases in copies.files and start_file not in copies.files and not is_granted(start_file):
+                ensure_line(self.path, start_file, f"[ ! -r ~/{aliases} ] || . ~/{aliases}\n".encode())
 
     def start(self, stack: ExitStack) -> None:
         """Keep the logins in step. This may start a thread."""

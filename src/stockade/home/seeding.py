@@ -13,6 +13,8 @@ from stockade.util import atomic, folders
 from stockade.util.debug import suppress
 from stockade.util.paths import ancestors
 
+_MAX_SIZE = 1 << 20
+
 
 def _digest(data: bytes) -> str:
     return blake2b(data, digest_size=16).hexdigest()
@@ -64,10 +66,19 @@ def seed(home: str, copies: Copies, note: Note, is_mounted_on: Callable[[str], b
             continue
         if copy.had_tokens and there != wanted[path]:
             notices.append(f"the copy of ~/{path} inside lacks its tokens. To give one to its host alone, use --secret")
-        homefiles.store(home, path, note.added(path, copy.data), copy.status.st_mode, copy.status.st_mtime_ns)
+        homefiles.store(home, path, note.added(path, copy.data), copy.mode, copy.modified)
+    wanted |= {path: digest for path, digest in put_there.items() if is_mounted_on(path)}  # it still lies beneath
     _write_list(f"{home}.copied", list(wanted))
     _write_list(f"{home}.digests", [f"{digest} {path}" for path, digest in wanted.items()])
     return notices
+
+
+def ensure_line(home: str, path: str, line: bytes) -> None:
+    """Put a line first in a file of the private HOME, unless it is there. What runs have added stays."""
+    with suppress(OSError):  # a run has locked it, or put something else there
+        data = files.read(f"{home}/{path}", _MAX_SIZE) if files.status(f"{home}/{path}") else b""
+        if line not in data and len(data) < _MAX_SIZE:
+            homefiles.store(home, path, line + data)
 
 
 def _remove(home: str, path: str) -> None:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from stockade.plan.model import Plan
-from stockade.policy.model import Settings
+from stockade.policy.model import Secret, Settings
 from stockade.policy.variables import CERTIFICATE_FILES, PROXIES
 from stockade.util import tokens
 from stockade.util.errors import PolicyError
@@ -38,6 +38,22 @@ def placeholders(settings: Settings, outer: dict[str, str], salt: str) -> dict[s
                 "Set it, put it into the project's .env, or add optional = true"
             )
     return found
+
+
+def with_registry_tokens(settings: Settings, plan: Plan) -> tuple[Settings, dict[str, str], dict[str, str]]:
+    """What a gateway is started with: the settings, and each secret's placeholder and value.
+
+    Nobody asked for a registry's token to be used, so it goes with downloads only, and cannot publish.
+    """
+    found = {each.placeholder: each for each in plan.registry_tokens if plan.ca_bundle}
+    secrets = (
+        (name, Secret(tuple(f"GET {host}" for host in each.hosts), implicit=True)) for name, each in found.items()
+    )
+    return (
+        settings._replace(secrets=(*settings.secrets, *secrets)),
+        plan.placeholders | {name: name for name in found},
+        plan.outer_environment | {name: each.value for name, each in found.items()},
+    )
 
 
 def for_gateway(bundle: str | None, address: tuple[str, int]) -> dict[str, str]:

@@ -165,6 +165,14 @@ class HomeEntry(NamedTuple):
     is_mounted: bool = True  # else it is a convenience, and gives way to another run's
 
 
+class RegistryToken(NamedTuple):
+    """A token from the user's settings, which hold its placeholder inside."""
+
+    placeholder: str
+    value: str
+    hosts: tuple[str, ...]  # each with its port
+
+
 class Plan(NamedTuple):
     tier: str
     enforced_by: str  # in words
@@ -199,6 +207,8 @@ class Plan(NamedTuple):
     ca_bundle: str | None = None  # a file of the host to fill with the certificates that programs inside trust
     scratch: str | None = None  # a folder of the host to make first and remove afterwards
     home_entries: tuple[HomeEntry, ...] = ()
+    home_files: tuple[tuple[str, bytes], ...] = ()  # the user's settings, by their paths in the private HOME
+    registry_tokens: tuple[RegistryToken, ...] = ()
     review_layers: tuple[tuple[str, str], ...] = ()  # each path of the host that has a layer, and the layer's folder
     copies: tuple[str, ...] = ()  # git's folders of which the sandbox has a copy of its own
     unlisted: frozenset[str] = frozenset()  # readable folders that cannot be listed, as a denied one lies beneath

@@ -13,6 +13,8 @@ from stockade.util.errors import PolicyError
 from stockade.util.paths import inside
 from stockade.util.platform import POLICY_DIALECT, comparable
 
+WORK_TREE_MARKS = (".git", ".jj", ".hg")
+
 
 class Context(NamedTuple):
     """What paths are read against."""
@@ -25,12 +27,12 @@ class Context(NamedTuple):
 
 
 def find_project(start: str) -> str | None:
-    """The enclosing git work tree, else `start`; never the home folder or one above it."""
+    """The enclosing work tree, else `start`; never the home folder or one above it."""
     home = comparable(folders.home())
     folder = start
     while not inside(home, comparable(folder)) and folder != os.path.dirname(folder):
         # Anyone can put a .git into a shared folder such as /tmp, which would make all of it the project.
-        if os.path.lexists(os.path.join(folder, ".git")):
+        if any(os.path.lexists(os.path.join(folder, mark)) for mark in WORK_TREE_MARKS):
             return start if os.stat(folder).st_mode & stat.S_ISVTX else folder
         folder = os.path.dirname(folder)
     return None if inside(home, comparable(start)) else start

@@ -50,6 +50,7 @@ class Secret(NamedTuple):
     fallback: tuple[str, ...] = ()  # other variables
     dotenv: bool = False
     command: tuple[str, ...] = ()
+    implicit: bool = False  # a registry's token from the user's settings, which does not allow its hosts
 
 
 class Sandy(NamedTuple):
@@ -85,6 +86,7 @@ class Settings(NamedTuple):
     secrets: tuple[tuple[str, Secret], ...] = ()
     home: str | None = None
     copy: tuple[Rule, ...] = ()
+    tool_settings: bool = False
     login: tuple[str, ...] = ()
     instructions: tuple[str, ...] = ()
     commands: tuple[tuple[str, tuple[str, ...]], ...] = ()
@@ -124,7 +126,8 @@ class Settings(NamedTuple):
     @property
     def allowed_hosts(self) -> tuple[str, ...]:
         """The hosts that are listed, and those of the secrets."""
-        return tuple(dict.fromkeys((*self.hosts, *(host for _, secret in self.secrets for host in secret.hosts))))
+        of_secrets = (host for _, secret in self.secrets if not secret.implicit for host in secret.hosts)
+        return tuple(dict.fromkeys((*self.hosts, *of_secrets)))
 
     @property
     def has_narrow_hosts(self) -> bool:

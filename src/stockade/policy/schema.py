@@ -78,6 +78,7 @@ KEYS = {
     "git.config": Key("git_config", v.list_of(v.git_setting), "KEY=VALUE settings for git inside, as with `git -c`"),
     "home.keep": Key("home", v.one_of("project", "temp"), "a private HOME that lasts for the project, or for one run"),
     "home.copy": Key("copy", _paths, "paths of the real home, copied in at each start"),
+    "home.settings": Key("tool_settings", v.boolean, "your registries and shell aliases, without their secrets"),
     "home.login": Key("login", v.list_of(v.home_file), "files that one profile's homes share"),
     "home.instructions": Key(
         "instructions",

@@ -5,6 +5,7 @@ import os
 from typing import TYPE_CHECKING
 
 from stockade.gateway import protocol
+from stockade.plan import environment
 from stockade.plan.model import Denial, Flag, NeedsRestart, Network, Plan
 from stockade.policy.model import Settings
 from stockade.util.debug import suppress
@@ -34,11 +35,12 @@ class SessionGateway:
             try:
                 if self._plan.standby:
                     os.write(self.channel, protocol.NEEDED)
+                settings, placeholders, values = environment.with_registry_tokens(self._settings, self._plan)
                 self.handle = Handle(
-                    self._settings,
+                    settings,
                     self.channel,
-                    placeholders=self._plan.placeholders,
-                    values=self._plan.outer_environment,
+                    placeholders=placeholders,
+                    values=values,
                     bundle=self._ca_bundle,
                     private_loopback=self._plan.network is not Network.SHARED,
                     asks=True,

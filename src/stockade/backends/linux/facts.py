@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from stockade.backends.linux.spec import Accounts
 from stockade.guard.project import ProjectSurvey
+from stockade.home.tools.survey import Carried
 from stockade.plan.model import ResolvedRule
 from stockade.util.paths import Resolved
 
@@ -31,3 +32,4 @@ class Survey(NamedTuple):
     warnings: tuple[str, ...]
     from_env_file: tuple[str, ...]  # the secrets whose values are in the project's .env alone
     signing: "Signing | None"  # if the user may sign commits
+    tools: Carried

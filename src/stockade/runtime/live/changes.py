@@ -104,6 +104,12 @@ class Changes:
         session.gateway.publish(to_publish if session.plan.network is Network.PRIVATE else ())
         session.endpoint.wake()  # that may have started it
         session.gateway.change(settings)
+        registries = {
+            host for each in session.plan.registry_tokens for host in each.hosts if not session.plan.ca_bundle
+        }
+        for host in sorted(registries):
+            if why.covers(settings, host) and not why.covers(session.settings, host):
+                session.note(f"your token for {host} was not sent, as this run began with no network. Start another")
 
     def revoke(self, keywords: Mapping[str, Any], origin: str | None) -> list[str]:
         """Returns what did not take effect. With an `origin`, only what that has granted goes."""

@@ -5,7 +5,7 @@ import stat
 from typing import NamedTuple
 
 from stockade.backends.linux import landlock
-from stockade.backends.linux.compile import own_files
+from stockade.backends.linux.compile import own_files, tools
 from stockade.backends.linux.compile.landlock_rules import LinuxResolver
 from stockade.backends.linux.compile.mount_table import Layout
 from stockade.backends.linux.facts import Survey
@@ -260,12 +260,14 @@ def compile_plan(settings: Settings, facts: Survey, tier: Tier) -> LinuxCompiled
         home = _persistent(settings, facts, "home")
     cache = _persistent(settings, facts, "cache") if settings.cache else None
     own_certificates = gateway and any(name in facts.environ for name in CERTIFICATE_FILES)
-    bundle = f"{facts.scratch}/certificates.pem" if stand_ins or own_certificates or settings.has_narrow_hosts else None
+    opens_tls = stand_ins or settings.has_narrow_hosts or (gateway and facts.tools.tokens)
+    bundle = f"{facts.scratch}/certificates.pem" if opens_tls or own_certificates else None
     found = [
         each for each in facts.found if each.implicit or not (inside(each.real, "/proc") or each.real == "/dev/null")
     ]
     found += [ResolvedRule("all", cache, "folder", "cache")] if cache else []
     found += [ResolvedRule("read", bundle, "file", "the gateway")] if bundle else []
+    found += [] if namespaces else tools.found_above(facts)
     found = [each for each in found if each.kind != "absent" or each.key not in GRANTS]
     copies, found = _copies(facts, found) if namespaces else ([], found)
     resolver = LinuxResolver(tuple(found), namespaces)
@@ -325,6 +327,9 @@ def compile_plan(settings: Settings, facts: Survey, tier: Tier) -> LinuxCompiled
     if own := next((path for path in facts.project.installation if resolver.rights(path) & WRITE), None):
         warnings.append(f"Stockade itself is writable inside, and runs outside: {own}. Use `uv tool install` or pipx")
     variables, forced = environment.build(settings, facts.environ, ours, stand_ins)
+    for_tools = tools.variables(settings, facts, variables)
+    variables, forced = variables | for_tools, forced | for_tools
+    warnings += tools.unreadable(facts, resolver.rights, namespaces)
     to_sign: list[str] = []
     if facts.signing:
         from stockade.backends.linux.compile.keys import for_signing
@@ -357,6 +362,8 @@ def compile_plan(settings: Settings, facts: Survey, tier: Tier) -> LinuxCompiled
         ca_bundle=bundle,
         scratch=facts.scratch if needs_scratch else None,
         home_entries=entries,
+        home_files=tuple(facts.tools.files.items()),
+        registry_tokens=facts.tools.tokens,
         review_layers=tuple((mount.source, mount.layer) for mount in spec.mounts if mount.layer),
         copies=tuple(each.path for each in copies),
         unlisted=frozenset(folder for folder, bits in resolver.withheld.items() if bits & LIST),

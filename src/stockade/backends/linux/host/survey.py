@@ -16,6 +16,7 @@ from stockade.guard import autorun, hiding, repo_survey, repos, standins
 from stockade.guard.hiding import Hiding, is_secret
 from stockade.guard.project import ProjectSurvey, inner_git
 from stockade.guard.scan import Scan
+from stockade.home.tools import survey as tool_settings
 from stockade.plan.links import hostile_trees, refuse_planted
 from stockade.plan.model import BuiltIn, Hide, ResolvedRule
 from stockade.policy.model import GRANTS, WRITING, Rule, Settings
@@ -89,7 +90,9 @@ def _aliases(found: list[ResolvedRule]) -> list[ResolvedRule]:
     return aliases
 
 
-def _implicit(settings: Settings, named: list[ResolvedRule], hostile: set[str], home: str) -> list[ResolvedRule]:
+def _implicit(
+    settings: Settings, named: list[ResolvedRule], hostile: set[str], home: str
+) -> tuple[list[ResolvedRule], toolchains.Toolchains]:
     def grants(key: str, origin: str, paths: list[Resolved]) -> list[ResolvedRule]:
         return [ResolvedRule(key, real, kind, origin, True, links) for real, kind, links in paths if kind != "absent"]
 
@@ -115,9 +118,13 @@ def _implicit(settings: Settings, named: list[ResolvedRule], hostile: set[str], 
             for path in private
             if os.access(path, os.F_OK) and not nearest(path, asked)
         ]
+    installed = toolchains.Toolchains([], {}, {}, [])
     if settings.toolchains:
         readable = {each.real for each in found if each.key == "read" and not inside(home, each.real)}
-        tools = toolchains.find(dict(os.environ), home, readable, hostile)
+        installed = toolchains.find(dict(os.environ), home, settings.project, readable, hostile)
+        tools, asked = installed.paths, {each.real for each in named if each.key in ("read", "all")}
+        private = [path for path in installed.stand_ins if not nearest(path, asked)]
+        found += [ResolvedRule("hide", path, "file", BuiltIn.TOOLCHAINS, True, (), path) for path in private]
         source = parent(folders.package())  # where it is installed from a checkout, `stockade` inside needs that too
         if source.endswith("/src") and not nearest(source, {*readable, *hostile}):
             tools.append(Resolved(source, "folder", ()))
@@ -134,7 +141,7 @@ def _implicit(settings: Settings, named: list[ResolvedRule], hostile: set[str], 
     # Not where it holds a writable grant, as when Stockade is installed in /usr.
     own = (path for path in _installation() if nearest(path, hostile) and not any(inside(h, path) for h in hostile))
     guarded += [(path, BuiltIn.OWN_GUARD) for path in own]
-    return found + [_guard(path, origin) for path, origin in guarded]
+    return found + [_guard(path, origin) for path, origin in guarded], installed
 
 
 def _guard(path: str, origin: str) -> ResolvedRule:
@@ -152,15 +159,15 @@ def _own_repository(
     """Give a worktree's or submodule's repository the rights that the project has."""
     if not settings.git or not settings.project:
         return [], ()
-    folder, warning = repo_survey.own_repository(
+    outside, warning = repo_survey.own_repository(
         disk, settings.project, {*hostile_trees(settings, named), "/dev", scratch.root()}
     )
     keys = {each.key for each in named if inside(settings.project, each.real)}
-    if folder and keys & {"all", "read"} and "deny" not in keys:
+    if not warning and keys & {"all", "read"} and "deny" not in keys:
         key = "all" if "all" in keys and "readonly" not in keys else "read"
-        return [ResolvedRule(key, folder, "folder", "git = true, for this project's repository", False, (), folder)], ()
-    target = repos.pointed_at(disk, f"{settings.project}/.git").real
-    granted = any(each.key in GRANTS and inside(target, each.real) for each in named)
+        origin = "git = true, for this project's repository"
+        return [ResolvedRule(key, folder, "folder", origin, False, (), folder) for folder in outside], ()
+    granted = all(any(each.key in GRANTS and inside(folder, each.real) for each in named) for folder in outside)
     return [], (warning,) if warning and not granted else ()
 
 
@@ -260,7 +267,8 @@ def survey(settings: Settings, cwd: str, earlier: Survey | None = None) -> Surve
     scans = _scans(settings, writable, patterns) if not settings.trusted else []
     for_hiding = list(patterns.scans(scans))
     hidden = list(_hidden(patterns, for_hiding))
-    found = [*named, *_implicit(settings, named, hostile, home.real), *(m for _, matches in hidden for m in matches)]
+    implicit, installed = _implicit(settings, named, hostile, home.real)
+    found = [*named, *implicit, *(m for _, matches in hidden for m in matches)]
     repositories = _repositories(settings, disk, writable, cwd, scans)
     pointers = (path for path in repositories.other_worktrees() if settings.git and not nearest(path, writable))
     found += [ResolvedRule("read", path, "file", "git = true, for another worktree") for path in pointers if writable]
@@ -273,6 +281,8 @@ def survey(settings: Settings, cwd: str, earlier: Survey | None = None) -> Surve
     bound = system_paths.bound_sockets() if abi < landlock.ABI_UNIX else []
     sockets = [resolve(path) for path in bound if os.path.exists(path)]
     denied = {each.real for each in found if each.key == "deny"}
+    restricted = {each.real for each in found if each.key in ("deny", "hide")}
+    tools = tool_settings.look(settings, os.environ, home.real, {*hostile, *writable}, restricted)
     project = ProjectSurvey(
         git=repositories,
         inner_git=inner_git(settings.project),
@@ -280,7 +290,7 @@ def survey(settings: Settings, cwd: str, earlier: Survey | None = None) -> Surve
         other_scans=tuple(each for each in for_hiding if each not in scans),
         hides=tuple(hide for hide, _ in hidden),
         stand_ins={
-            each.real: standins.text(each.real, each.place, keeps_settings=each.guess)
+            each.real: installed.stand_ins.get(each.real) or standins.text(each.real, each.place, each.guess)
             for each in found
             if each.key == "hide" and each.kind == "file" and not nearest(each.real, denied)
         },
@@ -305,8 +315,9 @@ def survey(settings: Settings, cwd: str, earlier: Survey | None = None) -> Surve
         id=os.urandom(4).hex(),
         salt=earlier.salt if earlier else os.urandom(16).hex(),
         project=project,
-        warnings=(*warnings, *problems),
+        warnings=(*warnings, *problems, *tools.warnings),
         from_env_file=from_env_file,
+        tools=tools._replace(variables=installed.variables | tools.variables, left_out=installed.left_out),
         signing=earlier.signing if earlier else _signing(settings, {*hostile, *writable}, repositories),
     )
 

@@ -1,38 +1,33 @@
-"""What `toolchains` stands for: the programs on PATH and their installations.
+"""What `toolchains` stands for: the programs on PATH, their installations, and those of version managers.
 
 The folder above a `bin` is never granted whole, as it may be the home folder or hold a token. Its parts are.
 """
 
 import os
 from collections.abc import Container, Iterator
+from typing import NamedTuple
 
+from stockade.home.tools import layouts, places
 from stockade.policy.credentials import home_stores
 from stockade.util import debug
 from stockade.util.paths import Resolved, ancestors, inside, nearest, parent, resolve
 
-_PROGRAM_FOLDERS = ("bin", "sbin", "shims", "condabin")
-_PARTS = ("bin", "sbin", "lib", "lib64", "libexec", "include")
-# An entry that marks a kind of installation, and the further parts that this kind needs.
-_KINDS = {
-    "include": ("share",),
-    "pyvenv.cfg": ("pyvenv.cfg", "share"),
-    "conda-meta": ("conda-meta", "share", "ssl"),
-    "shims": ("shims", "versions", "version", "plugins", "installs", "pyenv.d", "rbenv.d"),  # pyenv and its kin
-    "bin/go": ("src", "pkg", "go.env", "VERSION"),
-    "bin/java": ("conf", "jmods", "release"),
-    "bin/volta": ("tools",),
-    "codex-package.json": ("codex-package.json", "codex-path", "codex-resources"),
-}
+
+class Toolchains(NamedTuple):
+    paths: list[Resolved]
+    stand_ins: dict[str, bytes]  # for the files among them that hold a token
+    variables: dict[str, str]  # for the version managers that are not in their usual place
+    left_out: list[str]  # version files that may hold a secret
 
 
-def _installation(programs: str, home: str) -> list[str]:
+def _parts(programs: str, home: str) -> str:
     prefix = parent(programs)
-    if os.path.basename(programs) not in _PROGRAM_FOLDERS or inside(home, prefix):
-        return []
-    parts = list(_PARTS)
-    if prefix != f"{home}/.local":  # whose `share` is everyone's data
-        parts += [part for mark, more in _KINDS.items() if os.path.exists(f"{prefix}/{mark}") for part in more]
-    return [f"{prefix}/{part}" for part in parts]
+    if os.path.basename(programs) not in layouts.PROGRAM_FOLDERS or inside(home, prefix):
+        return ""
+    if prefix == f"{home}/.local":  # whose `share` is everyone's data
+        return layouts.PARTS
+    kinds = (more for mark, more in layouts.KINDS.items() if os.access(f"{prefix}/{mark}", os.F_OK))
+    return " ".join((layouts.PARTS, *kinds))
 
 
 class _Search:
@@ -42,6 +37,8 @@ class _Search:
         self.too_wide = {"/tmp", "/var/tmp", *(folder for secret in self.secrets for folder in ancestors(secret))}
         self.modes: dict[str, int] = {}
         self.seen: set[str] = set()
+        self.private: list[str] = []  # files that may hold a token
+        self.roots: set[str] = set()  # of version managers
 
     def follow(self, path: str) -> Resolved | None:
         """Resolve `path`, unless a sandbox may have chosen where it leads, or it would show the home or a secret."""
@@ -50,25 +47,39 @@ class _Search:
         except OSError as error:
             debug.passed_over(error)
             return None
-        places = (found.real, *(link for link, _ in found.links))
-        if found.kind not in ("file", "folder") or any(nearest(place, self.hostile) for place in places):
+        on_the_way = (found.real, *(link for link, _ in found.links))
+        if found.kind not in ("file", "folder") or any(nearest(place, self.hostile) for place in on_the_way):
             return None
         return None if found.real in self.too_wide or nearest(found.real, self.secrets) else found
+
+    def parts(self, top: str, parts: str, private: str) -> Iterator[Resolved]:
+        """Yield parts of the folder `top`. Another project's sandbox may have written it, so its links stay within."""
+        real = resolve(top, self.modes).real
+        self.private += [path for each in private.split() for path in places.beneath(real, each)]
+        for part in dict.fromkeys(parts.split()):
+            for found in filter(None, map(self.follow, places.beneath(top, part))):
+                if inside(found.real, real):
+                    yield found
+                    if part.endswith("/bin") or part == "shims":
+                        yield from self.installation(found.real)
 
     def installation(self, programs: str) -> Iterator[Resolved]:
         if programs not in self.seen and not nearest(programs, self.granted):
             self.seen.add(programs)
-            for part in _installation(programs, self.home):
-                # Another project's sandbox may have written this installation, so its links stay within it.
-                found = self.follow(part) if os.path.lexists(part) else None
-                if found and inside(found.real, parent(programs)):
-                    yield found
+            if parts := _parts(programs, self.home):
+                yield from self.parts(parent(programs), parts, layouts.PRIVATE)
+
+    def manager(self, top: str, manager: layouts.Manager) -> Iterator[Resolved]:
+        if found := self.follow(top):
+            self.roots.add(found.real)
+            if not nearest(found.real, self.granted):
+                yield from self.parts(top, manager.parts, manager.private)
 
     def folder(self, entry: str) -> Iterator[Resolved]:
         found = self.follow(entry)
-        if not found or found.kind != "folder":
+        if not found or found.kind != "folder" or found.real in self.roots:
             return
-        if os.path.basename(found.real) not in (os.path.basename(entry.rstrip("/")), *_PROGRAM_FOLDERS):
+        if os.path.basename(found.real) not in (os.path.basename(entry.rstrip("/")), *layouts.PROGRAM_FOLDERS):
             return  # a link to what does not look like programs
         yield found
         if not nearest(found.real, self.granted) and os.access(found.real, os.R_OK):
@@ -99,16 +110,42 @@ class _Search:
                 if os.path.islink(python):  # a virtual environment's interpreter
                     yield from self.program(python)
 
+    def version_files(self, project: str | None) -> Iterator[Resolved]:
+        for folder in {self.home, *ancestors(project or "/")} - {"/"}:
+            for path in (f"{folder}/{name}" for name in layouts.VERSION_FILES):
+                found = self.follow(path) if os.access(path, os.R_OK) else None
+                # A link, as to the user's dotfiles, must not lead to a file of another kind.
+                if found and found.kind == "file" and found.real.endswith(os.path.basename(path).lstrip(".")):
+                    yield found
 
-def find(environ: dict[str, str], home: str, granted: Container[str], hostile: Container[str]) -> list[Resolved]:
+
+def _stand_ins(private: list[str], granted: set[str]) -> dict[str, bytes]:
+    paths = [path for path in map(os.path.realpath, private) if nearest(path, granted)]
+    if not paths:
+        return {}
+    from stockade.home.tools.stand_ins import without_secrets
+
+    return {path: text for path in dict.fromkeys(paths) if (text := without_secrets(path)) is not None}
+
+
+def find(
+    environ: dict[str, str], home: str, project: str | None, granted: Container[str], hostile: Container[str]
+) -> Toolchains:
     """Find the toolchains. `granted` holds trees that need no search; `hostile`, those a sandbox may have written."""
-    search = _Search(home, granted, hostile)
-    data = environ.get("XDG_DATA_HOME") or f"{home}/.local/share"
-    # Installations that are used without being on PATH.
-    stores = (
-        environ.get("UV_PYTHON_INSTALL_DIR") or f"{data}/uv/python",
-        environ.get("RUSTUP_HOME") or f"{home}/.rustup",
-    )
-    entries = dict.fromkeys(entry for entry in environ.get("PATH", "").split(":") if entry.startswith("/"))
-    found = list(filter(None, (search.follow(path) for path in stores if path.startswith("/"))))
-    return found + [each for entry in entries for each in search.folder(entry)]
+    search, variables = _Search(home, granted, hostile), {}
+    found: list[Resolved] = []
+    for manager in layouts.MANAGERS:
+        top = places.outside(manager.usual, manager.variable, environ, home)
+        if top and os.access(top, os.F_OK):
+            found += search.manager(top, manager)
+            if manager.variable and (manager.variable in environ or top != f"{home}/{manager.usual}"):
+                variables[manager.variable] = top
+    entries = [
+        *environ.get("PATH", "").split(":"),
+        *(f"{environ[name]}/bin" for name in layouts.HOMES if environ.get(name)),
+    ]
+    found += [each for entry in dict.fromkeys(entries) if entry.startswith("/") for each in search.folder(entry)]
+    versions = list(search.version_files(project))
+    private = _stand_ins([each.real for each in versions if each.real.endswith("mise.toml")], {"/"})
+    found = list(dict.fromkeys((*found, *(each for each in versions if each.real not in private))))
+    return Toolchains(found, _stand_ins(search.private, {each.real for each in found}), variables, list(private))

@@ -1,0 +1,109 @@
+"""The files by which Mercurial and jj start programs, and how their workspaces lead to a repository."""
+
+import os
+import re
+import stat
+from collections.abc import Container, Iterator
+from typing import NamedTuple
+
+from stockade.policy import toml
+from stockade.system.disk import Disk
+from stockade.util.debug import suppress
+from stockade.util.paths import Resolved, inside, nearest, parent
+
+
+class System(NamedTuple):
+    """Paths are relative to the work tree's own folder, or to the repository."""
+
+    mark: str  # that folder's name
+    pointer: str  # the file that names a repository elsewhere
+    repository: str  # where it is otherwise
+    own: tuple[str, ...]  # settings of the work tree
+    shared: tuple[str, ...]  # settings of the repository
+    fixed: tuple[str, ...] = ()  # what chooses among those. It is data too, so it is never set aside.
+    holds_names: bool = False  # an empty file may hold the place of settings that are absent
+
+
+HG = System(".hg", "sharedpath", ".", ("hgrc", "hgrc-not-shared"), ("hgrc",), ("requires",), holds_names=True)
+JJ = System(".jj", "repo", "repo", ("workspace-config.toml",), ("config.toml",))
+# jj moves each of those into the user's config folder, even if empty, and leaves an id in this file beside it.
+IDS = {"workspace-config.toml": "workspace-config-id", "config.toml": "config-id"}
+SYSTEMS = (HG, JJ)
+GIT_TARGET = "store/git_target"  # in jj's repository: the git folder that holds its commits
+_INERT_HGRC = r"(?:\s*(?:[#;].*)?|\[(?:paths|ui)\]\s*|username *=.*|[\w:-]+ *= *(?:https?://|ssh://\w|file:|/).*)"
+
+
+def is_inert(path: str, text: str) -> bool:
+    """Say whether new settings hold no more than a clone writes: addresses and a name."""
+    if path.endswith(".toml"):
+        with suppress(ValueError):
+            return bool(text) and toml.parse(text).keys() <= {"$schema", "user", "revset-aliases"}
+        return False
+    section = ""
+    for line in re.split(r"\r\n?|\n", text):
+        section = line.strip() if line.startswith("[") else section
+        is_setting = line.strip()[:1] not in ("", "#", ";", "[")
+        if not re.fullmatch(_INERT_HGRC, line) or (
+            is_setting and section != "[paths]" and not line.startswith("username")
+        ):
+            return False
+    return bool(text)
+
+
+def includes(path: str, text: str) -> list[str]:
+    named = re.findall(r"(?m)^%include\s+(.*\S)", text) if "%include" in text else []
+    return [os.path.join(parent(path), os.path.expanduser(os.path.expandvars(each))) for each in named]
+
+
+def local_remotes(text: str) -> list[str]:
+    """List the folders that settings name, as those of `[paths]`. A pull runs their hooks."""
+    named = re.findall(r"(?m)^[\w:-]+ *= *(?:file:)?(/[^#\r\n]*)", text) if "[paths]" in text else []
+    return [each.rstrip() for each in named]
+
+
+def is_plain_pointer(path: str, text: str) -> bool:
+    """Say whether the program is sure to read a pointer as `named_by` does."""
+    return text.isprintable() and (text.startswith("/") or not path.endswith(HG.pointer))
+
+
+def named_by(disk: Disk, pointer: str) -> Resolved | None:
+    """Return the folder that a file names, if there is such a file."""
+    if disk.kind(disk.resolve(pointer).real) != stat.S_IFREG:
+        return None
+    return disk.resolve(os.path.join(parent(pointer), disk.text(pointer).rstrip("\n")))
+
+
+def _workspaces(index: bytes) -> Iterator[bytes]:
+    """Yield the paths in jj's list of workspaces: protocol buffers, each with a name and a path as field 2."""
+
+    def fields(data: bytes) -> Iterator[tuple[int, bytes]]:
+        while len(data) > 2 and data[0] & 7 == 2:
+            start, size = (2, data[1]) if data[1] < 0x80 else (3, data[1] - 0x80 + (data[2] << 7))
+            yield data[0] >> 3, data[start : start + size]
+            data = data[start + size :]
+
+    return (value for _, workspace in fields(index) for number, value in fields(workspace) if number == 2)
+
+
+def outside(disk: Disk, project: str, hostile: Container[str]) -> tuple[list[str], bool]:
+    """Return the folders of the project's repository that lie outside it, and whether they name it in turn.
+
+    A sandbox can rewrite the project's pointer, so that alone grants nothing. Mercurial keeps no list of its shares.
+    """
+    for system in SYSTEMS:
+        found = (
+            named_by(disk, f"{project}/{system.mark}/{system.pointer}")
+            if disk.kind(f"{project}/{system.mark}")
+            else None
+        )
+        if not found or found.kind != "folder" or inside(found.real, project):
+            continue
+        if system is HG or not found.real.endswith("/.jj/repo"):
+            return [found.real], False
+        git = named_by(disk, f"{found.real}/{GIT_TARGET}")
+        beside = [git.real] if git and git.real == f"{parent(parent(found.real))}/.git" and not git.links else []
+        listed = _workspaces(os.fsencode(disk.text(f"{found.real}/workspace_store/index")))
+        is_named = any(os.path.normpath(os.path.join(found.real, os.fsdecode(each))) == project for each in listed)
+        is_safe = not any(nearest(path, hostile) for path in (found.real, *dict(found.links)))
+        return [found.real, *beside], is_named and is_safe
+    return [], False

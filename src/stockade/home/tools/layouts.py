@@ -1,0 +1,89 @@
+"""How version managers and SDKs lay out their folders. Lists are words with spaces between them."""
+
+from typing import NamedTuple
+
+
+class Manager(NamedTuple):
+    """A folder of installed versions. Only its parts are granted, as the rest may hold a token or must be written."""
+
+    usual: str  # below the home folder
+    variable: str  # that names another place
+    parts: str  # one that ends in /bin stands for that installation
+    private: str = ""  # settings within those parts, which may hold a token
+
+
+_NPM, _MAVEN = "etc/npmrc", "conf/settings.xml"
+_INSTALLS = f"installs/node*/*/{_NPM} installs/maven/*/{_MAVEN} installs/maven/*/*/{_MAVEN} installs/python/*/pip.conf"
+_ANDROID = "build-tools cmake cmdline-tools emulator licenses ndk platform-tools platforms sources system-images tools"
+
+MANAGERS = (
+    Manager(".local/share/mise", "MISE_DATA_DIR", "installs plugins shims migrations", _INSTALLS),
+    Manager(".local/state/mise", "MISE_STATE_DIR", "trusted-configs ignored-configs"),
+    Manager(".local/share/direnv", "", "allow deny"),
+    Manager(".asdf", "ASDF_DATA_DIR", "installs plugins shims bin lib asdf.sh version.txt", _INSTALLS),
+    Manager(".sdkman", "SDKMAN_DIR", "candidates bin src libexec etc var/candidates var/platform",
+            f"candidates/maven/*/{_MAVEN} candidates/gradle/*/init.d/*.gradle*"),
+    Manager(".nvm", "NVM_DIR", "versions alias nvm.sh nvm-exec", f"versions/node/*/{_NPM}"),
+    Manager(".local/share/fnm", "FNM_DIR", "fnm node-versions aliases", f"node-versions/*/installation/{_NPM}"),
+    Manager(".fnm", "", "fnm node-versions aliases", f"node-versions/*/installation/{_NPM}"),
+    Manager(".volta", "VOLTA_HOME", "bin tools layout.v*", f"tools/image/node/*/{_NPM}"),
+    Manager(".bun", "BUN_INSTALL", "bin install/global/node_modules"),
+    Manager(".pyenv", "PYENV_ROOT", "shims"),
+    Manager(".rbenv", "RBENV_ROOT", "shims"),
+    Manager(".rvm", "rvm_path", "rubies gems"),
+    Manager(".rubies", "", "*"),
+    Manager(".local/share/uv/python", "UV_PYTHON_INSTALL_DIR", "."),
+    Manager(".conda", "", "envs/*/bin"),
+    Manager("micromamba", "MAMBA_ROOT_PREFIX", "envs/*/bin"),
+    Manager(".pixi", "PIXI_HOME", "bin envs/*/bin"),
+    Manager(".rustup", "RUSTUP_HOME", "."),
+    Manager(".ghcup", "", "bin ghc hls share"),
+    Manager(".opam", "OPAMROOT", "config */bin"),
+    Manager(".elan", "ELAN_HOME", "toolchains settings.toml"),
+    Manager(".julia/juliaup", "", "julia-* juliaup.json"),
+    Manager("sdk", "", "go1.*"),
+    # Go checks a downloaded toolchain against the checksum database at each start.
+    Manager("go/pkg/mod", "", "golang.org/toolchain@* cache/download/golang.org/toolchain/@v/*.ziphash "
+            "cache/download/sumdb/*/lookup/golang.org/toolchain@* cache/download/sumdb/*/tile"),
+    Manager(".dotnet", "DOTNET_ROOT", "dotnet dnx host sdk sdk-manifests shared packs templates metadata"),
+    Manager(".jdks", "", "*"),
+    Manager(".gradle/jdks", "", "*/bin"),
+    Manager("Android/Sdk", "ANDROID_HOME", _ANDROID),
+    Manager("", "ANDROID_SDK_ROOT", _ANDROID),
+)  # fmt: skip
+
+# These name an installation that is used without being on PATH.
+HOMES = ("JAVA_HOME", "GOROOT", "MAVEN_HOME", "M2_HOME", "GRADLE_HOME", "FLUTTER_ROOT", "CONDA_PREFIX")
+
+PROGRAM_FOLDERS = ("bin", "sbin", "shims", "condabin")
+PARTS = "bin sbin lib lib64 libexec include"
+# An entry that marks a kind of installation, and the further parts that this kind needs.
+KINDS = {
+    "include": "share",
+    "pyvenv.cfg": "pyvenv.cfg share",
+    "conda-meta": "conda-meta condabin share ssl etc/conda etc/profile.d etc/fonts *-conda-linux-gnu envs/*/bin",
+    "shims": "shims versions version plugins installs *env.d",  # pyenv and its kin
+    "bin/go": "src pkg go.env VERSION",
+    "bin/java": "conf jmods jre release",
+    "bin/m2.conf": "boot conf",
+    "bin/gradle": "init.d",
+    "bin/ant": "etc",
+    "bin/sbt": "conf",
+    "bin/kotlinc": "build.txt",
+    "bin/groovy": "conf",
+    "bin/scala": "maven2 VERSION",
+    "bin/dart": "version",
+    "bin/flutter": "packages dev version .git",
+    "bin/julia": "share etc",
+    "bin/swift": "share",
+    "bin/volta": "tools",
+    "codex-package.json": "codex-package.json codex-path codex-resources",
+}
+# As `Manager.private`, for any installation.
+PRIVATE = f"{_MAVEN} init.d/*.gradle* conda-meta/state etc/conda/activate.d/env*.sh versions/*/pip.conf"
+
+# Each chooses versions for all that lies beneath its folder, so it counts in the folders above the project too.
+VERSION_FILES = (
+    *(".tool-versions", ".nvmrc", ".node-version", ".python-version", ".ruby-version", ".java-version", ".go-version"),
+    *("rust-toolchain", "rust-toolchain.toml", "global.json", "mise.toml", ".mise.toml"),
+)

@@ -1,0 +1,69 @@
+"""The variables that point tools at a sandbox's private folders. Pure."""
+
+from collections.abc import Container, Mapping
+
+from stockade.util.paths import nearest
+
+PREFIX = ".installed"  # in the private HOME. The usual places may show the user's own programs, read-only.
+_PROGRAMS = ("bin", ".dotnet/tools")
+_INSTALLS = {
+    "CARGO_INSTALL_ROOT": PREFIX,
+    "GOPATH": PREFIX,  # GOBIN would stop `go install` for another system
+    "GOMODCACHE": "go/pkg/mod",
+    "PYTHONUSERBASE": PREFIX,
+    "UV_TOOL_DIR": f"{PREFIX}/uv",
+    "PIPX_HOME": f"{PREFIX}/pipx",
+    "PIPX_BIN_DIR": f"{PREFIX}/bin",
+    "PIPX_MAN_DIR": f"{PREFIX}/share/man",
+    "XDG_BIN_HOME": f"{PREFIX}/bin",  # uv, and many an install script
+    "npm_config_prefix": PREFIX,  # yarn too
+    "PNPM_HOME": f"{PREFIX}/bin",
+    "BUN_INSTALL": PREFIX,
+    "DENO_INSTALL_ROOT": PREFIX,
+    "GEM_HOME": PREFIX,
+    "DOTNET_CLI_HOME": PREFIX,
+}
+# For programs that ignore TMPDIR.
+_TEMP = {
+    "TMUX_TMPDIR": "{}",
+    "SCREENDIR": "{}/screen",
+    "TMPPREFIX": "{}/zsh",
+    # MSBuild's workers and the compiler's server can only meet in /tmp, so .NET builds in one process.
+    "DOTNET_PROCESSOR_COUNT": "1",
+    "UseSharedCompilation": "false",
+}
+# A program on PATH, and an empty file that it gets in the private HOME. Without this one, dotnet needs a lock in /tmp.
+MARKERS = {"dotnet": ".local/share/NuGet/Migrations/1"}
+JAVA_OPTIONS = "JAVA_TOOL_OPTIONS"  # the only variable that every JVM reads. Each then names it on stderr.
+
+
+def for_installs(
+    home: str, variables: Mapping[str, str], outer: Mapping[str, str], own: Container[str]
+) -> dict[str, str]:
+    """Have installers write into the private HOME. Its programs come first on PATH, after those in the `own` trees."""
+    named = {name.upper() for name in variables}
+    found = {name: f"{home}/{path}" for name, path in _INSTALLS.items() if name.upper() not in named}
+    if gems := [outer[name] for name in ("GEM_HOME", "GEM_PATH") if outer.get(name) and "GEM_PATH" not in named]:
+        found["GEM_PATH"] = ":".join(gems) + ":"  # an empty entry stands for Ruby's own
+    entries = variables["PATH"].split(":")
+    first = next((at for at, each in enumerate(entries) if each.startswith("/") and not nearest(each, own)), 0)
+    entries[first:first] = [f"{home}/{PREFIX}/{folder}" for folder in _PROGRAMS if ":" not in home]
+    return found | {"PATH": ":".join(entries)}
+
+
+def _property(name: str, value: str) -> str:
+    text = f"-D{name}={value}"
+    return text if not set(text) & set(" \t\n'\"") else '"' + text.replace('"', '"\'"\'"') + '"'
+
+
+def for_moved_folders(variables: Mapping[str, str], real_home: str) -> dict[str, str]:
+    """Tell the programs that assume /tmp, or take the home from the user database, where those are inside."""
+    temp, home = variables["TMPDIR"], variables.get("HOME", real_home)
+    found, java = {}, []
+    if temp != "/tmp":
+        found = {name: value.format(temp) for name, value in _TEMP.items() if name not in variables}
+        java.append(_property("java.io.tmpdir", temp))
+    if home != real_home:
+        java.append(_property("user.home", home))
+        found["MISE_IGNORED_CONFIG_PATHS"] = f"{real_home}/.config/mise"  # which it would take for a project's
+    return found | ({JAVA_OPTIONS: " ".join([*java, variables.get(JAVA_OPTIONS, "")]).strip()} if java else {})
