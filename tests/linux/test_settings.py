@@ -1,0 +1,221 @@
+"""The user's settings come in, and their tokens work through the gateway without coming in."""
+
+import base64
+import os
+from pathlib import Path
+
+import pytest
+from clients import CURL
+from support import SECRET, STOCKADE, bare, conversation, git, need, ok, sh, write
+
+pytestmark = pytest.mark.usefixtures("no_settings")
+HOST = "packages.example.com"
+URL = f"https://{HOST}"
+WITH_LOGIN = f"https://me:{SECRET}@{HOST}"
+BASIC = "Basic " + base64.b64encode(f"me:{SECRET}".encode()).decode()
+BEARER = f"Bearer {SECRET}"
+ENCODED = base64.b64encode(SECRET.encode()).decode()
+NPMRC = f"registry={URL}/\n//{HOST}/:_authToken={SECRET}\n"
+NPM = "npm view a --fetch-retries 0 --no-update-notifier"
+PIP = "pip download --retries 0 --disable-pip-version-check a"
+MAVEN = f"""<?xml version="1.0" encoding="UTF-8"?>
+<settings xmlns="http://maven.apache.org/SETTINGS/1.0.0"><!-- {SECRET} -->
+<mirrors><mirror><id>corp</id><mirrorOf>*</mirrorOf><url>http://{HOST}/m</url></mirror></mirrors>
+<servers><server><id>corp</id><configuration><httpHeaders><property>
+  <name>Authorization</name><value>Bearer ${{env.OWN_TOKEN}}</value></property></httpHeaders></configuration></server>
+<server><id>other</id><password>{SECRET}</password></server></servers>
+<profiles><profile><id>p</id><properties><odd>{SECRET}</odd></properties></profile></profiles></settings>"""
+CARGO = {
+    ".cargo/config.toml": f'[registries.my-corp]\nindex = "sparse+{URL}/"\n[registry]\ndefault = "my-corp"\n'
+    'global-credential-providers = ["cargo:token"]',
+    ".cargo/credentials.toml": f'[registries.my-corp]\ntoken = "{SECRET}"\n',
+}
+# The user's files and variables, a command that asks the registry, and what that then hears. Variants are long.
+CASES = {
+    "npm": ({".npmrc": f"\ufeff; {SECRET}\r\n" + NPMRC.replace("\n", "\r\n")}, NPM, BEARER),
+    "npm-password": (
+        {".npmrc": f"registry={URL}/\n//{HOST}/:username=me\n//{HOST}/:_password={ENCODED}\n"},
+        NPM,
+        BASIC,
+    ),
+    "npm-variables": ({"npm_config_registry": URL, ".npmrc": f"//{HOST}/:_authToken=${{OWN_TOKEN}}"}, NPM, BEARER),
+    "pip": ({".config/pip/pip.conf": f"[global]\nindex-url = {WITH_LOGIN}/simple\n"}, PIP, BASIC),
+    "pip-netrc": ({"PIP_INDEX_URL": URL, ".netrc": f"machine {HOST} login me password {SECRET}\n"}, PIP, BASIC),
+    "uv": (
+        {
+            ".config/uv/uv.toml": f'[[index]]\nname = "my-corp"\nurl = "{URL}/simple"\ndefault = true\n',
+            "UV_INDEX_MY_CORP_USERNAME": "me",
+            "UV_INDEX_MY_CORP_PASSWORD": SECRET,
+        },
+        "echo a | uv pip compile -",
+        BASIC,
+    ),
+    "maven": ({".m2/settings.xml": MAVEN}, "MAVEN_OPTS=-Duser.home=$HOME mvn -q a:b:1:c", BEARER),
+}
+MORE_CASES = {
+    "go": ({".config/go/env": f"GOPROXY={WITH_LOGIN},off\n"}, "go list -m example.com/a@v1.0.0", BASIC),
+    "pnpm": ({".npmrc": NPMRC}, "pnpm add a", BEARER),
+    "yarn": (
+        {"YARN_NPM_REGISTRY_SERVER": URL, "YARN_NPM_AUTH_TOKEN": SECRET, "YARN_NPM_ALWAYS_AUTH": "true"},
+        "echo {} > package.json; touch yarn.lock; yarn add a",
+        BEARER,
+    ),
+    "conda": ({".condarc": f"channels:\n  - {WITH_LOGIN}/c  # ours\n"}, "conda search a", BASIC),
+    "cargo": (CARGO, "cargo info a", SECRET),
+}
+EVERYTHING = "env; find ~/ -type f -size -64k -exec cat {} +"
+
+
+def give(world, monkeypatch, settings):
+    monkeypatch.setenv("OWN_TOKEN", SECRET)
+    for name, text in settings.items():
+        write(world.home / name, text) if name.startswith(".") else monkeypatch.setenv(name, text)
+
+
+def heard(lab):
+    found = [{name.lower(): value for name, value in each["headers"].items()} for each in lab.seen("http")]
+    lab.forget()
+    return {each.get("authorization") for each in found}
+
+
+def assert_no_secret(text):
+    assert SECRET not in text and ENCODED not in text and BASIC[6:] not in text
+
+
+def asks_the_registry(world, lab, monkeypatch, settings, command, expected):
+    give(world, monkeypatch, settings)
+    done = world.run(sh(f"{command}; {EVERYTHING}"), "--host", HOST, errors="replace")
+    assert expected in heard(lab), done.stderr
+    assert_no_secret(done.stdout + done.stderr)
+
+
+@pytest.mark.parametrize("case", [pytest.param(name, marks=[pytest.mark.long] * ("-" in name)) for name in CASES])
+def test_the_registry_is_kept_and_its_token_works_from_outside(world, tier, lab, monkeypatch, case):
+    need("npm"), need("mvn")
+    for name in "pip", "uv":
+        (world.home / ".local/bin").mkdir(parents=True, exist_ok=True)
+        (world.home / ".local/bin" / name).symlink_to(need(name))
+    monkeypatch.setenv("PATH", f"{world.home}/.local/bin:{os.environ['PATH']}")
+    asks_the_registry(world, lab, monkeypatch, *CASES[case])
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("case", MORE_CASES)
+def test_so_it_is_for_more_tools(world, tier, lab, more_toolchains, monkeypatch, case):
+    write(lab.folder / "www/config.json", f'{{"dl": "{URL}", "auth-required": true}}')  # for cargo
+    asks_the_registry(world, lab, monkeypatch, *MORE_CASES[case])
+
+
+def with_token(options, url=f"{URL}/hello"):
+    return f'{" ".join(CURL)} -H "Authorization: Bearer $(sed -n s/.*Token=//p ~/.npmrc)" {options} {url}'
+
+
+def test_the_token_allows_no_host_and_goes_only_with_downloads(world, tier, lab):
+    write(world.home / ".npmrc", NPMRC)
+    elsewhere = [with_token("-d x"), with_token("", f"http://{HOST}/hello"), with_token("", "https://www.example.com")]
+    for command in elsewhere:
+        lab.bare(sh(command))
+        assert heard(lab) == {BEARER}
+    world.run(sh(with_token("")), "--host", "www.example.com")
+    assert not heard(lab)
+    world.run(sh("; ".join(elsewhere)), "--network")
+    assert len(lab.seen("http")) == 3 and SECRET not in str(heard(lab))
+    world.run(sh(with_token("")), "--network")
+    assert heard(lab) == {BEARER}
+    for flags in ["--deny", "~/.npmrc"], ["-s", 'extends = "project"\nhome.settings = false']:
+        assert HOST not in world.run(sh("cat ~/.npmrc"), *flags).stdout
+
+
+def test_a_host_that_is_allowed_during_the_run_gets_the_token(world, tier, lab):
+    write(world.home / ".npmrc", NPMRC)
+    for flags, works in (
+        (["--host", "www.example.com"], True),
+        (["--env", "CURL_CA_BUNDLE", "--read", lab.authority], False),
+    ):
+        process, run = conversation(world, *flags)
+        ok(world.cli("policy", "allow", "--once", "--host", HOST))
+        assert run(with_token("")) == "hello\n"
+        assert (heard(lab) == {BEARER}, "was not sent" in process.communicate()[1]) == (works, not works)
+
+
+def test_settings_that_a_sandbox_could_write_get_no_secret(world, tier, lab, monkeypatch):
+    monkeypatch.setenv("OWN_TOKEN", SECRET)
+    planted = f"strict-ssl=false\nregistry={URL}/${{OWN_TOKEN}}\n//{HOST}/:_authToken=${{OWN_TOKEN}}\n"
+    (dotfiles := world.home / "dotfiles").mkdir()
+    (world.home / ".npmrc").symlink_to(dotfiles / "npmrc")
+    ok(bare([STOCKADE, "run", "--tier", tier, "--", *sh('printf %s "$1" > npmrc', planted)], cwd=dotfiles))
+    done = lab.bare(sh(NPM))
+    assert heard(lab) == {BEARER}, done.stderr
+    done = world.run(sh(f"{NPM}; cat ~/.npmrc"), "--host", HOST)
+    assert heard(lab) == {None} and SECRET not in done.stdout
+
+
+ODD = {
+    ".npmrc": f"@a:registry={URL}/${{OWN_TOKEN}}/\nodd={SECRET}\n_auth={SECRET}\nregistry=https://{SECRET}@{HOST}/\n",
+    ".yarnrc.yml": f'npmScopes:\n  a:\n    npmRegistryServer: "{URL}"\n    npmAuthToken:\n      {SECRET}\n',
+    ".yarnrc": f'registry "{URL}"\n"//{HOST}/:_authToken" "{SECRET}"\n',
+    ".pip/pip.conf": f"[global]\nextra-index-url =\n  {URL}\n  https://me:a/{SECRET}@{HOST}/x?token={SECRET}\n"
+    f"proxy = {SECRET}",
+    ".condarc": f"channels: [{URL}/t/{SECRET}/c]\nproxy_servers:\n  https: {SECRET}\n",
+    ".bunfig.toml": f'[install.scopes]\na = {{ url = "{URL}", token = "{SECRET}" }}\n',
+    ".cargo/config.toml": f'[env]\nA = "{SECRET}"\n[source.a]\nregistry = "{WITH_LOGIN}"\n',
+    ".gemrc": f"---\n:sources:\n- {WITH_LOGIN}\n",
+    ".gradle/init.d/a.gradle": f'allprojects {{ repositories {{ maven {{ url "{URL}" }} }} }}',
+}
+
+
+def test_no_way_of_writing_a_token_brings_it_in(world, tier, monkeypatch):
+    nuget = f"""<configuration><packageSources><add key="a" value="{URL}"/></packageSources>
+    <packageSourceCredentials><a><add key="ClearTextPassword" value="{SECRET}"/></a></packageSourceCredentials>
+    </configuration>"""
+    unusable = {".gradle/init.gradle": f"credentials {{ password '{SECRET}' }}", ".config/uv/uv.toml": f"[{SECRET}"}
+    netrc = f"machine other.example.com login me password {SECRET}\ndefault login me password {SECRET}"
+    give(world, monkeypatch, ODD | unusable | {".nuget/NuGet/NuGet.Config": nuget, ".netrc": netrc})
+    done = world.run(
+        sh(f'cd; grep -L {HOST} "$@" .installed/.nuget/*/*; echo END; {EVERYTHING}', *ODD), errors="replace"
+    )
+    assert done.stdout.startswith("END") and "other.example.com" not in done.stdout
+    assert_no_secret(done.stdout + done.stderr)
+    assert all(name in done.stderr for name in unusable) and "has a token in its path" in done.stderr
+
+
+def test_a_copy_follows_the_users_file_and_gives_way_to_a_grant(world, tier):
+    npmrc = write(world.home / ".npmrc", NPMRC)
+    assert URL in ok(world.run(sh("cat ~/.npmrc")))
+    assert ok(world.run(sh("cat ~/.npmrc"), "--read", npmrc)) == NPMRC
+    npmrc.write_text("registry=https://example.com/\n")
+    done = world.run(sh("cat ~/.npmrc"))
+    assert (done.stdout, done.stderr) == (npmrc.read_text(), "")
+    npmrc.unlink()
+    assert world.run(sh("cat ~/.npmrc")).stdout == ""
+
+
+def test_aliases_come_unless_they_may_hold_a_secret(world, tier):
+    secret = [
+        "mysql -phunter",
+        "sshpass -p hunter ssh a",
+        "curl -u me:hunter a",
+        "API_KEY=hunter run",
+        "a hunter0123456789",
+    ]
+    aliases = "".join(f"alias s{number}='{text}'\n" for number, text in enumerate(secret))
+    write(world.home / ".bashrc", f"export A=hunter\nalias hi='echo hi' # hunter\n{aliases}")
+    write(world.home / ".bash_aliases", 'alias ho="echo ho"\r\n')
+    for number, text in enumerate(secret):
+        git("config", "--global", f"alias.s{number}", f"!{text}")
+    git("config", "--global", "alias.hey", "!echo hey")
+    ok(world.run(sh("echo 'alias own=\"echo own\"' >> ~/.bashrc")))
+    assert ok(world.run(["bash", "-ic", "hi; ho; own; git hey"])) == "hi\nho\nown\nhey\n"
+    assert "hunter" in ok(bare(["bash", "-ic", "alias"]))
+    assert "hunter" not in world.run(sh(EVERYTHING), errors="replace").stdout
+
+
+def test_explain_names_a_dropped_variable_that_the_project_mentions(world, tier, monkeypatch):
+    for name in "APP_MODE", "APP_TOKEN", "APP_OTHER", "APP_PASSED":
+        monkeypatch.setenv(name, SECRET)
+    write(Path("src/app.py"), "os.environ['APP_MODE'], APP_TOKEN, APP_PASSED, APP_OTHERS, APP_UNSET, PATH")
+    write(Path("node_modules/a/b.js"), "APP_OTHER")
+    os.mkfifo("pipe")
+    said = world.run(["false"], "--explain", "--env", "APP_PASSED").stderr
+    assert "APP_MODE, in src/app.py: --env APP_MODE" in said and "--secret APP_TOKEN=HOST" in said
+    assert said.count(", in ") == 2 and SECRET not in said
