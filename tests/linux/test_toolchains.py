@@ -172,13 +172,18 @@ def test_java_and_tmux_use_the_private_folders(world, tier, monkeypatch):
     (temp := world.top / "t 'm\"").mkdir()
     monkeypatch.setenv("TMPDIR", str(temp))
     java = [need("java"), write(world.project / "A.java", JAVA)]
-    if tier == "namespaces":  # where both folders are in their usual places
-        assert (done := world.run(java)).returncode == 0 and not done.stderr
-    else:
-        assert ok(world.run(java, "--env", "JAVA_TOOL_OPTIONS=-Down=1")) == "true1\n"
+    assert ok(world.run(java, "--env", "JAVA_TOOL_OPTIONS=-Down=1")) == "true1\n"
     world.landlock_tier_needs(9)
     script = f"{need('tmux')} start-server \\; display -p '#{{socket_path}}'"
     assert ok(world.run(sh(script))).startswith("/tmp/tmux-" if tier == "namespaces" else str(temp))
+
+
+def test_java_gets_no_options_where_both_folders_are_in_their_usual_places(world, namespaces, lab, monkeypatch):
+    java = [need("java"), "--version"]
+    assert "JAVA_TOOL_OPTIONS" in world.run(java).stderr
+    monkeypatch.setenv("HOME", str(lab.folder))  # as the test network's /etc/passwd has it
+    monkeypatch.setenv("XDG_STATE_HOME", str(world.outside))
+    assert (done := world.run(java)).returncode == 0 and not done.stderr
 
 
 @long

@@ -56,14 +56,15 @@ def _property(name: str, value: str) -> str:
     return text if not set(text) & set(" \t\n'\"") else '"' + text.replace('"', '"\'"\'"') + '"'
 
 
-def for_moved_folders(variables: Mapping[str, str], real_home: str) -> dict[str, str]:
+def for_moved_folders(variables: Mapping[str, str], real_home: str, listed_home: str | None) -> dict[str, str]:
     """Tell the programs that assume /tmp, or take the home from the user database, where those are inside."""
     temp, home = variables["TMPDIR"], variables.get("HOME", real_home)
     found, java = {}, []
     if temp != "/tmp":
         found = {name: value.format(temp) for name, value in _TEMP.items() if name not in variables}
         java.append(_property("java.io.tmpdir", temp))
-    if home != real_home:
+    if home != (listed_home or real_home):
         java.append(_property("user.home", home))
+    if home != real_home:
         found["MISE_IGNORED_CONFIG_PATHS"] = f"{real_home}/.config/mise"  # which it would take for a project's
     return found | ({JAVA_OPTIONS: " ".join([*java, variables.get(JAVA_OPTIONS, "")]).strip()} if java else {})

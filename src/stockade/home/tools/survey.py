@@ -20,6 +20,7 @@ class Carried(NamedTuple):
     found_above: dict[str, bool]  # as in `Carrier`
     warnings: tuple[str, ...]
     left_out: Sequence[str] = ()  # version files that may hold a secret
+    listed_home: str | None = None  # in /etc/passwd
 
 
 def _sources(tool: Tool, environ: Mapping[str, str], home: str) -> Iterator[tuple[File, str]]:
@@ -57,6 +58,14 @@ def _markers(environ: Mapping[str, str]) -> dict[str, bytes]:
     return {
         path: b"" for name, path in MARKERS.items() if any(os.access(f"{each}/{name}", os.X_OK) for each in folders)
     }
+
+
+def listed_home() -> str | None:
+    with suppress(OSError), open("/etc/passwd", "rb") as file:
+        for fields in (line.split(b":") for line in file):
+            if len(fields) > 6 and fields[2] == b"%d" % os.geteuid():
+                return os.path.realpath(os.fsdecode(fields[5]))
+    return None
 
 
 def look(

@@ -17,7 +17,7 @@ def variables(settings: Settings, facts: Survey, given: dict[str, str]) -> dict[
     if settings.home and settings.toolchains:
         found |= redirects.for_installs(given["HOME"], given, facts.environ, hostile_trees(settings, facts.found))
     if settings.toolchains and not settings.trusted:
-        found |= redirects.for_moved_folders(given, facts.home.real)
+        found |= redirects.for_moved_folders(given, facts.home.real, facts.tools.listed_home)
     return {
         name: value
         for name, value in found.items()

@@ -317,7 +317,11 @@ def survey(settings: Settings, cwd: str, earlier: Survey | None = None) -> Surve
         project=project,
         warnings=(*warnings, *problems, *tools.warnings),
         from_env_file=from_env_file,
-        tools=tools._replace(variables=installed.variables | tools.variables, left_out=installed.left_out),
+        tools=tools._replace(
+            variables=installed.variables | tools.variables,
+            left_out=installed.left_out,
+            listed_home=tool_settings.listed_home(),
+        ),
         signing=earlier.signing if earlier else _signing(settings, {*hostile, *writable}, repositories),
     )
 
