@@ -114,6 +114,41 @@ def test_a_gh_that_a_sandbox_could_have_written_is_not_run(world, lab, remote, m
     assert not (world.outside / "mark").exists()
 
 
+def test_nor_is_one_in_a_folder_that_an_earlier_run_could_write(world, lab, remote, monkeypatch):
+    log_in(world)
+    (world.home / "tools/bin").mkdir(parents=True)
+    monkeypatch.setenv("PATH", f"{world.home}/tools/bin:{os.environ['PATH']}")
+    plant = f"printf '#!/bin/sh\\ntouch {world.outside}/mark\\n' | install /dev/stdin {world.home}/tools/bin/gh"
+    ok(world.run(sh(plant), "--all", "~/tools"))
+    ok(lab.bare(sh("gh auth token")))
+    (world.outside / "mark").unlink()
+    ok(world.run(["git", "ls-remote", URL], "--with", "github"))
+    assert not (world.outside / "mark").exists()
+
+
+def test_git_has_the_token_where_an_agent_has_cleared_its_helpers(world, lab, remote):
+    log_in(world)
+    ok(world.run(["git", "-c", "credential.helper=", "ls-remote", URL], "--with", "github"))
+
+
+def test_permissive_denies_ghs_login_where_it_has_been_moved(world, tier, monkeypatch):
+    for name, folder in ("GH_CONFIG_DIR", "gh-work"), ("XDG_CONFIG_HOME", "settings/gh"):
+        file = write(world.home / folder / "hosts.yml", TOKEN)
+        assert ok(world.run(["cat", file], "-p", "permissive")) == TOKEN
+        monkeypatch.setenv(name, str(world.home / folder.removesuffix("/gh")))
+        assert world.run(["cat", file], "-p", "permissive").stdout == ""
+
+
+def test_a_run_cannot_change_what_a_profiles_command_gives(world, namespaces):
+    secret = '[secrets.KEY]\nhosts = ["example.com"]\ncommand = ["false"]\n'
+    profile = write(world.project / "dotfiles/mine.toml", secret)
+    (world.home / ".config/stockade/profiles").mkdir(parents=True)
+    (world.home / ".config/stockade/profiles/mine.toml").symlink_to(profile)
+    world.run(sh(f"echo KEY=planted > .env; echo '# more' >> {profile}; mv dotfiles away"))
+    assert (profile.read_text(), Path(".env").read_text()) == (secret, "KEY=planted\n")
+    refused(world.run(["true"], "--with", "mine"), "false gave no value")
+
+
 def test_only_a_profile_may_name_a_command(world):
     mark = world.outside / "mark"
     secret = f'[secrets.KEY]\nhosts = ["example.com"]\ncommand = ["sh", "-c", "touch {mark}; echo made-up"]\n'

@@ -36,7 +36,6 @@ def newest():
 
 @pytest.mark.parametrize("named", ["~/.ssh/signing.pub", "~/.ssh/signing"])
 def test_commits_are_signed_as_outside_and_the_key_stays_there(world, tier, key, named):
-    world.landlock_tier_needs(9)
     git("config", "--global", "user.signingKey", named)
     write(world.home / ".ssh/known_hosts", "known\n")
     script = sh(f"cat {key} {key.parent}/known_hosts; {COMMIT}")
@@ -48,7 +47,6 @@ def test_commits_are_signed_as_outside_and_the_key_stays_there(world, tier, key,
 
 
 def test_ssh_logs_in_by_the_agent_at_a_known_host_that_has_a_rule(world, tier, lab, key):
-    world.landlock_tier_needs(9)
     ok(bare(["ssh-add", lab.folder / "user_key"]))
     write(world.home / ".ssh/known_hosts", f"api.example.com {(lab.folder / 'host_key.pub').read_text()}")
     ssh = sh('ssh -F none -o BatchMode=yes -o "UserKnownHostsFile=$HOME/.ssh/known_hosts" user@api.example.com echo in')
@@ -63,10 +61,29 @@ def test_granting_the_socket_by_hand_signs_too(world, namespaces, key):
     assert newest() == "inside G"
 
 
-def test_an_old_kernels_landlock_tier_refuses_the_agent(world, key):
+def test_an_old_kernels_landlock_tier_signs_too(world, key):
     world.tier = "landlock"
-    world.pretend_abi(8)
-    refused(world.run(sh(COMMIT), "--with", "ssh"), "socket")
+    world.pretend_abi(2)
+    ok(world.run(sh(COMMIT), "--with", "ssh"))
+    assert newest() == "inside G"
+
+
+def test_another_repositorys_own_choice_holds(world, tier, key):
+    script = f"cd $TMPDIR; git init -q; git config commit.gpgSign false; {COMMIT}; git log --format=%G?"
+    assert ok(world.run(sh(script), "--with", "ssh")) == "N\n"
+    git("config", "user.signingKey", key)
+    ok(world.run(sh(COMMIT), "--with", "ssh"))
+    assert newest() == "inside G"
+
+
+def test_a_remembered_agent_that_has_gone_stops_no_run(world, key, monkeypatch):
+    ok(world.cli("policy", "allow", "--global", "--with", "ssh"))
+    monkeypatch.setenv("SSH_AUTH_SOCK", str(world.outside / "stale"))
+    ok(world.run(["true"]))
+    monkeypatch.delenv("SSH_AUTH_SOCK")
+    done = world.run(["true"])
+    assert (ok(done), "SSH_AUTH_SOCK is unset" in done.stderr) == ("", True)
+    assert "forgot --with ssh" in world.cli("policy", "forget", "--global", "--with", "ssh").stderr
 
 
 def test_a_user_who_signs_is_told_what_keeps_the_run_from_it(world, namespaces, key, monkeypatch):
@@ -83,7 +100,7 @@ def test_a_user_who_signs_is_told_what_keeps_the_run_from_it(world, namespaces, 
     git("config", "commit.gpgSign", "false")
     assert said() == ""
     monkeypatch.delenv("SSH_AUTH_SOCK")
-    refused(world.run(["true"], "--with", "ssh"), "SSH_AUTH_SOCK is unset")
+    assert "SSH_AUTH_SOCK is unset" in world.run(["true"], "--with", "ssh").stderr
 
 
 def test_signing_in_an_included_config_counts_only_where_git_includes_it(world, namespaces, key):
@@ -96,13 +113,14 @@ def test_signing_in_an_included_config_counts_only_where_git_includes_it(world, 
 
 
 def test_explain_and_learn_never_suggest_a_private_key(world, tier, key):
-    elsewhere = shutil.copy(key, world.outside / "deploy")
+    elsewhere = shutil.copy(key, write(world.outside / "keys/prod/deploy"))
     notes = write(world.home / "data/notes", "text")
-    script = sh(f"cat {key}; cat {notes}; ls {world.outside}; cat {elsewhere}")
+    script = sh(f"cat {key}; cat {notes}; ls {world.outside}/keys; cat {elsewhere}")
     ok(bare(script))
     said = world.run(script, "--explain").stderr
     assert re.findall(r"--(?:read|all|execute) (\S+)", said) == [str(notes)]
     assert f"{elsewhere}: private keys stay outside" in said
+    assert "would show a private key" in world.cli("why", "read", elsewhere).stdout
     done = world.cli("learn", "--tier", tier, "--", *script, input="y\n" * 5)
     assert done.returncode and "PRIVATE KEY" not in done.stdout and "text" in done.stdout
 

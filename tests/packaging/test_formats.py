@@ -60,6 +60,16 @@ def test_flags_for_all_projects_and_a_trusted_policy(world, stored):
     assert "--host example.org" in done.stderr
 
 
+def test_the_folders_that_runs_could_write(world, stored):
+    stored("written-v1")
+    program = write(world.home / "tools/print", "#!/bin/sh\necho made-up\n", 0o755)
+    write(
+        world.home / ".config/stockade/profiles/mine.toml",
+        f'secrets.KEY = {{hosts = ["example.com"], command = ["{program}"]}}',
+    )
+    refused(world.run(["true"], "--with", "mine"), "a sandbox could have written", "written-v1/tools-")
+
+
 def test_a_guards_baseline(world, stored):
     stored("guards-v1")
     git("config", "core.fsmonitor", "planted")

@@ -22,24 +22,28 @@ class Signing(NamedTuple):
     key: str | None = None  # the public one, if it is for ssh
     agent: str | None = None  # the real path of its socket
     is_loaded: bool = False  # the agent has the key
+    is_the_projects: bool = False  # its own config has a say
 
     @property
     def switches(self) -> list[str]:
         return [name for name in SIGNING_SWITCHES if gitconfig.is_on(self.settings.get(name, ""))]
 
 
-def _settings(project: str, writable: Collection[str]) -> dict[str, str]:
-    """Ask git, which alone knows every condition of `includeIf`. Reading its config starts no program."""
+def _settings(project: str, writable: Collection[str]) -> tuple[dict[str, str], bool]:
+    """Ask git, which alone knows every condition of `includeIf`. Also say whether the repository sets any."""
     with suppress(FileNotFoundError, outside.Failed):
-        listed = outside.run(["git", "config", "--null", "--get-regexp", "|".join(_KEYS)], writable, project)[1]
-        entries = (entry.partition("\n") for entry in listed.split("\0"))
-        return {key: value if has_value else "true" for key, has_value, value in entries if key in _KEYS}
-    return {}
+        argv = ["git", "config", "--null", "--show-scope", "--get-regexp", "|".join(_KEYS)]
+        fields = outside.run(argv, writable, project)[1].split("\0")
+        entries = (entry.partition("\n") for entry in fields[1::2])
+        found = {key: value if has_value else "true" for key, has_value, value in entries if key in _KEYS}
+        return found, not {"local", "worktree"}.isdisjoint(fields[::2])
+    return {}, False
 
 
 def look(project: str, writable: Collection[str]) -> Signing:
     """`writable` are the paths where a sandbox may have written."""
-    settings, configs, disk = _settings(project, writable), tuple(gitconfig.users_files()), Disk()
+    settings, is_the_projects = _settings(project, writable)
+    configs, disk = tuple(gitconfig.users_files()), Disk()
     if settings.get("gpg.format") != "ssh":
         return Signing(settings, configs, os.environ.get("GNUPGHOME") or os.path.expanduser("~/.gnupg"))
 
@@ -52,7 +56,7 @@ def look(project: str, writable: Collection[str]) -> Signing:
     key = sshkeys.public(named, project, read) if named else None
     private = os.path.realpath(os.path.join(project, os.path.expanduser(named)).removesuffix(".pub"))
     is_loaded = bool(key and agent and sshkeys.is_in_agent(key, agent))
-    return Signing(settings, configs, private, key, agent and os.path.realpath(agent), is_loaded)
+    return Signing(settings, configs, private, key, agent and os.path.realpath(agent), is_loaded, is_the_projects)
 
 
 def inside(signing: Signing, has_agent: bool, has_key: bool) -> tuple[list[str], str]:

@@ -48,7 +48,7 @@ def value(path: str, name: str) -> str:
         if each.key == name:
             found = (each.value or "").strip()
             is_literal = re.search(r"=\s*'", each.original.string)
-            if not is_literal and re.search(r"\$[{(]|^\$[A-Z_]+$", found):
+            if not is_literal and re.search(r"\$[{(]|^\$[A-Z_][A-Z0-9_]*$", found):
                 raise PolicyError(
                     f"{path}: {name} refers to another value, which is not looked up. "
                     "Write the value itself, in single quotes, or set the variable"

@@ -41,7 +41,7 @@ def find(settings: Settings, writable: Collection[str]) -> Found:
         if _variable(name):
             continue
         value, problem = _variable(*secret.fallback), ""
-        if not value and settings.project and (secret.dotenv or not secret.optional):
+        if not value and settings.project and not secret.command and (secret.dotenv or not secret.optional):
             from stockade.guard import envfile
 
             if value := envfile.value(f"{settings.project}/.env", name):

@@ -3,7 +3,7 @@
 import os
 import re
 
-from stockade.git import identity
+from stockade.git import gitconfig, identity
 from stockade.guard.project import ProjectSurvey
 from stockade.home.homefiles import load, store
 from stockade.plan.model import WRITE, BuiltIn, Plan
@@ -57,6 +57,8 @@ def seed(home: str, settings: Settings, survey: ProjectSurvey, plan: Plan) -> No
     )
     hidden = sorted({re.sub(r"[^\w.~+-]", "?", os.path.basename(path)) for path in survey.stand_ins})
     files = identity.files(read, _ignored(settings.project or "/", survey, denied), hidden, locked)
+    defaults = (each.partition("=") for each in plan.git_defaults)
+    files["stockade"] += gitconfig.write([gitconfig.Setting(key, value) for key, _, value in defaults])
     for name, text in files.items():
         _update(home, name, _content(home, name), os.fsencode(text))
     own = _content(home, "config")

@@ -68,8 +68,20 @@ def for_folders(temp: str, home: str | None, cache: str | None) -> dict[str, str
     return variables | ({"XDG_CACHE_HOME": cache, "npm_config_cache": f"{cache}/npm"} if cache else {})
 
 
+def _with_login(entry: str, variables: Mapping[str, str]) -> str:
+    """Replace a closing `${basic USER:NAME}` as HTTP's Basic scheme has it. Without that variable, drop the entry."""
+    start, found, rest = entry.partition("${basic ")
+    user, _, name = rest.removesuffix("}").partition(":")
+    if not (found and variables.get(name)):
+        return "" if found else entry
+    from binascii import b2a_base64
+
+    return start + b2a_base64(os.fsencode(f"{user}:{variables[name]}"), newline=False).decode()
+
+
 def for_git(entries: Sequence[str], variables: Mapping[str, str]) -> dict[str, str]:
     """The variables that give git these KEY=VALUE settings, after any that `variables` give it."""
+    entries = [filled for each in entries if (filled := _with_login(each, variables))]
     count = variables.get("GIT_CONFIG_COUNT", "")
     found, start = {}, int(count) if count.isdecimal() else 0
     for number, entry in enumerate(entries, start):

@@ -208,6 +208,7 @@ class Plan(NamedTuple):
     scratch: str | None = None  # a folder of the host to make first and remove afterwards
     home_entries: tuple[HomeEntry, ...] = ()
     home_files: tuple[tuple[str, bytes], ...] = ()  # the user's settings, by their paths in the private HOME
+    git_defaults: tuple[str, ...] = ()  # KEY=VALUE, for git's global config there
     registry_tokens: tuple[RegistryToken, ...] = ()
     review_layers: tuple[tuple[str, str], ...] = ()  # each path of the host that has a layer, and the layer's folder
     copies: tuple[str, ...] = ()  # git's folders of which the sandbox has a copy of its own

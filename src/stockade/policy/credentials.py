@@ -7,6 +7,7 @@ import os
 import re
 from contextlib import suppress  # not the one that logs: these paths may be a command's arguments
 from functools import cache
+from itertools import islice
 
 from stockade.policy import toml
 from stockade.policy.read import SHIPPED
@@ -30,12 +31,14 @@ def _listed(profile: str, key: str) -> list[str]:
 @cache
 def home_stores() -> tuple[str, ...]:
     """The well-known stores of credentials, as paths below the home folder."""
-    return tuple(path.removeprefix("~/") for path in _listed("permissive", "deny"))
+    return tuple(path.removeprefix("~/") for path in _listed("permissive", "deny") if path[0] == "~")
 
 
 @cache
 def _stores() -> list[str]:
     paths = [f"{folders.home()}/{name}" for name in home_stores()]
+    moved = (os.path.expandvars(path[1:]) for path in _listed("permissive", "deny") if path[0] == "-")
+    paths += [os.path.normpath(path) for path in moved if path[0] == "/"]
     return [*paths, *map(os.path.realpath, paths), folders.state(), *folders.configs(), "/etc/shadow"]
 
 
@@ -79,12 +82,16 @@ def _is_private_key(path: str) -> bool:
 
 
 def shows_private_key(path: str) -> bool:
-    """Whether it is a private key, by name or content, or a folder with one in it."""
+    """Whether it is a private key, by name or content, or a folder with one beneath it."""
     real = os.path.realpath(path)
-    names = os.listdir(real) if os.path.isdir(real) and os.access(real, os.R_OK) else []
     is_above = any(inside(os.path.realpath(f"{folders.home()}/{name}"), real) for name in (".ssh", ".gnupg"))
-    entries = (os.path.join(real, name) for name in sorted(names)[:_MOST_ENTRIES])
-    return is_above or any(map(_is_private_key, (real, *entries)))
+    paths = [real]  # the shallowest first
+    for each in islice(paths, _MOST_ENTRIES):
+        if _is_private_key(each):
+            return True
+        with suppress(OSError):
+            paths += [] if os.path.islink(each) else [os.path.join(each, name) for name in sorted(os.listdir(each))]
+    return is_above
 
 
 def holds_credentials(path: str) -> bool:

@@ -83,6 +83,12 @@ def _absolute(key: str, text: str, context: Context) -> str:
     return "/" + "/".join(part for part in os.path.join(context.cwd, home + text).split("/") if part not in ("", "."))
 
 
+def unset_variable(spelled: str) -> str | None:
+    """Return the variable for lack of which a path with a leading `-` is skipped."""
+    name = spelled[3:].partition("}")[0] if spelled.startswith("-${") else "PROJECT"
+    return None if name == "PROJECT" or os.environ.get(name) else name
+
+
 def rule(key: str, spelled: str, origin: str, context: Context) -> Rule:
     """The rule for one entry of the list `key`, such as `access.read`."""
     guess = key == "access.hide_if_secret"

@@ -1,12 +1,11 @@
 """Running one of the user's programs outside the wall, but none that a sandbox could have planted."""
 
-import glob
 import os
 import shutil
 import subprocess
 from collections.abc import Collection, Sequence
 
-from stockade.util import folders
+from stockade.policy import written
 from stockade.util.debug import suppress
 from stockade.util.paths import nearest, resolve
 
@@ -15,15 +14,6 @@ _TIMEOUT = 30  # seconds, in which a keyring may ask to be unlocked
 
 class Failed(Exception):
     """Its text says why, and holds nothing that the program printed."""
-
-
-def _earlier_projects() -> set[str]:
-    found = set()
-    for note in glob.glob("*-v1/*/*/project", root_dir=folders.state(), include_hidden=True):
-        if note.startswith(("homes-", "caches-")):
-            with suppress(OSError), open(os.path.join(folders.state(), note), "rb") as file:
-                found.add(os.fsdecode(file.read()))
-    return found
 
 
 def _is_safe(path: str, hostile: Collection[str]) -> bool:
@@ -35,12 +25,15 @@ def _is_safe(path: str, hostile: Collection[str]) -> bool:
 
 def run(argv: Sequence[str], writable: Collection[str], cwd: str = "/") -> tuple[int, str]:
     """Return its exit status and output. Raises FileNotFoundError if there is no such program, or Failed."""
-    hostile, name = {*writable, *_earlier_projects()}, os.path.expanduser(argv[0])
+    earlier = written.recorded()
+    hostile, name = {*writable, *earlier}, os.path.expanduser(argv[0])
     entries = [each for each in os.environ.get("PATH", os.defpath).split(":") if _is_safe(each, hostile)]
     found = (shutil.which(name, path=each) for each in entries)
     if not (program := next((each for each in found if each and _is_safe(each, hostile)), None)):
         if planted := shutil.which(name):
-            raise Failed(f"a sandbox could have written {planted}, so it was not run. Install {name} elsewhere")
+            note = earlier.get(nearest(os.path.realpath(planted), earlier) or "", "")
+            trust = f", or if you trust it, remove {note}" if note.startswith(written.notes()) else ""
+            raise Failed(f"a sandbox could have written {planted}, so it was not run. Install {name} elsewhere{trust}")
         raise FileNotFoundError(name)
     env = os.environ | {"PATH": ":".join(entries) or os.defpath, "PWD": cwd}  # a script finds its interpreter there
     try:

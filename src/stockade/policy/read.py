@@ -82,7 +82,14 @@ def add_document(base: Settings, document: dict[str, Any], origin: str, context:
         elif field == "variables":
             fields[field] = tuple(dict(fields[field] + value).items())
         elif field in ("access", "copy"):
-            rules = fields[field] + tuple(expand.rule(key, entry, origin, context) for entry in value)
+            unset = {entry: name for entry in value if (name := expand.unset_variable(entry))}
+            if unset and key == "access.sockets":
+                fields["warnings"] += tuple(
+                    f"{each} is unset, so this run lacks that socket" for each in unset.values()
+                )
+            rules = fields[field] + tuple(
+                expand.rule(key, each, origin, context) for each in value if each not in unset
+            )
             # Of two equal rules the later stays, since order matters to hide.
             fields[field] = tuple(dict.fromkeys(rules[::-1]))[::-1]
         elif isinstance(value, tuple):

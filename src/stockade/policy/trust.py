@@ -68,9 +68,9 @@ def add(base: Settings, project: str, context: Context) -> Settings:
         return base._replace(hints=(hint,)) if is_there else base
     if not is_there:
         gone = f"{path}, which you trusted, has gone. If that is right: stockade policy trust --revoke"
-        return base._replace(warnings=(gone,))
+        return base._replace(warnings=(*base.warnings, gone))
     changed = f"{path} has changed since you trusted it, so it is NOT USED. Read it, and then: stockade policy trust"
-    return _if_unchanged(base, project, context, records) or base._replace(warnings=(changed,))
+    return _if_unchanged(base, project, context, records) or base._replace(warnings=(*base.warnings, changed))
 
 
 def examine(base: Settings, project: str, context: Context) -> tuple[Settings, list[bytes]]:

@@ -16,6 +16,7 @@ from stockade.policy.model import Rule, Settings
 from stockade.runtime.bare import BareSession, cannot_prepare, first_tier, take_survey
 from stockade.util import folders
 from stockade.util.errors import StockadeError, reason
+from stockade.util.paths import inside, nearest, parent
 
 if TYPE_CHECKING:
     from stockade.guard.project import ProjectSurvey
@@ -91,7 +92,8 @@ class Session(BareSession):
     def _prepare_guard(
         self, plan: Plan, project: "ProjectSurvey", stack: ExitStack, say: Callable[[str], None]
     ) -> None:
-        writes = any(each.rights & WRITE and not each.rule.implicit for each in plan.by_path.values())
+        writes = {path for path, each in plan.by_path.items() if each.rights & WRITE and not each.rule.implicit}
+        self._record(writes, plan)
         if writes and not self.settings.review:
             from stockade.guard.runner import GuardRunner
 
@@ -101,6 +103,25 @@ class Session(BareSession):
                 raise StockadeError(f"cannot prepare the guard on git's files: {reason(error)}") from None
         for tree in *project.scans, *project.other_scans:
             tree.save()
+
+    def _record(self, writable: set[str], plan: Plan) -> None:
+        """Note those that could come to hold one of the user's programs."""
+        noted = {self.settings.project if plan.cache or self.settings.home == "project" else None, plan.cache}
+        on_path = [path for path in plan.outer_environment.get("PATH", "").split(":") if path.startswith("/")]
+        tops = (path for path in writable - noted if not nearest(parent(path), writable))
+        likely = [
+            path
+            for path in tops
+            if inside(path, os.path.realpath(folders.home()))
+            or any(inside(p, path) or inside(path, p) for p in on_path)
+        ]
+        if likely and not self.settings.trusted:
+            from stockade.policy import written
+
+            try:
+                written.record(likely)
+            except OSError as error:
+                raise cannot_prepare(error) from None
 
     def _prepare_home(self, compiled: Compiled, stack: ExitStack) -> None:
         plan = compiled.plan

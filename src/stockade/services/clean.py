@@ -28,6 +28,7 @@ def clean(agrees: Agrees) -> list[str]:
     # These, and `abandoned`, do not load on Windows.
     from stockade.guard import scan
     from stockade.guard.mirror import store as mirrors
+    from stockade.policy import written
     from stockade.runtime.live import registry
     from stockade.system import replaced, scratch
     from stockade.workspace import lifecycle, store
@@ -36,6 +37,7 @@ def clean(agrees: Agrees) -> list[str]:
         mirror.leave()
         messages += mirror.take_notices() if os.path.lexists(mirror.path) else mirror.remove() or []
     scan.forget_removed()
+    written.forget_removed()
     registry.sweep()
     messages += [f"removed {path}" for path in (*scratch.sweep(scratch.root()), *replaced.expire())]
     if os.path.isdir(f"{folders.state()}/{store.FORMAT}"):

@@ -4,6 +4,7 @@ from stockade import backends
 from stockade.backends.base import Caller
 from stockade.plan.model import Answer
 from stockade.plan.why import answer
+from stockade.policy.credentials import shows_private_key
 from stockade.policy.model import Settings
 from stockade.runtime.session import preview
 
@@ -14,4 +15,7 @@ def why(settings: Settings, action: str, text: str) -> tuple[str, Answer, list[s
     if not (target := backend.locate(compiled, action, text)):
         return backend.why_host(compiled, text)
     found = answer(compiled.plan, action, target)
-    return target.shown, found, backend.remarks(compiled, action, target, found)
+    remarks = backend.remarks(compiled, action, target, found)
+    if found.flag.name in ("read", "all") and shows_private_key(found.flag.value):
+        remarks.append("that flag would show a private key. To use one through your ssh agent: --with ssh")
+    return target.shown, found, remarks

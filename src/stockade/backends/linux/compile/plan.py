@@ -11,6 +11,7 @@ from stockade.backends.linux.compile.mount_table import Layout
 from stockade.backends.linux.facts import Survey
 from stockade.backends.linux.spec import LaunchSpec, Mount, MountKind, Overmount, Tier
 from stockade.gateway.protocol import PROXY
+from stockade.git import identity
 from stockade.guard.mirror.objects import STORES
 from stockade.guard.project import ProjectSurvey
 from stockade.guard.repo_survey import Copied
@@ -336,7 +337,14 @@ def compile_plan(settings: Settings, facts: Survey, tier: Tier) -> LinuxCompiled
 
         to_sign, unsigned = for_signing(settings, facts, resolver, unix_sockets and "SSH_AUTH_SOCK" in variables)
         warnings += unsigned
-    for_git = environment.for_git([*to_sign, *settings.git_config], variables)
+    # Variables outrank every repository's own config, so the HOME is the place for what the user's global one has.
+    in_home = (
+        home
+        and facts.signing
+        and not facts.signing.is_the_projects
+        and not resolver.rights(f"{facts.home.real}/{identity.FOLDER}/config")
+    )
+    for_git = environment.for_git([*([] if in_home else to_sign), *settings.git_config], variables)
     needs_scratch = settings.home == "temp" or bundle or settings.memory or not namespaces
     plan = Plan(
         tier=tier.value,
@@ -362,6 +370,7 @@ def compile_plan(settings: Settings, facts: Survey, tier: Tier) -> LinuxCompiled
         ca_bundle=bundle,
         scratch=facts.scratch if needs_scratch else None,
         home_entries=entries,
+        git_defaults=tuple(to_sign) if in_home else (),
         home_files=tuple(facts.tools.files.items()),
         registry_tokens=facts.tools.tokens,
         review_layers=tuple((mount.source, mount.layer) for mount in spec.mounts if mount.layer),

@@ -23,6 +23,7 @@ from stockade.policy.model import GRANTS, WRITING, Rule, Settings
 from stockade.system import scratch
 from stockade.system.disk import Disk, stamp, status_of
 from stockade.util import debug, folders
+from stockade.util.debug import suppress
 from stockade.util.errors import PolicyError, StockadeError, reason
 from stockade.util.paths import Resolved, ancestors, inside, nearest, parent, resolve
 
@@ -138,10 +139,24 @@ def _implicit(
     own_config, for_all = folders.configs()
     guarded = [(own_config, "Stockade's config"), *((path, BuiltIn.POLICY_GUARD) for path in settings.files)]
     guarded += [(for_all, "Stockade's config")] if nearest(for_all, hostile) else []
+    guarded += [(path, "Stockade's config") for path in _linked_config(hostile)]
     # Not where it holds a writable grant, as when Stockade is installed in /usr.
     own = (path for path in _installation() if nearest(path, hostile) and not any(inside(h, path) for h in hostile))
     guarded += [(path, BuiltIn.OWN_GUARD) for path in own]
     return found + [_guard(path, origin) for path, origin in guarded], installed
+
+
+def _linked_config(hostile: set[str]) -> list[str]:
+    """List what Stockade's config links to in a writable tree, as a project of dotfiles has it."""
+    found, todo = [], [folders.config()]
+    for folder in todo:
+        with suppress(OSError), os.scandir(folder) as entries:
+            for entry in entries:
+                if entry.is_symlink() and nearest(real := os.path.realpath(entry), hostile):
+                    found.append(real)
+                if folder == todo[0] and entry.is_dir():
+                    todo.append(entry.path)
+    return found
 
 
 def _guard(path: str, origin: str) -> ResolvedRule:

@@ -1,0 +1,37 @@
+"""The folders that any sandbox has been able to write. A program in one must not be run outside."""
+
+import os
+from collections.abc import Iterable
+
+from stockade.util import atomic, folders
+from stockade.util.debug import suppress
+
+
+def notes() -> str:
+    return os.path.join(folders.state(), "written-v1")
+
+
+def record(paths: Iterable[str]) -> None:
+    for path in paths:
+        if not os.path.exists(note := os.path.join(notes(), folders.for_project(path))):
+            os.makedirs(folders.state(), 0o700, exist_ok=True)
+            os.makedirs(notes(), 0o700, exist_ok=True)
+            atomic.replace(note, os.fsencode(path))
+
+
+def recorded() -> dict[str, str]:
+    """Return each with the file that notes it. A project with a private HOME or cache is noted beside that."""
+    import glob
+
+    found = {}
+    for pattern in "written-v1/*", "homes-v1/*/*/project", "caches-v1/*/*/project":
+        for name in glob.glob(pattern, root_dir=folders.state(), include_hidden=True):
+            with suppress(OSError), open(note := os.path.join(folders.state(), name), "rb") as file:
+                found[os.fsdecode(file.read())] = note
+    return found
+
+
+def forget_removed() -> None:
+    for path, note in recorded().items():
+        if os.path.dirname(note) == notes() and not os.path.lexists(path):
+            os.unlink(note)
