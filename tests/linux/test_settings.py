@@ -219,3 +219,67 @@ def test_explain_names_a_dropped_variable_that_the_project_mentions(world, tier,
     said = world.run(["false"], "--explain", "--env", "APP_PASSED").stderr
     assert "APP_MODE, in src/app.py: --env APP_MODE" in said and "--secret APP_TOKEN=HOST" in said
     assert said.count(", in ") == 2 and SECRET not in said
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        (".bashrc", "alias db='mysql -uroot -pP@FAKE app'\nalias sq=\"sqlcmd -P '!FAKE'\"\nalias r='rdp /p:FAKE!'\n"),
+        (".gitconfig", "[alias]\ndb = !mysql -uroot -pP@FAKE\n"),
+        (".config/pip/pip.conf", "[global]\nindex-url = https://example.com/FAKE0A1B2C3D4E5F6G7H/simple/\n"),
+        (".config/pip/pip.conf", "[global]\nindex-url = https://example.com/simple?sv=1&sig=FAKE\n"),
+        (".npmrc", "registry=https://example.com/${ENTITLEMENT}/\nsave-prefix=${ENTITLEMENT}\n"),
+        (".config/go/env", "GOPROXY=pat:FAKE@example.com,direct\n"),
+        (".cargo/config.toml", '[registries.a]\ncredential-provider = "cargo:token-from-stdout echo FAKE0123456789"\n'),
+        (".sdkman/candidates/maven/3/conf/settings.xml", "<settings><!-- <password>FAKE</password> --></settings>"),
+        (".sdkman/candidates/maven/3/conf/settings.xml.bak", "<settings><sonar.login>FAKE</sonar.login></settings>"),
+        (".conda/envs/a/etc/conda/activate.d/mine.sh", "export EXAMPLE_API_KEY=FAKE\n"),
+        (".conda/envs/a/conda-meta/history", "# cmd: conda install -c https://pat:FAKE@example.com/a b\n"),
+        (".asdf/plugins/a/.git/config", '[remote "origin"]\nurl = https://oauth2:FAKE@example.com/a\n'),
+        (".local/share/mise/installs/ruby/3/etc/gemrc", ":sources:\n- https://pat:FAKE@example.com\n"),
+    ],
+)
+def test_secrets_in_odd_places_stay_outside(world, tier, monkeypatch, name, text):
+    monkeypatch.setenv("ENTITLEMENT", "FAKE0A1B2C3D4E5F6G7H")
+    for folder in "bin", "conda-meta":
+        (world.home / ".conda/envs/a" / folder).mkdir(parents=True)
+    file = write(world.home / name, text)
+    assert "FAKE" not in ok(world.run(sh(f"env; cat {file}; grep -Rs FAKE ~; true")))
+
+
+def test_settings_that_an_earlier_run_could_write_read_no_variable(world, tier, monkeypatch):
+    monkeypatch.setenv("OTHER", "value-of-other")
+    file = write(
+        world.home / "dot/npmrc", "registry=https://example.com/${OTHER}/\n//example.com/:_authToken=${OTHER}\n"
+    )
+    (world.home / ".npmrc").symlink_to(file)
+    assert "value-of-other" in ok(world.run(sh("cat ~/.npmrc")))
+    ok(world.run(["true"], "--write", file.parent))
+    done = world.run(sh("cat ~/.npmrc"))
+    assert ok(done) == "registry=https://example.com/${OTHER}/\n"
+    assert "its tokens are not sent" in done.stderr
+
+
+def test_what_is_set_inside_lasts_until_the_users_own_file_changes(world, tier):
+    write(world.home / ".npmrc", "fund=false\n")
+    ok(world.run(sh("echo inside=1 >> ~/.npmrc")))
+    assert ok(world.run(sh("cat ~/.npmrc"))) == "fund=false\ninside=1\n"
+    write(world.home / ".npmrc", "fund=true\n")
+    done = world.run(sh("cat ~/.npmrc"))
+    assert (ok(done), "What it held is at" in done.stderr) == ("fund=true\n", True)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "kept"),
+    [
+        (".condarc", "channels: [\n  https://example.com/a,  # ours\n  b\n]\n", "[ https://example.com/a, b ]"),
+        (".m2/settings.xml", "<settings><profiles><profile><id>a.b</id></profile></profiles></settings>", "<id>a.b<"),
+        (".config/pip/pip.conf", "[global]\nfind-links = https://example.com/a\n", "https://example.com/a"),
+        (".config/mise/config.local.toml", '[tools]\n1password = "2"\n', '"1password" = "2"'),
+        (".npmrc", f"registry=https://example.com/ {'a' * 200_000}\n", "https://example.com/"),
+    ],
+    ids=["list", "dotted id", "links", "mise", "long"],
+)
+def test_less_usual_settings_come_whole(world, namespaces, name, text, kept):
+    write(world.home / name, text)
+    assert kept in ok(world.run(sh(f"cat ~/{name}")))

@@ -229,3 +229,24 @@ def test_an_unpacked_jdk_gradle_and_fnm(world, tier, more_toolchains, monkeypatc
         program(world.home / f".local/share/fnm/node-versions/v{version}.0.0/installation/bin/node", f"echo {version}")
     ok(bare(["fnm", "default", "1"]))
     assert same(world, ["bash", "-c", 'eval "$(fnm env --shell bash)"; node; fnm exec --using 2 node']) == "1\n2\n"
+
+
+def test_under_nvm_npm_installs_privately_without_the_variable_that_nvm_refuses(world, tier, monkeypatch):
+    monkeypatch.setenv("NVM_DIR", str(world.home / ".nvm"))
+    home, prefix, variables = ok(world.run(sh(f"echo $HOME; {need('npm')} prefix -g; env"))).split("\n", 2)
+    assert (prefix, "npm_config_prefix" in variables) == (f"{home}/.installed", False)
+
+
+def test_go_keeps_its_path_where_the_users_programs_are(world, tier, monkeypatch):
+    write(world.home / "go/bin/lint", "#!/bin/sh\necho linted\n", 0o755)
+    monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{world.home}/go/bin")
+    assert ok(world.run(sh("${GOPATH:-$HOME/go}/bin/lint; echo ${GOBIN#$HOME}"))) == "linted\n/.installed/bin\n"
+
+
+def test_mise_finds_its_other_files_above_the_project(world, tier):
+    for name in "mise.local.toml", ".config/mise.toml", ".config/mise/config.toml", ".mise/config.toml":
+        file = write(world.project.parent / name, '[tools]\nnode = "18"\n')
+        assert ok(world.run(["cat", file])) == file.read_text()
+        write(file, '[env]\nEXAMPLE = "private"\n')
+        assert world.run(["cat", file]).stdout == ""
+        file.unlink()

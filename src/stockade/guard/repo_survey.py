@@ -1,6 +1,7 @@
 """The part of a survey that concerns git: the repositories that a sandbox could write, and their control files."""
 
 import os
+import re
 import stat
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -71,7 +72,8 @@ class RepoSurvey(NamedTuple):
                 if [each[:2] for each in shown] != [each[:2] for each in settings] and path not in self.granted:
                     found[path] = os.fsencode(gitconfig.write(shown))
             elif kind == repos.OTHER and path in self.repos.included and path not in self.granted:
-                if (text := self.disk.text(path)) and (kept := tokens.without_secret_lines(text)) != text:
+                text = re.sub(r"=[ \t]*\r?\n[ \t]+", "= ", self.disk.text(path))  # a value may start on the next line
+                if text and (kept := tokens.without_secret_lines(text)) != text:
                     found[path] = os.fsencode(kept)
         return found
 

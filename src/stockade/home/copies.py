@@ -36,6 +36,7 @@ class Copy(NamedTuple):
     mode: int = 0o600
     modified: int | None = None
     had_tokens: bool = False
+    is_default: bool = False  # what a run makes of it lasts until the user's own changes
 
 
 def _is_literal(text: str) -> bool:
@@ -146,7 +147,7 @@ class Copies:
 
     def add_made(self, made: dict[str, bytes]) -> None:
         """Add files that Stockade has made from the user's. One that a rule names is copied as that says."""
-        self.files = {path: Copy(data) for path, data in made.items()} | self.files
+        self.files = {path: Copy(data, is_default=True) for path, data in made.items()} | self.files
 
     def add_hooks(self, home_inside: str, can_read: Callable[[str], bool]) -> list[str]:
         """Copy the hooks that the settings name, and return a warning for each that is missing.

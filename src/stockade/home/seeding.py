@@ -53,6 +53,8 @@ def seed(home: str, copies: Copies, note: Note, is_mounted_on: Callable[[str], b
         there, copy = _digest_of(f"{home}/{path}"), copies.files.get(path)
         if is_mounted_on(path) or (there is None and not copy):
             continue
+        if copy and copy.is_default and there and put_there.get(path) == wanted[path]:
+            continue
         if there not in (None, put_there.get(path), wanted.get(path), _digest(b""), _digest(note.added(path, b""))):
             kept = f"{aside()}/{path}"
             os.makedirs(os.path.dirname(kept), 0o700, exist_ok=True)

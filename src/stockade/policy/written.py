@@ -1,10 +1,11 @@
-"""The folders that any sandbox has been able to write. A program in one must not be run outside."""
+"""The folders that any sandbox has been able to write. What lies in one is not trusted outside."""
 
 import os
 from collections.abc import Iterable
 
 from stockade.util import atomic, folders
 from stockade.util.debug import suppress
+from stockade.util.paths import ancestors
 
 
 def notes() -> str:
@@ -29,6 +30,16 @@ def recorded() -> dict[str, str]:
             with suppress(OSError), open(note := os.path.join(folders.state(), name), "rb") as file:
                 found[os.fsdecode(file.read())] = note
     return found
+
+
+def holds(path: str) -> bool:
+    """Say whether one of them is the path or holds it. This reads no note, so it stays quick however many there are."""
+    places = [notes()]
+    for kind in "homes-v1", "caches-v1":
+        top = os.path.join(folders.state(), kind)
+        places += [os.path.join(top, profile) for profile in os.listdir(top)] if os.access(top, os.R_OK) else []
+    names = [folders.for_project(each) for each in (path, *ancestors(path))]
+    return any(os.access(os.path.join(place, name), os.F_OK) for place in places for name in names)
 
 
 def forget_removed() -> None:

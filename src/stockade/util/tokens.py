@@ -13,7 +13,8 @@ _GOES_ON = rf"([\s#-]*){_YAML_NAME}\s*(?:$|[#|>\[{{&])"  # in YAML, a name whose
 # What is often near a secret in a command: a telling word, an option such as -p with its value, or a random text.
 _HINTS = (
     r"(?i:pass(?!ed|es|ing)|pwd=|\bpw\b|secret|token|key(?!word|board|map)|auth(?!or(?!iz))|login|cred|bearer|cookie|webhook)"
-    r"|\s-[pP]['\"]?\w{3}|\s-[pPaw] +['\"]?\w|\s(-[uU]|--user)[ =]?\S+[:%]\S|sudo -S|\w:[^\s/@]+@|\w/[^\s/@]+@"
+    r"|\s-[pP][^\s'\"]{3}|\s-[pP]['\"]\S{3}|\s-[pPaw] +['\"]?[^\s'\"-]|\s/p:\S"
+    r"|\s(-[uU]|--user)[ =]?\S+[:%]\S|sudo -S|\w:[^\s/@]+@|\w/[^\s/@]+@"
     r"|(?<![A-Za-z0-9])(?=[A-Za-z0-9]*[0-9])(?=[A-Za-z0-9]*[A-Za-z])[A-Za-z0-9]{12}"
 )
 _ENDINGS = (

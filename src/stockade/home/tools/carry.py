@@ -7,11 +7,12 @@ from functools import partial
 
 from stockade.home.tools import formats, registries
 from stockade.home.tools.table import File, Tool
+from stockade.policy import written
 from stockade.system import files
 from stockade.util import folders, tokens
 from stockade.util.debug import suppress
 from stockade.util.errors import reason
-from stockade.util.paths import ancestors, escape, nearest, parent, resolve
+from stockade.util.paths import escape, nearest, parent, resolve
 
 _MAX_FILE = 1 << 20
 _VARIABLE = r"\$\{(?:env\.)?(\w+)(?:\?|:?-([^}]*))?\}|^\$(\w+)$|^%(\w+)%$"
@@ -28,9 +29,13 @@ def _spelled(key: str) -> str:
 def _is_secret(key: str, value: str) -> bool:
     if re.match(r"(--scope\.)?alias(es)?\.", key):
         return tokens.may_hold_secret(value)
+    if re.search("(?i)credential.provider", key):  # Cargo's own have such words in their names
+        return tokens.may_hold_secret(re.sub(r"cargo:[\w-]+", "", value))
     rest = registries.without_addresses(value)
     is_named_so = tokens.is_secret_name(key.rpartition(".")[2]) and value not in ("true", "false")
-    return is_named_so or tokens.without_tokens(rest) != rest
+    if is_named_so and not key.startswith("tools."):  # mise has one called 1password
+        return True
+    return bool(re.search(r":[^\s/:@]+@", rest)) or tokens.without_tokens(rest) != rest
 
 
 class Carrier:
@@ -54,17 +59,13 @@ class Carrier:
 
     def _in_a_project(self, path: str) -> bool:
         """Say whether a sandbox may have written this, as when the user's dotfiles have been a project."""
-        homes = f"{folders.state()}/homes-v1"
-        profiles = os.listdir(homes) if os.access(homes, os.R_OK) else []
-        above = [folders.for_project(folder) for folder in ancestors(path)]
-        was_one = any(os.access(f"{homes}/{profile}/{name}", os.F_OK) for profile in profiles for name in above)
-        return was_one or bool(nearest(path, self._hostile))
+        return written.holds(path) or bool(nearest(path, self._hostile))
 
     def _text(self, path: str) -> str:
         """Read a file, with those that it includes in Mercurial's way."""
         text = formats.decoded(self.read(path))
         for _ in range(_MOST_INCLUDES if "%include" in text else 0):
-            if found := re.search(r"(?m)^%include +(.*\S).*", text):
+            if len(text) < _MAX_FILE // 8 and (found := re.search(r"(?m)^%include +(.*\S).*", text)):
                 included = self.read(os.path.join(parent(path), os.path.expanduser(found[1])))
                 text = text[: found.start()] + formats.decoded(included) + text[found.end() :]
         return text
@@ -81,10 +82,14 @@ class Carrier:
                 cause = reason(error) if isinstance(error, OSError) else str(error)
                 self.warnings.append(f"the settings in {path} do not apply inside: {cause}")
         is_trusted = not any(self._in_a_project(os.path.realpath(path)) for _, path in sources)
+        if not is_trusted and any(re.fullmatch(each.key, key, re.I) for each in tool.logins for key in known):
+            self.warnings.append(
+                f"a sandbox could have written {sources[0][1]}, so its tokens are not sent. Use --secret"
+            )
         shown = partial(self._shown, tool, known, is_trusted)
         for file, path, text, own in parsed:
             if kept := formats.FORMATS[file.format](text, shown):
-                self.files[file.inside or file.path] = kept.encode()
+                self.files[file.inside or file.path] = kept.encode(errors="surrogateescape")
             if file.found_above:
                 rest = [*re.findall("#.*", text), *(f"{key} = {each}" for key, each in own if shown(key, each) != each)]
                 is_plain = not any(each.startswith("env.") or tokens.may_hold_secret(each) for each in rest)
@@ -116,6 +121,7 @@ class Carrier:
         """Where a sandbox may have written the settings, they get no token sent, and no variable read."""
         if tokens.without_url_logins(key) != key:
             return None
+        written_as = value
         value, secrets = self._expanded(value) if is_trusted and tool.expands else (value, [])
         for login in tool.logins:
             if found := re.fullmatch(login.key, key, re.I):
@@ -125,10 +131,12 @@ class Carrier:
                 return self.registries.login(key, value, to[:1], login.base64) if is_usable else None
         if not re.fullmatch(tool.keep, key, re.I) or _is_secret(key, value):
             return None
+        if value != written_as and "://" not in value:  # a variable is filled into an address, and nothing else
+            return None
         if tool.netrc and is_trusted:
             for host in registries.hosts(value):
                 self._netrc_hosts.setdefault(host.rpartition(":")[0], []).append(host)
-        value = self.registries.addresses(key, value)
+        value = self.registries.addresses(key, value, is_trusted)
         for secret in (each for each in secrets if each in value):
             self.registries.lost += [host.rpartition(":")[0] for host in registries.hosts(value)]
             value = value.replace(secret, "")

@@ -54,6 +54,8 @@ def _yaml(text: str, shown: Shown) -> str:
     """Handle the block style that these tools write."""
     kept: list[str] = []
     above: list[tuple[int, str, str]] = []  # each open mapping: its indent, its key, and its line until that is kept
+    # A list in brackets goes on one line.
+    text = re.sub(r"(?<=: )\[[^\[\]]*\]", lambda found: " ".join(re.sub(r"\s#.*", "", found[0]).split()), text)
     for line in text.splitlines():
         found = re.fullmatch(rf"( *)(- +)?(?:({_QUOTED}|[^\s#\[{{]\S*) *:(?: +|$))?(.*)", line)
         if not found or line.strip()[:1] in ("", "#") or line.startswith("---"):
@@ -61,8 +63,8 @@ def _yaml(text: str, shown: Shown) -> str:
         indent, key, written = len(found[1]) + bool(found[2]), (found[3] or "").strip("\"'"), found[4].strip()
         above = [each for each in above if each[0] < indent]
         path, start = ".".join(filter(None, [*(each[1] for each in above), key])), line[: found.start(4)]
-        if written.startswith("{"):
-            raise ValueError("it has a mapping in braces")
+        if written.startswith("{") or (written.startswith("[") and "]" not in written):
+            raise ValueError("it has a mapping in braces, or a list that does not end")
         if key and written[:1] in ("", "#", "|", ">"):
             above.append((indent, key, f"{start}\n"))
         elif (value := _scalar(path, written, shown)) is not None:

@@ -12,8 +12,13 @@ class Manager(NamedTuple):
     private: str = ""  # settings within those parts, which may hold a token
 
 
-_NPM, _MAVEN = "etc/npmrc", "conf/settings.xml"
-_INSTALLS = f"installs/node*/*/{_NPM} installs/maven/*/{_MAVEN} installs/maven/*/*/{_MAVEN} installs/python/*/pip.conf"
+_NPM, _MAVEN, _GRADLE = "etc/npmrc", "conf/settings*", "init.d/*.gradle*"
+_CONDA = "conda-meta/state conda-meta/history etc/conda/activate.d/*.sh etc/conda/*condarc"
+_INSTALLS = " ".join((
+    f"installs/node*/*/{_NPM} installs/maven/*/{_MAVEN} installs/maven/*/*/{_MAVEN} installs/ruby/*/etc/gemrc",
+    f"installs/gradle/*/{_GRADLE} installs/gradle/*/*/{_GRADLE} plugins/*/.git/config",
+    *(f"installs/python/*/{each}" for each in ("pip.conf", ".condarc", *_CONDA.split())),
+))  # fmt: skip
 _ANDROID = "build-tools cmake cmdline-tools emulator licenses ndk platform-tools platforms sources system-images tools"
 
 MANAGERS = (
@@ -22,7 +27,7 @@ MANAGERS = (
     Manager(".local/share/direnv", "", "allow deny"),
     Manager(".asdf", "ASDF_DATA_DIR", "installs plugins shims bin lib asdf.sh version.txt", _INSTALLS),
     Manager(".sdkman", "SDKMAN_DIR", "candidates bin src libexec etc var/candidates var/platform",
-            f"candidates/maven/*/{_MAVEN} candidates/gradle/*/init.d/*.gradle*"),
+            f"candidates/maven/*/{_MAVEN} candidates/gradle/*/{_GRADLE}"),
     Manager(".nvm", "NVM_DIR", "versions alias nvm.sh nvm-exec", f"versions/node/*/{_NPM}"),
     Manager(".local/share/fnm", "FNM_DIR", "fnm node-versions aliases", f"node-versions/*/installation/{_NPM}"),
     Manager(".fnm", "", "fnm node-versions aliases", f"node-versions/*/installation/{_NPM}"),
@@ -80,10 +85,12 @@ KINDS = {
     "codex-package.json": "codex-package.json codex-path codex-resources",
 }
 # As `Manager.private`, for any installation.
-PRIVATE = f"{_MAVEN} init.d/*.gradle* conda-meta/state etc/conda/activate.d/env*.sh versions/*/pip.conf"
+PRIVATE = f"{_MAVEN} {_GRADLE} {_CONDA} versions/*/pip.conf plugins/*/.git/config .git/config"
 
 # Each chooses versions for all that lies beneath its folder, so it counts in the folders above the project too.
 VERSION_FILES = (
     *(".tool-versions", ".nvmrc", ".node-version", ".python-version", ".ruby-version", ".java-version", ".go-version"),
     *("rust-toolchain", "rust-toolchain.toml", "global.json", "mise.toml", ".mise.toml"),
+    *("mise.local.toml", ".mise.local.toml", "mise/config.toml", ".mise/config.toml", ".config/mise.toml"),
 )
+MISE_CONFIG = ".config/mise/config.toml"  # likewise, but in the home it is the global one: see `table`

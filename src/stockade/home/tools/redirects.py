@@ -5,11 +5,11 @@ from collections.abc import Container, Mapping
 from stockade.util.paths import nearest
 
 PREFIX = ".installed"  # in the private HOME. The usual places may show the user's own programs, read-only.
-_PROGRAMS = ("bin", ".dotnet/tools")
+_PROGRAMS = (f"{PREFIX}/bin", f"{PREFIX}/.dotnet/tools")
+# nvm refuses to work beside npm_config_prefix, and does not look at this file.
+FOR_NVM = f"{PREFIX}/npmrc", f"prefix=${{HOME}}/{PREFIX}\n".encode()
 _INSTALLS = {
     "CARGO_INSTALL_ROOT": PREFIX,
-    "GOPATH": PREFIX,  # GOBIN would stop `go install` for another system
-    "GOMODCACHE": "go/pkg/mod",
     "PYTHONUSERBASE": PREFIX,
     "UV_TOOL_DIR": f"{PREFIX}/uv",
     "PIPX_HOME": f"{PREFIX}/pipx",
@@ -43,11 +43,19 @@ def for_installs(
     """Have installers write into the private HOME. Its programs come first on PATH, after those in the `own` trees."""
     named = {name.upper() for name in variables}
     found = {name: f"{home}/{path}" for name, path in _INSTALLS.items() if name.upper() not in named}
+    programs = list(_PROGRAMS)
+    if f"{outer.get('HOME')}/go/bin" not in (each.rstrip("/") for each in outer.get("PATH", "").split(":")):
+        programs.append("go/bin")
+    elif "GOBIN" not in named:  # only then, since it stops `go install` for another system
+        found["GOBIN"] = f"{home}/{PREFIX}/bin"
+    if "NVM_DIR" in outer and named.isdisjoint(("NPM_CONFIG_PREFIX", "NPM_CONFIG_GLOBALCONFIG")):
+        del found["npm_config_prefix"]
+        found["npm_config_globalconfig"] = f"{home}/{FOR_NVM[0]}"
     if gems := [outer[name] for name in ("GEM_HOME", "GEM_PATH") if outer.get(name) and "GEM_PATH" not in named]:
         found["GEM_PATH"] = ":".join(gems) + ":"  # an empty entry stands for Ruby's own
     entries = variables["PATH"].split(":")
     first = next((at for at, each in enumerate(entries) if each.startswith("/") and not nearest(each, own)), 0)
-    entries[first:first] = [f"{home}/{PREFIX}/{folder}" for folder in _PROGRAMS if ":" not in home]
+    entries[first:first] = [f"{home}/{folder}" for folder in programs if ":" not in home]
     return found | {"PATH": ":".join(entries)}
 
 

@@ -10,12 +10,14 @@ from stockade.util.debug import suppress
 
 # A password may hold a slash or an @ as it is, though it should not.
 _URL = (
-    r"(?P<scheme>[A-Za-z][\w+]*://)(?:(?P<login>[^/\s]*|[^/\s:@,|]*:(?!\d+[/,|])\S*?)@)?"
-    r"(?P<host>[^/\s,|@\"'?]*)(?P<rest>[^\s,|\"']*)"
+    r"(?P<scheme>[A-Za-z][\w+]{0,20}://)(?:(?P<login>[^/\s]*|[^/\s:@,|]*:(?!\d+[/,|])\S*?)@)?"
+    r"(?P<host>[^/\s,|@\"'?]*)(?P<rest>[^\s,|\"'\]]*)"
 )
 # Where hosted registries take a token in the path, which the gateway does not rewrite.
 _IN_PATH = (
     r"/t/[^/]+|/auth/[^/]+|/priv/[^/]+|(?<=\.fury\.io)/[^/]+(?=/[^/])|(?<=dl\.cloudsmith\.io)/(?!public/|basic/)[^/]+"
+    # Any query, and any name that looks random, but for the id of a project at Azure.
+    r"|\?.+|/(?=[A-Za-z_-]*\d)(?=[\d_-]*[A-Za-z])(?:[A-Za-z\d]{16,}|[\w-]{32,})(?=/|$)(?!/_packaging)"
 )
 
 
@@ -66,14 +68,15 @@ class Registries:
         parts = value.removeprefix(scheme).split(":", 1)
         return scheme + ":".join(part and self.placeholder(key, part, to) for part in parts)
 
-    def addresses(self, key: str, text: str) -> str:
+    def addresses(self, key: str, text: str, is_trusted: bool) -> str:
         """Replace the logins in the addresses of a text. The user's name goes too: many hosts take a token there."""
 
         def shown(url: re.Match[str]) -> str:
             scheme, place, login = url["scheme"], url["host"] + url["rest"], url["login"] or ""
             if "http" in scheme or ":" in login:
                 parts = map(_unescaped, login.split(":", 1))
-                login = ":".join(part and self.placeholder(key, part, hosts(scheme + place)) for part in parts)
+                to = hosts(scheme + place) if is_trusted else []
+                login = ":".join(part and self.placeholder(key, part, to) for part in parts)
             plain = tokens.without_tokens(scheme + re.sub(_IN_PATH, "", place) if url["host"] else scheme + place)
             if plain != scheme + place:
                 self.lost.append(url["host"])

@@ -5,7 +5,7 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from stockade.home.tools import places, table
-from stockade.home.tools.redirects import MARKERS, PREFIX
+from stockade.home.tools.redirects import FOR_NVM, MARKERS, PREFIX
 from stockade.home.tools.table import File, Tool
 from stockade.plan.model import RegistryToken
 from stockade.policy.model import Settings
@@ -55,9 +55,8 @@ def _user_packages(environ: Mapping[str, str], home: str) -> dict[str, bytes]:
 
 def _markers(environ: Mapping[str, str]) -> dict[str, bytes]:
     folders = environ.get("PATH", "").split(":")
-    return {
-        path: b"" for name, path in MARKERS.items() if any(os.access(f"{each}/{name}", os.X_OK) for each in folders)
-    }
+    found = (path for name, path in MARKERS.items() if any(os.access(f"{each}/{name}", os.X_OK) for each in folders))
+    return dict.fromkeys(found, b"") | dict([FOR_NVM] if "NVM_DIR" in environ else [])
 
 
 def listed_home() -> str | None:

@@ -37,7 +37,7 @@ _NPM_KEYS = (
     "(@.+:)?registry|always.auth|strict.ssl|ignore.scripts|save.exact|save.prefix|legacy.peer.deps|engine.strict|"
     "audit|fund|before|min(imum)?.release.age.*|replace.registry.host"
 )
-_PIP_KEYS = "(extra.)?index.url|trusted.host|no.index|require.virtualenv|require.hashes|only.binary|timeout"
+_PIP_KEYS = "(extra.)?index.url|trusted.host|no.index|find.links|require.virtualenv|require.hashes|only.binary|timeout"
 _UV_KEYS = (
     "(extra.)?index.url|default.index|index|index.strategy|exclude.newer|python.(preference|downloads)|native.tls"
 )
@@ -111,7 +111,8 @@ REGISTRIES = (
     ),
     Tool(
         (File(".m2/settings.xml", "xml"),),
-        rf"mirrors\..+|{_REPOSITORY}|activeProfiles\..+|profiles\.profile\.[^.]+\.(id|activation\..+)|"
+        rf"mirrors\..+|{_REPOSITORY}|activeProfiles\..+|"
+        r"profiles\.profile\.(?!.*\.properties\.).+\.(id|activation\..+)|"
         r"pluginGroups\..+|servers\.server\..+\.id|servers\..+\.httpHeaders\.property\..+\.name",
         logins=(
             Login(r"servers\.server\.(.+)\.(?:username|password)", _OF_SERVER),
@@ -149,6 +150,9 @@ VERSION_MANAGERS = (
     Tool(
         (
             File(".config/mise/config.toml", "toml", "MISE_CONFIG_DIR/config.toml"),
+            File("", "toml", "MISE_GLOBAL_CONFIG_FILE", inside=".config/mise/config.toml"),
+            File(".config/mise/config.local.toml", "toml", "MISE_CONFIG_DIR/config.local.toml"),
+            File(".config/mise/mise*.toml", "toml", "MISE_CONFIG_DIR/mise*.toml"),
             File(".config/mise/conf.d/*.toml", "toml", "MISE_CONFIG_DIR/conf.d/*.toml"),
         ),
         r"(tools|alias|tool_alias|plugins|settings)\..+|min_version",

@@ -112,7 +112,8 @@ class _Search:
 
     def version_files(self, project: str | None) -> Iterator[Resolved]:
         for folder in {self.home, *ancestors(project or "/")} - {"/"}:
-            for path in (f"{folder}/{name}" for name in layouts.VERSION_FILES):
+            names = layouts.VERSION_FILES if folder == self.home else (*layouts.VERSION_FILES, layouts.MISE_CONFIG)
+            for path in (f"{folder}/{name}" for name in names):
                 found = self.follow(path) if os.access(path, os.R_OK) else None
                 # A link, as to the user's dotfiles, must not lead to a file of another kind.
                 if found and found.kind == "file" and found.real.endswith(os.path.basename(path).lstrip(".")):
@@ -146,6 +147,6 @@ def find(
     ]
     found += [each for entry in dict.fromkeys(entries) if entry.startswith("/") for each in search.folder(entry)]
     versions = list(search.version_files(project))
-    private = _stand_ins([each.real for each in versions if each.real.endswith("mise.toml")], {"/"})
+    private = _stand_ins([each.real for each in versions if each.real.endswith(".toml") and "mise" in each.real], {"/"})
     found = list(dict.fromkeys((*found, *(each for each in versions if each.real not in private))))
     return Toolchains(found, _stand_ins(search.private, {each.real for each in found}), variables, list(private))
