@@ -250,3 +250,9 @@ def test_mise_finds_its_other_files_above_the_project(world, tier):
         write(file, '[env]\nEXAMPLE = "private"\n')
         assert world.run(["cat", file]).stdout == ""
         file.unlink()
+
+
+def test_packages_in_the_usual_place_of_a_private_home_are_still_found(world, tier):
+    make = "import os, site; os.makedirs(at := site.getusersitepackages()); open(f'{at}/mine.py', 'w')"
+    ok(world.run(["env", "-u", "PYTHONUSERBASE", "/usr/bin/python3", "-c", make]))
+    ok(world.run(["/usr/bin/python3", "-c", "import mine"]))

@@ -65,7 +65,8 @@ class Home:
         from stockade.home.copies import Copies
         from stockade.home.note import Note
         from stockade.home.seeding import ensure_line, seed
-        from stockade.home.tools.table import SHELLS
+        from stockade.home.tools.survey import own_user_packages
+from stockade.home.tools.table import SHELLS
 
         denied = plan.denied_paths()
         copies = Copies(self._settings.copy, plan.hostile, lambda source: bool(nearest(source, denied)))
@@ -78,7 +79,8 @@ class Home:
         def is_granted(path: str) -> bool:
             return bool(nearest(f"/{path}", granted)) or self.points.is_anothers(path)
 
-        copies.add_made({path: data for path, data in plan.home_files if not is_granted(path)})
+        made = dict(plan.home_files) | own_user_packages(self.path, plan.environment)
+        copies.add_made({path: data for path, data in made.items() if not is_granted(path)})
         self._copied = {*copies.files, *note.texts}
         self._notices += seed(self.path, copies, note, is_granted)
         note.place(self.path, is_granted)

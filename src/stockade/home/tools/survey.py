@@ -53,6 +53,15 @@ def _user_packages(environ: Mapping[str, str], home: str) -> dict[str, bytes]:
     }
 
 
+def own_user_packages(home: str, variables: Mapping[str, str]) -> dict[str, bytes]:
+    """Likewise for what lies in the usual place of a private HOME, as one made by an earlier Stockade has it."""
+    if not variables.get("PYTHONUSERBASE", "").endswith(PREFIX):
+        return {}
+    names = (path.removeprefix(f"{home}/.local") for path in places.beneath(home, ".local/lib/python*/site-packages"))
+    line = "import os, site; site.addsitedir(os.path.expanduser({!a}))\n"
+    return {f"{PREFIX}{name}/inside.pth": line.format(f"~/.local{name}").encode() for name in names}
+
+
 def _markers(environ: Mapping[str, str]) -> dict[str, bytes]:
     folders = environ.get("PATH", "").split(":")
     found = (path for name, path in MARKERS.items() if any(os.access(f"{each}/{name}", os.X_OK) for each in folders))
