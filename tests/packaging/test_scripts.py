@@ -39,11 +39,20 @@ def test_install_image_replaces_its_own_image_and_nothing_else(world):
     assert (world.outside / "installed").read_text() == "my list"
 
 
-@pytest.mark.parametrize("script", ["install-wine", "install-agents", "install-git", "test-kernels", "test-cluster"])
+@pytest.mark.parametrize(
+    "script", ["install-wine", "install-agents", "install-git", "test-kernels", "test-cluster", "test-docker"]
+)
 def test_a_folder_that_holds_other_work_is_refused(world, script):
     for program in "wine", "micromamba", "npm", "mmdebstrap":
         write(world.top / "bin" / program, "#!/bin/sh\nexit 1\n", 0o755)
-    for name in "package.json", "python/work", "bookworm/tree/work", "trixie/tree/work", "cluster/stockade/work":
+    for name in (
+        "package.json",
+        "python/work",
+        "bookworm/tree/work",
+        "trixie/tree/work",
+        "cluster/stockade/work",
+        "docker/files/work",
+    ):
         write(world.outside / name, "work")
     before = contents(world.outside)
     env = {f"STOCKADE_TEST_{name}": str(world.outside) for name in ("WINE", "AGENTS", "GIT", "MACHINES")}

@@ -32,12 +32,14 @@ def _step() -> str | None:
 def get_full_tier(say: Callable[[str], None], agrees: Callable[[], bool]) -> bool:
     """Show the step that is needed, and run it if the user agrees. Returns whether the tier now works."""
     if not (cause := failure("namespaces", Caller(is_command_line=True))):
+        for line in remedy.for_review():
+            say(line)
         return True
     say(f"the namespaces tier does not start here ({cause})")
     if remedy.in_container() or not (step := _step()):
         say(
             "a container must allow user namespaces and a fresh /proc. For Docker, start it with:\n"
-            f"  {remedy.DOCKER}\n"
+            f"  {remedy.docker_options()}\n"
             "They loosen the container's own wall. To use the smaller tier instead: stockade setup --tier landlock"
         )
         return False

@@ -16,7 +16,7 @@ def capabilities() -> dict[str, Any]:
     failures = {name: failure(name, Caller()) for name in TIERS}
     tier = next((name for name in TIERS if not failures[name]), None)
     namespaces = tier == Tier.NAMESPACES
-    remedies = []
+    remedies = remedy.for_review() if namespaces else []
     if tier == Tier.LANDLOCK:
         remedies = remedy.advice(failures[Tier.NAMESPACES])
         if remedy.accepts_landlock():

@@ -2,16 +2,18 @@
 
 import errno
 import os
+import stat
 import sys
 
 from stockade.backends.linux.spec import Tier
 from stockade.policy import toml
 from stockade.util import atomic, folders
 from stockade.util.debug import suppress
-from stockade.util.errors import PolicyError
+from stockade.util.errors import PolicyError, StockadeError, reason
+from stockade.util.paths import ancestors, inside
 from stockade.util.text import word
 
-DOCKER = "--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined"
+_DOCKER = "--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined"
 _SHORTAGES = {
     errno.EMFILE: "This process has too many open files. Close some sandboxes, or raise `ulimit -n`",
     errno.ENFILE: "The machine has too many open files. Close some sandboxes, or raise the sysctl fs.file-max",
@@ -54,6 +56,48 @@ def in_container() -> bool:
     return any(map(os.path.exists, ("/.dockerenv", "/run/.containerenv"))) or "KUBERNETES_SERVICE_HOST" in os.environ
 
 
+def _volume() -> str:
+    """Docker gives a volume the owner of the folder that it covers, so it goes on the home, which exists."""
+    home, state = folders.home(), folders.state()
+    return f"--volume {word(home if home != '/' and inside(state, home) else state)}"
+
+
+def docker_options() -> str:
+    return f"{_DOCKER} {_volume()}" if _state_is_on_overlay() else _DOCKER
+
+
+def _state_is_on_overlay() -> bool:
+    with suppress(OSError), open("/proc/self/mountinfo", "rb") as table:
+        device = os.stat(next(filter(os.path.isdir, (folders.state(), *ancestors(folders.state()))))).st_dev
+        number = b"%d:%d" % (os.major(device), os.minor(device))
+        return any(line.split()[2] == number and b" - overlay " in line for line in table)
+    return False
+
+
+def for_review() -> list[str]:
+    """Say what --review still needs where the namespaces tier works."""
+    if not _state_is_on_overlay():
+        return []
+    docker = f"Start Docker with {_volume()}, or set" if in_container() else "Set"
+    return [
+        f"--review cannot keep its changes in {folders.state()}, which is on an overlay. "
+        f"{docker} XDG_STATE_HOME to a folder on a disk."
+    ]
+
+
+def for_root(project: str) -> list[str]:
+    """Say so if root can write to the project only by its capabilities, which a command does not get."""
+    status = os.stat(project)
+    by_group = status.st_gid in (os.getegid(), *os.getgroups()) and status.st_mode & stat.S_IWGRP
+    if not status.st_uid or by_group or status.st_mode & stat.S_IWOTH:
+        return []
+    docker = f": start Docker with --user {status.st_uid}:{status.st_gid} --env HOME=/var/tmp" if in_container() else ""
+    return [
+        f"the command cannot write to {project}: it belongs to user {status.st_uid}, and root has no capabilities "
+        f"inside. Run as that user{docker}"
+    ]
+
+
 def apparmor_command() -> str:
     """Return a command that lets only Stockade make user namespaces. AppArmor knows a script by its own path."""
     script = os.path.basename(sys.argv[0]) == "stockade" if sys.argv else False
@@ -94,11 +138,14 @@ def accepts_landlock() -> bool:
 
 
 def accept_landlock() -> None:
-    os.makedirs(folders.config(), 0o700, exist_ok=True)
-    atomic.replace(
-        _choice_file(),
-        b'# Where the namespaces tier does not start. `stockade setup` undoes this.\ntier = "landlock"\n',
-    )
+    text = b'# Where the namespaces tier does not start. `stockade setup` undoes this.\ntier = "landlock"\n'
+    try:
+        os.makedirs(folders.config(), 0o700, exist_ok=True)
+        atomic.replace(_choice_file(), text)
+    except OSError as error:
+        raise StockadeError(
+            f"cannot record the choice: {reason(error)}. Set HOME or XDG_CONFIG_HOME to a folder that you can write"
+        ) from None
 
 
 def forget_choice() -> None:
