@@ -48,6 +48,17 @@ class Lab:
     def bare(self, argv, **options):
         return bare([*self.prefix, *argv], **options)
 
+    def distrust(self, monkeypatch):
+        """From now on no variable names the test network's authority."""
+        for name, value in list(os.environ.items()):
+            if value == str(self.authority):
+                monkeypatch.delenv(name)
+
+    def serve(self, world, program, script):
+        """Start one of the servers beside this file for a test, at near.example.com."""
+        process = world.spawn([*self.prefix, program, Path(__file__).with_name(script), self.folder])
+        assert process.stdout.readline() == "ready\n", process.stderr.read()
+
     def seen(self, kind):
         entries = map(json.loads, (self.folder / "seen").read_text().splitlines())
         return [entry for entry in entries if entry["kind"] == kind]

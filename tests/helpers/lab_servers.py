@@ -29,6 +29,8 @@ NEAR = "10.9.0.1/24", "203.0.113.1/24", "fd00:9::1/64", "2001:db8::1/64"
 FAR = "10.9.0.2/24", "203.0.113.2/24", "fd00:9::2/64", "2001:db8::2/64"
 # By first label. Every other name under example.com and example.org is the public IPv4 address.
 RECORDS = {"lan": "10.9.0.2", "lan6": "fd00:9::2", "six": "2001:db8::2", "loop": "127.0.0.1"}
+RECORDS["near"] = "203.0.113.1"
+OTHER_RECORDS = {"SRV": ["0 0 7000 www.example.com."], "MX": ["10 mail.example.com."], "TXT": ['"replicaSet=one"']}
 side, folder = sys.argv[1], Path(sys.argv[2])
 
 
@@ -39,16 +41,30 @@ def note(kind, **facts):
 
 class Names(socketserver.BaseRequestHandler):
     def handle(self):
-        query = dns.message.from_wire(self.request[0])
+        if reply := self.answer(self.request[0]):
+            self.request[1].sendto(reply, self.client_address)
+
+    def answer(self, data):
+        query = dns.message.from_wire(data)
         reply, (question,) = dns.message.make_response(query, recursion_available=True), query.question
         name = question.name.to_text().lower()
-        note("dns", name=name)
+        note("dns", name=name, raw=data.hex())
         address = RECORDS.get(name.split(".")[0], "203.0.113.2")
         if not name.endswith((".example.com.", ".example.org.")) and name[:-1] not in mock_models.HOSTS:
             reply.set_rcode(dns.rcode.NXDOMAIN)
         elif question.rdtype == (kind := dns.rdatatype.AAAA if ":" in address else dns.rdatatype.A):
             reply.answer.append(dns.rrset.from_text(question.name, 1, "IN", kind, address))
-        self.request[1].sendto(reply.to_wire(), self.client_address)
+        elif texts := OTHER_RECORDS.get(question.rdtype.name):
+            texts = [f'"{number:0250}"' for number in range(2)] if name.startswith("long.") else texts
+            reply.answer.append(dns.rrset.from_text_list(question.name, 1, "IN", question.rdtype, texts))
+        return None if name.startswith("silent.") else reply.to_wire()
+
+
+class NamesByTcp(Names):
+    def handle(self):
+        while size := int.from_bytes(self.request.recv(2)):
+            if reply := self.answer(self.request.recv(size, socket.MSG_WAITALL)):
+                self.request.sendall(len(reply).to_bytes(2) + reply)
 
 
 class Web(SimpleHTTPRequestHandler):
@@ -215,6 +231,7 @@ else:
     serve(7000, Datagram, socketserver.ThreadingUDPServer, "203.0.113.2")
     for port, handler in {
         22: Ssh,
+        53: NamesByTcp,
         80: Web,
         443: SecureWeb,
         3128: Proxy,

@@ -14,6 +14,7 @@ INSTALLERS = {
 PACKAGES = {
     "apparmor_parser": "apparmor",
     "chattr": "e2fsprogs",
+    "dig": "bind9-dnsutils",
     "hg": "mercurial",
     "java": "default-jdk-headless",
     "mke2fs": "e2fsprogs",
@@ -25,6 +26,7 @@ PACKAGES = {
     "sshd": "openssh-server",
     "x86_64-w64-mingw32-gcc": "gcc-mingw-w64-x86-64-win32",
     **dict.fromkeys(("ssh", "ssh-agent", "ssh-keygen"), "openssh-client"),
+    **dict.fromkeys(("java", "javac", "keytool"), "default-jdk-headless"),
     **dict.fromkeys(("nsenter", "prlimit", "unshare"), "util-linux"),
 }
 

@@ -106,7 +106,7 @@ for name in sys.argv[1:]:
 def test_the_real_server_is_verified(world, tier, lab, monkeypatch):
     done = world.run(sh(f"{curl} -k https://api.example.org/hello"), "--secret", "KEY=api.example.org")
     assert "certificate is not trusted" in done.stdout
-    monkeypatch.delenv("SSL_CERT_FILE")
+    lab.distrust(monkeypatch)
     assert "certificate is not trusted" in world.run(sh(f"{curl} https://api.example.com/hello"), *FLAGS).stdout
     assert sent(lab) == []
 

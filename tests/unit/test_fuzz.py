@@ -145,7 +145,7 @@ def test_sniffing_names_the_server_that_openssl_would_see(data):
     except ValueError:
         return
     for name in name_by_openssl(data) if found else ():
-        assert found == ("tls", name)
+        assert found[:2] == ("tls", name)
 
 
 @fuzz

@@ -102,8 +102,8 @@ def test_a_client_hello_is_read_however_it_is_cut():
     )
     for data in hello, in_records:
         assert {sniffing.read(data[:size]) for size in range(1, len(data))} == {None}
-        assert sniffing.read(data) == ("tls", "example.com")
-    assert sniffing.read(client_hello(None)) == ("tls", None)
+        assert sniffing.read(data) == ("tls", "example.com", ())
+    assert sniffing.read(client_hello(None)) == ("tls", None, ())
     with pytest.raises(ValueError):
         sniffing.read(b"\x15\3\1\0\2\1\0" + hello)
 

@@ -28,6 +28,7 @@ _CLASSES = [
     )
     for block in blocks.split()
 ]
+POOL = ip_network("198.18.0.0/15")  # of made-up addresses: it is set aside for benchmarks, and not routed
 _NAT64 = ip_network("64:ff9b::/96")
 
 

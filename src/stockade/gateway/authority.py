@@ -5,6 +5,7 @@ import functools
 import hashlib
 import os
 import ssl
+from collections.abc import Iterable
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
@@ -13,6 +14,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from stockade.gateway import addresses
 from stockade.system.spawn import in_memory
+from stockade.util.debug import suppress
 
 _PEM = serialization.Encoding.PEM
 _SIGNS_CERTIFICATES = x509.KeyUsage(
@@ -33,7 +35,8 @@ def _named(text: str) -> x509.Name:
 
 
 class Authority:
-    def __init__(self, seed: str = "") -> None:
+    def __init__(self, seed: str = "", trusted: Iterable[bytes] = ()) -> None:
+        """`trusted` are the authorities of real servers, as DER."""
         drawn = hashlib.sha512(seed.encode() or os.urandom(32)).digest()
         self._key = ec.derive_private_key(int.from_bytes(drawn[:31]) + 1, ec.SECP256R1())
         self._server_key = ec.generate_private_key(ec.SECP256R1())
@@ -41,8 +44,8 @@ class Authority:
         constraints = x509.BasicConstraints(ca=True, path_length=0)
         self.certificate = self._sign(self._name, self._key, constraints, _SIGNS_CERTIFICATES)
         self.as_server = functools.lru_cache(256)(self._as_server)
-        self.as_client = ssl.create_default_context()  # verifies the real server as the user's own programs would
-        self.as_client.set_alpn_protocols(["http/1.1"])
+        self.as_client = functools.cache(self._as_client)
+        self._trusted = tuple(trusted)
 
     def _sign(self, subject: x509.Name, key: ec.EllipticCurvePrivateKey, *extensions: x509.ExtensionType) -> bytes:
         now = datetime.datetime.now(datetime.UTC)
@@ -56,7 +59,21 @@ class Authority:
             builder = builder.add_extension(extension, isinstance(extension, x509.BasicConstraints | x509.KeyUsage))
         return builder.sign(self._key, hashes.SHA256()).public_bytes(_PEM)
 
-    def _as_server(self, name: str) -> ssl.SSLContext:
+    def _as_client(self, protocols: tuple[str, ...]) -> ssl.SSLContext:
+        """Verify the real server as any of the user's own programs would."""
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+        context.set_alpn_protocols(protocols)
+        if folder := ssl.get_default_verify_paths().capath:
+            context.load_verify_locations(capath=folder)
+        if not self._trusted:  # the system keeps them in a place of its own
+            context.load_default_certs()
+        for certificate in self._trusted:
+            with suppress(ssl.SSLError, ValueError):
+                context.load_verify_locations(cadata=certificate)
+        return context
+
+    def _as_server(self, name: str, protocol: str) -> ssl.SSLContext:
         address = addresses.parse(name)
         certificate = self._sign(
             _named("Stockade gateway"),
@@ -67,7 +84,7 @@ class Authority:
         )
         key = self._server_key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        context.set_alpn_protocols(["http/1.1"])
+        context.set_alpn_protocols([protocol])
         fd = in_memory(certificate + key)  # ssl reads these from a path only
         try:
             context.load_cert_chain(f"/proc/self/fd/{fd}")

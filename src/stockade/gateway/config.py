@@ -27,6 +27,7 @@ class Config(NamedTuple):
     opens_tls: bool  # it has an authority, which programs inside trust
     remembered: tuple[str, ...] = ()  # for a workspace: the files of `policy allow`, whose hosts apply at once
     seed: str = ""  # of the authority's key, for a workspace: its programs outlast a gateway
+    trusted: tuple[bytes, ...] = ()  # the authorities of real servers, as DER
 
 
 class NewRules(NamedTuple):

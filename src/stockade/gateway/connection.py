@@ -4,27 +4,32 @@ import errno
 import math
 import time
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import h11
 
-from stockade.gateway import addresses, dial, names, protocol, relay, secrets, sniffing, upstream, web
+from stockade.gateway import addresses, dial, hostsfile, protocol, relay, secrets, sniffing, upstream, web
 from stockade.gateway.addresses import Address, AddressClass
+from stockade.gateway.admission import Admission, as_alias, misdirected
 from stockade.gateway.config import Swap
 from stockade.gateway.dial import TIMEOUT, Refused, Route
 from stockade.gateway.link import Link
 from stockade.gateway.questions import Pending
 from stockade.gateway.relay import Stream
 from stockade.gateway.rules import WEB_PORTS, Rules, denial
-from stockade.gateway.screening import Screened
 from stockade.gateway.shared import Shared
 from stockade.gateway.slots import Slots
 from stockade.gateway.sniffing import Kind, Sniffed
-from stockade.plan.model import Denial
 from stockade.policy.hosts import Pattern, canonical
 from stockade.util import debug
 from stockade.util.debug import suppress
 
+if TYPE_CHECKING:
+    from stockade.gateway.tls import TlsStream
+
+_HTTP1, _HTTP2 = "http/1.1", "h2"  # as TLS names them
 _NEARBY = 0.05  # seconds
 _TCP_LISTEN = "0A"  # as /proc/net/tcp shows that state
 
@@ -37,10 +42,6 @@ def _listens(port: int) -> bool:
         for row in table.read_text().splitlines()
     )
     return any(row[1].endswith(f":{port:04X}") and row[3] == _TCP_LISTEN for row in rows)
-
-
-def _misdirected(asked: str, route: Route) -> Refused:
-    return Refused(Denial("connect", f"{asked} (over a connection to {route.name}:{route.port})"))
 
 
 def _needs_whole_host(route: Route, what: str) -> Refused:
@@ -60,17 +61,22 @@ class Connection:
         try:
             self._serve(address, port)
         except (Refused, OSError, ValueError, h11.ProtocolError) as error:
-            if isinstance(error, Refused | upstream.Rejected):
-                self._log("refused")
-                self._shared.refuse(error.denial)
-            else:
-                self._log("failed")
-                debug.passed_over(error)
+            response = self._turn_down(error)
             if self._speaks_http and not isinstance(error, ConnectionResetError):
-                web.answer(self._client, *self._explain(error))
+                web.answer(self._client, *response)
                 self._link.reset(self._link.server)
             else:
                 self._link.fail()
+
+    def _turn_down(self, error: Exception) -> tuple[int, str]:
+        """Note a refusal or a failure, and return the status and the text that explain it."""
+        if isinstance(error, Refused | upstream.Rejected):
+            self._log("refused")
+            self._shared.refuse(error.denial)
+        else:
+            self._log("failed")
+            debug.passed_over(error)
+        return self._explain(error)
 
     def _log(self, verdict: str) -> None:
         """Log only the destination: a denial's own text may quote a header."""
@@ -116,7 +122,7 @@ class Connection:
             if name:
                 pending = self._check_name(rules, name, port)
             else:
-                aliases = [each for each in names.in_hosts_file(address) if rules.listing(each, port)]
+                aliases = [each for each in hostsfile.names_of(str(address)) if rules.listing(each, port)]
                 route = self._by_address(rules, address, port, aliases)
                 self._shared.use(self._link, route, rules)
             if route and not route.proxy and addresses.classify(route.addresses[0]) is not AddressClass.NETWORK:
@@ -169,7 +175,7 @@ class Connection:
         return route
 
     def _by_address(self, rules: Rules, address: Address, port: int, aliases: list[str]) -> Route:
-        if address in names.POOL and not rules.listing(str(address), port):
+        if address in addresses.POOL and not rules.listing(str(address), port):
             raise OSError(errno.EHOSTUNREACH, "no name has this address")
         for alias in aliases:
             with suppress(Refused):
@@ -205,44 +211,43 @@ class Connection:
         if hello.kind is Kind.HTTP:
             self._target = web.Target(route.name, route.port, server)
             return self._http(route, aliases)
+        if hello.kind is Kind.HTTP2:
+            return self._http2(route, server, aliases)
         asked = canonical(hello.name) if hello.name else route.name
         if route.by_name and asked not in known:
-            raise _misdirected(asked, route)
+            raise misdirected(asked, route)
         if asked in aliases:
-            route = self._as_alias(route, asked)
+            route = as_alias(self._shared, self._link, route, asked)
         if route.screened:
             if hello.kind is Kind.SILENT:
                 return None
             if hello.kind is not Kind.TLS:
-                raise _needs_whole_host(route, "another protocol than HTTP/1")
-            return self._open_tls(route._replace(by_name=True), server)
+                raise _needs_whole_host(route, "another protocol than HTTP")
+            return self._open_tls(route._replace(by_name=True), server, hello.protocols)
         if route.by_name and hello.kind is Kind.OTHER and route.port in WEB_PORTS:
-            raise _misdirected("neither TLS, HTTP nor ssh", route)
+            raise misdirected("neither TLS, HTTP nor ssh", route)
         if hello.kind is Kind.TLS and asked in known and secrets.for_host(swaps, asked, route.port, tls=True):
-            return self._open_tls(route._replace(name=asked, by_name=True), server)
+            return self._open_tls(route._replace(name=asked, by_name=True), server, hello.protocols)
         relay.both_ways(self._client, server)
 
-    def _as_alias(self, route: Route, name: str) -> Route:
-        """Hold the connection to the rules of the name that it turns out to be for."""
-        if name == route.name or not route.by_name:
-            return route
-        rules, route = self._shared.rules(), route._replace(name=name, action=None)
-        route = route._replace(screened=not dial.allows(rules, route, None))
-        self._shared.use(self._link, route, rules)
-        return route
-
     def _sniff(self, server: Stream, route: Route) -> Sniffed | None:
-        """Read the client's first bytes and put them back, or None if the server closes. It may speak first."""
+        """Read the client's first bytes and put them back, or None if the server closes. It may speak first.
+
+        One that greets in HTTP/2 is put back too, since the gateway will greet the client itself.
+        """
         client, seen, deadline = self._client, b"", None
         while not seen or not (hello := sniffing.read(seen)):
             if deadline and time.monotonic() > deadline:
                 raise TimeoutError
-            if server in relay.wait([client, server], [], TIMEOUT if seen else math.inf):
+            if server in relay.wait([client] if server.unread else [client, server], [], TIMEOUT if seen else math.inf):
                 if (data := server.receive()) == b"":
                     return None
-                if data and route.screened:
-                    raise _needs_whole_host(route, "another protocol than HTTP/1")
-                client.send_all(data or b"", TIMEOUT)
+                if data and sniffing.is_http2_greeting(data):
+                    server.unread = data
+                elif data and route.screened:
+                    raise _needs_whole_host(route, "another protocol than HTTP")
+                elif data:
+                    client.send_all(data, TIMEOUT)
             if (data := client.receive()) == b"":
                 hello = Sniffed(Kind.OTHER if seen else Kind.SILENT)  # too little to ask for any name
                 break
@@ -252,32 +257,59 @@ class Connection:
         client.unread = seen
         return hello
 
-    def _open_tls(self, route: Route, server: Stream) -> None:
+    def _open_tls(self, route: Route, server: Stream, offers: tuple[str, ...]) -> None:
+        """If the client offers HTTP/2 the server chooses first, so that they speak what they would directly."""
+        if not self._shared.authority:  # its narrow rule came while the whole host was allowed
+            raise _needs_whole_host(route, "TLS, which this run cannot open")
+        protocols = tuple(each for each in (_HTTP2, _HTTP1) if each in offers) or (_HTTP1,)
+        if _HTTP2 not in protocols:
+            self._greet(route, _HTTP1)
+        try:
+            secure = self._secure(route, server, protocols)
+        except OSError as error:
+            self._greet(route, protocols[-1])
+            if _HTTP1 not in protocols:
+                from stockade.gateway import http2
+
+                return http2.answer(self._client, *self._turn_down(error))
+            self._speaks_http = True
+            web.next_request(self._client, None)
+            raise
+        self._greet(route, _HTTP2 if secure.is_http2 else _HTTP1)
+        if secure.is_http2:
+            return self._http2(route, secure, [])
+        self._target = web.Target(route.name, route.port, secure)
+        self._http(route, [])
+
+    def _greet(self, route: Route, version: str) -> None:
+        """Shake hands with the client, unless that is done."""
+        from stockade.gateway.tls import TlsStream
+
+        assert self._shared.authority
+        if not self._client.tls:
+            self._client = TlsStream(self._client, self._shared.authority.as_server(route.name, version), None, TIMEOUT)
+
+    def _secure(self, route: Route, server: Stream, protocols: tuple[str, ...] = (_HTTP1,)) -> "TlsStream":
         import ssl
 
         from stockade.gateway.tls import TlsStream
 
-        if not (authority := self._shared.authority):  # its narrow rule came while the whole host was allowed
-            raise _needs_whole_host(route, "TLS, which this run cannot open")
-        self._client = TlsStream(self._client, authority.as_server(route.name), None, TIMEOUT)
-        self._speaks_http = True
-        try:
-            self._target = self._secure_target(route, server)
-        except ssl.SSLCertVerificationError as error:
-            web.next_request(self._client, None)
-            raise ConnectionError(f"its certificate is not trusted ({error.verify_message})") from None
-        self._http(route, [])
-
-    def _secure_target(self, route: Route, server: Stream) -> web.Target:
-        from stockade.gateway.tls import TlsStream
-
         assert self._shared.authority
-        secure = TlsStream(server, self._shared.authority.as_client, route.name, TIMEOUT)
-        return web.Target(route.name, route.port, secure)
+        try:
+            return TlsStream(server, self._shared.authority.as_client(protocols), route.name, TIMEOUT)
+        except ssl.SSLCertVerificationError as error:
+            raise ConnectionError(f"its certificate is not trusted ({error.verify_message})") from None
+
+    def _http2(self, route: Route, server: Stream, aliases: Iterable[str]) -> None:
+        from stockade.gateway import http2
+
+        admission = Admission(self._shared, self._link, route, aliases, self._client.tls)
+        http2.serve(self._client, server, admission, self._turn_down)
 
     def _http(self, fixed: Route | None, aliases: Iterable[str] = ()) -> None:
         """Serve requests for one route, or with none as a proxy."""
-        route = fixed
+        route, tls = fixed, self._client.tls
+        aliases = {fixed.name, *aliases} if fixed else ()
         while True:
             self._speaks_http = True
             if not (request := web.next_request(self._client, self._target and self._target.server)):
@@ -291,44 +323,20 @@ class Connection:
                 if not route or (route.name, route.port) != wanted:
                     route = self._switch_to(*wanted, "http")
             assert route
-            asked, swaps, tls = request.names() or {route.name}, [], self._client.tls
-            other = asked - {route.name, *aliases}
-            if route.by_name and (other or len(asked) > 1):
-                raise _misdirected(min(other or asked - {route.name}), route)
-            if len(asked) == 1 and not other:
-                swaps = secrets.for_host(self._shared.config.swaps, min(asked), route.port, tls)
-                route, aliases = self._as_alias(route, min(asked)), {route.name, *aliases}
-            if route.screened or any(host.is_narrow for swap in swaps for host in swap.hosts):
-                swaps = self._screen(request, route, swaps)
-            if not self._target:
-                self._target = self._secure_target(route, self._connect(route)) if tls else self._plain_target(route)
+            admission = Admission(self._shared, self._link, route, aliases, tls)
+            route, swaps = admission.admit(request)
+            if not (self._target and self._link.server):
+                self._target = self._secure_target(route) if tls else self._plain_target(route)
             target = self._target._replace(swaps=swaps, is_checked=route.by_name or route.screened)
-            if not web.Exchange(request, target, self._answered).run():
+            if not web.Exchange(request, target, partial(self._answered, admission, request, swaps)).run():
                 return self._client.finish()
 
-    def _screen(self, request: web.Request, route: Route, swaps: list[Swap]) -> list[Swap]:
-        """Raise Refused unless the request is allowed, if need be by the user. Returns the secrets that go with it."""
-        rules = self._shared.rules()
-        patterns = [*rules.listing(route.name, route.port), *(host for swap in swaps for host in swap.hosts)]
-        seen = Screened(request, route.port, patterns)
-        kept = secrets.for_action(swaps, seen.action)
-        if route.screened:
-            if not dial.allows(rules, route, seen.action):
-                refused = seen.denial(route.name, [swap for swap in swaps if swap not in kept])
-                if pending := self._shared.questions.ask(refused):
-                    self._link.detach()  # the server would not wait that long
-                    self._target = None
-                    self._shared.questions.wait(pending)
-                if not dial.allows(rules := self._shared.rules(), route, seen.action):
-                    raise Refused(refused)
-            self._shared.use(self._link, route._replace(screened=bool(seen.action), action=seen.action), rules)
-        anywhere = seen.action and seen.action._replace(path=None)
-        if (route.screened and not dial.allows(rules, route, anywhere)) or secrets.for_action(kept, anywhere) != kept:
-            request.path = seen.target  # the path has decided, so the server gets the one that was matched
-        return kept
-
-    def _answered(self) -> None:
+    def _answered(self, admission: Admission, request: web.Request, swaps: list[Swap], status: int) -> None:
         self._speaks_http = False
+        admission.answered(request, swaps, status)
+
+    def _secure_target(self, route: Route) -> web.Target:
+        return web.Target(route.name, route.port, self._secure(route, self._connect(route)))
 
     def _plain_target(self, route: Route) -> web.Target:
         server = self._connect(route, tunnel=False)
@@ -339,5 +347,5 @@ class Connection:
         server = None if route.proxy and route.port == 80 else self._connect(route)
         self._client.unread = request.http.trailing_data[0]
         self._client.send_all(b"HTTP/1.1 200 Connection established\r\n\r\n", TIMEOUT)
-        self._answered()
+        self._speaks_http = False
         self._tunnel(route, server, [])

@@ -1,4 +1,4 @@
-"""The refused hosts, as the gateway notes them for the caller."""
+"""The refused hosts, and notices for the user, as the gateway notes them for the caller."""
 
 import _thread
 
@@ -6,7 +6,8 @@ from stockade.plan.model import Denial, Flag
 from stockade.system import table
 from stockade.util.text import printable
 
-_MOST = 1000
+_MOST, _MOST_NOTICES = 1000, 20
+_NOTICE = "notice"  # in place of a flag's name
 _OVERFLOW = Denial("connect", "further hosts, too many to list")
 
 
@@ -14,6 +15,7 @@ class Table:
     def __init__(self, fd: int) -> None:
         self._table = table.Table(fd)
         self._lock = _thread.allocate_lock()
+        self._notices = 0
 
     def add(self, denial: Denial) -> bool:
         """Note it, and say whether it is new."""
@@ -25,6 +27,17 @@ class Table:
             self._table.add(denial.flag or denial.target, row)
             return known < len(self._table.offsets) and denial is not _OVERFLOW
 
+    def add_notice(self, text: str) -> None:
+        with self._lock:
+            if text not in self._table.offsets and self._notices < _MOST_NOTICES:
+                self._notices += 1
+                self._table.add(text, (printable(text), _NOTICE, ""))
+
+
+def notices(fd: int) -> list[str]:
+    return [text for text, name, _ in table.read(fd, 0) if name == _NOTICE]
+
 
 def read(fd: int, since: int) -> list[Denial]:
-    return [Denial("connect", target, Flag(name, value)) for target, name, value in table.read(fd, since)]
+    rows = table.read(fd, since)
+    return [Denial("connect", target, Flag(name, value)) for target, name, value in rows if name != _NOTICE]

@@ -4,7 +4,7 @@ import _socket
 import errno
 import os
 import select
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from importlib.machinery import PathFinder
 
@@ -21,7 +21,8 @@ from stockade.util import debug
 from stockade.util.debug import suppress
 from stockade.util.errors import EnforcementError, StockadeError
 
-_LIBRARIES = {"h11": "h11", "dns": "dnspython", "cryptography": "cryptography", "graphql": "graphql-core"}
+_LIBRARIES = {"dns": "dnspython", "graphql": "graphql-core"}
+_LIBRARIES |= {name: name for name in ("cryptography", "h11", "h2", "hpack", "hyperframe")}
 
 
 class PortInUse(StockadeError):
@@ -72,10 +73,12 @@ class Handle:
         asks: bool = False,
         remembered: tuple[str, ...] = (),
         seed: str = "",
+        also_trusted: Sequence[bytes] = (),
     ) -> None:
         """Start the gateway. `bundle` is a file that gets the certificates that programs inside should trust.
 
         `values` has the real value of each secret. With `asks`, somebody must read `link` and answer: see `config`.
+        `also_trusted` are further authorities of real servers, as DER.
         """
         if any(name.lower().endswith("_proxy") for name in os.environ):
             from stockade.gateway.upstream import from_environment
@@ -93,6 +96,7 @@ class Handle:
             if name in placeholders
         )
         self.opens_tls = bundle is not None and bool(swaps or seed or settings.has_narrow_hosts)
+        self.authority, self.trusted = b"", b"" if bundle is None else trust.certificates()
         with ExitStack() as theirs, ExitStack() as self._ours:
             config = Config(
                 rules=of_policy(settings),
@@ -102,6 +106,7 @@ class Handle:
                 opens_tls=self.opens_tls,
                 remembered=remembered,
                 seed=seed,
+                trusted=tuple(dict.fromkeys((*trust.as_der(self.trusted), *also_trusted))) if self.opens_tls else (),
             )
             self._denials = in_memory(b"")
             self._ours.callback(os.close, self._denials)
@@ -119,10 +124,10 @@ class Handle:
             theirs.close()
             debug.log(f"started the gateway as process {self._pid}")
             # Without an authority nothing waits for it: its listener exists already, and connections queue there.
-            authority = self._await(ready) if self.opens_tls else b""
+            self.authority = self._await(ready) if self.opens_tls else b""
             if bundle is not None:
                 with open(bundle, "wb", closefd=False) as file:
-                    file.write(authority + trust.certificates())
+                    file.write(self.authority + self.trusted)
             cleanup = self._ours.pop_all()
         self._ours = cleanup
 
@@ -153,6 +158,9 @@ class Handle:
 
     def denials(self, since: int) -> list[Denial]:
         return denials.read(self._denials, since)
+
+    def notices(self) -> list[str]:
+        return denials.notices(self._denials)
 
     def _end(self) -> None:
         with suppress(ChildProcessError):  # the caller ignores SIGCHLD, and then its number is no longer ours to kill

@@ -1,49 +1,44 @@
-"""DNS for the sandbox. Nothing is looked up: each name gets a made-up address, which names it again when dialled."""
+"""DNS for the sandbox. No address is looked up: each name gets a made-up one, which names it again when dialled."""
 
 import socket
 import threading
 from collections.abc import Callable
-from ipaddress import IPv4Address, ip_network
-from pathlib import Path
+from ipaddress import IPv4Address
+from typing import TYPE_CHECKING
 
-from stockade.gateway.addresses import Address
+from stockade.gateway import hostsfile
+from stockade.gateway.addresses import POOL, Address
+from stockade.gateway.rules import Rules, matches_name
+from stockade.plan.model import Denial, Flag
 from stockade.policy.hosts import canonical
 from stockade.util.debug import suppress
 
-POOL = ip_network("198.18.0.0/15")  # set aside for benchmarks, and not routed
+if TYPE_CHECKING:
+    from dns.message import Message
+
 _FIRST = POOL[256]
 _MOST = 65536  # then the oldest address is used again
+_MOST_WAITING = 64  # datagrams whose answer must come from outside
+_LONGEST_DATAGRAM = 512  # a longer answer is cut short, and the program asks again over TCP
 
 
-def _lines(path: str) -> list[list[str]]:
-    with suppress(OSError):
-        rows = (line.partition("#")[0].split() for line in Path(path).read_text("latin-1").splitlines())
-        return [words for words in rows if words]
-    return []
-
-
-def in_hosts_file(address: Address) -> list[str]:
-    """List the address's names in /etc/hosts. A program that finds one there asks no DNS, and dials the address."""
-    names: list[str] = []
-    for first, *aliases in _lines("/etc/hosts"):
-        with suppress(ValueError):
-            if canonical(first) == str(address):
-                names += map(canonical, aliases)
-    return names
+class _Slow(Exception):
+    """The answer must come from outside."""
 
 
 class Names:
-    def __init__(self, listed: Callable[[str], bool]) -> None:
-        self._listed = listed
+    def __init__(self, rules: Callable[[], Rules], refuse: Callable[[Denial], None]) -> None:
+        self._rules, self._refuse = rules, refuse
         self._lock = threading.Lock()
+        self._waiting = threading.BoundedSemaphore(_MOST_WAITING)
         self._slots: dict[str, int] = {}
         self._names: dict[int, str] = {}
         self._count = 0
-        settings = _lines("/etc/resolv.conf")
-        searches_first = any(w.startswith("ndots:") and w[6:] not in ("0", "1") for words in settings for w in words)
-        self._search = [
-            d.lower().strip(".") for key, *rest in settings if key == "search" and searches_first for d in rest
-        ]
+        settings = hostsfile.lines("/etc/resolv.conf")
+        self._searches_first = any(
+            word.startswith("ndots:") and word[6:] not in ("0", "1") for words in settings for word in words
+        )
+        self._search = [d.lower().strip(".") for key, *rest in settings if key in ("search", "domain") for d in rest]
 
     def name_of(self, address: Address) -> str | None:
         return self._names.get(int(address) - int(_FIRST))
@@ -56,12 +51,16 @@ class Names:
                 self._slots[name], self._names[slot] = slot, name
             return IPv4Address(int(_FIRST) + self._slots[name])
 
+    def _stems(self, name: str) -> list[str]:
+        """List the names from which a resolver may have made this one, by adding a search domain."""
+        return [name.removesuffix(f".{domain}") for domain in self._search if name.endswith(f".{domain}")]
+
     def _exists(self, name: str) -> bool:
         """Deny a name that is only a guess: resolvers other than glibc may try a search domain first."""
-        guessed = any(name.endswith(f".{domain}") and "." in name[: -len(domain) - 1] for domain in self._search)
-        return not guessed or self._listed(name)
+        guessed = self._searches_first and any("." in stem for stem in self._stems(name))
+        return not guessed or any(matches_name(host, name) for host in self._rules().hosts)
 
-    def answer(self, data: bytes, by_udp: bool) -> bytes:
+    def answer(self, data: bytes, by_udp: bool, may_wait: bool = True) -> bytes:
         """Answer one query. Raises ValueError if `data` is no query."""
         import dns.exception
         import dns.message
@@ -79,17 +78,47 @@ class Names:
             name = canonical(question.name.to_text())
         except ValueError:
             name = ""
-        if not name or (by_udp and not self._exists(name)):
+        if name and question.rdtype not in (dns.rdatatype.A, dns.rdatatype.AAAA):
+            self._other_record(name, dns.rdatatype.to_text(question.rdtype), reply, may_wait)
+        elif not name or (by_udp and not self._exists(name)):
             reply.set_rcode(dns.rcode.NXDOMAIN)
         elif question.rdtype == dns.rdatatype.A:
             reply.answer.append(dns.rrset.from_text(question.name, 60, "IN", "A", str(self._address_of(name))))
-        return reply.to_wire()
+        return reply.to_wire(max_size=_LONGEST_DATAGRAM if by_udp else 65535, prefer_truncation=True)
+
+    def _other_record(self, name: str, kind: str, reply: "Message", may_wait: bool) -> None:
+        import dns.rcode
+
+        from stockade.gateway import records
+
+        if kind not in records.TYPES or records.is_own(name):
+            return
+        if records.is_allowed(rules := self._rules(), name):
+            if not may_wait:
+                raise _Slow
+            records.fetch(name, kind, reply)
+        elif kind == "PTR" or any(records.is_allowed(rules, stem) for stem in self._stems(name)):
+            reply.set_rcode(dns.rcode.NXDOMAIN)  # programs ask these in passing, and go on without
+        else:
+            reply.set_rcode(dns.rcode.REFUSED)
+            self._refuse(Denial("connect", f"{name} for its {kind} record", Flag("host", records.host_of(name))))
 
     def serve_datagrams(self, sock: socket.socket) -> None:
+        def answer_later(data: bytes, sender: tuple[str, int]) -> None:
+            try:
+                with suppress(ValueError, OSError):
+                    sock.sendto(self.answer(data, by_udp=True), sender)
+            finally:
+                self._waiting.release()
+
         while True:
-            with suppress(ValueError, OSError):
+            with suppress(ValueError, OSError, RuntimeError):  # the last: out of threads
                 data, sender = sock.recvfrom(4096)
-                sock.sendto(self.answer(data, by_udp=True), sender)
+                try:
+                    sock.sendto(self.answer(data, by_udp=True, may_wait=False), sender)
+                except _Slow:
+                    if self._waiting.acquire(blocking=False):  # else the program will ask again
+                        threading.Thread(target=answer_later, args=(data, sender), daemon=True).start()
 
     def serve_stream(self, sock: socket.socket) -> None:
         with sock.makefile("rb") as stream:

@@ -3,6 +3,7 @@
 import itertools
 import socket
 import threading
+import time
 
 from stockade.gateway.config import Question, Refusal, Reply
 from stockade.gateway.protocol import LONGEST_WAIT
@@ -17,6 +18,7 @@ _FIRST_REPLY = 5  # seconds, for a caller that is busy or stopped
 class Pending:
     def __init__(self, number: int) -> None:
         self.number, self.text, self.is_with_user = number, b"", False
+        self.deadline = time.monotonic() + LONGEST_WAIT
         self.heard, self.settled = threading.Event(), threading.Event()
 
 
@@ -59,6 +61,12 @@ class Questions:
     def wait(self, pending: Pending) -> None:
         pending.settled.wait(LONGEST_WAIT)
         self._settle(pending)
+
+    def is_open(self, pending: Pending) -> bool:
+        """Like `wait`, for a thread that has other work."""
+        if time.monotonic() > pending.deadline:
+            self._settle(pending)
+        return not pending.settled.is_set()
 
     def pass_on(self, line: bytes) -> bytes:
         """Return the caller's answer to a line from inside, or nothing."""

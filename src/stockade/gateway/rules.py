@@ -57,9 +57,14 @@ class Rules(NamedTuple):
     def listing(self, name: str, port: int) -> list[Pattern]:
         return [pattern for pattern in self.hosts if matches(pattern, name, port)]
 
+    @property
+    def looks_up_all(self) -> bool:
+        """Whether any name could be allowed, since its address decides."""
+        return bool(self.classes & {AddressClass.NETWORK, AddressClass.LAN})
+
     def may_look_up(self, name: str, port: int) -> bool:
         """Say whether the name could be allowed. No other is looked up, since that carries it out."""
-        return bool(self.classes & {AddressClass.NETWORK, AddressClass.LAN} or self.listing(name, port))
+        return self.looks_up_all or bool(self.listing(name, port))
 
     def permits(self, name: str, port: int, kind: AddressClass | None) -> bool:
         """Say whether `name` may be reached at an address of this class, if only for some requests."""

@@ -11,7 +11,7 @@ from stockade.policy.hosts import GRAPHQL, Pattern
 _LONGEST_QUERY = 1 << 18
 
 
-def _is_query(request: web.Request, action: Action, patterns: Iterable[Pattern]) -> bool:
+def _is_query(request: web.Head, action: Action, patterns: Iterable[Pattern]) -> bool:
     """Read the body, if a rule for GraphQL may depend on it."""
     (candidates,) = applying([each for each in patterns if GRAPHQL in each.methods], Action((GRAPHQL,), action.path))
     if action.methods != ("POST",) or b"?" in request.path or not candidates:
@@ -25,7 +25,7 @@ def _is_query(request: web.Request, action: Action, patterns: Iterable[Pattern])
 class Screened:
     """A request as narrow rules see it. It has no action if none of them can allow it."""
 
-    def __init__(self, request: web.Request, port: int, patterns: Iterable[Pattern]) -> None:
+    def __init__(self, request: web.Head, port: int, patterns: Iterable[Pattern]) -> None:
         head, self._port = request.head, port
         self._headers, method = head.headers, head.method.decode()
         action, target = actions.of_request(method, request.path.decode(), head.headers)

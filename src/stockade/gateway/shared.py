@@ -11,7 +11,7 @@ from stockade.gateway.dial import Refused, Route, still_allowed
 from stockade.gateway.link import Link
 from stockade.gateway.names import Names
 from stockade.gateway.questions import Questions
-from stockade.gateway.rules import Rules, denial, matches_name
+from stockade.gateway.rules import Rules, denial
 from stockade.plan.model import Denial
 from stockade.policy.hosts import parse_rule
 from stockade.util.debug import suppress
@@ -25,21 +25,24 @@ class Shared:
     def __init__(self, settings: config.Config, caller: socket.socket) -> None:
         self.config = settings
         self.questions = Questions(caller if settings.asks else None)
-        self.names = Names(lambda name: any(matches_name(host, name) for host in self.rules().hosts))
+        self.names = Names(self.rules, self.refuse)
         self.authority: Authority | None = None
         self._denials = Table(config.DENIALS)
         self._rules = settings.rules
         self._remembered: tuple[object, Rules] = None, settings.rules  # with the versions of the files
-        self._routes: dict[Link, Route] = {}
+        self._routes: dict[Link, dict[int, Route]] = {}  # by stream of HTTP/2, and else by 0
         self._lock = threading.Lock()
         if settings.opens_tls:
             from stockade.gateway import authority
 
-            self.authority = authority.Authority(settings.seed)
+            self.authority = authority.Authority(settings.seed, settings.trusted)
 
     def refuse(self, refused: Denial) -> None:
         if self._denials.add(refused):
             self.questions.tell(refused)
+
+    def notify(self, text: str) -> None:
+        self._denials.add_notice(text)
 
     def rules(self) -> Rules:
         """Return the rules as they stand now."""
@@ -60,17 +63,20 @@ class Shared:
         """Take new rules, and reset the connections that they do not allow."""
         with self._lock:
             self._rules = rules
-            for link, route in self._routes.items():
-                if not still_allowed(rules, route):
+            for link, routes in self._routes.items():
+                if not all(still_allowed(rules, route) for route in routes.values()):
                     link.cut()
 
-    def use(self, link: Link, route: Route, decided_by: Rules) -> None:
+    def use(self, link: Link, route: Route, decided_by: Rules, stream: int = 0) -> None:
         """Note where a link leads, until `release`. Raises Refused if the rules have changed against it meanwhile."""
         with self._lock:
             if (rules := self.rules()) is not decided_by and not still_allowed(rules, route):
                 raise Refused(denial(route.name, route.port))
-            self._routes[link] = route
+            self._routes.setdefault(link, {})[stream] = route
 
-    def release(self, link: Link) -> None:
+    def release(self, link: Link, stream: int = 0) -> None:
         with self._lock:
-            self._routes.pop(link, None)
+            if stream:
+                self._routes.get(link, {}).pop(stream, None)
+            else:
+                self._routes.pop(link, None)

@@ -29,6 +29,7 @@ class TlsStream(Stream):
                 if self._feed() == b"" or time.monotonic() > deadline:
                     raise ConnectionError("the TLS handshake was not completed") from None
         self.send_all(b"", timeout)
+        self.is_http2 = self._tls.selected_alpn_protocol() == "h2"
         self.unread = self._decrypt()  # poll cannot see what came in with the handshake
 
     def _feed(self) -> bytes | None:

@@ -1,5 +1,6 @@
 """The certificates that programs inside trust beside the gateway's own: the system's, and those that the user added."""
 
+import binascii
 import os
 import re
 
@@ -13,6 +14,15 @@ _SYSTEM = (
     "/etc/ssl/ca-bundle.pem",
     "/etc/ssl/cert.pem",
 )
+
+
+def as_der(bundle: bytes) -> list[bytes]:
+    """Decode the certificates. One that is cut short is left out, since Java would reject them all for it."""
+    found = []
+    for certificate in _CERTIFICATE.findall(bundle):
+        with suppress(ValueError):
+            found.append(binascii.a2b_base64(certificate.split(b"-----")[2]))
+    return [each for each in found if len(each) == 4 + int.from_bytes(each[2:4])]  # after a tag, two bytes of length
 
 
 def certificates() -> bytes:

@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from http import HTTPStatus
 from typing import NamedTuple
@@ -11,14 +12,15 @@ import h11
 from stockade.gateway import actions, relay, secrets
 from stockade.gateway.config import Swap
 from stockade.gateway.dial import TIMEOUT, Refused
+from stockade.gateway.questions import Questions
 from stockade.gateway.relay import Stream
 from stockade.plan.model import Denial
 from stockade.policy.hosts import Pattern, parse_pattern
 from stockade.util.debug import suppress
 
 _MAX_HEAD = 1 << 16
-_IDLE = 120  # seconds between two requests
-_SILENCE = 3600  # seconds within one
+IDLE = 120  # seconds between two requests
+SILENCE = 3600  # seconds within one
 _BULK = 4 << 20  # a longer body is passed on unparsed
 
 
@@ -41,15 +43,16 @@ def authority(text: bytes) -> Pattern:
     raise Refused(Denial("connect", f"{text[:255].decode('latin-1')} (not a valid host)"))
 
 
-class Request:
-    """A request's head, with its body still to come."""
+class Head(ABC):
+    """A request's head, with its body still to come, in either version of HTTP."""
 
-    def __init__(self, client: Stream, http: h11.Connection, head: h11.Request) -> None:
-        self.client, self.http, self.head = client, http, head
+    number = 0  # of its stream
+
+    def __init__(self, head: h11.Request) -> None:
+        self.head = head
         self.host = next((value for name, value in head.headers if name == b"host"), None)
         self.url: Pattern | None = None  # the host in the request line, as a proxy is asked
         self.path = head.target
-        self.early: list[h11.Event] = []  # of the body, which `read_body` has taken
         if head.method == b"CONNECT":
             self.url = authority(head.target)
         elif head.target[:7].lower() == b"http://":
@@ -63,8 +66,27 @@ class Request:
         """Return every name by which it asks for a server."""
         return {host.name for host in (self.url, self.host is not None and authority(self.host)) if host}
 
+    @abstractmethod
     def read_body(self, most: int) -> bytes | None:
         """Read the body ahead. Returns None if it is longer. It is passed on either way."""
+
+    @abstractmethod
+    def ask(self, questions: Questions, refused: Denial) -> None:
+        """Return once the user, if one is there, has decided."""
+
+
+class Request(Head):
+    def __init__(self, client: Stream, http: h11.Connection, head: h11.Request) -> None:
+        super().__init__(head)
+        self.client, self.http = client, http
+        self.early: list[h11.Event] = []  # of the body, which `read_body` has taken
+
+    def ask(self, questions: Questions, refused: Denial) -> None:
+        if pending := questions.ask(refused):
+            self.client.link.detach()  # the server would not wait that long
+            questions.wait(pending)
+
+    def read_body(self, most: int) -> bytes | None:
         body, deadline = bytearray(), time.monotonic() + TIMEOUT
         while len(body) <= most and len(self.early) <= most >> 4:
             self.early.append(event := _await(self.http, self.client, deadline))
@@ -95,7 +117,7 @@ def next_request(client: Stream, server: Stream | None) -> Request | None:
     """Read a request's head. Returns None if the client has finished, or `server`, which is idle, has closed."""
     http = h11.Connection(h11.SERVER, _MAX_HEAD)
     try:
-        while client not in relay.wait([client, server] if server else [client], [], _IDLE):
+        while client not in relay.wait([client, server] if server else [client], [], IDLE):
             if server and server.receive() is not None:
                 return None
     except TimeoutError:  # nothing was asked, so nothing is answered
@@ -117,10 +139,10 @@ def answer(client: Stream, status: int, text: str) -> None:
     )
     with suppress(OSError):
         client.send_all(head + body, TIMEOUT)
-    _linger(client)
+    linger(client)
 
 
-def _linger(client: Stream) -> None:
+def linger(client: Stream) -> None:
     """Read on for a moment: closing on unread data would reset the connection, and could lose the answer."""
     deadline = time.monotonic() + 2
     client.finish()
@@ -129,11 +151,14 @@ def _linger(client: Stream) -> None:
             pass
 
 
-def _outgoing(request: Request, target: Target) -> h11.Request:
-    head = request.head
-    echoes_secret = head.method.upper() in (b"TRACE", b"TRACK") and (target.swaps or target.proxy_headers)
-    if head.method == b"CONNECT" or echoes_secret:
+def check_method(head: h11.Request, has_secret: bool) -> None:
+    """Refuse a tunnel, and a method that would echo a secret."""
+    if head.method == b"CONNECT" or (has_secret and head.method.upper() in (b"TRACE", b"TRACK")):
         raise h11.RemoteProtocolError("this method is not passed on", 405)
+
+
+def _outgoing(request: Request, target: Target) -> h11.Request:
+    check_method(head := request.head, bool(target.swaps or target.proxy_headers))
     host = str(Pattern(target.name, port=None if target.port == 80 else target.port)).encode()
     names = {name: value.lower() for name, value in head.headers}
     dropped = {b"proxy-authorization", b"proxy-connection"}
@@ -155,9 +180,9 @@ def _unread(http: h11.Connection, stream: Stream) -> Stream:
 
 
 class Exchange:
-    """One request and its response. `on_answer` is called before the client hears anything."""
+    """One request and its response. `on_answer` gets the status before the client hears anything."""
 
-    def __init__(self, request: Request, target: Target, on_answer: Callable[[], None]) -> None:
+    def __init__(self, request: Request, target: Target, on_answer: Callable[[int], None]) -> None:
         self._request, self._target, self._on_answer = request, target, on_answer
         self._client, self._near = request.client, request.http
         self._server, self._far = target.server, h11.Connection(h11.CLIENT, _MAX_HEAD)
@@ -187,11 +212,11 @@ class Exchange:
                     return False
             elif not moved and (self._downloading or self._uploading):
                 self._wait()
-        client.send_all(b"", _SILENCE)
+        client.send_all(b"", SILENCE)
         if far.their_state is h11.SWITCHED_PROTOCOL:
             relay.both_ways(_unread(near, client), _unread(far, server))
         elif near.their_state is h11.SEND_BODY:
-            _linger(client)
+            linger(client)
         _unread(near, client)
         states = {near.our_state, near.their_state, far.our_state, far.their_state}
         return states == {h11.DONE} and not (server.unsent or far.trailing_data[0])
@@ -228,7 +253,7 @@ class Exchange:
                 size = int(named[b"content-length"])
                 headers = [*(each for each in headers if each[0].lower() != b"connection"), (b"Connection", b"close")]
             event = type(event)(status_code=event.status_code, headers=headers, reason=event.reason)  # as HTTP/1.1
-        self._on_answer()
+            self._on_answer(event.status_code)
         self._client.send(self._near.send(event) or b"")
         return size
 
@@ -236,7 +261,7 @@ class Exchange:
         client, server = self._client, self._server
         sent = self._near.their_state is not h11.SEND_BODY and not server.unsent
         hear_client = self._client_writes and not client.unread if sent else self._uploading and not server.unsent
-        timeout = _SILENCE if self._downloading else _IDLE
+        timeout = SILENCE if self._downloading else IDLE
         writing = [stream for stream in (client, server) if stream.unsent]
         reading = [client] if hear_client else []
         if not client.unsent:

@@ -16,11 +16,15 @@ if TYPE_CHECKING:
 
 
 class SessionGateway:
-    def __init__(self, settings: Settings, plan: Plan, channel: int, ca_bundle: int | None) -> None:
-        """Take the channel over."""
-        self._settings, self._plan, self._ca_bundle = settings, plan, ca_bundle
+    def __init__(
+        self, settings: Settings, plan: Plan, channel: int, ca_bundle: int | None, java_store: int | None = None
+    ) -> None:
+        """Take the channel over. The two files get the certificates that programs inside trust."""
+        self._settings, self._plan, self._ca_bundle, self._java_store = settings, plan, ca_bundle, java_store
         self._lock = _thread.RLock()
         self._last_refused: list[Denial] = []  # by a gateway that has ended
+        self._last_notices: list[str] = []
+        self._told = 0
         self.channel: int | None = channel  # until the gateway has it
         self.handle: Handle | None = None
         self.published: tuple[int, ...] = ()
@@ -36,6 +40,7 @@ class SessionGateway:
                 if self._plan.standby:
                     os.write(self.channel, protocol.NEEDED)
                 settings, placeholders, values = environment.with_registry_tokens(self._settings, self._plan)
+                by_java = self._trusted_by_java()
                 self.handle = Handle(
                     settings,
                     self.channel,
@@ -44,11 +49,29 @@ class SessionGateway:
                     bundle=self._ca_bundle,
                     private_loopback=self._plan.network is not Network.SHARED,
                     asks=True,
+                    also_trusted=by_java,
                 )
+                self._fill_java_store(self.handle, by_java)
             except OSError as error:
                 raise StockadeError(f"cannot start the network gateway: {reason(error)}") from None
             finally:
                 self.drop_channel()
+
+    def _trusted_by_java(self) -> list[bytes]:
+        """Return the certificates of the store that the user chose, or else of the JDK's own."""
+        if self._java_store is None:
+            return []
+        from stockade.gateway import java
+
+        variables = self._plan.outer_environment | dict(self._settings.variables)
+        return java.chosen(variables) or java.default(variables, self._plan.hostile)
+
+    def _fill_java_store(self, handle: "Handle", trusted: list[bytes]) -> None:
+        if self._java_store is not None:
+            from stockade.gateway import java, trust
+
+            with open(self._java_store, "wb", closefd=False) as file:
+                file.write(java.write([*trust.as_der(handle.authority), *(trusted or trust.as_der(handle.trusted))]))
 
     def drop_channel(self) -> None:
         with self._lock:
@@ -110,6 +133,13 @@ class SessionGateway:
         with self._lock:
             return self.handle.denials(since) if self.handle else self._last_refused
 
+    def notices(self) -> list[str]:
+        """Return those that have not been returned before."""
+        with self._lock:
+            found = (self.handle.notices() if self.handle else self._last_notices)[self._told :]
+            self._told += len(found)
+            return found
+
     def close(self) -> None:
         with self._lock:
             self.drop_channel()
@@ -117,5 +147,6 @@ class SessionGateway:
                 self.handle = None
                 try:
                     self._last_refused, self.died = handle.denials(0), handle.died()
+                    self._last_notices = handle.notices()
                 finally:
                     handle.close()
