@@ -6,6 +6,7 @@ function serve(request, response) {
   const { url, headers, httpVersion } = request;
   note({ kind: "http", path: url, headers, version: httpVersion });
   if (url == "/echo") return request.pipe(response);
+  if (url == "/large") return response.end(Buffer.alloc(6 << 20));
   if (url == "/rejects") response.statusCode = 403;
   if (url == "/events") {
     response.on("close", () => note({ kind: "cancelled" }));
@@ -21,6 +22,6 @@ function serve(request, response) {
 }
 
 const pem = fs.readFileSync(`${folder}/server.pem`), settings = { maxConcurrentStreams: 10 };
-http2.createSecureServer({ key: pem, cert: pem, allowHTTP1: true, settings }, serve).listen(9443, () => {
+http2.createSecureServer({ key: pem, cert: pem, allowHTTP1: true, settings, maxSessionMemory: 999 }, serve).listen(9443, () => {
   http2.createServer({ settings }, serve).listen(9080, () => console.log("ready"));
 });

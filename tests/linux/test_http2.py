@@ -127,7 +127,8 @@ def test_the_secret_goes_with_no_other_request(world, lab, node):
 def test_rules_hold_for_each_stream_of_a_connection(world, lab, node, url):
     place = url.partition("//")[2]
     graphql = {":method": "POST", ":path": "/graphql", "content-type": "application/json"}
-    allowed = [{":path": "/open/a"}, {":path": "/open/x/../b"}, graphql | {"body": '{"query": "{a}"}'}]
+    long_query = json.dumps({"query": "{a}", "variables": {"b": "c" * 100_000}})
+    allowed = [{":path": "/open/a"}, {":path": "/open/x/../b"}, graphql | {"body": long_query}]
     denied = [
         {":path": "/closed"},
         {":path": "/open/../closed"},
@@ -148,6 +149,24 @@ def test_rules_hold_for_each_stream_of_a_connection(world, lab, node, url):
 
 def test_more_streams_than_the_server_takes_wait_their_turn(world, lab, node):
     assert ok(world.run(requests(SECURE, *[{":path": "/hello"}] * 300), *WITH_KEY)).split() == ["200"] * 300
+
+
+UNEVEN = """
+const session = require("http2").connect(process.argv[1], { maxSessionMemory: 999 }), { once } = require("events");
+const read = async (request) => { await once(request.resume(), "end"); process.stdout.write("."); };
+const post = () => session.request({ ":method": "POST", ":path": "/hello" }).end(Buffer.alloc(1 << 20));
+(async () => {
+  await Promise.all(Array.from({ length: 40 }, post).map(read));
+  const unread = Array.from({ length: 9 }, () => session.request({ ":path": "/large" }));
+  await new Promise((done) => setTimeout(done, 500));
+  for (const request of unread.reverse()) await read(request);
+  session.destroy();
+})();
+"""
+
+
+def test_streams_that_wait_or_are_not_read_hold_up_no_other(world, lab, node):
+    assert ok(world.run([need("node"), "-e", UNEVEN, SECURE], *WITH_KEY)) == "." * 49
 
 
 def test_bodies_stream_and_end_as_they_do_outside(world, lab, node):

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import suppress  # not the one that logs: here a closed stream is usual
-from typing import NamedTuple
 
 from h2.config import H2Configuration
 from h2.connection import H2Connection
@@ -19,15 +18,8 @@ _HEAD = 9  # bytes of a frame: three of length, then its type, flags and stream
 _LONGEST_FRAME = 1 << 14
 
 
-class Windows(NamedTuple):
-    """How many bytes the peer may send that have not been passed on."""
-
-    stream: int
-    connection: int
-
-
 class End:
-    def __init__(self, stream: Stream, windows: Windows, is_client: bool) -> None:
+    def __init__(self, stream: Stream, is_client: bool) -> None:
         """`is_client` is our own role.
 
         h2 would end the connection over a header that real programs take. So a request is checked where it is read,
@@ -45,11 +37,11 @@ class End:
             SettingCodes.ENABLE_PUSH: 0,
             SettingCodes.MAX_CONCURRENT_STREAMS: MOST_STREAMS,
             SettingCodes.MAX_HEADER_LIST_SIZE: self.http.DEFAULT_MAX_HEADER_LIST_SIZE,
-            SettingCodes.INITIAL_WINDOW_SIZE: windows.stream,
         }
         self.http.local_settings = Settings(is_client, settings)
         self.http.initiate_connection()
-        self.http.increment_flow_control_window(windows.connection - self.http.inbound_flow_control_window)
+        # Only each stream's own window binds, or those that wait could use up the connection's and stop the others.
+        self.http.increment_flow_control_window(1 << 30)
         self._received, self._preface = bytearray(), 0 if is_client else len(PREFACE)
 
     def events(self) -> Iterator[Event]:
@@ -91,6 +83,11 @@ class End:
     def reset(self, number: int, code: int) -> None:
         with suppress(NoSuchStreamError):
             self.http.reset_stream(number, code)
+
+    def widen(self, number: int, size: int) -> None:
+        """Let the peer send that much more on a stream before any of it has been passed on."""
+        with suppress(ProtocolError):
+            self.http.increment_flow_control_window(size, number)
 
     def go_away(self, code: int = 0) -> None:
         """Ask the client to open no further streams. Those that it has go on."""

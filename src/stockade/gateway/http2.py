@@ -4,10 +4,10 @@ Nothing of the client's is sent before the server has shown that it speaks HTTP/
 request in it. A peer may send more only once the other has taken its data.
 """
 
-import contextlib
 import threading
 import time
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from urllib.parse import quote
 
 import h11
@@ -20,7 +20,7 @@ from stockade.gateway import relay, secrets, web
 from stockade.gateway.admission import Admission
 from stockade.gateway.config import Swap
 from stockade.gateway.dial import TIMEOUT, Refused
-from stockade.gateway.frames import End, Windows
+from stockade.gateway.frames import End
 from stockade.gateway.questions import Pending, Questions
 from stockade.gateway.relay import Stream
 from stockade.plan.model import Denial
@@ -29,9 +29,10 @@ from stockade.util import debug
 Headers = Sequence[tuple[bytes, bytes]]
 Explain = Callable[[Exception], tuple[int, str]]
 
-# Wide windows keep a distant server busy, but cost memory, so only some connections have them.
-_WIDE, _NARROW = Windows(2 << 20, 16 << 20), Windows(384 << 10, 1 << 20)
-_WIDE_ONES = threading.BoundedSemaphore(16)
+# These two bound the memory of all connections together. A stream holds 64 kB each way, or more with a wide window,
+# which keeps a distant server busy.
+_STREAMS, _WIDE_WINDOWS = threading.BoundedSemaphore(4096), threading.BoundedSemaphore(64)
+_WIDE, _BUSY = 4 << 20, 1 << 15  # bytes: of such a window, and of a body that gets one
 _BACKLOG = 1 << 18  # unsent bytes, beyond which the peer that causes them is not read
 _PIECE = 1 << 16
 _RETRY = 0.1  # seconds, for a request that waits
@@ -58,6 +59,7 @@ class _Flow:
         self.data, self.size = bytearray(), 0  # and how much has come in all
         self.trailers: Headers = ()
         self.ended = self.done = False  # the end has come; nothing more goes on
+        self._is_wide = False
 
     def take(self, event: events.Event) -> None:
         if isinstance(event, events.DataReceived):
@@ -74,6 +76,9 @@ class _Flow:
     def drop(self) -> None:
         self._forget(len(self.data))
         self.done = True
+        if self._is_wide:
+            self._is_wide = False
+            _WIDE_WINDOWS.release()
 
     def _forget(self, size: int) -> None:
         if size:
@@ -91,6 +96,9 @@ class _Flow:
             self.done = self.ended and len(self.data) <= room and not self.trailers
             sink.http.send_data(number, piece := bytes(self.data[:room]), self.done)
             self._forget(len(piece))
+            if self.size >= _BUSY and not (self.ended or self._is_wide) and _WIDE_WINDOWS.acquire(blocking=False):
+                self._is_wide = True
+                self.source.widen(self.number, _WIDE)
         else:
             sink.http.send_headers(number, self.trailers, end_stream=True)
             self.done = True
@@ -114,12 +122,16 @@ class _Request(web.Head):
         super().__init__(h11.Request(method=method, target=path, headers=[host, *self.fields, *framing]))
         self.number, self._body, self._deadline = body.number, body, time.monotonic() + TIMEOUT
         self._pending: Pending | None = None
+        self._reads_ahead = False
 
     def read_body(self, most: int) -> bytes | None:
         if len(self._body.data) > most:
             return None
         if self._body.ended:
             return bytes(self._body.data)
+        if not self._reads_ahead:
+            self._reads_ahead = True
+            self._body.source.widen(self.number, most)
         raise _NotYet if time.monotonic() < self._deadline else h11.RemoteProtocolError("too slow", 408)
 
     def ask(self, questions: Questions, refused: Denial) -> None:
@@ -176,7 +188,7 @@ def _respond(near: End, number: int, request: Headers, status: int, text: str) -
 
 def answer(client: Stream, status: int, text: str) -> None:
     """Answer the first request with a response of our own, as the last on this connection."""
-    near, deadline = End(client, _NARROW, is_client=False), time.monotonic() + TIMEOUT
+    near, deadline = End(client, is_client=False), time.monotonic() + TIMEOUT
     with debug.suppress(OSError, EOFError, ProtocolError):
         while not near.http.highest_inbound_stream_id and near.flush():
             relay.wait([client], [], deadline - time.monotonic())
@@ -189,19 +201,16 @@ def answer(client: Stream, status: int, text: str) -> None:
 
 def serve(client: Stream, server: Stream, admission: Admission, explain: Explain) -> None:
     """Relay the connection. `explain` notes why a request is not passed on, and gives the response to it."""
-    with contextlib.ExitStack() as stack:
-        if is_wide := _WIDE_ONES.acquire(blocking=False):
-            stack.callback(_WIDE_ONES.release)
-        windows = _WIDE if is_wide else _NARROW
-        near, far = End(client, windows, is_client=False), End(server, windows, is_client=True)
-        try:
-            _Relay(near, far, admission, explain).run()
-        except EOFError:
-            return
-        except ProtocolError as error:  # the client's
-            debug.passed_over(error)
-        client.send_all(near.http.data_to_send(), TIMEOUT)
-        web.linger(client)
+    near = End(client, is_client=False)
+    try:
+        with closing(_Relay(near, End(server, is_client=True), admission, explain)) as both:
+            both.run()
+    except EOFError:
+        return
+    except ProtocolError as error:  # the client's
+        debug.passed_over(error)
+    client.send_all(near.http.data_to_send(), TIMEOUT)
+    web.linger(client)
 
 
 class _Relay:
@@ -252,7 +261,7 @@ class _Relay:
 
     def _from_client(self, event: events.Event) -> None:
         if isinstance(event, events.RequestReceived):
-            if self._leaving:
+            if self._leaving or not _STREAMS.acquire(blocking=False):
                 return self._near.reset(event.stream_id, ErrorCodes.REFUSED_STREAM)
             self._calls[event.stream_id] = _Call(event, self._near, self._far)
         elif isinstance(event, _ON_A_STREAM) and (call := self._calls.get(event.stream_id)):
@@ -354,3 +363,8 @@ class _Relay:
         del self._calls[call.up.number]
         self._sent.pop(call.down.number, None)
         self._admission.release(call.up.number)
+        _STREAMS.release()
+
+    def close(self) -> None:
+        for call in list(self._calls.values()):
+            self._end(call)
