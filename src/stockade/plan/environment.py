@@ -56,9 +56,10 @@ def with_registry_tokens(settings: Settings, plan: Plan) -> tuple[Settings, dict
     )
 
 
-def for_gateway(bundle: str | None, address: tuple[str, int]) -> dict[str, str]:
+def for_gateway(bundle: str | None, address: tuple[str, int], loopback_names: Sequence[str] = ()) -> dict[str, str]:
     proxy = "http://{}:{}".format(*address)
-    lower = {"http_proxy": proxy, "https_proxy": proxy, "no_proxy": "localhost,127.0.0.1,::1,0.0.0.0,127.0.0.0/8"}
+    direct = dict.fromkeys(("localhost", "127.0.0.1", "::1", "0.0.0.0", "127.0.0.0/8", *loopback_names))
+    lower = {"http_proxy": proxy, "https_proxy": proxy, "no_proxy": ",".join(direct)}
     variables = lower | {name.upper(): value for name, value in lower.items()} | FOR_NAMES
     return variables | (dict.fromkeys(CERTIFICATE_FILES, bundle) if bundle else {})
 

@@ -205,6 +205,7 @@ class Plan(NamedTuple):
     gateway: bool = False
     standby: bool = False  # the policy needs no gateway, and one is started only when a program dials out
     ca_bundle: str | None = None  # a file of the host to fill with the certificates that programs inside trust
+    java_store: str | None = None  # the same for a JVM
     scratch: str | None = None  # a folder of the host to make first and remove afterwards
     home_entries: tuple[HomeEntry, ...] = ()
     home_files: tuple[tuple[str, bytes], ...] = ()  # the user's settings, by their paths in the private HOME

@@ -63,6 +63,7 @@ class Session(BareSession):
         self._guards: list[GuardRunner] = []  # the first, and one more for each path that is granted for writing
         self._home: Home | None = None
         self._ca_bundle: int | None = None
+        self._java_store: int | None = None
         self._server: LiveServer | None = None
         self._on_request, self._server_lock = on_request, _thread.RLock()
         self.gateway: SessionGateway | None = None
@@ -85,6 +86,9 @@ class Session(BareSession):
             if plan.ca_bundle:
                 self._ca_bundle = os.open(plan.ca_bundle, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o400)
                 stack.callback(os.close, self._ca_bundle)
+            if plan.java_store:
+                self._java_store = os.open(plan.java_store, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o400)
+                stack.callback(os.close, self._java_store)
         except OSError as error:
             raise cannot_prepare(error) from None
 
@@ -98,7 +102,10 @@ class Session(BareSession):
             try:
                 self._guards.append(GuardRunner(self.settings, project, plan, stack, say, self._keep))
             except OSError as error:
-                raise StockadeError(f"cannot prepare the guard on git's files: {reason(error)}") from None
+                raise StockadeError(
+                    f"cannot prepare the guard on git's files: {reason(error)}. It keeps copies in $XDG_STATE_HOME "
+                    "(~/.local/state), which must be writable"
+                ) from None
         for tree in *project.scans, *project.other_scans:
             tree.save()
 
@@ -137,7 +144,8 @@ class Session(BareSession):
     def _start_gateway(self, stack: ExitStack) -> list[str]:
         from stockade.runtime.network import SessionGateway
 
-        self.gateway = SessionGateway(self.settings, self.plan, self.instance.gateway_channel(), self._ca_bundle)
+        channel = self.instance.gateway_channel()
+        self.gateway = SessionGateway(self.settings, self.plan, channel, self._ca_bundle, self._java_store)
         stack.callback(self.gateway.close)
         if self.plan.standby:
             return []
@@ -214,7 +222,7 @@ class Session(BareSession):
         """What has been kept from the host, set aside, hidden, changed or killed since the last call."""
         own = [self._notices.pop(0) for _ in range(len(self._notices))]  # another thread may be adding one
         by_guards = dict.fromkeys(notice for guard in self._guards[:] for notice in guard.take())
-        return (*own, *self.instance.notices(), *by_guards)
+        return (*own, *self.instance.notices(), *by_guards, *(self.gateway.notices() if self.gateway else ()))
 
     def close(self) -> None:
         with self.lock:  # a change that has begun ends first

@@ -26,6 +26,7 @@ class Survey(NamedTuple):
     accounts: Accounts
     own_files: dict[str, bytes]  # what must show in place of some of the system's files, in a user namespace
     name_servers: tuple[str, ...]
+    loopback_names: tuple[str, ...]  # in /etc/hosts
     id: str  # random
     salt: str  # random, for placeholders
     project: ProjectSurvey

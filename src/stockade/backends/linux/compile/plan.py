@@ -266,7 +266,8 @@ def compile_plan(settings: Settings, facts: Survey, tier: Tier) -> LinuxCompiled
         each for each in facts.found if each.implicit or not (inside(each.real, "/proc") or each.real == "/dev/null")
     ]
     found += [ResolvedRule("all", cache, "folder", "cache")] if cache else []
-    found += [ResolvedRule("read", bundle, "file", "the gateway")] if bundle else []
+    java_store = f"{facts.scratch}/certificates.p12" if opens_tls else None
+    found += [ResolvedRule("read", path, "file", "the gateway") for path in (bundle, java_store) if path]
     found += [] if namespaces else tools.found_above(facts)
     found = [each for each in found if each.kind != "absent" or each.key not in GRANTS]
     copies, found = _copies(facts, found) if namespaces else ([], found)
@@ -316,7 +317,8 @@ def compile_plan(settings: Settings, facts: Survey, tier: Tier) -> LinuxCompiled
         spec = _without_mounts(spec, resolver, facts, [temp, home] if home else [temp])
         entries = _links_into_home(resolver, facts)
         ours = environment.for_folders(temp, home, cache)
-    ours |= environment.for_gateway(bundle, PROXY) if gateway else environment.FOR_NAMES if standby else {}
+    ours |= environment.FOR_NAMES if standby else {}
+    ours |= environment.for_gateway(bundle, PROXY, facts.loopback_names) if gateway else {}
     ours |= {environment.SANDBOX: facts.id} if settings.live else {}
 
     unix_sockets |= spec.own_sockets and not facts.yama  # the supervisor then checks them
@@ -330,6 +332,11 @@ def compile_plan(settings: Settings, facts: Survey, tier: Tier) -> LinuxCompiled
     for_tools = tools.variables(settings, facts, variables)
     variables, forced = variables | for_tools, forced | for_tools
     warnings += tools.unreadable(facts, resolver.rights, namespaces)
+    if java_store:
+        from stockade.gateway import java
+
+        for_java = java.for_store(java_store, variables)
+        variables, forced = variables | for_java, forced | for_java
     to_sign: list[str] = []
     if facts.signing:
         from stockade.backends.linux.compile.keys import for_signing
@@ -360,6 +367,7 @@ def compile_plan(settings: Settings, facts: Survey, tier: Tier) -> LinuxCompiled
         gateway=gateway,
         standby=standby,
         ca_bundle=bundle,
+        java_store=java_store,
         scratch=facts.scratch if needs_scratch else None,
         home_entries=entries,
         home_files=tuple(facts.tools.files.items()),

@@ -219,6 +219,20 @@ def _repositories(
     return repo_survey.look(disk, writable, trees + nested, loose - set(trees), copies)
 
 
+def _for_root(project: str | None, writable: dict[str, str]) -> list[str]:
+    if os.geteuid() or not (project and nearest(project, writable)):
+        return []
+    from stockade.backends.linux.host import remedy
+
+    return remedy.for_root(project)
+
+
+def _loopback_names() -> tuple[str, ...]:
+    from stockade.gateway.hostsfile import loopback_names
+
+    return loopback_names()
+
+
 def _secrets(
     settings: Settings, writable: set[str], earlier: Survey | None
 ) -> tuple[dict[str, str], tuple[str, ...], tuple[str, ...]]:
@@ -312,10 +326,11 @@ def survey(settings: Settings, cwd: str, earlier: Survey | None = None) -> Surve
         accounts=user,
         own_files=accounts.files(user) | sshconfig.included(),
         name_servers=system_paths.name_servers() if settings.needs_gateway or settings.live else (),
+        loopback_names=_loopback_names() if settings.needs_gateway else (),
         id=os.urandom(4).hex(),
         salt=earlier.salt if earlier else os.urandom(16).hex(),
         project=project,
-        warnings=(*warnings, *problems, *tools.warnings),
+        warnings=(*warnings, *problems, *tools.warnings, *_for_root(settings.project, writable)),
         from_env_file=from_env_file,
         tools=tools._replace(
             variables=installed.variables | tools.variables,
