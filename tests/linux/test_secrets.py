@@ -161,3 +161,20 @@ def test_an_unset_secret_is_an_error_unless_optional(world, monkeypatch):
     policy = 'extends = "project"\n[secrets.KEY]\nhosts = ["example.com"]\noptional = true'
     assert ok(world.run(sh('echo "${KEY-unset}"'), "-s", policy)) == "unset\n"
     refused(world.run(["true"], "-s", "[secrets.KEY]"), "hosts")
+
+
+@pytest.mark.parametrize(
+    ("profile", "name", "login"),
+    [("claude", "ANTHROPIC_API_KEY", "x-api-key"), ("github", "GH_TOKEN", "authorization")],
+)
+def test_a_shipped_secret_goes_into_no_header_that_a_server_might_quote(world, lab, monkeypatch, profile, name, login):
+    host = "api.example.com"
+    monkeypatch.setenv(name, SECRET)
+    for header, flags, arrives in (
+        ("x-version", (), True),
+        ("x-version", ("--with", profile), False),
+        (login, ("--with", profile), True),
+    ):
+        lab.forget()
+        ok(world.run(sh(f'curl -sS -H "{header}: ${name}" https://{host}/hello'), "--secret", f"{name}={host}", *flags))
+        assert (SECRET in str(lab.seen("http"))) == arrives

@@ -1,5 +1,6 @@
 """Whom the gateway and the programs inside trust at a secret's host, and requests that a program signs itself."""
 
+import shutil
 import sys
 
 import pytest
@@ -81,6 +82,20 @@ def test_an_authority_that_one_variable_names_is_trusted(world, lab, unnamed, mo
     text = f"\ufeff# The company\n{lab.authority.read_text()}{spoilt}".replace("\n", "\r\n")
     monkeypatch.setenv(name, str(write(world.home / "company.pem", text)))
     assert ok(world.run(command, *FLAGS)) == "hello\n\n"
+
+
+def test_npm_trusts_the_gateway_though_its_settings_name_a_file(world, lab, unnamed):
+    write(world.home / ".npmrc", f"cafile={lab.authority}\n")
+    write(world.project / ".npmrc", f"cafile={shutil.copy(lab.authority, world.project)}\n")
+    ping = (
+        need("npm"),
+        "ping",
+        "--registry",
+        SECRETS_HOST.rpartition("/")[0],
+        "--fetch-retries=0",
+        "--no-update-notifier",
+    )
+    assert "E404" in world.run(ping, *FLAGS).stderr  # the server's own answer
 
 
 def test_java_reaches_a_secrets_host_over_both_versions(world, tier, lab, fetch):

@@ -17,6 +17,7 @@ class Swap(NamedTuple):
     placeholder: bytes
     value: bytes
     hosts: tuple[Pattern, ...]
+    headers: tuple[str, ...] = ()
 
 
 class Config(NamedTuple):

@@ -91,6 +91,7 @@ class Handle:
                 placeholders[name].encode(),
                 os.fsencode(values[name].strip()),
                 tuple(map(parse_rule, secret.hosts)),
+                tuple(each.lower() for each in secret.headers),
             )
             for name, secret in settings.secrets
             if name in placeholders

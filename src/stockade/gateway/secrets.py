@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Iterable
+from fnmatch import fnmatchcase
 
 from stockade.gateway.config import Swap
 from stockade.gateway.rules import Action, applying, matches
@@ -35,7 +36,9 @@ def _replace(text: bytes, swaps: Iterable[Swap]) -> bytes:
 
 def fill(name: bytes, value: bytes, swaps: Iterable[Swap]) -> bytes:
     """Put the real values into one header's value."""
-    if name.lower() == b"authorization" and value[:6].lower() == b"basic ":  # as git sends a token
+    header = name.decode("latin-1").lower()
+    swaps = [swap for swap in swaps if not swap.headers or any(fnmatchcase(header, each) for each in swap.headers)]
+    if header == "authorization" and value[:6].lower() == b"basic ":  # as git sends a token
         with suppress(ValueError):
             login = base64.b64decode(value[6:], validate=True)
             if (filled := _replace(login, swaps)) != login:

@@ -58,7 +58,8 @@ class Home:
         overmounted = [entry.path for entry in plan.home_entries if entry.is_mounted and not entry.source]
         for each in strays.find(path, 0, self.points.made(), overmounted) if overmounted else ():
             notices.append(f"~/{each} of the private HOME does not show, as a grant lies there. It is at {path}/{each}")
-        if settings.copy or settings.instructions or plan.home_files or os.path.exists(f"{path}.copied"):
+        has_earlier = os.path.exists(f"{path}.copied") or os.path.exists(f"{path}/.local/lib")
+        if settings.copy or settings.instructions or plan.home_files or has_earlier:
             self._take_copies(plan)
 
     def _take_copies(self, plan: Plan) -> None:
@@ -66,7 +67,7 @@ class Home:
         from stockade.home.note import Note
         from stockade.home.seeding import ensure_line, seed
         from stockade.home.tools.survey import own_user_packages
-from stockade.home.tools.table import SHELLS
+        from stockade.home.tools.table import SHELLS
 
         denied = plan.denied_paths()
         copies = Copies(self._settings.copy, plan.hostile, lambda source: bool(nearest(source, denied)))

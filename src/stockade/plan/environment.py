@@ -19,6 +19,7 @@ FOR_NAMES = {"RES_OPTIONS": "use-vc ndots:0"}
 SANDBOX = "STOCKADE_SANDBOX"  # holds the sandbox's id, and tells `stockade` inside where it is
 _MOST_PICKED = 5
 _SHORTEST_SECRET = 8  # a shorter value may turn up in another variable by chance
+_OF_REGISTRIES = ("authorization", "*-token", "*-key", "*-apikey", "*-api")  # headers that carry a login
 
 
 def placeholders(settings: Settings, outer: dict[str, str], salt: str) -> dict[str, str]:
@@ -47,7 +48,8 @@ def with_registry_tokens(settings: Settings, plan: Plan) -> tuple[Settings, dict
     """
     found = {each.placeholder: each for each in plan.registry_tokens if plan.ca_bundle}
     secrets = (
-        (name, Secret(tuple(f"GET {host}" for host in each.hosts), implicit=True)) for name, each in found.items()
+        (name, Secret(tuple(f"GET {host}" for host in each.hosts), headers=_OF_REGISTRIES, implicit=True))
+        for name, each in found.items()
     )
     return (
         settings._replace(secrets=(*settings.secrets, *secrets)),

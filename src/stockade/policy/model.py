@@ -48,6 +48,7 @@ class Secret(NamedTuple):
     hosts: tuple[str, ...] = ()
     optional: bool = False
     fallback: tuple[str, ...] = ()  # other variables
+    headers: tuple[str, ...] = ()  # globs for the only ones that get the value
     dotenv: bool = False
     command: tuple[str, ...] = ()
     implicit: bool = False  # a registry's token from the user's settings, which does not allow its hosts

@@ -68,6 +68,7 @@ KEYS = {
         flag_help="keep a variable outside, and send it to HOST only",
     ),
     "secrets.*.optional": Key("secrets", v.boolean, "no error if the variable is unset"),
+    "secrets.*.headers": Key("secrets", v.list_of(v.text), "the only headers that get the value; by default, all"),
     "secrets.*.fallback": Key(
         "secrets", v.list_of(v.variable), "variables to take the value from, if its own is unset"
     ),

@@ -70,7 +70,7 @@ def _entries(settings: Settings, private: bool) -> Iterator[tuple[tuple[str, ...
             yield (section, leaf), toml_item([f"{each.partition('=')[0]}=(not shown)" for each in value])
         elif named:
             for own_name, item in value:
-                if (each := getattr(item, leaf, item)) or leaf not in ("fallback", "dotenv", "command"):
+                if (each := getattr(item, leaf, item)) or leaf not in ("headers", "fallback", "dotenv", "command"):
                     yield (section, own_name, leaf), toml_item(each)
         elif name in origins or (key.field == "home" and value):
             yield (section, leaf), toml_item(value)

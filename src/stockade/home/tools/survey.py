@@ -57,7 +57,9 @@ def own_user_packages(home: str, variables: Mapping[str, str]) -> dict[str, byte
     """Likewise for what lies in the usual place of a private HOME, as one made by an earlier Stockade has it."""
     if not variables.get("PYTHONUSERBASE", "").endswith(PREFIX):
         return {}
-    names = (path.removeprefix(f"{home}/.local") for path in places.beneath(home, ".local/lib/python*/site-packages"))
+    top = f"{os.path.realpath(home)}/.local"  # a run may have put links there
+    found = (path for path in places.beneath(top, "lib/python*/site-packages") if os.path.realpath(path) == path)
+    names = (path.removeprefix(top) for path in found)
     line = "import os, site; site.addsitedir(os.path.expanduser({!a}))\n"
     return {f"{PREFIX}{name}/inside.pth": line.format(f"~/.local{name}").encode() for name in names}
 
