@@ -90,3 +90,10 @@ def test_no_query_carries_data_past_the_policy(world, tier, lab, dig):
         (query,) = (bytes.fromhex(each["raw"]) for each in lab.seen("dns"))
         assert (b"data" in query, b"eXample" in query) == (carries, carries)
         lab.forget()
+
+
+def test_the_records_of_a_short_name_are_looked_for_in_the_search_domain(world, lab):
+    query = need("dig"), "+tcp", "SRV", "_mongodb._tcp.db.corp.test"
+    for host, asked in ("other:27017", []), ("db:27017", ["_mongodb._tcp.db.corp.test."]):
+        ok(world.run(query, "--host", host))
+        assert [each["name"] for each in lab.seen("dns")] == asked

@@ -8,14 +8,14 @@ from h2.connection import H2Connection
 from h2.events import ConnectionTerminated, Event
 from h2.exceptions import NoSuchStreamError, ProtocolError
 from h2.settings import SettingCodes, Settings
-from hyperframe.frame import GoAwayFrame
+from hyperframe.frame import GoAwayFrame, SettingsFrame
 
 from stockade.gateway.relay import Stream
 from stockade.gateway.sniffing import PREFACE
 
 MOST_STREAMS = 256
 _HEAD = 9  # bytes of a frame: three of length, then its type, flags and stream
-_LONGEST_FRAME = 1 << 14
+_LONGEST_FRAME, _TABLE = 1 << 14, 4096
 
 
 class End:
@@ -55,6 +55,8 @@ class End:
         while frame := self._next_frame():
             if frame[3] != GoAwayFrame.type:
                 yield from self.http.receive_data(frame)
+                if self.http.encoder.header_table_size > _TABLE:  # the peer may offer 4 GB
+                    self.http.encoder.header_table_size = _TABLE
                 continue
             event, body = ConnectionTerminated(), frame[_HEAD:]
             event.last_stream_id, event.error_code = int.from_bytes(body[:4]) & 0x7FFFFFFF, int.from_bytes(body[4:8])
@@ -86,8 +88,18 @@ class End:
 
     def widen(self, number: int, size: int) -> None:
         """Let the peer send that much more on a stream before any of it has been passed on."""
-        with suppress(ProtocolError):
+        with suppress(ProtocolError, KeyError):  # h2 may have forgotten the stream
             self.http.increment_flow_control_window(size, number)
+
+    def limit_streams(self, most: int) -> None:
+        """Advise the client. h2 is not told, as it would end the connection over streams that are under way."""
+        frame = SettingsFrame(settings={SettingCodes.MAX_CONCURRENT_STREAMS: max(1, min(most, MOST_STREAMS))})
+        self.stream.send(self.http.data_to_send() + frame.serialize())
+
+    def take_any_length(self, number: int) -> None:
+        """h2 would end all streams over a body that differs from its content-length, as that of a 304 does."""
+        if stream := self.http.streams.get(number):
+            stream._expected_content_length = None
 
     def go_away(self, code: int = 0) -> None:
         """Ask the client to open no further streams. Those that it has go on."""

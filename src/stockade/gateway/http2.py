@@ -209,8 +209,8 @@ def serve(client: Stream, server: Stream, admission: Admission, explain: Explain
         return
     except ProtocolError as error:  # the client's
         debug.passed_over(error)
-    client.send_all(near.http.data_to_send(), TIMEOUT)
-    web.linger(client)
+    client.send_all(near.http.data_to_send(), web.IDLE)
+    web.linger(client, web.IDLE)  # a slow reader still widens its window
 
 
 class _Relay:
@@ -219,6 +219,7 @@ class _Relay:
         self._calls: dict[int, _Call] = {}  # by the client's number
         self._sent: dict[int, _Call] = {}  # by the server's
         self._greeted = False  # the server has sent its settings
+        self._pinged: float | None = None  # when, if it has been silent since
         self._leaving = self._closed = False  # it takes no more requests; it has gone
 
     def run(self) -> None:
@@ -270,11 +271,22 @@ class _Relay:
             if call.down.number and not self._closed:
                 self._far.reset(call.down.number, event.error_code)
             self._end(call)
+        elif isinstance(event, events.PingReceived):
+            self._ping(event.ping_data or bytes(8))
         elif isinstance(event, events.DataReceived):  # of a request that we have answered
             self._near.http.acknowledge_received_data(event.flow_controlled_length, event.stream_id)
             self._near.reset(event.stream_id, ErrorCodes.NO_ERROR)
 
+    def _ping(self, data: bytes) -> None:
+        """h2 has answered it, but the client wants to know whether the server is there."""
+        if self._greeted and not self._closed:
+            self._pinged = self._pinged or time.monotonic()
+            if time.monotonic() > self._pinged + TIMEOUT:
+                raise ConnectionResetError("the server answers no ping")
+            self._far.http.ping(data)
+
     def _hear_server(self) -> None:
+        self._pinged = None
         try:
             for event in self._far.events():
                 self._from_server(event)
@@ -291,6 +303,7 @@ class _Relay:
     def _from_server(self, event: events.Event) -> None:
         if isinstance(event, events.RemoteSettingsChanged):
             self._greeted = True
+            self._near.limit_streams(self._far.http.remote_settings.max_concurrent_streams)
         elif isinstance(event, events.ConnectionTerminated):
             self._leave(event.error_code or 0, event.last_stream_id or 0)
         elif not (isinstance(event, _ON_A_STREAM) and (call := self._sent.get(event.stream_id))):
@@ -299,6 +312,7 @@ class _Relay:
             self._near.http.send_headers(call.up.number, event.headers)
         elif isinstance(event, events.ResponseReceived):
             assert call.request
+            self._far.take_any_length(event.stream_id)
             status = dict(event.headers).get(b":status", b"")
             self._admission.answered(call.request, call.swaps, int(status) if status.isdigit() else 0)
             self._near.http.send_headers(call.up.number, event.headers, end_stream=bool(event.stream_ended))

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Container, Iterable, Mapping
 
+from stockade.policy import written
 from stockade.util.debug import suppress
 from stockade.util.paths import ancestors
 
@@ -62,7 +63,7 @@ def default(variables: Mapping[str, str], hostile: Container[str]) -> list[bytes
     for home in dict.fromkeys(map(os.path.abspath, filter(None, homes))):
         if path := next(filter(os.path.exists, (f"{home}/{each}" for each in _IN_A_JDK)), None):
             steps = [each for start in (path, program or path, os.path.realpath(path)) for each in ancestors(start)]
-            if not any(os.path.realpath(step) in hostile for step in steps):
+            if not any(real in hostile or written.holds(real) for real in set(map(os.path.realpath, steps))):
                 found += read(path, "")
     return found
 

@@ -93,7 +93,8 @@ class Names:
 
         if kind not in records.TYPES or records.is_own(name):
             return
-        if records.is_allowed(rules := self._rules(), name):
+        rules, short = self._rules(), [stem for stem in self._stems(name) if "." not in records.host_of(stem)]
+        if any(records.is_allowed(rules, each) for each in (name, *short)):
             if not may_wait:
                 raise _Slow
             records.fetch(name, kind, reply)
@@ -112,13 +113,16 @@ class Names:
                 self._waiting.release()
 
         while True:
-            with suppress(ValueError, OSError, RuntimeError):  # the last: out of threads
+            with suppress(ValueError, OSError):
                 data, sender = sock.recvfrom(4096)
                 try:
                     sock.sendto(self.answer(data, by_udp=True, may_wait=False), sender)
                 except _Slow:
                     if self._waiting.acquire(blocking=False):  # else the program will ask again
-                        threading.Thread(target=answer_later, args=(data, sender), daemon=True).start()
+                        try:
+                            threading.Thread(target=answer_later, args=(data, sender), daemon=True).start()
+                        except RuntimeError:  # out of threads
+                            self._waiting.release()
 
     def serve_stream(self, sock: socket.socket) -> None:
         with sock.makefile("rb") as stream:

@@ -142,12 +142,13 @@ def answer(client: Stream, status: int, text: str) -> None:
     linger(client)
 
 
-def linger(client: Stream) -> None:
-    """Read on for a moment: closing on unread data would reset the connection, and could lose the answer."""
-    deadline = time.monotonic() + 2
+def linger(client: Stream, pause: float = 0.1) -> None:
+    """Read on until the client closes or pauses: closing on its data would reset, and could lose the answer."""
+    deadline = time.monotonic() + 20 * pause
     client.finish()
+    client.half_close()
     with suppress(OSError):
-        while time.monotonic() < deadline and relay.wait([client], [], 0.1) and client.receive() != b"":
+        while time.monotonic() < deadline and relay.wait([client], [], pause) and client.receive() != b"":
             pass
 
 
