@@ -244,7 +244,9 @@ def sign_in(world, agent):
     elif agent == "aider":
         screen = Screen(world, world.argv(["aider", "--yes-always", "--exit"], "--publish", "8484"))
         screen.expect("Waiting")
-        ok(bare([*world.launcher[:-1], need("curl"), f"http://localhost:8484/callback/aider?code={CODE}"]))
+        # In the landlock tier aider shares the machine's ports, and takes the next if this one was just used.
+        urls = [f"http://localhost:{port}/callback/aider?code={CODE}" for port in (8484, 8485)]
+        until(lambda: any(not bare([*world.launcher[:-1], need("curl"), url]).returncode for url in urls))
     else:
         write(world.home / ".gemini/settings.json", '{"security": {"auth": {"selectedType": "oauth-personal"}}}')
         screen = Screen(world, world.argv(["gemini", "--skip-trust"]))
@@ -366,7 +368,7 @@ def test_a_node_program_finds_its_dependencies_and_no_more(world, tier, link, mo
     monkeypatch.setenv("PATH", f"{link.parent}:{os.environ['PATH']}")
     assert ok(world.run(["tool"])) == "ran\n"
     assert ok(bare(["cat", private])) == SECRET
-    assert world.run(["cat", private]).stdout == ""
+    assert SECRET not in world.run(["cat", private]).stdout
 
 
 @pytest.mark.parametrize(

@@ -44,7 +44,8 @@ def mise(world, toolchains, monkeypatch):
     return install
 
 
-def test_mise_chooses_the_same_version_and_trusts_the_same_files(world, tier, mise):
+def test_mise_chooses_the_same_version_and_trusts_the_same_files(world, tier, mise, monkeypatch):
+    monkeypatch.delenv("CI", raising=False)  # under which mise trusts every file
     mise(world.home / ".local/share")
     assert same(world, ["node"]) == "node 1\n"
     assert SECRET in ok(bare(["mise", "env"]))

@@ -11,7 +11,8 @@ _PLAIN: dict[values.Check, dict[str, Any]] = {
     values.seconds: {"type": "number", "minimum": 0, "maximum": 1e9},
     values.variables: {"type": "object", "additionalProperties": _TEXT},
     **dict.fromkeys((values.text, values.path, values.home_file, values.variable), _TEXT),
-    **dict.fromkeys((values.host, values.git_setting), _TEXT),
+    values.host: _TEXT,
+    values.git_setting: _TEXT | {"pattern": "^[^=]+\\.[^=]+="},
 }
 
 

@@ -15,10 +15,12 @@ class Manager(NamedTuple):
 _NPM, _MAVEN, _GRADLE = "etc/npmrc", "conf/settings*", "init.d/*.gradle*"
 _CONDA = "conda-meta/state conda-meta/history etc/conda/activate.d/*.sh etc/conda/*condarc"
 _INSTALLS = " ".join((
-    f"installs/node*/*/{_NPM} installs/maven/*/{_MAVEN} installs/maven/*/*/{_MAVEN} installs/ruby/*/etc/gemrc",
+    f"installs/node*/*/{_NPM} installs/node*/*/.npmrc",
+    f"installs/maven/*/{_MAVEN} installs/maven/*/*/{_MAVEN} installs/ruby/*/etc/gemrc",
     f"installs/gradle/*/{_GRADLE} installs/gradle/*/*/{_GRADLE} plugins/*/.git/config",
     *(f"installs/python/*/{each}" for each in ("pip.conf", ".condarc", *_CONDA.split())),
 ))  # fmt: skip
+_FNM = f"node-versions/*/installation/{_NPM} node-versions/*/installation/.npmrc"
 _ANDROID = "build-tools cmake cmdline-tools emulator licenses ndk platform-tools platforms sources system-images tools"
 
 MANAGERS = (
@@ -28,10 +30,10 @@ MANAGERS = (
     Manager(".asdf", "ASDF_DATA_DIR", "installs plugins shims bin lib asdf.sh version.txt", _INSTALLS),
     Manager(".sdkman", "SDKMAN_DIR", "candidates bin src libexec etc var/candidates var/platform",
             f"candidates/maven/*/{_MAVEN} candidates/gradle/*/{_GRADLE}"),
-    Manager(".nvm", "NVM_DIR", "versions alias nvm.sh nvm-exec", f"versions/node/*/{_NPM}"),
-    Manager(".local/share/fnm", "FNM_DIR", "fnm node-versions aliases", f"node-versions/*/installation/{_NPM}"),
-    Manager(".fnm", "", "fnm node-versions aliases", f"node-versions/*/installation/{_NPM}"),
-    Manager(".volta", "VOLTA_HOME", "bin tools layout.v*", f"tools/image/node/*/{_NPM}"),
+    Manager(".nvm", "NVM_DIR", "versions alias nvm.sh nvm-exec", f"versions/node/*/{_NPM} versions/node/*/.npmrc"),
+    Manager(".local/share/fnm", "FNM_DIR", "fnm node-versions aliases", _FNM),
+    Manager(".fnm", "", "fnm node-versions aliases", _FNM),
+    Manager(".volta", "VOLTA_HOME", "bin tools layout.v*", f"tools/image/node/*/{_NPM} tools/image/node/*/.npmrc"),
     Manager(".bun", "BUN_INSTALL", "bin install/global/node_modules"),
     Manager(".pyenv", "PYENV_ROOT", "shims"),
     Manager(".rbenv", "RBENV_ROOT", "shims"),

@@ -22,6 +22,8 @@ def without_secrets(path: str) -> bytes | None:
     except OSError:
         return None
     name = os.path.basename(path)
+    if name == ".npmrc":  # npm reads none in an installation
+        return b""
     if name.endswith(".toml"):
         return b"" if re.search(_IN_MISE, text) else None
     if ".xml" in name:
