@@ -14,6 +14,7 @@ from typing import NoReturn
 
 from stockade.backends.linux import wire
 from stockade.backends.linux.spec import StartMessage
+from stockade.backends.linux.supervisor import connects, machinenet, metadata  # noqa: F401 (once, not in each fork)
 from stockade.backends.linux.supervisor import main as supervisor
 from stockade.backends.linux.wire import PAIR, Socket
 from stockade.system import kernel
