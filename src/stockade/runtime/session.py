@@ -31,6 +31,14 @@ def _live(settings: Settings) -> Settings:
     return settings._replace(live=backends.has(backends.Feature.LIVE))
 
 
+def _new_file(path: str | None, stack: ExitStack) -> int | None:
+    if not path:
+        return None
+    fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o400)
+    stack.callback(os.close, fd)
+    return fd
+
+
 def _committed(settings: Settings, caller: Caller, matches: list[ResolvedRule]) -> list[ResolvedRule]:
     from stockade.runtime.committed import committed
 
@@ -84,12 +92,7 @@ class Session(BareSession):
         try:
             if backends.has(backends.Feature.HOME):
                 self._prepare_home(compiled, stack)
-            if plan.ca_bundle:
-                self._ca_bundle = os.open(plan.ca_bundle, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o400)
-                stack.callback(os.close, self._ca_bundle)
-            if plan.java_store:
-                self._java_store = os.open(plan.java_store, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o400)
-                stack.callback(os.close, self._java_store)
+            self._ca_bundle, self._java_store = _new_file(plan.ca_bundle, stack), _new_file(plan.java_store, stack)
         except OSError as error:
             raise cannot_prepare(error) from None
 

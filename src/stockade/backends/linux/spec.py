@@ -4,6 +4,7 @@ from enum import StrEnum, auto
 from typing import NamedTuple
 
 from stockade.plan.model import CONNECT, DELETE, EXECUTE, READ, VIEW, WRITE, Hide, HomeEntry, Network
+from stockade.util.paths import ancestors
 
 OURS = "/dev/.stockade"  # inside the namespaces tier: the one place that is always ours to fill
 # An empty folder with a Landlock rule for each set of rights, beneath which a running sandbox can be given more.
@@ -117,6 +118,13 @@ class LaunchSpec(NamedTuple):
     accounts: Accounts = Accounts()
     own_files: tuple[tuple[str, bytes], ...] = ()  # read-only, in place of the host's
     observed: dict[str, int] | None = None  # to explain: the rights on each path
+
+    def ruled(self, path: str) -> int:
+        """Return the rights that the Landlock rules at and above a path add up to."""
+        rights = 0
+        for each in path, *ancestors(path):
+            rights |= self.rules.get(each, 0) | self.siblings.get(each, 0)
+        return rights
 
     def describe(self) -> list[str]:
         lines = ["mounts:", *(f"  {mount}" for mount in self.mounts)] if self.mounts else []

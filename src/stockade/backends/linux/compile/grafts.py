@@ -58,10 +58,7 @@ def _restricted(spec: LaunchSpec) -> list[str]:
 
 
 def _landlock_gives(spec: LaunchSpec, path: str) -> int:
-    rights = 0
-    for each in path, *ancestors(path):
-        rights |= spec.rules.get(each, 0) | spec.siblings.get(each, 0)
-    return rights | next((bits for bits, folder in GRANTED.items() if inside(path, folder)), 0)
+    return spec.ruled(path) | next((bits for bits, folder in GRANTED.items() if inside(path, folder)), 0)
 
 
 def came_too_late(spec: LaunchSpec, path: str) -> bool:

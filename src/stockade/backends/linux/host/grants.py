@@ -42,15 +42,13 @@ class Grants:
         return found._replace(plan=found.plan._replace(hostile=self._hostile))
 
     def _check(self, new: LinuxCompiled, grant: ResolvedRule, without: Callable[[], LinuxCompiled]) -> None:
-        rights = GIVES[grant.key]
+        rights, gap = GIVES[grant.key], next((g for g in new.plan.gaps if g not in self._started.plan.gaps), None)
         if new.plan.rights(grant.real) & rights != rights:
-            if gap := next((gap for gap in new.plan.gaps if gap not in self._started.plan.gaps), None):
-                raise StockadeError(gap.cause)
-            raise StockadeError("a restriction of the policy covers it")
+            raise StockadeError(gap.cause if gap else "a restriction of the policy covers it")
         if not new.spec.namespaces:
             return
-        if gaps := [gap for gap in new.plan.gaps if gap not in self._started.plan.gaps]:
-            raise StockadeError(str(gaps[0]))
+        if gap:
+            raise StockadeError(str(gap))
         elsewhere = {path for _, path in {*new.spec.overmounts} - {*self.now.spec.overmounts}}
         elsewhere = {path for path in elsewhere if not inside(path, grant.real) and not inside(grant.real, path)}
         if elsewhere and (needed := elsewhere - {path for _, path in without().spec.overmounts}):

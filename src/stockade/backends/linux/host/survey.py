@@ -350,7 +350,7 @@ def survey(settings: Settings, cwd: str, earlier: Survey | None = None) -> Surve
         tools=tools._replace(
             variables=installed.variables | tools.variables,
             left_out=installed.left_out,
-            listed_home=tool_settings.listed_home(),
+            listed_home=tool_settings.listed_home() if settings.toolchains else None,
         ),
         signing=earlier.signing if earlier else _signing(settings, {*hostile, *writable}, repositories),
     )

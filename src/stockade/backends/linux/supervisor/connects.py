@@ -35,7 +35,6 @@ _LOOPBACK = bytes([127, 0, 0, 1])
 _LOOPBACK_6 = bytes(15) + b"\1"
 _MEANT = {bytes(16): _LOOPBACK_6, protocol.MAPPED + bytes(4): protocol.MAPPED + _LOOPBACK}  # by an unspecified address
 _IFREQ_ADDR = struct.Struct("16sH2x4s16x")  # struct ifreq: ifr_name, and of its address sin_family and sin_addr
-_SOCKADDR_UN_SIZE = 110
 _DNS = 53
 _MAX_WAITING = 256
 _LONGEST_STALL = 500  # ms, for a connection on the loopback; the supervisor has other duties
@@ -52,7 +51,7 @@ def _resolver_socket(alias: int, address: str) -> Socket:
 
 
 def _argument(notice: Notice) -> bytes:
-    return notice.memory(1, min(max(notice.integer(2), 0), _SOCKADDR_UN_SIZE))
+    return notice.memory(1, min(max(notice.integer(2), 0), listeners.SOCKADDR_UN_SIZE))
 
 
 def _dialled(raw: bytes) -> tuple[bytes, int] | None:

@@ -21,6 +21,7 @@ _UNIX_REPLY = struct.Struct("8x8s")  # struct unix_diag_msg: udiag_cookie
 _INODE = struct.Struct("I")  # struct unix_diag_vfs: udiag_vfs_ino
 _LISTENING = 1 << kernel.TCP_LISTEN
 UNIX = struct.pack("H", _socket.AF_UNIX)  # the start of a struct sockaddr_un, which the name follows
+SOCKADDR_UN_SIZE = 110
 ANY = bytes(16), MAPPED + bytes(4)
 
 

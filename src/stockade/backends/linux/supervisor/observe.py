@@ -1,6 +1,5 @@
 """Notes the calls on paths that fail, for `--explain`. It only looks: the kernel decides."""
 
-import _socket
 import errno
 import os
 from collections.abc import Collection
@@ -8,6 +7,7 @@ from contextlib import suppress  # not the one that logs: these paths may be a c
 from typing import NamedTuple
 
 from stockade.backends.linux.calls import OBSERVED
+from stockade.backends.linux.supervisor.listeners import SOCKADDR_UN_SIZE, UNIX
 from stockade.backends.linux.tree import Tree
 from stockade.plan.model import ALL, VIEW
 from stockade.system import kernel
@@ -18,7 +18,6 @@ from stockade.util.paths import inside, nearest, parent, resolve
 _NAMES = {number(name): name for name in OBSERVED}
 _AT = {name for name in OBSERVED if name.endswith(("at", "at2")) and name not in ("stat", "lstat", "creat")} | {"statx"}
 _REFUSALS = (errno.ENOENT, errno.EACCES, errno.EPERM, errno.EROFS, errno.EBUSY, errno.EXDEV)
-_SUN_FAMILY, _SOCKADDR_UN_SIZE = _socket.AF_UNIX.to_bytes(2, "little"), 110
 _MOST = 20_000
 OVERFLOW = "overflow"
 
@@ -52,8 +51,8 @@ class Observer:
         with suppress(OSError, OverflowError):  # a bad pointer, or a process that keeps its memory private
             for at, action in OBSERVED.get(name, {}).items():
                 if action == "connect":
-                    raw = self._memory(thread, args[at], min(args[2], _SOCKADDR_UN_SIZE))
-                    raw = raw[2:] if raw.startswith(_SUN_FAMILY) else b""
+                    raw = self._memory(thread, args[at], min(args[2], SOCKADDR_UN_SIZE))
+                    raw = raw[2:] if raw.startswith(UNIX) else b""
                 else:
                     raw = self._memory(thread, args[at], kernel.PATH_MAX)
                 folder = as_int(args[at - 1]) if name in _AT else kernel.AT_FDCWD

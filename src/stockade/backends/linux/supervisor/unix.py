@@ -18,23 +18,15 @@ from stockade.backends.linux.wire import Socket
 from stockade.plan.model import CONNECT, WRITE
 from stockade.system.libc import call, closing
 from stockade.util.debug import suppress
-from stockade.util.paths import ancestors
 
 _MOST_THREADS = 256
-
-
-def _rights(spec: LaunchSpec, path: str) -> int:
-    rights = 0
-    for each in path, *ancestors(path):
-        rights |= spec.rules.get(each, 0) | spec.siblings.get(each, 0)
-    return rights
 
 
 def _check_file(fd: int, spec: LaunchSpec, own: OwnSockets) -> None:
     """Allow a granted socket, and one of the sandbox's own in a folder where it could have made it."""
     path, status = os.readlink(f"/proc/self/fd/{fd}"), os.fstat(fd)
     # /proc may have led to another mount namespace, where the path means something else.
-    rights = _rights(spec, path) if path.startswith("/") and os.path.samestat(os.lstat(path), status) else 0
+    rights = spec.ruled(path) if path.startswith("/") and os.path.samestat(os.lstat(path), status) else 0
     if rights & CONNECT or (rights & WRITE and own.serves_unix(listeners.of_file(status))):
         return
     is_stale = rights & WRITE and all(each.address != listeners.of_file(status) for each in listeners.unix())
